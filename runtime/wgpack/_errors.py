@@ -1,0 +1,19 @@
+"""The exceptions that wgpack raises."""
+
+
+class Error(Exception):
+    """The base of every error that wgpack raises."""
+
+    __module__ = "wgpack"
+
+
+class BundleError(Error):
+    """A bundle is missing, damaged, too new or not a bundle."""
+
+    __module__ = "wgpack"
+
+
+class MissingVariantError(Error):
+    """No baked variant fits both the call and the device."""
+
+    __module__ = "wgpack"
