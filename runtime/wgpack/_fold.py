@@ -9,6 +9,10 @@ U32_MAX = 2**32 - 1
 MAX_WORKGROUPS = 2**31
 
 
+class TooManyWorkgroupsError(Error):
+    """More workgroups than any grid on the device holds."""
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
@@ -24,7 +28,7 @@ def fold(workgroups: int, limit: int) -> Grid:
     """
     most = min(limit**3, MAX_WORKGROUPS)
     if workgroups > most:
-        raise Error(
+        raise TooManyWorkgroupsError(
             f"needs {workgroups} workgroups, but at most {most} can be dispatched "
             f"(max-compute-workgroups-per-dimension is {limit})"
         )

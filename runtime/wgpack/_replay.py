@@ -1,0 +1,148 @@
+"""Captures: sequences of calls that are recorded once and replayed."""
+
+from __future__ import annotations
+
+import threading
+from types import TracebackType
+from typing import Any
+
+from ._adapter import device_error
+from ._commands import Command, Compute, encode
+from ._engine import Engine
+from ._errors import Error
+from ._plan import Launch
+from ._record import Adjustable, Recording
+from ._timing import StepTime, time_commands
+
+# The GPU starts on a short first chunk while the host encodes the rest.
+_FIRST_CHUNK = 24
+_CHUNK = 96
+
+
+class Capture:
+    """Records the calls made in its `with` block. Make one with `Runtime.capture`."""
+
+    __module__ = "wgpack"
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._state = "has not been recorded: use `with gpu.capture() as step:`"
+        self._thread: int | None = None
+        self._recording = Recording(engine)
+        self._commands: list[Command] = []
+        self._chunks: list[list[Command]] = []
+        self._exposed: list[Any] = []
+        self._exposures = 0
+
+    def __enter__(self) -> Capture:
+        self._engine.enter_outside_capture("start a capture")
+        if self._thread is not None:
+            raise Error("a capture is recorded only once")
+        self._thread = threading.get_ident()
+        self._state = "is still recording"
+        self._engine.recordings[self._thread] = self._recording
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        engine = self._engine
+        engine.recordings.pop(self._thread or 0, None)
+        self._state = "failed while it was recorded"
+        recording, self._recording = self._recording, Recording(engine)
+        if kind is None:
+            engine.enter()
+            with engine.lock:
+                self._commands = recording.finish()
+            self._recording = recording
+            self._split()
+            self._state = ""
+
+    def replay(self) -> None:
+        """Submit the recorded calls, after all earlier work. This does not wait."""
+        queue = self._engine.queue
+        self._check("replay")
+        with self._engine.lock:
+            self._refresh()
+            queue.flush_commands()
+            for chunk in self._chunks:
+                queue.submit(queue.finish(chunk), len(chunk))
+
+    def encode(self, encoder: Any) -> None:
+        """Add the recorded calls to the host's `GPUCommandEncoder`.
+
+        Earlier calls are submitted first. Keep the capture, and leave its scalars
+        alone, until the encoder's work has been submitted.
+        """
+        queue = self._engine.queue
+        self._check("encode")
+        if not hasattr(encoder, "begin_compute_pass"):
+            raise Error(
+                f"encode needs a GPUCommandEncoder, but got {type(encoder).__name__}"
+            )
+        if getattr(encoder, "_device", queue.device) is not queue.device:
+            raise Error("the encoder belongs to another device")
+        with self._engine.lock:
+            self._refresh()
+            queue.flush()
+            try:
+                encode(
+                    encoder, [c for chunk in self._chunks for c in chunk], queue.fill
+                )
+            except Exception as error:
+                raise device_error("encoding commands", error) from error
+
+    def profile(self) -> list[StepTime]:
+        """Replay once, and return the GPU time of each dispatch."""
+        self._check("profile")
+        with self._engine.lock:
+            self._refresh()
+            return time_commands(
+                self._engine, [c for part in self._chunks for c in part]
+            )
+
+    def _check(self, action: str) -> None:
+        self._engine.enter_outside_capture(action)
+        if self._state:
+            raise Error(f"cannot {action} a capture that {self._state}")
+
+    def _split(self) -> None:
+        live = [c for c in self._commands if not isinstance(c, Compute) or c.grid[0]]
+        starts = [0, *range(_FIRST_CHUNK, len(live) - _FIRST_CHUNK, _CHUNK)]
+        ends = [*starts[1:], len(live)]
+        self._chunks = [live[a:b] for a, b in zip(starts, ends, strict=True) if b > a]
+
+    def _refresh(self) -> None:
+        """Check the host's buffers, and bring changed scalars up to date."""
+        pool = self._engine.pool
+        if self._exposures != pool.exposures:
+            blocks = self._recording.leases
+            self._exposed = list({b.buffer: None for b in blocks if b.exposed})
+            self._exposures = pool.exposures
+        for buffer in self._exposed:
+            pool.probe(buffer)
+        for call in self._recording.adjustables:
+            versions = [scalar._version for scalar in call.scalars]
+            if versions != call.versions:
+                self._adjust(call)
+                call.versions = versions
+
+    def _adjust(self, call: Adjustable) -> None:
+        old, new = call.prepared, call.prepare()
+        if new.skeleton() != old.skeleton():
+            values = ", ".join(repr(scalar.value) for scalar in call.scalars)
+            raise Error(
+                f"{old.kernel}: with its scalars at {values} the call needs other "
+                "shaders or shapes than were captured: capture it again"
+            )
+        if new.data != old.data:
+            self._engine.queue.write(old.buffer, 0, new.data)
+            old.data = new.data
+        grids = [op.grid for op in new.plan.ops if isinstance(op, Launch)]
+        if grids != [dispatch.grid for dispatch in call.dispatches]:
+            for dispatch, grid in zip(call.dispatches, grids, strict=True):
+                dispatch.grid = grid
+            self._split()

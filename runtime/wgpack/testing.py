@@ -1,0 +1,235 @@
+"""Test your kernels against NumPy: every variant, on several kinds of device."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._adapter import request_device
+from ._bundle import Bundle
+from ._device import BASELINE_LIMITS
+from ._errors import Error, MissingVariantError
+from ._explain import Explanation
+from ._fold import TooManyWorkgroupsError
+from ._keys import is_planner, split_key
+from ._memory import Block
+from ._runtime import Runtime
+from ._tensor import Tensor
+
+if TYPE_CHECKING:
+    from ._bundle import BundleSource
+
+__all__ = ["check_kernel"]
+
+_DEVICES: dict[str, dict[str, Any]] = {
+    "normal": {},
+    "tiny": {"limits": {"max-compute-workgroups-per-dimension": 7}},
+    "baseline": {"features": False, "limits": BASELINE_LIMITS},
+}
+# NaN as an f32 and as two f16.
+_POISON = b"\xc1\xff"
+
+
+def check_kernel(
+    name: str,
+    reference: Callable[..., Any],
+    cases: Iterable[Mapping[str, Any]],
+    *,
+    bundle: "BundleSource | Bundle | None" = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    devices: Sequence[str] = ("normal", "tiny", "baseline"),
+    every_variant: bool = True,
+    complete: bool = True,
+) -> set[str]:
+    """Compare a kernel with `reference`, and return the shader keys that ran.
+
+    A case maps argument names to values; its NumPy arrays become tensors.
+    `reference(**case)` returns the output, a tuple of the outputs, or a dict by
+    name, which may hold `read_write` inputs too. Floats must agree within `rtol` and
+    `atol` (by default 1e-5 each for f32 and 2e-3 for f16), and all else exactly.
+    Memory that a kernel promises to overwrite starts as NaN.
+
+    With `every_variant` a case runs on each variant that fits it, not only the
+    first. With `complete`, a variant that this adapter supports and no case reached
+    is a failure. The devices are "normal"; "tiny", with 7 workgroups a dimension, so
+    that small grids fold; and "baseline", with WebGPU's default limits and no
+    optional feature. Those two pass over a case that is too large, or needs f16.
+
+    Raises AssertionError.
+    """
+    opened = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
+    if unknown := set(devices) - _DEVICES.keys():
+        raise Error(f"devices are {', '.join(_DEVICES)}, but got {min(unknown)!r}")
+    reached: set[str] = set()
+    ran = False
+    for number, case in enumerate(cases):
+        expected = _by_name(opened, name, reference(**copy.deepcopy(dict(case))))
+        for device in devices:
+            trial = _Trial(opened, name, case, device, f"case {number}")
+            for variants, explanation in trial.choices(every_variant):
+                reached |= trial.run(variants, explanation, expected, rtol, atol)
+                ran = True
+    if not ran:
+        raise AssertionError(f"{name}: no case could run on {', '.join(devices)}")
+    if complete:
+        facts = _runtime("normal" if "normal" in devices else devices[0])._engine.facts
+        missed = [
+            key
+            for key in sorted(set(opened.keys()) - reached)
+            if split_key(key)[0] == name and not facts.lacks(opened._variant(key))
+        ]
+        if missed:
+            hint = " (a planner needs a count given as an array)"
+            raise AssertionError(
+                f"{name}: no case reached {', '.join(missed)}"
+                + (hint if any(map(is_planner, missed)) else "")
+            )
+    return reached
+
+
+@functools.cache
+def _runtime(device: str) -> Runtime:
+    indirect: Any = "auto" if device == "normal" else "always"
+    gpu = Runtime(request_device(**_DEVICES[device]), indirect=indirect)
+    engine, take = gpu._engine, gpu._engine.pool.take
+
+    def take_poisoned(size: int) -> Block:
+        block = take(size)
+        engine.queue.write(block.buffer, 0, _POISON * (block.buffer.size // 2))
+        return block
+
+    engine.pool.take = take_poisoned  # type: ignore[method-assign]
+    return gpu
+
+
+def _output_names(bundle: Bundle, name: str) -> list[str]:
+    _runtime("normal").load(bundle)[name]  # names a near spelling if there is none
+    return [output["name"] for output in bundle._kernel(name)["outputs"]]
+
+
+def _by_name(bundle: Bundle, name: str, result: Any) -> dict[str, Any]:
+    outputs = _output_names(bundle, name)
+    if not isinstance(result, Mapping):
+        values = result if isinstance(result, tuple) else (result,)
+        fits = len(values) == len(outputs)
+        result = dict(zip(outputs, values, strict=True)) if fits else {}
+    if not result or not set(outputs) <= result.keys():
+        raise AssertionError(
+            f"{name}: the reference must return the outputs "
+            f"({', '.join(outputs) or 'none'}), or a dict with them and written inputs"
+        )
+    return dict(result)
+
+
+class _Trial:
+    """One case on one device."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        name: str,
+        case: Mapping[str, Any],
+        device: str,
+        label: str,
+    ) -> None:
+        self._bundle, self._name, self._case = bundle, name, case
+        self._device, self._gpu = device, _runtime(device)
+        shown = ", ".join(
+            f"{k}={v.dtype}{list(v.shape)}"
+            if isinstance(v, np.ndarray)
+            else f"{k}={v!r}"
+            for k, v in case.items()
+        )
+        self._label = f"{name}, {label} ({shown}), on the {device} device"
+
+    def choices(self, every: bool) -> Iterator[tuple[Bundle, Explanation]]:
+        """Yield bundles that hide ever more variants, so that each gets its turn."""
+        if self._is_beyond_device():
+            return
+        args = self._upload()
+        seen: set[str] = set()
+        pending: list[frozenset[str]] = [frozenset()]
+        while pending:
+            hidden = pending.pop()
+            variants = self._hide(hidden)
+            try:
+                explanation = self._gpu.load(variants)[self._name].explain(**args)
+            except (MissingVariantError, TooManyWorkgroupsError) as error:
+                too_large = isinstance(error, TooManyWorkgroupsError)
+                if hidden or (too_large and self._device == "tiny"):
+                    continue
+                if "lacks shader-f16" in str(error):
+                    continue
+                raise AssertionError(f"{self._label}: {error}") from None
+            if not hidden or not seen.issuperset(explanation.keys):
+                yield variants, explanation
+                seen.update(explanation.keys)
+                pending += [hidden | {key} for key in explanation.keys if every]
+
+    def run(
+        self,
+        variants: Bundle,
+        explanation: Explanation,
+        expected: dict[str, Any],
+        rtol: float | None,
+        atol: float | None,
+    ) -> set[str]:
+        """Run and compare, and return the keys that did some work."""
+        args = self._upload()
+        result = self._gpu.load(variants)[self._name](**args)
+        outputs = result if isinstance(result, tuple) else (result,)
+        tensors = args | dict(zip(explanation.outputs, outputs, strict=False))
+        for name, wanted in expected.items():
+            where = f"{name} of {self._label}, from {', '.join(explanation.keys)}"
+            if not isinstance(tensors.get(name), Tensor):
+                raise AssertionError(f"{where}: the kernel has no such tensor")
+            _compare(tensors[name].numpy(), np.asarray(wanted), rtol, atol, where)
+        busy = [d for d in explanation.dispatches if d.grid[0]]
+        return {d.key for d in busy} | {d.planner for d in busy if d.planner}
+
+    def _is_beyond_device(self) -> bool:
+        most = self._gpu._engine.facts.limits["max-storage-buffer-binding-size"]
+        arrays = [v for v in self._case.values() if isinstance(v, np.ndarray)]
+        return self._device == "baseline" and any(a.nbytes > most for a in arrays)
+
+    def _upload(self) -> dict[str, Any]:
+        return {
+            name: self._gpu.tensor(value) if isinstance(value, np.ndarray) else value
+            for name, value in self._case.items()
+        }
+
+    def _hide(self, keys: frozenset[str]) -> Bundle:
+        variants = copy.copy(self._bundle)
+        variants._index = self._bundle._index.copy()
+        shaders = self._bundle._index["shaders"]
+        variants._index["shaders"] = {k: v for k, v in shaders.items() if k not in keys}
+        return variants
+
+
+def _compare(
+    actual: Any, wanted: Any, rtol: float | None, atol: float | None, where: str
+) -> None:
+    if actual.shape != wanted.shape:
+        raise AssertionError(
+            f"{where}: shape {actual.shape}, but expected {wanted.shape}"
+        )
+    if actual.dtype.names:
+        for field in actual.dtype.names:
+            _compare(actual[field], wanted[field], rtol, atol, f"{field} in {where}")
+    elif actual.dtype.kind == "f":
+        usual = 2e-3 if actual.dtype.itemsize == 2 else 1e-5
+        # Rounded as the result must be, so that an overflow is infinite in both.
+        with np.errstate(over="ignore"):
+            rounded = wanted.astype(actual.dtype).astype(np.float64)
+        np.testing.assert_allclose(
+            actual.astype(np.float64),
+            rounded,
+            rtol=usual if rtol is None else rtol,
+            atol=usual if atol is None else atol,
+            err_msg=where,
+        )
+    else:
+        np.testing.assert_array_equal(actual, wanted, err_msg=where)
