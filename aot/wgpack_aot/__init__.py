@@ -1,0 +1,21 @@
+"""Bake manifests and templates into a bundle for wgpack."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._build import build
+    from ._errors import BuildError
+    from ._report import Report
+
+__all__ = ["BuildError", "Report", "build"]
+
+# Every setuptools build imports this package for its hook, so nothing loads early.
+_HOMES = {"BuildError": "_errors", "Report": "_report", "build": "_build"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

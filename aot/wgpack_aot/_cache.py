@@ -1,0 +1,103 @@
+"""What earlier builds worked out, found by content. Losing any of it is harmless."""
+
+import contextlib
+import functools
+import hashlib
+import zlib
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+import wgpack
+
+from ._errors import BuildError
+from ._files import read_text, sweep, write_atomically
+from ._templates import Templates
+
+_SHARED_MODULES = ("_fold.py", "_uniforms.py")
+
+
+def fingerprint(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
+
+
+def package_stamp(name: str) -> str | None:
+    """Identify an installed package without importing it; None if there is none."""
+    from importlib.util import find_spec
+
+    try:
+        spec = find_spec(name)
+    except (ImportError, ValueError):
+        return None
+    if spec is None or spec.origin is None:
+        return None
+    # These packages spell their version in one of these files.
+    files = [Path(spec.origin), *sorted(Path(spec.origin).parent.glob("*_version.py"))]
+    content = b"".join(file.read_bytes() for file in files if file.is_file())
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+@functools.cache
+def _builder_stamp() -> bytes:
+    """Identify the code that fills the cache, so that another's is never used."""
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    files += [Path(wgpack.__file__).with_name(name) for name in _SHARED_MODULES]
+    versions = (
+        f"{wgpack.__version__} {package_stamp('jinja2')} {zlib.ZLIB_RUNTIME_VERSION}"
+    )
+    content = b"".join(file.read_bytes() for file in files if file.is_file())
+    return hashlib.sha256(versions.encode() + content).digest()
+
+
+class Cache:
+    """Named tables, each in a checksummed file that is replaced in one step."""
+
+    def __init__(self, folder: Path | None, templates: Templates) -> None:
+        self._folder = folder
+        self._templates = templates
+        self._fingerprints: dict[str, str | None] = {}
+        self._prepared = False
+        self.problem: str | None = None
+
+    def load(self, name: str) -> dict[str, Any]:
+        if self._folder is not None:
+            with contextlib.suppress(OSError):
+                data = (self._folder / fingerprint(name)).read_bytes()
+                if data[:32] == self._checksum(data[32:]):
+                    return dict(msgpack.unpackb(zlib.decompress(data[32:])))
+        return {}
+
+    def save(self, name: str, table: dict[str, Any]) -> None:
+        if self._folder is None or self.problem:
+            return
+        data = zlib.compress(msgpack.packb(table), 1)
+        try:
+            if not self._prepared:
+                self._prepare(self._folder)
+            path = self._folder / fingerprint(name)
+            write_atomically(path, self._checksum(data) + data, durable=False)
+        except OSError as error:
+            self.problem = f"cannot write the cache in {self._folder}: {error.strerror}"
+
+    def is_current(self, used: dict[str, str]) -> bool:
+        """Say whether templates still have the fingerprints that a result lists."""
+        return all(self._fingerprint(name) == then for name, then in used.items())
+
+    def _fingerprint(self, name: str) -> str | None:
+        if name not in self._fingerprints:
+            path = self._templates.find(name)
+            try:
+                self._fingerprints[name] = fingerprint(read_text(path)) if path else ""
+            except BuildError:
+                self._fingerprints[name] = None
+        return self._fingerprints[name]
+
+    def _checksum(self, data: bytes) -> bytes:
+        return hashlib.sha256(_builder_stamp() + data).digest()
+
+    def _prepare(self, folder: Path) -> None:
+        self._prepared = True
+        if not folder.exists():
+            write_atomically(folder / ".gitignore", b"*\n", durable=False)
+        sweep(folder)

@@ -1,0 +1,96 @@
+"""Pack: lay records and sources out in blocks, as docs/bundle-format.md describes."""
+
+import zlib
+from typing import Any
+
+import msgpack
+
+from wgpack import _format, _records
+
+from ._cache import Cache
+from ._errors import BuildError
+from ._jobs import Variant, limits, standard_source
+from ._model import Kernel
+
+
+class _Blocks:
+    """Blocks being filled. Each kind of item has its own, as like packs with like."""
+
+    def __init__(self) -> None:
+        self.items: list[list[bytes]] = []
+        self._open: dict[str, tuple[int, int]] = {}
+        self._stored: dict[bytes, _records.Ref] = {}
+
+    def add(self, kind: str, item: Any) -> _records.Ref:
+        """Return a reference to an item, which is stored only once."""
+        data = msgpack.packb(item)
+        if data not in self._stored:
+            number, size = self._open.get(kind, (0, _format.BLOCK_TARGET))
+            if size + len(data) > _format.BLOCK_TARGET:
+                number, size = len(self.items), 0
+                self.items.append([])
+            self._stored[data] = [number, len(self.items[number])]
+            self.items[number].append(data)
+            self._open[kind] = number, size + len(data)
+        return self._stored[data]
+
+
+def pack(
+    kernels: dict[str, Kernel], variants: list[Variant], cache: Cache
+) -> tuple[bytes, str]:
+    """Return a bundle's bytes and its digest."""
+    blocks = _Blocks()
+    records = {name: blocks.add("kernel", k.record()) for name, k in kernels.items()}
+    shaders: dict[str, _records.Ref] = {}
+    for variant in variants:
+        shader = variant.rendered
+        source, standard = blocks.add("source", shader["source"]), None
+        if shader["subgroups"]:
+            standard = blocks.add("source", standard_source(shader))
+        record: _records.Variant = {
+            "source": source,
+            "standard_source": standard,
+            "features": shader["features"],
+            "limits": limits(shader),
+            "workgroup_size": shader["workgroup_size"],
+            "workgroup_memory": shader["workgroup_memory"],
+            "bindings": shader["bindings"],
+            "uniforms": shader["uniforms"],
+            "plan": shader["plan"],
+        }
+        shaders[variant.key] = blocks.add("variant", record)
+
+    known = cache.load("blocks")
+    deflated: dict[str, bytes] = {}
+
+    def deflate(data: bytes) -> tuple[bytes, list[Any]]:
+        if len(data) > _format.MAX_BLOCK:
+            raise BuildError(
+                f"a shader or the index takes {len(data):,} bytes, and a bundle "
+                f"allows {_format.MAX_BLOCK:,}"
+            )
+        digest = _format.checksum(data)
+        deflated[digest.hex()] = known.get(digest.hex()) or zlib.compress(data, 9)
+        return deflated[digest.hex()], [len(data), digest]
+
+    header = msgpack.Packer().pack_array_header
+    packed = [deflate(header(len(items)) + b"".join(items)) for items in blocks.items]
+    index: _records.Index = {
+        "blocks": [entry for _, entry in packed],
+        "kernels": records,
+        "public": [name for name, kernel in kernels.items() if not kernel.private],
+        "shaders": shaders,
+    }
+    packed_index, (index_size, digest) = deflate(msgpack.packb(index))
+    if deflated != known:
+        cache.save("blocks", deflated)
+    container = {
+        "magic": _format.MAGIC,
+        "format": _format.FORMAT,
+        "requires": ["core"],
+        "index": packed_index,
+        "index_size": index_size,
+        "digest": digest,
+        "blocks": [data for data, _ in packed],
+    }
+    return msgpack.packb(container), digest.hex()
