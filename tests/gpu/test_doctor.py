@@ -1,0 +1,63 @@
+"""`wgpack doctor`, with the test adapter and with none."""
+
+import json
+import os
+import subprocess
+import sys
+
+import wgpack
+from wgpack_aot._doctor import hints
+
+ADVICE = (
+    "install your GPU's driver, or a software one "
+    "(on Debian and Ubuntu: apt-get install mesa-vulkan-drivers)"
+)
+
+
+def doctor(*arguments, **variables):
+    command = [sys.executable, "-m", "wgpack_aot", "doctor", *arguments]
+    environment = {**os.environ, **variables}
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def test_it_describes_the_device_and_saves_its_profile(gpu, tmp_path):
+    done = doctor("--save-profile", tmp_path / "here.json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    for line in (
+        f"wgpack: {wgpack.__version__}",
+        "naga: works",
+        "Tint: works",
+        f"digest: {wgpack.Bundle.open().digest}",
+    ):
+        assert f"  {line}\n" in done.stdout
+    assert gpu.device.adapter.info["device"] in done.stdout
+
+    profile = json.loads((tmp_path / "here.json").read_text())
+    assert list(profile) == ["features", "limits"]
+    assert ("subgroups" in profile["features"]) == ("subgroup" in gpu.device.features)
+    assert profile["limits"]["max-buffer-size"] == gpu.device.limits["max-buffer-size"]
+
+
+def test_with_no_adapter_it_fails_with_a_hint_and_keeps_an_old_profile(tmp_path):
+    profile = tmp_path / "here.json"
+    profile.write_text("old")
+    done = doctor(
+        "--save-profile",
+        profile,
+        WGPU_BACKEND_TYPE="Vulkan",
+        VK_DRIVER_FILES=os.devnull,
+        VK_ICD_FILENAMES=os.devnull,
+    )
+    assert done.returncode == 1
+    assert "  naga: cannot run: there is no adapter\n  Tint: works\n" in done.stdout
+    assert done.stdout.endswith(f"Problems\n  no GPU adapter was found: {ADVICE}\n")
+    assert f"{profile} was not written: there is no device to describe" in done.stderr
+    assert profile.read_text() == "old"
+
+
+def test_opengl_gets_a_hint_and_a_real_driver_none():
+    assert hints({"backend_type": "Vulkan", "adapter_type": "DiscreteGPU"}) == []
+    assert hints({"backend_type": "OpenGL", "adapter_type": "DiscreteGPU"}) == [
+        "wgpu found only OpenGL, which has no f16 and no subgroups; "
+        f"for Vulkan, {ADVICE}"
+    ]

@@ -1,0 +1,132 @@
+"""build.py's set-up, against stand-ins for apt-get, sudo and the builder."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from wgpack_aot import _checkout, _provision
+
+ROOT = Path(__file__).resolve().parents[2]
+INSTALL = "apt-get install -y --no-install-recommends libvulkan1 mesa-vulkan-drivers"
+REASON = "build.py: the tests need a Vulkan, Metal or D3D12 adapter, and there is none"
+ADVICE = f"{REASON}; on Debian, run: sudo apt-get update && sudo {INSTALL}"
+NOTICE = f"{REASON}; installing Debian's libvulkan1 mesa-vulkan-drivers"
+
+
+class Machine:
+    """Has only the programs that it is given. An install brings an adapter."""
+
+    def __init__(self, folder, monkeypatch):
+        self.folder, self.backend, self.statuses = folder, None, {}
+        self.give("chromium", "")
+        monkeypatch.setenv("PATH", str(folder))
+        monkeypatch.setattr(os, "geteuid", lambda: 0)
+        monkeypatch.setattr(_checkout, "python_with", lambda *_: "python")
+        monkeypatch.setattr(_checkout, "_cores", lambda: 64)
+        monkeypatch.setattr(_checkout, "_backend", self._backend)
+        monkeypatch.setattr(_checkout, "_run", self._run)
+
+    def give(self, name, body):
+        (self.folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (self.folder / name).chmod(0o755)
+
+    def give_apt(self):
+        self.give("apt-get", f'echo apt-get "$@"; : > "{self.folder}/installed"')
+
+    def _backend(self, root, python):
+        return "Vulkan" if (self.folder / "installed").exists() else self.backend
+
+    def _run(self, root, python, flag, module, *arguments):
+        print(module, *arguments, flush=True)
+        return self.statuses.get(module, 0)
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    return Machine(tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("backend", [None, "OpenGL"])
+def test_the_tests_get_an_adapter_and_say_so_first(machine, capfd, backend):
+    machine.backend = backend
+    machine.give_apt()
+    assert _checkout.main(ROOT, ["test", "-k", "fold"]) == 0
+    assert capfd.readouterr().out.splitlines() == [
+        NOTICE,
+        "apt-get update -qq",
+        f"{INSTALL} -qq",
+        "wgpack_aot build . -o runtime/wgpack/kernels.wgpack --strict",
+        "pytest -n 4 --dist loadfile -k fold",
+    ]
+
+
+@pytest.mark.parametrize("lack", ["apt", "sudo", "password"])
+def test_where_it_cannot_install_it_names_the_command(
+    machine, capfd, monkeypatch, lack
+):
+    if lack != "apt":
+        machine.give_apt()
+        monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    if lack == "password":
+        machine.give("sudo", "exit 1")
+    assert _checkout.main(ROOT, ["test"]) == 1
+    assert capfd.readouterr().out.splitlines() == [ADVICE]
+
+
+def test_a_failed_install_stops_the_tests(machine, capfd):
+    machine.give("apt-get", "exit 100")
+    assert _checkout.main(ROOT, ["test"]) == 1
+    assert capfd.readouterr().out.splitlines() == [NOTICE, ADVICE]
+
+
+def test_chromium_is_installed_if_it_is_missing(machine, capfd):
+    machine.backend = "Vulkan"
+    machine.give_apt()
+    (machine.folder / "chromium").unlink()
+    assert _checkout.main(ROOT, ["test"]) == 0
+    assert "--no-install-recommends chromium" in capfd.readouterr().out
+
+
+def test_a_plain_build_installs_no_driver(machine, capfd):
+    machine.give_apt()
+    assert _checkout.main(ROOT, []) == 0
+    assert capfd.readouterr().out.splitlines() == [
+        "wgpack_aot build . -o runtime/wgpack/kernels.wgpack",
+        "build.py: no adapter, so nothing was run; `python3 build.py test` sets one up",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "module"),
+    [
+        ([], "wgpack_aot"),
+        ([], "wgpack_aot._smoke"),
+        (["test"], "wgpack_aot"),
+        (["test"], "pytest"),
+    ],
+)
+def test_a_failure_is_the_exit_status(machine, arguments, module):
+    machine.backend, machine.statuses[module] = "Vulkan", 7
+    assert _checkout.main(ROOT, arguments) == 7
+
+
+def test_an_unknown_command_gets_the_usage_from_a_bare_python():
+    bare = [sys.executable, "-I", "-S", "-B", ROOT / "build.py", "tests"]
+    done = subprocess.run(bare, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr == f"build.py: unknown command 'tests'\n{_checkout.USAGE}\n"
+
+
+def test_requirements_are_compared_by_release():
+    installed = {"A-b": "1.10", "c": "0.9.1", "d": "2.0rc1", "e": "3.1.1", "f": "8"}
+    wanted = ["a_b>=1.9", "c>=0.10", "d>=1", "e==3.1", "f>=8.0.0", "g", "c"]
+    assert _provision.unmet(wanted, installed) == ["c>=0.10", "e==3.1", "g"]
+
+
+def test_every_requirement_of_the_project_can_be_read():
+    wanted = _provision.requirements(ROOT, "aot", "tint", "llm", "test", "bench")
+    assert "numpy>=1.26" in wanted
+    assert _provision.unmet(wanted, {}) == wanted

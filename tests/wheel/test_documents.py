@@ -1,0 +1,41 @@
+"""The commands and code of the README and the tutorial run as they are written."""
+
+import re
+import shlex
+
+# A block whose last words of introduction are `PATH`: is that file's content.
+BLOCK = re.compile(
+    r"^(?:[^\n]*`(?P<path>[\w./-]+)`:\n\n)?```(?P<language>\w*)\n(?P<body>.*?)^```$",
+    re.MULTILINE | re.DOTALL,
+)
+# The suite itself, and what needs a model or times a real GPU.
+LEFT_OUT = re.compile(r"build\.py test|\.ci/run|benchmarks/|quantized_layer|llm|chat")
+
+
+def heredoc(command, body):
+    return f"{command} <<'END_OF_BLOCK'\n{body}END_OF_BLOCK\n"
+
+
+def script(blocks, *, files):
+    """Join a page's blocks into one shell script; Python blocks build on each other."""
+    parts, python = ["set -ex\n"], ""
+    for block in blocks:
+        path, language, body = block.group("path", "language", "body")
+        if language == "sh":
+            lines = body.replace("\\\n", "").splitlines(keepends=True)
+            parts += [x for x in lines if not LEFT_OUT.search(x.partition(" #")[0])]
+        elif files and path:
+            parts.append(heredoc(f"cat > {shlex.quote(path)}", body))
+        elif language == "python":
+            python += body
+            parts.append(heredoc("python -", python))
+    return "".join(parts)
+
+
+def test_the_tutorial(clone, shell):
+    blocks = list(BLOCK.finditer((clone / "docs/tutorial.md").read_text("utf-8")))
+    output = shell.run("bash", "-c", script(blocks, files=True))
+    promised = [block["body"] for block in blocks if block["language"] == "text"]
+    assert promised
+    for text in promised:
+        assert text in output
