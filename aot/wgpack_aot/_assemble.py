@@ -115,6 +115,10 @@ def assemble(job: Job, text: str, functions: dict[str, str]) -> Rendered:
 def _check(job: Job, body: str, words: set[str]) -> None:
     if "/*" in body:
         raise Refusal("this comment is never closed", body, r"/\*")
+    if not body.replace("\n", "").isprintable():
+        char = next(c for c in body.replace("\n", "") if not c.isprintable())
+        message = f"the invisible character U+{ord(char):04X} is not WGSL"
+        raise Refusal(message, body, re.escape(char))
     if body.count(f"{_prelude.MAIN} {{") != 1:
         raise Refusal("a template needs exactly one {% call main() %} block")
     for word in sorted(words & RAW_BUILTINS):

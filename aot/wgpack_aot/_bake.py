@@ -8,7 +8,7 @@ from typing import Any, cast
 from wgpack._keys import shader_key
 
 from . import _expand
-from ._cache import Cache, fingerprint
+from ._cache import Cache, code_stamp, fingerprint
 from ._errors import BuildError
 from ._jobs import Fault, Job, Rendered, Variant
 from ._planner import render_planner
@@ -43,7 +43,7 @@ def bake(
                 key = shader_key(kernel.name, program.name, axes)
                 variant = Variant(key, label, axes, job, cast(Rendered, None))
                 variants.append(variant)
-                digest = fingerprint(repr(job))
+                digest = fingerprint(f"{code_stamp()}{job}")
                 if digest in known and cache.is_current(known[digest][1]):
                     kept[digest] = known[digest]
                     variant.rendered = known[digest][0]
@@ -51,7 +51,7 @@ def bake(
                     stale.append((digest, variant))
             if not kept and not stale:
                 raise program.node.error(
-                    f"{label} has no variants: its axes' 'from' and 'exclude' leave none"
+                    f"{label} has no variants: 'from' and 'exclude' leave none"
                 )
             if stale:
                 tables[label] = kept

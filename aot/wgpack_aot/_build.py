@@ -1,27 +1,31 @@
 """The whole build: expand, render, validate, pack."""
 
-import contextlib
 import os
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from pathlib import Path
 
+from wgpack._format import MAGIC
+
+from . import _profiles, _usage
 from ._bake import bake
 from ._cache import Cache, package_stamp
 from ._errors import BuildError, plural
 from ._expand import MAX_VARIANTS, check_product
 from ._files import sweep, write_atomically
+from ._jobs import Fault, Variant
 from ._pack import pack
-from ._project import read_project
+from ._project import Project, read_project
 from ._report import Report
 from ._stubs import write_stub
-from ._validate import Validation, validate
+from ._validate import validate
 from ._workers import cpu_count
 
 CACHE_FOLDER = ".wgpack-cache"
 
 StrPath = str | os.PathLike[str]
+StrPaths = StrPath | Iterable[StrPath]
 
 
 def build(
@@ -29,43 +33,70 @@ def build(
     output: StrPath,
     *,
     strict: bool = False,
-    executor: Executor | None = None,
-    jobs: int | None = None,
-    cache: StrPath | bool = True,
+    require_usage: StrPaths = (),
+    keep_usage: StrPaths = (),
+    profiles: StrPaths = (),
+    require_profiles: StrPaths = (),
     max_variants: int = MAX_VARIANTS,
+    cache: StrPath | bool = True,
+    jobs: int | None = None,
+    executor: Executor | None = None,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Report:
-    """Bake `project`'s manifests/ and templates/ into the bundle `output`."""
+    """Bake the manifests/ and templates/ in `project` into the bundle `output`.
+
+    The options are those of `wgpack build`. `executor` renders the variants, and
+    `progress` is called with a stage's name, the count done and the total. Any
+    failure raises `BuildError`, and leaves the previous bundle as it was.
+    """
     start = time.perf_counter()
     root, target = Path(project), Path(output)
     if package_stamp("jinja2") is None:
         raise BuildError("building needs jinja2: install wgpack[aot]")
+    for name, number in (("jobs", jobs), ("max_variants", max_variants)):
+        if number is not None and number < 1:
+            raise BuildError(f"{name} must be 1 or more, but is {number}")
     jobs, progress = jobs or cpu_count(), progress or (lambda *_: None)
+    _check_target(target)
+    kept = _usage.read_usage(map(Path, _several(keep_usage)))
+    used = _usage.read_usage(map(Path, _several(require_usage))) | kept
+    required = _several(require_profiles)
+    devices = {str(p): _profiles.read_profile(p) for p in _several(profiles) + required}
+
     source = read_project(root)
     for kernel in source.kernels.values():
         for program in kernel.programs:
             check_product(program, max_variants)
     folder = root / CACHE_FOLDER if cache is True else Path(cache) if cache else None
     store = Cache(folder, source.templates)
-
     variants, faults, rendered = bake(source, store, executor, jobs, progress)
-    if not faults:
-        validation = validate(variants, store, jobs, progress)
-        faults = validation.faults
-    if faults:
-        from ._diagnose import explain
+    _raise_faults(faults, variants, source)
 
-        raise explain(faults, variants, source.templates)
-    notes, warnings = list(_validation_notes(validation)), []
+    notes, warnings = [], []
+    if kept:
+        baked, variants = len(variants), _usage.prune(kept, source.kernels, variants)
+        notes.append(
+            f"usage: kept {len(variants):,} of {plural(baked, 'variant')} for "
+            f"{plural(len(kept), 'key')}"
+        )
+    _usage.require(used, variants)
+    for name, device in devices.items():
+        gaps = _profiles.gaps(device, source.kernels, variants)
+        verdict = "some calls have no program" if gaps else "no call loses its program"
+        notes.append("\n  ".join([f"profile {name}: {verdict}", *gaps]))
+        if gaps and name in map(str, required):
+            raise BuildError(notes[-1])
+
+    validation = validate(variants, store, jobs, progress)
+    _raise_faults(validation.faults, variants, source)
     if validation.unchecked:
-        problem = f"no compiler checked {plural(len(validation.unchecked), 'variant')}"
+        problem = f"no compiler checked {plural(validation.unchecked, 'variant')}"
         if strict:
-            raise BuildError("\n".join([problem, *notes]))
+            raise BuildError("\n  ".join([problem, *validation.summary()]))
         warnings.append(problem)
 
     data, digest = pack(source.kernels, variants, store)
     _write(target, data)
-    write_stub(target)
     return Report(
         output=target,
         digest=digest,
@@ -74,29 +105,46 @@ def build(
         size=len(data),
         text_size=sum(len(v.rendered["source"].encode()) for v in variants),
         rendered=rendered,
+        compiled=validation.compiled,
         validated=validation.passed,
-        notes=tuple(notes),
+        notes=(*validation.summary(), *notes),
         warnings=tuple(warnings + ([store.problem] if store.problem else [])),
         seconds=time.perf_counter() - start,
     )
 
 
-def _validation_notes(validation: Validation) -> Iterable[str]:
-    for compiler, passed in validation.passed.items():
-        skipped = validation.skipped[compiler]
-        if skipped and not passed:
-            yield f"{compiler}: did not run ({'; '.join(skipped)})"
-        else:
-            rest = (f", {n:,} not checked ({why})" for why, n in skipped.items())
-            yield f"{compiler}: {passed:,} passed{''.join(rest)}"
+def _several(paths: StrPaths) -> list[StrPath]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
+def _raise_faults(
+    faults: dict[str, tuple[str, Fault]], variants: list[Variant], source: Project
+) -> None:
+    if faults:
+        from ._diagnose import explain  # It loads jinja2.
+
+        raise explain(faults, variants, source.templates)
+
+
+def _check_target(target: Path) -> None:
+    """Refuse to replace what is plainly not a bundle, such as a mistyped source."""
+    try:
+        if target.exists() and not target.is_file():
+            raise BuildError(f"cannot write {target}: it is not a regular file")
+        if target.exists() and target.suffix != ".wgpack":
+            with target.open("rb") as file:
+                head = file.read(64)
+            if head and b"magic\xa6" + MAGIC.encode() not in head:
+                raise BuildError(f"will not replace {target}: it is not a bundle")
+    except OSError as error:
+        raise BuildError(f"cannot write {target}: {error.strerror}") from None
 
 
 def _write(target: Path, data: bytes) -> None:
-    with contextlib.suppress(OSError):
-        if target.stat().st_size == len(data) and target.read_bytes() == data:
-            return
     try:
-        write_atomically(target, data)
+        if not target.exists() or target.read_bytes() != data:
+            write_atomically(Path(os.path.realpath(target)), data)
+        write_stub(target)
     except OSError as error:
         raise BuildError(f"cannot write {target}: {error.strerror}") from None
     sweep(target.parent, target.name)

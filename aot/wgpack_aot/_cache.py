@@ -10,6 +10,7 @@ from typing import Any
 import msgpack
 
 import wgpack
+from wgpack._format import checksum
 
 from ._errors import BuildError
 from ._files import read_text, sweep, write_atomically
@@ -39,15 +40,13 @@ def package_stamp(name: str) -> str | None:
 
 
 @functools.cache
-def _builder_stamp() -> bytes:
-    """Identify the code that fills the cache, so that another's is never used."""
-    files = sorted(Path(__file__).parent.glob("*.py"))
+def code_stamp(pattern: str = "*.py") -> str:
+    """Identify the code that made a result, so that another's is never used."""
+    files = sorted(Path(__file__).parent.glob(pattern))
     files += [Path(wgpack.__file__).with_name(name) for name in _SHARED_MODULES]
-    versions = (
-        f"{wgpack.__version__} {package_stamp('jinja2')} {zlib.ZLIB_RUNTIME_VERSION}"
-    )
     content = b"".join(file.read_bytes() for file in files if file.is_file())
-    return hashlib.sha256(versions.encode() + content).digest()
+    versions = f"{wgpack.__version__} {package_stamp('jinja2')}"
+    return hashlib.sha256(versions.encode() + content).hexdigest()[:16]
 
 
 class Cache:
@@ -64,7 +63,7 @@ class Cache:
         if self._folder is not None:
             with contextlib.suppress(OSError):
                 data = (self._folder / fingerprint(name)).read_bytes()
-                if data[:32] == self._checksum(data[32:]):
+                if data[:32] == checksum(data[32:]):
                     return dict(msgpack.unpackb(zlib.decompress(data[32:])))
         return {}
 
@@ -76,7 +75,7 @@ class Cache:
             if not self._prepared:
                 self._prepare(self._folder)
             path = self._folder / fingerprint(name)
-            write_atomically(path, self._checksum(data) + data, durable=False)
+            write_atomically(path, checksum(data) + data, durable=False)
         except OSError as error:
             self.problem = f"cannot write the cache in {self._folder}: {error.strerror}"
 
@@ -92,9 +91,6 @@ class Cache:
             except BuildError:
                 self._fingerprints[name] = None
         return self._fingerprints[name]
-
-    def _checksum(self, data: bytes) -> bytes:
-        return hashlib.sha256(_builder_stamp() + data).digest()
 
     def _prepare(self, folder: Path) -> None:
         self._prepared = True

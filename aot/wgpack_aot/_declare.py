@@ -130,7 +130,7 @@ def _check_type(node: Node, type: str, known: Sequence[str], axes: list[Axis]) -
 
 def read_tensors(table: Node, names: Names, axes: list[Axis]) -> list[Tensor]:
     structs = [name for name, kind in names.kinds.items() if kind == "struct"]
-    tensors = []
+    tensors: list[Tensor] = []
     for name, node in table.table().items():
         type, given = node.need("type").text(), names.kinds[name] == "input"
         _check_type(node.need("type"), type, [*ELEMENTS, *structs, ANY_STRUCT], axes)

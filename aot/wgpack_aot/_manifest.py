@@ -9,7 +9,7 @@ from wgpack._records import Check, Expr
 
 from . import _declare, _planner, _toml, _words
 from ._errors import BuildError, suggest
-from ._model import Kernel, Program, Shader, Step, View, free_axes
+from ._model import Kernel, Program, Shader, Step, View
 from ._names import Formula, Names, one_or_many
 from ._parse import TENSORS
 from ._templates import STOCK, Templates, relative_name
@@ -113,18 +113,20 @@ def _interface(name: str, file: Path, root: Node) -> Kernel:
         check = Check(test=test, message=names.message(node.need("message")))
         kernel.checks.append(check)
         early.append(Formula(["tuple", test, *check["message"]], node))
+    for formula in early:
+        _refuse_unmade(formula, "output", names)
     for tensor in kernel.outputs:
         early.append(Formula(["tuple", tensor.type, tensor.shape], tensor.node))
-    free = free_axes(axes, kernel.inputs, names)
+    for tensor in kernel.inputs:
+        if any(axis.name == tensor.type and axis.source for axis in axes):
+            early.append(Formula(tensor.type, tensor.node))
+    late = kernel.late_axes()
     for formula in early:
-        for axis in sorted(names.uses(formula.expr) & free):
+        for axis in sorted(names.uses(formula.expr) & late):
             raise formula.node.error(
-                f"uses the axis {axis}, which a call does not settle: make it an "
-                "input's type, or give it a 'from' that uses no free axis"
+                f"uses the axis {axis}, which the arguments do not settle: make it an "
+                "input's type, or give it a 'from' that uses no free axis or output"
             )
-    for each in axes:
-        if each.source and any(tensor.type == each.name for tensor in kernel.inputs):
-            raise each.source.node.error(f"{each.name} is already an input's type")
     return kernel
 
 
@@ -151,6 +153,8 @@ def _program(kernel: Kernel, name: str, table: Node, templates: Templates) -> Pr
         scratch=_declare.read_tensors(table.get("scratch", {}), names, axes),
         node=table,
     )
+    for formula in [*program.when, *(axis.source for axis in axes if axis.source)]:
+        _refuse_unmade(formula, "scratch", names)
     if "steps" in keys:
         for key in _SHADER_KEYS:
             if key in keys:
@@ -161,6 +165,14 @@ def _program(kernel: Kernel, name: str, table: Node, templates: Templates) -> Pr
     else:
         raise table.error("needs a 'template' or 'steps'")
     return program
+
+
+def _refuse_unmade(formula: Formula, kind: str, names: Names) -> None:
+    for name in sorted(names.uses(formula.expr)):
+        if names.kinds.get(name) == kind:
+            raise formula.node.error(
+                f"is worked out before the {kind} {name} exists, so it cannot use it"
+            )
 
 
 def _feature(node: Node) -> str:

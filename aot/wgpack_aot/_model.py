@@ -180,7 +180,18 @@ class Kernel:
     def counts(self) -> list[str]:
         return [uniform.name for uniform in self.uniforms if uniform.max]
 
+    def late_axes(self) -> set[str]:
+        """Return the axes that have no value until a program is tried."""
+        late = free_axes(self.axes, self.inputs, self.names)
+        outputs = {tensor.name for tensor in self.outputs}
+        for axis in self.axes:
+            if axis.source and self.names.uses(axis.source.expr) & (late | outputs):
+                late.add(axis.name)
+        return late
+
     def record(self) -> _records.KernelRecord:
+        late = self.late_axes()
+        axes = [a for a in self.axes if not a.source or a.name not in late]
         return {
             "doc": self.doc,
             "file": self.file,
@@ -189,7 +200,7 @@ class Kernel:
             "uniforms": [u.record() for u in self.uniforms if not u.derived],
             "params": self.params,
             "structs": self.structs,
-            "axes": [axis.record() for axis in self.axes],
+            "axes": [axis.record() for axis in axes],
             "let": self.names.host_lets(),
             "checks": self.checks,
             "programs": [program.record(self.names) for program in self.programs],

@@ -70,8 +70,9 @@ def pack(
                 f"allows {_format.MAX_BLOCK:,}"
             )
         digest = _format.checksum(data)
-        deflated[digest.hex()] = known.get(digest.hex()) or zlib.compress(data, 9)
-        return deflated[digest.hex()], [len(data), digest]
+        name = f"{digest.hex()} {zlib.ZLIB_RUNTIME_VERSION}"
+        deflated[name] = known.get(name) or zlib.compress(data, 9)
+        return deflated[name], [len(data), digest]
 
     header = msgpack.Packer().pack_array_header
     packed = [deflate(header(len(items)) + b"".join(items)) for items in blocks.items]

@@ -1,5 +1,6 @@
 """The prelude: what every template is given, in jinja and in WGSL."""
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -84,7 +85,8 @@ class Prelude:
     def __init__(self, job: Job) -> None:
         self.functions: dict[str, str] = {"ceil_div": CEIL_DIV}
         self.context: dict[str, Any] = {
-            **job["values"],
+            # Copied, or a template could change a list for the variants after it.
+            **copy.deepcopy(job["values"]),
             "workgroup_size": job["workgroup_size"],
             "vec": vec,
             "main": _main,

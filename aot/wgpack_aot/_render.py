@@ -2,7 +2,7 @@
 
 import functools
 import traceback
-from collections.abc import Callable, MutableMapping
+from collections.abc import MutableMapping
 from types import CodeType
 from typing import Any
 
@@ -41,6 +41,18 @@ def render_all(templates: Templates, jobs: list[Job]) -> list[Outcome]:
                 return [(result, {})] * len(jobs)
         outcomes.append((result, renderer.used))
     return outcomes
+
+
+def _printed(value: object) -> object:
+    """Spell what `{{ }}` prints as WGSL would, or refuse it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None:
+        raise ValueError("this prints None, which is not WGSL")
+    if callable(value) and not isinstance(value, jinja2.Undefined):
+        name = getattr(value, "__name__", None) or getattr(value, "name", "a function")
+        raise ValueError(f"this prints {name} without calling it")
+    return value
 
 
 class _Generator(CodeGenerator):
@@ -83,15 +95,15 @@ class _Loader(jinja2.BaseLoader):
         text = read_text(path)
         environment.fingerprints[name] = fingerprint(text)
         environment.files.add(str(path))
-        code = _compile(type(environment), text, name, str(path))
+        kind: type = type(environment)
+        code = _compile(kind, text, name, str(path))
         return jinja2.Template.from_code(environment, code, globals or {})
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(
-    kind: Callable[[Any], jinja2.Environment], text: str, name: str, file: str
-) -> CodeType:
-    return kind(None).compile(text, name, file)
+def _compile(kind: type, text: str, name: str, file: str) -> CodeType:
+    environment: jinja2.Environment = kind(None)
+    return environment.compile(text, name, file)
 
 
 class Renderer(jinja2.Environment):
@@ -101,6 +113,7 @@ class Renderer(jinja2.Environment):
         super().__init__(
             loader=_Loader(),
             undefined=_Undefined,
+            finalize=_printed,
             extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"],
             keep_trailing_newline=True,
             auto_reload=False,

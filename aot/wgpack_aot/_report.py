@@ -23,6 +23,8 @@ class Report:
     """Bytes of WGSL in all variants."""
     rendered: int
     """How many variants were rendered, and not taken from the cache."""
+    compiled: int
+    """How many times a compiler ran on a source that the cache did not cover."""
     validated: Mapping[str, int]
     """How many variants each compiler passed, now or in an earlier build."""
     notes: tuple[str, ...]

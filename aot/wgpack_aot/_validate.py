@@ -2,11 +2,11 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, as_completed
 from dataclasses import dataclass, field
 
-from ._cache import Cache, fingerprint, package_stamp
+from ._cache import Cache, code_stamp, fingerprint, package_stamp
 from ._compilers import PACKAGES, Verdict, compile_all, is_experimental, probe
 from ._jobs import Fault, Rendered, Variant
 from ._workers import WorkerDied, Workers
@@ -15,7 +15,10 @@ _BATCH = 50
 # A child takes about as long to start as to compile this many shaders.
 _WORTH_A_CHILD = 500
 _ENVIRONMENTS = {"naga": {}, "Tint": {"WGPU_BACKEND_TYPE": "Null"}}
-_NOT_INSTALLED = {"naga": "wgpu is not installed", "Tint": "install wgpack[tint]"}
+_NOT_INSTALLED = {
+    "naga": "wgpu is not installed",
+    "Tint": "wgpack[tint] is not installed",
+}
 
 
 @dataclass
@@ -25,8 +28,32 @@ class Validation:
     passed: dict[str, int] = field(default_factory=dict)
     skipped: dict[str, Counter[str]] = field(default_factory=dict)
     faults: dict[str, tuple[str, Fault]] = field(default_factory=dict)
-    unchecked: list[str] = field(default_factory=list)
+    unchecked: int = 0
     compiled: int = 0
+
+    def summary(self) -> Iterator[str]:
+        for compiler, passed in self.passed.items():
+            skipped = self.skipped[compiler]
+            if skipped and not passed:
+                yield f"{compiler}: did not run ({'; '.join(skipped)})"
+            else:
+                rest = (f", {n:,} not checked ({why})" for why, n in skipped.items())
+                yield f"{compiler}: {passed:,} passed{''.join(rest)}"
+
+
+def obstacle(compiler: str) -> str | None:
+    """Say why a compiler cannot run here, or return None if it can."""
+    if package_stamp(PACKAGES[compiler]) is None:
+        return _NOT_INSTALLED[compiler]
+    with Workers(1, _ENVIRONMENTS[compiler]) as pool:
+        return _probed(pool.submit(probe, compiler, False))
+
+
+def _probed(future: Future[str | None]) -> str | None:
+    try:
+        return future.result()
+    except WorkerDied as error:
+        return f"it crashed on starting: {error}"
 
 
 def validate(
@@ -39,7 +66,9 @@ def validate(
     digests = []
     for variant in variants:
         shader = variant.rendered
-        digest = fingerprint(f"{shader['features']}{shader['source']}")
+        digest = fingerprint(
+            f"{shader['features']}{shader['uniforms']['size']}{shader['source']}"
+        )
         shaders.setdefault(digest, shader)
         digests.append(digest)
 
@@ -49,6 +78,7 @@ def validate(
         if stamp is None:
             verdicts[compiler] = dict.fromkeys(shaders, _NOT_INSTALLED[compiler])
             continue
+        stamps[compiler] = stamp = stamp + code_stamp("_compilers.py")
         known = cache.load(f"{compiler} passed").get(stamp, ())
         verdicts[compiler] = {digest: None for digest in known if digest in shaders}
     for digest, shader in shaders.items():
@@ -71,11 +101,10 @@ def validate(
                 result.skipped[compiler][verdict] += 1
             else:
                 result.faults[variant.key] = (compiler, verdict)
-    result.unchecked = [
-        variant.key
-        for variant, digest in zip(variants, digests, strict=True)
-        if all(isinstance(known[digest], str) for known in verdicts.values())
-    ]
+    result.unchecked = sum(
+        all(isinstance(known[digest], str) for known in verdicts.values())
+        for digest in digests
+    )
     return result
 
 
@@ -108,12 +137,8 @@ def _compile_rest(
             probes[pool.submit(probe, compiler, experimental)] = compiler, pool, digests
         for started in as_completed(probes):
             compiler, pool, digests = probes[started]
-            try:
-                obstacle = started.result()
-            except WorkerDied as error:
-                obstacle = f"it crashed on starting: {error}"
-            if obstacle:
-                verdicts[compiler] |= dict.fromkeys(digests, obstacle)
+            if reason := _probed(started):
+                verdicts[compiler] |= dict.fromkeys(digests, reason)
                 continue
             for start in range(0, len(digests), _BATCH):
                 submit(compiler, pool, digests[start : start + _BATCH])

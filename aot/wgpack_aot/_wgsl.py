@@ -166,10 +166,11 @@ class _Module:
 
 def _split(text: str, most: int | None = None) -> list[str]:
     """Split at the commas that are outside all brackets."""
-    parts, start, round, angle = [], 0, 0, 0
+    parts: list[str] = []
+    start = parens = angle = 0
     for i, char in enumerate(text):
-        round += (char == "(") - (char == ")")
-        if not round:
+        parens += (char == "(") - (char == ")")
+        if not parens:
             angle += (char == "<") - (char == ">")
             if char == "," and not angle and len(parts) != most:
                 parts.append(text[start:i])
