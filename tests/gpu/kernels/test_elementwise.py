@@ -1,0 +1,176 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from gpu.kernels.cases import FLOATS, INF, NAN, RANK_8, TYPES, check, noise
+
+BINARY = {
+    "add": (np.add, TYPES),
+    "sub": (np.subtract, TYPES),
+    "mul": (np.multiply, TYPES),
+    "div": (np.divide, FLOATS),
+    "pow": (np.power, FLOATS),
+    "maximum": (np.maximum, TYPES),
+    "minimum": (np.minimum, TYPES),
+    "greater": (np.greater, TYPES),
+    "less": (np.less, TYPES),
+    "equal": (np.equal, TYPES),
+}
+erfc = np.vectorize(math.erfc, otypes=["f8"])
+UNARY = {
+    "neg": np.negative,
+    "abs": np.abs,
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "tanh": np.tanh,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "relu": lambda x: np.maximum(x, 0),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "gelu": lambda x: x * erfc(-x / math.sqrt(2)) / 2,
+    "gelu_tanh": lambda x: (
+        x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+    ),
+}
+SPECIAL = [0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 17, -17, 60000, -60000]
+SPECIAL += [INF, -INF, NAN, 1000, -1000, 1e-4]
+SHAPE_PAIRS = [
+    ((), ()),
+    ((0, 4), (4,)),
+    ((3, 1), (0,)),
+    ((1031,), ()),
+    ((), (5, 8)),
+    ((5, 12), (12,)),
+    ((5, 12), (5, 1)),
+    ((7, 1), (1, 9)),
+    ((3, 1, 8), (5, 8)),
+    ((2, 3, 4, 4), (3, 1, 1)),
+    ((2, 1, 2, 1, 3, 1, 2, 1), (3, 1, 2, 1, 2, 1, 4)),
+    (RANK_8, RANK_8),
+]
+# One for each program, with more than 7 workgroups.
+FOLDED_PAIRS = [((80, 260), (80, 260)), ((80, 260), (260,)), ((81, 61), (81, 1))]
+
+
+def operands(shapes, dtype):
+    a, b = noise(shapes[0], dtype, 1), noise(shapes[1], dtype, 2)
+    # Some ties, for the comparisons.
+    a.flat[::3] = b.flat[::2] = 2
+    return {"a": a, "b": b}
+
+
+@pytest.mark.parametrize("name", BINARY)
+def test_binary(name):
+    function, types = BINARY[name]
+    cases = [operands(shapes, t) for t in types for shapes in SHAPE_PAIRS]
+    for dtype in FLOATS:
+        a, b = np.array(list(itertools.product(SPECIAL, repeat=2)), dtype).T
+        cases.append({"a": a, "b": b})
+    folded = [operands(shapes, "f4") for shapes in FOLDED_PAIRS]
+    check(name, lambda a, b: function(a, b), cases, everywhere=folded)
+
+
+def test_random_broadcasts():
+    rng = np.random.default_rng(1)
+    cases = []
+    for rank in [*range(1, 9)] * 5:
+        full = rng.choice([2, 3, 4], rank)
+        shapes = [np.where(rng.random(rank) < 0.3, 1, full) for _ in "ab"]
+        shapes[rank % 2] = shapes[rank % 2][rng.integers(rank) :]
+        cases.append(operands([tuple(s) for s in shapes], rng.choice(TYPES)))
+    check("sub", lambda a, b: a - b, cases, complete=False)
+
+
+@pytest.mark.parametrize("name", UNARY)
+def test_unary(name):
+    shapes = [(), (0, 4), (1031,), RANK_8]
+    cases = [{"x": noise(shape, t)} for t in FLOATS for shape in shapes]
+    cases += [{"x": np.array(SPECIAL, t)} for t in FLOATS]
+    cases.append({"x": np.array([3e38, -3e38, 1e20, -1e20, 88, -88, 90, 1e-30], "f4")})
+    folded = [{"x": np.linspace(-20, 20, 20000, dtype="f4")}]
+    check(name, lambda x: UNARY[name](x), cases, everywhere=folded)
+
+
+@pytest.mark.parametrize("name", ["tanh", "sigmoid", "silu", "gelu"])
+def test_small_results_keep_their_digits(name):
+    x = np.concatenate([np.linspace(-10, 1, 2000), np.geomspace(1e-20, 1, 2000)])
+    cases = [{"x": x.astype("f4")}]
+    check(name, lambda x: UNARY[name](x), cases, atol=0, rtol=2e-5, complete=False)
+
+
+def test_values_that_the_built_ins_get_wrong(gpu, ops):
+    assert ops.tanh(gpu.tensor([1000.0, -1000.0])).numpy().tolist() == [1, -1]
+    bases = gpu.tensor([-2000.0, -2.0, -2.0, 0.0, 10.0])
+    powers = ops.pow(bases, gpu.tensor([2.0, 3.0, -1.0, 0.0, 7.0]))
+    assert powers.numpy().tolist() == [4_000_000, -8, -0.5, 1, 10_000_000]
+
+
+def test_where():
+    def case(shapes, dtype):
+        condition = noise(shapes[0], "u4") % 3 * 0x40000000
+        a, b = noise(shapes[1], dtype, 1), noise(shapes[2], dtype, 2)
+        if dtype in FLOATS:
+            a.flat[::5], b.flat[::7] = NAN, -INF
+        return {"condition": np.asarray(condition, "u4"), "a": a, "b": b}
+
+    triples = [
+        ((), (), ()),
+        ((0, 1), (4,), ()),
+        ((6, 8), (6, 8), (8,)),
+        ((7, 7), (3, 7, 7), ()),
+        (RANK_8, (3, 1, 1, 3, 1, 2, 1), (2, 1, 2, 1, 1, 2, 1, 4)),
+    ]
+    check(
+        "where",
+        lambda condition, a, b: np.where(condition, a, b),
+        [case(shapes, t) for t in TYPES for shapes in triples],
+        everywhere=[case([(80, 260)] * 3, "f4")],
+    )
+
+
+CASTS = {"f32": "f4", "f16": "f2", "i32": "i4", "u32": "u4", "u8": "u1"}
+
+
+def test_cast():
+    def case(shape, source, to):
+        x = noise(shape, CASTS[source])
+        if source[0] == "f":
+            # Only floats that fit the integer have a defined result.
+            x = np.clip(30 * x, 0 if to[0] == "u" else -255, 255)
+        return {"x": np.asarray(x, CASTS[source]), "to": to}
+
+    shapes = [(), (0, 4), (1031,), RANK_8]
+    pairs = itertools.product(CASTS, repeat=2)
+    cases = [case(shape, *pair) for pair in pairs for shape in shapes]
+    edges = [65504, 65519, 65520, -1e9, INF, -INF, NAN, 2049, 2051, 1e-3, 1e-9, 0]
+    cases.append({"x": np.array(edges, "f4"), "to": "f16"})
+    cases.append({"x": np.array([2**31 - 128, -(2**31), -0.9, 0.9], "f4"), "to": "i32"})
+    cases.append({"x": np.array([2**32 - 256, 2**31, 0.9, 0], "f4"), "to": "u32"})
+    folded = [case((40004,), "f32", to) for to in ("f32", "i32", "u8")]
+    check(
+        "cast",
+        lambda x, to: x.astype(CASTS[to]),
+        cases,
+        everywhere=folded,
+        rtol=0,
+        atol=0,
+    )
+
+
+def test_numbers_stand_for_tensors(gpu, ops):
+    x = noise((3, 8), "f2")
+    np.testing.assert_array_equal(ops.mul(gpu.tensor(x), 0.5).numpy(), x / 2)
+    np.testing.assert_array_equal(ops.sub(1, gpu.tensor(x)).numpy(), 1 - x)
+    mask = ops.greater(gpu.tensor(x), 0)
+    kept = ops.where(mask, gpu.tensor(x), 0).numpy()
+    np.testing.assert_array_equal(kept, np.maximum(x, 0))
+
+
+def test_the_output_may_be_an_input(gpu, ops):
+    a, b = noise((70, 60), "f4", 1), noise((60,), "f4", 2)
+    x = gpu.tensor(a)
+    assert ops.sub(gpu.tensor(b), x, out=x) is x
+    ops.mul(x, x, out=x)
+    ops.neg(x, out=x)
+    np.testing.assert_array_equal(x.numpy(), -((b - a) * (b - a)))

@@ -1,0 +1,129 @@
+import numpy as np
+from gpu.kernels.cases import PARTICLE, RANK_8, TYPES, check, noise, random_shapes
+
+EXACTLY = {"rtol": 0, "atol": 0}
+
+
+def test_transpose():
+    layouts = [
+        ((), ()),
+        ((0, 4), (1, 0)),
+        ((8,), (0,)),
+        ((2, 3, 4, 5), (2, 3, 0, 1)),
+        ((2, 3, 4), None),
+        ((3, 5, 8), (1, 0, -1)),
+        ((68, 132), (1, 0)),
+        ((33, 70), (1, 0)),
+        ((3, 20, 72), (0, 2, 1)),
+        ((2, 17, 3, 35), (2, 0, 3, 1)),
+        (RANK_8, (6, 4, 2, 0, 5, 3, 1, 7)),
+        (RANK_8, None),
+    ]
+    cases = [{"x": noise(s, t), "perm": perm} for t in TYPES for s, perm in layouts]
+    rng = np.random.default_rng(2)
+    for shape in random_shapes(32, seed=3):
+        perm = tuple(rng.permutation(len(shape)).tolist())
+        cases.append({"x": noise(shape, rng.choice(TYPES)), "perm": perm})
+    folded = [{"x": noise(shape, "f4"), "perm": (1, 0)} for shape in FOLDED]
+    check(
+        "transpose",
+        lambda x, perm: np.transpose(x, perm),
+        cases,
+        everywhere=folded,
+        **EXACTLY,
+    )
+
+
+FOLDED = [(200, 260), (1501, 3)]
+
+
+def test_slice():
+    def reference(x, starts, ends, steps=None):
+        steps = steps or [1] * len(starts)
+        return x[(*map(slice, starts, ends, steps), ...)]
+
+    cuts = [
+        ((), (), (), None),
+        ((0, 4), (0, 1), (5, 3), None),
+        ((5, 4), (3,), (2,), None),
+        ((21,), (4,), (-5,), None),
+        ((21,), (1,), (17,), None),
+        ((21,), (-1,), (-100,), (-1,)),
+        ((5, 12), (4, 4), (-6, 2**31), (-2, 1)),
+        ((5, 6, 12), (-100, 1, 0), (4, 6, 8), (3, 2, 1)),
+        (RANK_8, (1, 0) * 3 + (1,), (-9, 9) * 3 + (-9,), (-1, 1) * 3 + (-1,)),
+    ]
+    cases = [
+        {"x": noise(shape, t), "starts": starts, "ends": ends, "steps": steps}
+        for t in TYPES
+        for shape, starts, ends, steps in cuts
+    ]
+    rng = np.random.default_rng(4)
+    for shape in random_shapes(32, seed=5):
+        steps = rng.choice([-3, -1, 1, 1, 2], len(shape))
+        low = rng.integers(0, np.array(shape) // 2 + 1)
+        high = np.array(shape) + rng.integers(0, 2, len(shape))
+        starts, ends = np.where(steps > 0, [low, high], [high, low - 1 - shape])
+        cut = {"starts": starts, "ends": ends, "steps": steps}
+        cut = {name: tuple(values.tolist()) for name, values in cut.items()}
+        cases.append({"x": noise(shape, rng.choice(TYPES)), **cut})
+    folded = [{"x": noise((90, 70), "f4"), "starts": (1, 2), "ends": (90, 69)}]
+    check("slice", reference, cases, everywhere=folded, **EXACTLY)
+
+
+def take(x, indices, axis=0):
+    x = np.atleast_1d(x)
+    n = x.shape[axis]
+    zeros = np.zeros_like(x, shape=(*x.shape[:axis], 1, *x.shape[axis:][1:]))
+    wide = indices.astype("i8")
+    wide = np.where((-n <= wide) & (wide < n), wide % max(n, 1), n)
+    return np.take(np.concatenate([x, zeros], axis), wide, axis)
+
+
+def test_gather():
+    signed = np.array([[0, 4, -1], [-5, 5, -6], [2**31 - 1, -(2**31), 2]], "i4")
+    layouts = [((5, 8), 0), ((3, 5), -1), ((2, 5, 3), 1), ((0, 4), 0), ((5, 0), 0)]
+    layouts += [((), 0), ((2, 1, 2, 5, 2, 1, 4), 3)]
+    every = [signed, signed.view("u4"), np.array(-2, "i4"), np.zeros((1, 0), "i4")]
+    cases = [
+        {"x": noise(shape, t), "indices": indices, "axis": axis}
+        for t in TYPES
+        for shape, axis in layouts
+        for indices in every
+    ]
+    particles = np.arange(20, dtype="f4").view(PARTICLE)
+    cases += [{"x": particles, "indices": indices} for indices in every]
+    rng = np.random.default_rng(6)
+    for shape in random_shapes(16, seed=7):
+        axis = int(rng.integers(-len(shape), len(shape)))
+        indices = rng.integers(-shape[axis] - 1, shape[axis] + 1, 5, "i4")
+        cases.append({"x": noise(shape, "f2"), "indices": indices, "axis": axis})
+    folded = [{"x": noise((50, 64), "f4"), "indices": noise((400,), "i4") % 60}]
+    check("gather", take, cases, everywhere=folded, **EXACTLY)
+
+
+def test_concat():
+    def case(shape, other, axis, dtype):
+        b_shape = list(shape)
+        b_shape[axis] = other
+        return {"a": noise(shape, dtype), "b": noise(b_shape, dtype, 1), "axis": axis}
+
+    layouts = [((3, 4), 2, 0), ((3, 4), 8, 1), ((3, 3), 5, -1), ((0, 4), 3, 0)]
+    layouts += [((3, 4), 0, 1), ((0, 4), 4, 1), (RANK_8, 5, 4)]
+    cases = [case(*layout, t) for t in TYPES for layout in layouts]
+    cases += [case(s, 3, len(s) // 2, "f2") for s in random_shapes(16, seed=8)]
+    check(
+        "concat",
+        lambda a, b, axis: np.concatenate([a, b], axis),
+        cases,
+        everywhere=[case((100, 120), 80, 1, "f4")],
+        **EXACTLY,
+    )
+
+
+def test_bits_are_moved_unchanged(gpu, ops):
+    """Signalling NaNs and subnormals would not survive arithmetic."""
+    bits = noise((20, 20), "u4")
+    bits[0, :4] = [0x7F800001, 0xFFC12345, 1, 0x80000000]
+    moved = ops.transpose(gpu.tensor(bits.view("f4"))).numpy()
+    np.testing.assert_array_equal(moved.view("u4"), bits.T)
