@@ -93,6 +93,9 @@ class Pool:
         self._largest = int(device.limits["max-buffer-size"]) // 4 * 4
         self._by_size: dict[int, dict[Block, None]] = {}
         self._by_age: dict[Block, None] = {}
+        # A leased block must be reachable from here too. Otherwise collecting a cycle
+        # that holds its tensor would release the buffer, and then return the block.
+        self._owned: set[Block] = set()
         self._free_bytes = self._dropped_bytes = 0
         self._probe_layout: Any = None
         self.returned: deque[Block] = deque()
@@ -105,7 +108,9 @@ class Pool:
         free = self._by_size.get(size)
         if not free:
             buffer = self.create_buffer(min(size, self._largest), _TENSOR_USAGE)
-            return Block(self, buffer, size)
+            block = Block(self, buffer, size)
+            self._owned.add(block)
+            return block
         block = next(reversed(free))
         self._remove(block)
         return block
@@ -142,6 +147,7 @@ class Pool:
             self._dropped_bytes += block.size
             dropped.add(block)
         if dropped:
+            self._owned -= dropped
             self._forget(dropped)
 
     def _remove(self, block: Block) -> None:
@@ -154,6 +160,7 @@ class Pool:
     def close(self) -> None:
         self.collect(keep=0)
         self.returned = deque(maxlen=0)
+        self._owned.clear()
 
     def expose(self, block: Block) -> None:
         block.exposed = True

@@ -1,0 +1,224 @@
+"""Time matmul_nbits programs over a grid of tile constants.
+
+    python benchmarks/sweep.py decode few_rows wide int8 [--small]
+
+Each candidate is the stock program with other constants and no `when`. Winners go
+into the manifests by hand: nothing is tuned at run time.
+"""
+
+import argparse
+import itertools
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness import machine, time_sides
+from nbits_work import Ours, Work
+
+import wgpack
+import wgpack_aot
+
+ROOT = Path(__file__).resolve().parent.parent
+Constants = dict[str, int]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    manifest: str
+    program: str
+    candidates: list[Constants]
+    works: list[Work]
+
+
+def grid(keep: Callable[..., bool], **axes: list[int]) -> list[Constants]:
+    points = (
+        dict(zip(axes, v, strict=True)) for v in itertools.product(*axes.values())
+    )
+    return [point for point in points if keep(*point.values())]
+
+
+def threads(tile_m: int, tile_n: int, each_m: int, each_n: int) -> int:
+    return tile_m // each_m * tile_n // each_n
+
+
+def works(ms: list[int], dtype: str = "f4", level: int = 0) -> list[Work]:
+    shapes = [(3072, 8192), (8192, 3072)]
+    return [Work(m, k, n, dtype, level) for m in ms for k, n in shapes]
+
+
+def _fits_wide(tm: int, tn: int, tk: int, em: int, en: int, unroll: int) -> bool:
+    shaped = 64 <= threads(tm, tn, em, en) <= 256 and tn // en >= 8
+    return (
+        shaped
+        and tm <= 2 * tn <= 8 * tm
+        and unroll in (1, tk // 4)
+        and (tk, unroll) != (16, 1)
+    )
+
+
+def _fits_int8(tm: int, tn: int, runs: int, em: int, en: int) -> bool:
+    shaped = 128 <= threads(tm, tn, em, en) <= 256 and tn // en >= 8
+    return shaped and tm <= 2 * tn <= 8 * tm and 16 <= em * en * 2
+
+
+SWEEPS = {
+    "decode": Sweep(
+        "matmul_nbits",
+        "decode",
+        grid(
+            lambda rows, groups, lanes, splits, unroll: (
+                groups * lanes in (32, 64)
+                and 64 <= groups * lanes * splits <= 256
+                and 8 <= rows * groups <= 32
+                and lanes * splits >= 16
+                and rows * unroll <= 8
+            ),
+            ROWS=[1, 2, 4],
+            GROUPS=[2, 4, 8],
+            LANES=[4, 8, 16],
+            SPLITS=[2, 4, 8],
+            UNROLL=[1, 2],
+        ),
+        [
+            Work(1, k, n, dtype)
+            for dtype in ("f4", "f2")
+            for k, n in [
+                (3072, 8192),
+                (8192, 3072),
+                (3072, 3072),
+                (3072, 200064),
+                (576, 1536),
+            ]
+        ],
+    ),
+    "few_rows": Sweep(
+        "matmul_nbits",
+        "few_rows",
+        grid(
+            lambda a_rows, rows, groups, lanes, splits: (
+                groups * lanes == 32
+                and 8 <= lanes * splits <= 32
+                and a_rows * rows >= 16
+            ),
+            A_ROWS=[4, 8],
+            ROWS=[2, 4],
+            GROUPS=[8, 16],
+            LANES=[2, 4],
+            SPLITS=[4, 8],
+        ),
+        works([4, 16, 64]),
+    ),
+    "wide": Sweep(
+        "matmul_nbits",
+        "wide",
+        grid(
+            _fits_wide,
+            TILE_M=[32, 64, 128],
+            TILE_N=[32, 64, 128],
+            TILE_K=[16, 32],
+            EACH_M=[4, 8],
+            EACH_N=[4, 8],
+            UNROLL=[1, 4, 8],
+        ),
+        works([128, 1024]),
+    ),
+    "int8": Sweep(
+        "nbits_int8_product",
+        "wide",
+        grid(
+            _fits_int8,
+            TILE_M=[32, 64, 128],
+            TILE_N=[32, 64, 128],
+            RUNS=[2, 4],
+            EACH_M=[4, 8],
+            EACH_N=[2, 4, 8],
+        ),
+        works([128, 1024], level=4),
+    ),
+}
+
+
+def only_program(manifest: str, program: str, constants: Constants) -> str:
+    """Return a stock manifest cut down to one unconditional program."""
+    head, *programs = (
+        (ROOT / f"manifests/{manifest}.toml").read_text().split("[[programs]]")
+    )
+    text = next(p for p in programs if f'name = "{program}"' in p)
+    text = re.sub(r"^when = .*\n", "", text, flags=re.MULTILINE)
+    text = text.replace("axes.BITS = [4, 8]", "axes.BITS = [4]")
+    for name, value in constants.items():
+        text = re.sub(rf"\b{name} = \d+", f"{name} = {value}", text)
+    return f"{head}[[programs]]{text}"
+
+
+def manifests(sweep: Sweep) -> Iterator[tuple[str, str]]:
+    for i, constants in enumerate(sweep.candidates):
+        text = only_program(sweep.manifest, sweep.program, constants)
+        if sweep.manifest != "matmul_nbits":
+            yield f"step_{i}", text
+            caller = only_program("matmul_nbits", "int8", {})
+            text = caller.replace(sweep.manifest, f"step_{i}")
+        yield f"candidate_{i}", text
+
+
+def bake(sweep: Sweep) -> wgpack.Bundle:
+    with tempfile.TemporaryDirectory() as folder:
+        project = Path(folder)
+        shutil.copytree(ROOT / "templates", project / "templates")
+        shutil.copytree(ROOT / "manifests/families", project / "manifests/families")
+        for name, text in manifests(sweep):
+            (project / f"manifests/{name}.toml").write_text(text)
+        wgpack_aot.build(project, project / "sweep.wgpack")
+        return wgpack.Bundle.open(project / "sweep.wgpack")
+
+
+def run(gpu: wgpack.Runtime, name: str, sweep: Sweep) -> None:
+    library = gpu.load(bake(sweep))
+    kernels = [library[f"candidate_{i}"] for i in range(len(sweep.candidates))]
+    table: list[list[float]] = [[] for _ in kernels]
+    for work in sweep.works:
+        ours = Ours(gpu, work)
+        fitting = {}
+        for i, kernel in enumerate(kernels):
+            try:
+                fitting[i] = kernel.explain(ours.a, *ours.weights[0]).keys
+            except wgpack.MissingVariantError:
+                table[i].append(float("inf"))
+        gpu.warm(library, itertools.chain(*fitting.values()), threads=16)
+        for i in fitting:
+            side = {"": ours.capture(kernels[i])[1]}
+            timing = time_sides(side, per=work.count, seconds=0.004, rounds=1)[""]
+            table[i].append(timing.median * 1e6)
+    best = [min(column) for column in zip(*table, strict=True)]
+    print(f"\n{name}: microseconds for {'; '.join(map(str, sweep.works))}")
+    rows = zip(sweep.candidates, table, strict=True)
+    for constants, times in sorted(
+        rows, key=lambda row: sum(t / b for t, b in zip(row[1], best, strict=True))
+    ):
+        cells = (
+            f"{t:7.1f}{'*' if t == b else ' '}"
+            for t, b in zip(times, best, strict=True)
+        )
+        print(*(f"{k}={v:<3}" for k, v in constants.items()), *cells, flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sweeps", nargs="+", choices=SWEEPS)
+    parser.add_argument("--small", action="store_true", help="a quick trial run")
+    args = parser.parse_args()
+    gpu = wgpack.Runtime()
+    print(machine(gpu))
+    for name in args.sweeps:
+        sweep = SWEEPS[name]
+        if args.small:
+            work = replace(sweep.works[0], k=256, n=256, rotate_bytes=1)
+            sweep = replace(sweep, candidates=sweep.candidates[::9], works=[work])
+        run(gpu, name, sweep)
+
+
+if __name__ == "__main__":
+    main()
