@@ -15,7 +15,7 @@ def check(first_kernels: Path) -> int:
     gpu = wgpack.Runtime()
     with tempfile.TemporaryDirectory() as folder:
         bundle = Path(folder, "first.wgpack")
-        build(first_kernels, bundle)
+        build(first_kernels, bundle, cache=False)
         ops, mine = gpu.load(), gpu.load(bundle)
 
     data = np.arange(1, 1001, dtype="f4")

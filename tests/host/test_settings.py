@@ -35,7 +35,7 @@ def parse(text):
         ("keep-usage = [1]", "keep-usage must be a list of strings, but is [1]"),
         ("source = 'gpu'", "source is 'gpu', which has no manifests folder"),
         ("source = '../gpu'", f"source {WITHIN} '../gpu'"),
-        ("require-usage = ['/used.json']", f"require-usage {WITHIN} '/used.json'"),
+        ("require-usage = ['/used.txt']", f"require-usage {WITHIN} '/used.txt'"),
         (
             "package = 'demos'",
             "package is 'demos', but must name one of the packages; "
@@ -67,11 +67,11 @@ def test_the_package_is_required():
 
 
 def test_the_sources_are_the_kernels_and_the_files_that_options_name():
-    wanted = ["card.json", "manifests/a.toml", "templates/macros/b.j2", "used.json"]
+    wanted = ["card.json", "manifests/a.toml", "templates/macros/b.j2", "used.txt"]
     for name in [*wanted, "manifests/.a.toml.swp", "other.json"]:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).touch()
-    settings = parse("keep-usage = ['used.json']\nprofiles = ['baseline', 'card.json']")
+    settings = parse("keep-usage = ['used.txt']\nprofiles = ['baseline', 'card.json']")
     assert settings.source_files() == [Path(name) for name in wanted]
 
 

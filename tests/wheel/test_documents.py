@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 
 # A block whose last words of introduction are `PATH`: is that file's content.
 BLOCK = re.compile(
@@ -39,3 +40,16 @@ def test_the_tutorial(clone, shell):
     assert promised
     for text in promised:
         assert text in output
+
+
+def test_the_readme_in_a_fresh_clone_with_a_bare_python(clone, shell, tmp_path):
+    blocks = BLOCK.finditer((clone / "README.md").read_text("utf-8"))
+    shell.run(sys.executable, "-m", "venv", tmp_path / "bare")
+    activate = f". {shlex.quote(str(tmp_path / 'bare/bin/activate'))}\n"
+    output = shell.run("bash", "-c", activate + script(blocks, files=False), cwd=clone)
+
+    # What `python3 build.py` promises.
+    assert "making an environment" in output
+    assert re.search(r"[\d,]+ variants .* [\d,]+ bytes .* in [\d.]+ s\n", output)
+    assert re.search(r"naga: [\d,]+ passed.*\nTint: [\d,]+ passed", output)
+    assert re.search(r"replayed .* with GPU counts .*: right\n", output)

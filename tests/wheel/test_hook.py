@@ -1,6 +1,5 @@
 """A user's setuptools project bakes its kernels from a [tool.wgpack] table."""
 
-import json
 import sys
 import tarfile
 import zipfile
@@ -136,12 +135,12 @@ def test_other_folders_and_names_and_the_files_that_options_name(demo, author):
     (demo / "gpu code").mkdir()
     for name in ("manifests", "templates"):
         (demo / name).rename(demo / "gpu code" / name)
-    (demo / "used.json").write_text(json.dumps(["leaky_relu[T=f32]"]))
+    (demo / "used.txt").write_text("leaky_relu[T=f32]\n")
     (demo / "card.json").write_text('{"features": ["shader-f16"], "limits": {}}')
     configure(
         demo,
-        'source = "gpu code"\nbundle = "ops.wgpack"\nkeep-usage = ["used.json"]\n'
-        'require-usage = ["used.json"]\nmax-variants = 2\n'
+        'source = "gpu code"\nbundle = "ops.wgpack"\nkeep-usage = ["used.txt"]\n'
+        'require-usage = ["used.txt"]\nmax-variants = 2\n'
         'profiles = ["baseline"]\nrequire-profiles = ["card.json"]',
     )
     backend(author, demo, "sdist")
