@@ -50,7 +50,8 @@ def bake(
                 else:
                     stale.append((digest, variant))
             if not kept and not stale:
-                raise program.node.error(
+                culprits = [*program.exclude, *(a.source for a in program.axes)]
+                raise next(filter(None, culprits)).node.error(
                     f"{label} has no variants: 'from' and 'exclude' leave none"
                 )
             if stale:

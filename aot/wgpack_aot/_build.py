@@ -72,6 +72,7 @@ def build(
     variants, faults, rendered = bake(source, store, executor, jobs, progress)
     _raise_faults(faults, variants, source)
 
+    _usage.require(used, variants)
     notes, warnings = [], []
     if kept:
         baked, variants = len(variants), _usage.prune(kept, source.kernels, variants)
@@ -79,7 +80,6 @@ def build(
             f"usage: kept {len(variants):,} of {plural(baked, 'variant')} for "
             f"{plural(len(kept), 'key')}"
         )
-    _usage.require(used, variants)
     for name, device in devices.items():
         gaps = _profiles.gaps(device, source.kernels, variants)
         verdict = "some calls have no program" if gaps else "no call loses its program"

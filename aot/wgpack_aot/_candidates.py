@@ -90,8 +90,9 @@ def passed_types(
 
 def carry_types(pairs: list[tuple[str, str]], axes: Axes) -> Axes:
     """Return the axes on the right of `pairs` that `axes`, on the left, decide."""
-    return {
-        right: type if (type := axes.get(left, left)) in ELEMENTS else ANY_STRUCT
+    known = {
+        right: axes.get(left, left)
         for left, right in pairs
-        if left in axes or left in ELEMENTS
+        if left in (*axes, *ELEMENTS)
     }
+    return {name: t if t in ELEMENTS else ANY_STRUCT for name, t in known.items()}

@@ -10,7 +10,7 @@ from wgpack._expressions import Scope
 from wgpack._keys import AxisValue, spell
 from wgpack._uniforms import ITEMSIZE
 
-from ._errors import choices
+from ._errors import choices, plural
 from ._jobs import Job, UniformSpec, ViewSpec
 from ._model import ANY_STRUCT, ELEMENTS, MAX_RANK, Kernel, Program, Tensor, View
 from ._names import Formula
@@ -79,7 +79,9 @@ def expand(kernel: Kernel, program: Program) -> Iterator[tuple[Axes, Job]]:
             length = point.number(u.length, 1, MAX_UNIFORM_LENGTH)
             given = len(u.default) if isinstance(u.default, list) else 1
             if u.default is not None and given != length:
-                raise point.error(u.length, f"is {length}, but the default has {given}")
+                default = Formula(u.length.expr, u.node.need("default"))
+                wanted = plural(length, "number")
+                raise point.error(default, f"must be {wanted}, but is {given}")
             type = str(axes.get(u.type, u.type))
             specs.append(
                 {"name": u.name, "type": type, "length": length, "derived": u.derived}

@@ -6,6 +6,9 @@ from typing import Any, Literal, TypedDict
 from wgpack._keys import AxisValue
 from wgpack._records import Binding, Layout
 
+# A template's file and line; the line is 0 if it is not known.
+Place = tuple[str, int]
+
 
 class ViewSpec(TypedDict):
     name: str
@@ -55,10 +58,10 @@ class Rendered(TypedDict):
 
 @dataclass(frozen=True)
 class Fault:
-    """Why a variant failed. With no `file`, the line is one of `source`."""
+    """Why a variant failed: at `places`, innermost first, or at a spot in `source`."""
 
     message: str
-    file: str = ""
+    places: tuple[Place, ...] = ()
     line: int = 0
     column: int = 0
     source: str = ""

@@ -69,7 +69,7 @@ def _load(file: Path, folder: Path, trail: list[Path]) -> Node:
     name = relative_name(link.text())
     known = [path.relative_to(folder).as_posix() for path in folder.rglob("*.toml")]
     if name not in known:
-        hint = suggest(link.value, known)
+        hint = suggest(link.value, set(known) - {file.name})
         raise link.error(f"there is no {link.value!r} under {folder}{hint}")
     base, trail = folder / str(name), [*trail, file]
     if base in trail:
@@ -194,8 +194,10 @@ def _step(node: Node, names: Names) -> Step:
 def _shader(kernel: Kernel, program: Program, templates: Templates) -> Shader:
     table, names = program.node, program.names
     keys = table.table()
-    if ("threads" in keys) == ("workgroups" in keys):
-        raise table.error("needs one of 'threads' and 'workgroups', but not both")
+    if "threads" in keys and "workgroups" in keys:
+        raise keys["workgroups"].error("does not go with 'threads'; keep one")
+    if "threads" not in keys and "workgroups" not in keys:
+        raise table.error("needs 'threads' or 'workgroups', to say how much to launch")
     template = keys["template"].text()
     if kernel.name.startswith(STOCK_PREFIX):
         template = STOCK + template.removeprefix(STOCK)

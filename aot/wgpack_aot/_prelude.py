@@ -7,6 +7,7 @@ from typing import Any
 from wgpack._fold import ceil_div
 from wgpack._records import Binding
 
+from ._errors import plural
 from ._jobs import Job, UniformSpec, ViewSpec
 
 # Stands for the head of main() until the template's own text has been checked.
@@ -136,7 +137,8 @@ class Uniform:
     def at(self, i: int | str) -> str:
         if isinstance(i, int):
             if not -self.length <= i < self.length:
-                raise ValueError(f"index {i} is out of range for {self.length} items")
+                items = plural(self.length, "item")
+                raise ValueError(f"index {i} is out of range for {items}")
             i %= self.length
         if self.length <= 4:
             return f"{self}[{i}]" if self.length > 1 else str(self)

@@ -142,7 +142,7 @@ class Renderer(jinja2.Environment):
     def explain(self, error: Exception, context: dict[str, Any]) -> Fault:
         """Turn what a template raised into a fault at its file and line."""
         if isinstance(error, jinja2.TemplateSyntaxError):
-            return Fault(str(error.message), error.filename or "", error.lineno)
+            return Fault(str(error.message), ((str(error.filename), error.lineno),))
         places = [
             (frame.f_code.co_filename, line)
             for frame, line in traceback.walk_tb(error.__traceback__)
@@ -161,4 +161,4 @@ class Renderer(jinja2.Environment):
                 message += suggest(message.split("'")[1], context)
         elif not isinstance(error, BuildError | ValueError | jinja2.TemplateError):
             message = f"{type(error).__name__}: {error}"
-        return Fault(message, *places[-1]) if places else Fault(message)
+        return Fault(message, tuple(dict.fromkeys(reversed(places))))

@@ -16,7 +16,7 @@ KeyPath = tuple[str | int, ...]
 
 MAX_NESTING = 32
 _KINDS = {
-    bool: "true or false",
+    bool: "a boolean",
     int: "an integer",
     float: "a float",
     str: "a string",
@@ -51,7 +51,8 @@ class Node:
 
     def expect(self, *kinds: type) -> Any:
         if type(self.value) not in kinds:
-            wanted = " or ".join(_KINDS[kind] for kind in kinds)
+            *rest, last = (_KINDS[kind] for kind in kinds)
+            wanted = f"{', '.join(rest)} or {last}" if rest else last
             raise self.error(f"must be {wanted}, but is {self.describe()}")
         return self.value
 

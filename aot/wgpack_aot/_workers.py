@@ -59,14 +59,17 @@ class _Child:
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         assert self.process.stdin and self.process.stdout
+        logged = os.fstat(self.log.fileno()).st_size
         try:
             pickle.dump((function, args), self.process.stdin)
             self.process.stdin.flush()
             return pickle.load(self.process.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(1)  # The pipe closes just before the process ends.
             self.process.kill()
             status = self.process.wait()
-            self.log.seek(0)
+            self.log.seek(logged)
             last = self.log.read().decode(errors="replace").strip().splitlines()[-3:]
             raise WorkerDied(" ".join([f"exit status {status}", *last])) from None
 

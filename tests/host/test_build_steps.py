@@ -1,0 +1,141 @@
+"""Steps, stock kernels in a user's bundle, and counts on the GPU."""
+
+import pytest
+
+from projects import SCALE
+
+STEPS = """\
+inputs.a = { type = "f32" }
+inputs.i = { type = "i32" }
+outputs.b = { type = "f32", shape = "a.shape" }
+uniforms.m = { type = "u32", gpu = true, max = "a.size" }
+[[steps]]
+"""
+COUNTED = SCALE.replace('"y.size"', '"WORK"') + (
+    'uniforms.n = { type = "u32", gpu = true, max = "x.size" }\n'
+)
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("", "5: steps[0]: k also needs x, n"),
+        ('xx = "a"', "7: steps[0].args.xx: k has no argument 'xx'; did you mean 'x'?"),
+        ('x = "i", n = 1', "7: steps[0].args.x: k takes x as f32 or f16, but i is i32"),
+        ('x = 1, n = "a"', "7: steps[0].args.n: a count is u32, and a is not"),
+        ("x = 1, n = 1, y = 2", "7: steps[0].args.y: k writes y, so it takes a tensor"),
+        (
+            'x = "b", y = "a", n = 1',
+            "7: steps[0].args.y: k writes y, but a is read-only; give it access = "
+            '"read_write"',
+        ),
+        (
+            'x = "reshape(b, b.size)", y = "b", n = 1',
+            "7: steps[0].args.y: b is also given as x, and k writes one of the two; "
+            "use a scratch tensor",
+        ),
+        (
+            'x = "a", n = 1, gain = "a"',
+            "7: steps[0].args.gain: k takes gain from the host, so it cannot be the "
+            "tensor a",
+        ),
+        (
+            'x = "a", n = "m + 1"',
+            "7: steps[0].args.n: m may be on the GPU, where the host cannot see it, so "
+            "it cannot feed a step, except by its bare name as a gpu uniform",
+        ),
+    ],
+)
+def test_wiring_is_checked(project, args, message):
+    gain = 'uniforms.gain = { type = "f32", default = 1 }'
+    project.manifest(COUNTED.replace("WORK", "n") + gain)
+    project.manifest(f'{STEPS}call = "k"\nargs = {{ {args} }}', "s")
+    assert project.error() == f"manifests/s.toml:{message}"
+
+
+def test_an_unknown_kernel(project):
+    project.manifest(f'{STEPS}call = "softmx"', "s")
+    assert project.error() == (
+        "manifests/s.toml:6: steps[0].call: there is no kernel 'softmx'; did you mean "
+        "'softmax'?"
+    )
+
+
+def test_a_cycle_of_steps(project):
+    for name, callee in ("pq", "qr", "rp"):
+        project.manifest(f'steps = [{{ call = "{callee}" }}]', name)
+    assert project.error() == (
+        "manifests/p.toml:1: steps[0].call: kernels call each other: p -> q -> r -> p"
+    )
+
+
+def test_stock_kernels_are_copied_in_with_their_own_steps(project):
+    project.manifest(SCALE, "neg")
+    steps = [("neg", "x"), ("stock:neg", "x"), ("sum", "x")]
+    text = "[[steps]]\n".join(f'call = "{k}"\nargs.{arg} = "a"\n' for k, arg in steps)
+    project.manifest(STEPS + text, "s")
+    bundle = project.bundle()
+
+    def calls(name):
+        programs = bundle._kernel(name)["programs"]
+        return [step["call"] for program in programs for step in program["steps"] or ()]
+
+    assert bundle.kernels() == ["k", "neg", "s"]
+    assert calls("s") == ["neg", "stock:neg", "stock:sum"]
+    assert calls("stock:sum")
+    for name in calls("stock:sum"):
+        assert name.startswith("stock:")
+        assert any(key.startswith(name) for key in bundle.keys())  # noqa: SIM118
+
+
+def test_a_plan_leaves_the_host_all_that_it_can_see(project):
+    project.manifest(
+        COUNTED.replace("WORK", "tiles * cols")
+        + 'let.tiles = "ceil_div(n, 8)"\n'
+        + 'uniforms.cols = "x.shape[-1]"\n'
+        + 'uniforms.last = "0 if clamped(n) else n + x.size // 2"\n'
+    )
+    project.body("let a = uniforms.n + uniforms.last + uniforms.cols;")
+    bundle = project.bundle()
+    record = bundle._kernel("k")
+    [program] = record["programs"]
+    assert list(record["let"]) == ["cols"]
+    assert program["work"] == ["*", ["ceil_div", "n", 8], "given.0"]
+    assert program["plan"] == {
+        "key": "k@plan[]",
+        "given": ["cols", ["//", ["attr", "x", "size"], 2]],
+        "values": {"n": "n", "last": ["if", "n.clamped", 0, ["+", "n", "given.1"]]},
+    }
+    variant = bundle._variant("k[T=f32]")
+    assert [field["name"] for field in variant["uniforms"]["fields"]] == ["cols"]
+    assert [field["name"] for field in variant["plan"]["fields"]] == [
+        *("grid.x", "grid.y", "grid.z", "grid.workgroups", "grid.threads", "n", "last")
+    ]
+    assert "wp_plan.n + wp_plan.last + uniforms.cols" in bundle.source("k[T=f32]")
+
+
+@pytest.mark.parametrize(
+    ("work", "extra", "message"),
+    [
+        ("n * 0.5", "", "2: threads: the planner works in u32, and 0.5 is not one"),
+        ("next_pow2(n)", "", "2: threads: n may be on the GPU, where only + - * // %"),
+        ("n", 'let.m = "n"\nwhen = "m > 1"', "8: when: n may be on the GPU, where the"),
+        (
+            "n",
+            'views.x = "(clamped(n),)"',
+            "7: views.x: n may be on the GPU, where the",
+        ),
+        ("n", 'uniforms.f = { type = "f32", value = "n" }', "7: uniforms.f: a value"),
+    ],
+)
+def test_what_a_count_cannot_do(project, work, extra, message):
+    project.manifest(COUNTED.replace("WORK", work) + extra)
+    assert project.error().startswith(f"manifests/k.toml:{message}")
+
+
+def test_inlining_cannot_double_without_end(project):
+    lets = "".join(f'let.v{i + 1} = "v{i} + v{i}"\n' for i in range(40))
+    project.manifest(COUNTED.replace("WORK", "v40") + 'let.v0 = "n"\n' + lets)
+    assert project.error() == (
+        "manifests/k.toml:2: threads: the expression has over 5000 parts"
+    )
