@@ -63,9 +63,9 @@ def _test(root: Path, arguments: list[str]) -> int:
                 "there is still no adapter; check VK_DRIVER_FILES and "
                 "WGPU_BACKEND_TYPE, if either is set"
             )
-    if not shutil.which("chromium"):
-        reason = "some tests need Chromium and its SwiftShader adapter"
-        install_debian(["chromium"], reason)
+    # For the browser test and SwiftShader. Without them, the other tests still run.
+    if missing := [name for name in ("chromium", "npm") if not shutil.which(name)]:
+        install_debian(missing, f"some tests need {' and '.join(missing)}")
     if status := _bake(root, python, "--strict"):
         return status
     # Later options win, so `-n 0` among the arguments still turns the workers off.

@@ -12,6 +12,7 @@ from ._files import write_atomically
 _HEADER = """\
 # Written by wgpack with each build of the bundle beside it. Do not edit.
 # ruff: noqa
+# fmt: off
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias, overload
 

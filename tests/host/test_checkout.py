@@ -22,6 +22,7 @@ class Machine:
     def __init__(self, folder, monkeypatch):
         self.folder, self.backend, self.statuses = folder, None, {}
         self.give("chromium", "")
+        self.give("npm", "")
         monkeypatch.setenv("PATH", str(folder))
         monkeypatch.setattr(os, "geteuid", lambda: 0)
         monkeypatch.setattr(_checkout, "python_with", lambda *_: "python")
@@ -82,12 +83,13 @@ def test_a_failed_install_stops_the_tests(machine, capfd):
     assert capfd.readouterr().out.splitlines() == [NOTICE, ADVICE]
 
 
-def test_chromium_is_installed_if_it_is_missing(machine, capfd):
+@pytest.mark.parametrize("program", ["chromium", "npm"])
+def test_a_missing_program_is_installed(machine, capfd, program):
     machine.backend = "Vulkan"
     machine.give_apt()
-    (machine.folder / "chromium").unlink()
+    (machine.folder / program).unlink()
     assert _checkout.main(ROOT, ["test"]) == 0
-    assert "--no-install-recommends chromium" in capfd.readouterr().out
+    assert f"--no-install-recommends {program} -qq" in capfd.readouterr().out
 
 
 def test_a_plain_build_installs_no_driver(machine, capfd):

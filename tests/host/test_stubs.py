@@ -83,7 +83,7 @@ mine.tuple(x, n=3)
 mine.tuple(x, n=x)
 mine.tuple(x)  # call-arg
 mine.tuple(x, 3)  # call-arg
-x = mine.tuple(x, n=3)  # func-returns-value
+print(mine.tuple(x, n=3))  # func-returns-value
 mine.secret(x)  # attr-defined
 """
 
