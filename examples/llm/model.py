@@ -1,0 +1,205 @@
+"""The model on the GPU: an eager prefill, then one captured step for each token."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from weights import Array, Config, Layer, Matrix, ModelError, Weights
+
+import wgpack
+import wgpack_aot
+from wgpack import Tensor
+
+Packed = tuple[Tensor, Tensor]  # a matrix's codes and scales
+
+
+def bake(output: Path | None = None) -> Path:
+    """Build the bundle of this folder's kernels. Only what has changed is redone."""
+    folder = Path(__file__).parent
+    output = output or folder / "llm.wgpack"
+    wgpack_aot.build(folder, output)
+    return output
+
+
+def check_room(count: int, length: int, capacity: int) -> None:
+    if count == 0:
+        raise ModelError("the prompt is empty")
+    if length + count > capacity:
+        raise ModelError(
+            f"the prompt has {count} tokens, but the cache has room for only "
+            f"{capacity - length}"
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Block:
+    """One layer's tensors."""
+
+    attention_norm: Tensor
+    qkv: Packed
+    out: Packed
+    mlp_norm: Tensor
+    gate_up: Packed
+    down: Packed
+    caches: tuple[Tensor, Tensor]
+
+
+class Model:
+    """One conversation.
+
+    `logits` holds the latest scores, and `token` the greedy choice among them, which
+    the next step is fed. Write to `token` to choose otherwise.
+    """
+
+    def __init__(
+        self,
+        gpu: wgpack.Runtime,
+        bundle: Path,
+        weights: Weights,
+        *,
+        capacity: int,
+        dtype: str = "f32",
+    ) -> None:
+        self.config = config = weights.config
+        self.capacity = capacity
+        self.length = 0  # how many tokens the cache holds, once the GPU catches up
+        self._gpu, self._ops, self._own = gpu, gpu.load(), gpu.load(bundle)
+        self._dtype, self._bits = dtype, weights.embedding.bits
+
+        self._embedding = self._matrix(weights.embedding)
+        tied = weights.head is weights.embedding
+        self._head = self._embedding if tied else self._matrix(weights.head)
+        self._norm = self._floats(weights.norm)
+        self._tables = [self._floats(t) for t in config.rotary_tables(capacity)]
+        self._blocks = [self._block(layer) for layer in weights.layers]
+
+        self.logits = gpu.zeros((config.vocabulary,), "f32")
+        self.token = gpu.zeros((1,), "i32")
+        self._length = gpu.zeros((1,), "u32")
+        self._history = gpu.zeros((capacity + 1,), "i32")
+        with gpu.capture() as self.step:
+            self._decode()
+
+    def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
+        """Yield `count` greedy tokens, or as many as the cache has room for."""
+        yield self.prefill(prompt)
+        for _ in range(min(count - 1, self.capacity - self.length)):
+            yield self.decode()[0]
+
+    def prefill(self, tokens: Sequence[int]) -> int:
+        """Add tokens to the cache, all at once, and return the one that follows."""
+        config, ops, own, bits = self.config, self._ops, self._own, self._bits
+        count = len(tokens)
+        check_room(count, self.length, self.capacity)
+        if not 0 <= min(tokens) <= max(tokens) < config.vocabulary:
+            raise ModelError(f"tokens must be from 0 to {config.vocabulary - 1}")
+
+        x = ops.gather_nbits(*self._embedding, self._gpu.tensor(tokens), bits=bits)
+        for block in self._blocks:
+            normed = ops.rms_norm(x, block.attention_norm, epsilon=config.epsilon)
+            qkv = ops.matmul_nbits(normed, *block.qkv, bits=bits)
+            q, k, v = own.split_heads(
+                qkv, *self._tables, self._length, heads=config.heads
+            )
+            mixed = ops.attention(q, k, v, *block.caches, past=self.length)
+            mixed = mixed.reshape((count, config.heads * config.head_size))
+            x = ops.add(x, ops.matmul_nbits(mixed, *block.out, bits=bits))
+            normed = ops.rms_norm(x, block.mlp_norm, epsilon=config.epsilon)
+            gated = own.swiglu(ops.matmul_nbits(normed, *block.gate_up, bits=bits))
+            x = ops.add(x, ops.matmul_nbits(gated, *block.down, bits=bits))
+        self._choose(ops.slice(x, starts=(count - 1,), ends=(count,)), fed=count)
+        self.length += count
+        return int(self.token.item())
+
+    def decode(self, count: int = 1) -> list[int]:
+        """Return the next `count` tokens. Nothing is read back until the last."""
+        if self.length == 0:
+            raise ModelError("there is no prompt to continue")
+        if not 0 <= count <= self.capacity - self.length:
+            raise ModelError(
+                f"cannot decode {count} tokens: the cache has room for "
+                f"{self.capacity - self.length}"
+            )
+        for _ in range(count):
+            self.step.replay()
+        self.length += count
+        if count == 1:
+            return [int(self.token.item())]
+        history = self._history.numpy()[: self.length + 1]
+        return [int(token) for token in history[len(history) - count :]]
+
+    def reset(self) -> None:
+        """Forget the conversation."""
+        self.length = 0
+        self._length.write(np.zeros(1, np.uint32))
+
+    def _decode(self) -> None:
+        """One token's work. Every input and the length are read on the GPU."""
+        own, epsilon = self._own, self.config.epsilon
+        x = self._ops.gather_nbits(*self._embedding, self.token, bits=self._bits)
+        for block in self._blocks:
+            q, k, v = own.project_heads(
+                x,
+                *block.qkv,
+                block.attention_norm,
+                *self._tables,
+                self._length,
+                heads=self.config.heads,
+                epsilon=epsilon,
+            )
+            mixed = self._ops.attention(q, k, v, *block.caches, past=self._length)
+            own.project_add(mixed, *block.out, x)
+            gated = own.project_swiglu(
+                x, *block.gate_up, block.mlp_norm, epsilon=epsilon
+            )
+            own.project_add(gated, *block.down, x)
+        self._choose(x, fed=1)
+
+    def _choose(self, x: Tensor, *, fed: int) -> None:
+        self._own.project_logits(
+            x, *self._head, self._norm, epsilon=self.config.epsilon, out=self.logits
+        )
+        self._ops.argmax(self.logits, keepdims=True, out=self.token)
+        self._own.advance(self.token, self._length, self._history, fed=fed)
+
+    def _floats(self, values: Array) -> Tensor:
+        return self._gpu.tensor(values, self._dtype)
+
+    def _matrix(self, matrix: Matrix) -> Packed:
+        return self._gpu.tensor(matrix.codes), self._floats(matrix.scales)
+
+    def _block(self, layer: Layer) -> Block:
+        config = self.config
+        cache = (1, config.kv_heads, self.capacity, config.head_size)
+        return Block(
+            attention_norm=self._floats(layer.attention_norm),
+            qkv=self._matrix(_pair_rotary(layer.qkv, config)),
+            out=self._matrix(layer.out),
+            mlp_norm=self._floats(layer.mlp_norm),
+            gate_up=self._matrix(_interleave(layer.gate, layer.up)),
+            down=self._matrix(layer.down),
+            caches=(
+                self._gpu.empty(cache, self._dtype),
+                self._gpu.empty(cache, self._dtype),
+            ),
+        )
+
+
+def _pair_rotary(qkv: Matrix, config: Config) -> Matrix:
+    """Make neighbours of the rows that rotate together, so one thread gets both.
+
+    Queries and keys are reordered alike, which leaves their dot products unchanged.
+    """
+    order = np.arange(len(qkv.codes))
+    rotated = (config.heads + config.kv_heads) * config.head_size
+    halves = order[:rotated].reshape(-1, 2, config.head_size // 2)
+    order = np.concatenate([halves.transpose(0, 2, 1).ravel(), order[rotated:]])
+    return Matrix(qkv.codes[order], qkv.scales[order])
+
+
+def _interleave(even: Matrix, odd: Matrix) -> Matrix:
+    def rows(a: Array, b: Array) -> Array:
+        return np.stack([a, b], 1).reshape(-1, *a.shape[1:])
+
+    return Matrix(rows(even.codes, odd.codes), rows(even.scales, odd.scales))

@@ -1,0 +1,85 @@
+"""A Llama-style model's sizes, and its weights in blocks of 4 or 8 bits."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+BLOCK = 32
+
+
+class ModelError(Exception):
+    """The checkpoint or the prompt cannot be used. The message says why."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    layers: int
+    hidden: int
+    feed_forward: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    vocabulary: int
+    positions: int = 8192
+    rope_theta: float = 10000.0
+    epsilon: float = 1e-5
+
+    def rotary_tables(self, positions: int) -> tuple[Array, Array]:
+        """Return the cosines and sines, each [positions, head_size / 2]."""
+        rates = self.rope_theta ** (-np.arange(0, self.head_size, 2) / self.head_size)
+        angles = np.outer(np.arange(positions), rates)
+        return np.cos(angles), np.sin(angles)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Rows of weights as `matmul_nbits` takes them, with its default zero point."""
+
+    codes: Array  # uint8 [rows, blocks, BLOCK * bits / 8]
+    scales: Array  # [rows, blocks]
+
+    @property
+    def bits(self) -> int:
+        return int(self.codes.shape[2]) * 8 // BLOCK
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    attention_norm: Array
+    qkv: Matrix  # the rows of the queries, then the keys, then the values
+    out: Matrix
+    mlp_norm: Array
+    gate: Matrix
+    up: Matrix
+    down: Matrix
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weights:
+    config: Config
+    embedding: Matrix
+    layers: list[Layer]
+    norm: Array
+    head: Matrix  # the same object as the embedding, if they are tied
+
+
+def quantize(values: Array, bits: int) -> Matrix:
+    """Round each block to even steps, with its largest magnitude on the lowest code.
+
+    There is one more code below zero than above, so the scale takes whichever sign
+    puts the largest value on that side.
+    """
+    blocks = np.asarray(values, np.float32).reshape(len(values), -1, BLOCK)
+    zero = 1 << (bits - 1)
+    largest = np.take_along_axis(blocks, np.abs(blocks).argmax(-1)[..., None], -1)
+    # Scales that f16 holds exactly make the weights the same in both float types.
+    scales = (largest / -zero).astype(np.float16).astype(np.float32)
+    steps = np.rint(blocks / np.where(scales == 0, 1, scales))
+    codes = np.clip(steps + zero, 0, 2 * zero - 1).astype(np.uint8)
+    if bits == 4:
+        codes = codes[..., 0::2] | codes[..., 1::2] << 4
+    return Matrix(codes, scales[..., 0])

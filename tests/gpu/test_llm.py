@@ -1,0 +1,133 @@
+"""examples/llm on a tiny random model, against its NumPy reference."""
+
+import chat
+import numpy as np
+import pytest
+import reference
+from checkpoint import Checkpoint
+from model import Model, bake
+from verify import TOLERANCE, compare
+from weights import ModelError
+
+import wgpack
+from llm_support import WORDS, write_checkpoint
+
+CAPACITY = 131
+TEXT = np.random.default_rng(3).integers(len(WORDS), size=CAPACITY).tolist()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_checkpoint(tmp_path_factory.mktemp("checkpoint"))
+
+
+@pytest.fixture(scope="module")
+def weights(folder):
+    return Checkpoint(folder).weights(4)
+
+
+@pytest.fixture(scope="module")
+def bundle():
+    return bake()
+
+
+@pytest.fixture
+def model(gpu, bundle, weights):
+    return Model(gpu, bundle, weights, capacity=CAPACITY)
+
+
+@pytest.mark.parametrize("indirect", ["always", "auto"])
+def test_every_length_up_to_a_full_cache(gpu, bundle, weights, indirect):
+    gpu = wgpack.Runtime(gpu.device, indirect=indirect)
+    model = Model(gpu, bundle, weights, capacity=CAPACITY)
+    # The first prompt is decoded until the cache is full; it leaves stale slots behind.
+    lengths = [(1, 1000), *[(n, 3) for n in (2, 21, 22, 31, 32, 33, 64, 65, 130, 131)]]
+    for length, count in lengths:
+        model.reset()
+        result = compare(model, weights, TEXT[:length], count)
+        assert len(result.tokens) == min(count, CAPACITY - length + 1)
+        assert result.tokens == result.expected
+        assert result.error < TOLERANCE["f32"]
+
+
+@pytest.mark.parametrize(("bits", "dtype"), [(8, "f32"), (4, "f16"), (8, "f16")])
+def test_other_types(gpu, bundle, folder, bits, dtype):
+    weights = Checkpoint(folder).weights(bits)
+    model = Model(gpu, bundle, weights, capacity=CAPACITY, dtype=dtype)
+    assert compare(model, weights, TEXT[:30], 6).error < TOLERANCE[dtype]
+
+
+def test_many_tokens_with_no_readback(model, weights, monkeypatch):
+    tokens = [*TEXT[:20], model.prefill(TEXT[:20])]
+    reads, read = [], wgpack.Tensor.numpy
+    monkeypatch.setattr(wgpack.Tensor, "numpy", lambda t: reads.append(t) or read(t))
+    tokens += model.decode(50)
+    assert len(reads) == 1
+    wanted = reference.logits(weights, tokens[:-1]).argmax(-1)
+    assert tokens[20:] == wanted[19:].tolist()
+
+
+def test_a_second_prompt_continues_the_first(model, weights):
+    model.prefill(TEXT[:20])
+    model.token.write([TEXT[20]])
+    model.decode()
+    model.prefill(TEXT[21:50])
+    wanted = reference.logits(weights, TEXT[:50])[-1]
+    np.testing.assert_allclose(model.logits.numpy(), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("indirect", ["always", "auto"])
+def test_nothing_is_created_after_the_first_decoded_token(
+    gpu, bundle, weights, indirect, monkeypatch
+):
+    made = []
+    kinds = ["buffer", "bind_group", "compute_pipeline", "shader_module"]
+    for kind in kinds:
+        create = getattr(type(gpu.device), f"create_{kind}")
+
+        def counted(*args, kind=kind, create=create, **kwargs):
+            made.append(kind)
+            return create(*args, **kwargs)
+
+        monkeypatch.setattr(type(gpu.device), f"create_{kind}", counted)
+
+    fresh = wgpack.Runtime(gpu.device, indirect=indirect)
+    model = Model(fresh, bundle, weights, capacity=CAPACITY)
+    model.prefill(TEXT[:5])
+    model.decode()
+    assert set(made) == set(kinds)
+    made.clear()
+    while model.length < CAPACITY:
+        model.decode()
+    assert made == []
+
+
+def test_refusals_leave_the_model_usable(model, weights):
+    def refusal(call, argument):
+        with pytest.raises(ModelError) as caught:
+            call(argument)
+        return str(caught.value)
+
+    assert refusal(model.decode, 1) == "there is no prompt to continue"
+    assert refusal(model.prefill, []) == "the prompt is empty"
+    assert refusal(model.prefill, [101]) == "tokens must be from 0 to 100"
+    token = model.prefill(TEXT[:129])
+    assert refusal(model.prefill, TEXT[:3]) == (
+        "the prompt has 3 tokens, but the cache has room for only 2"
+    )
+    assert refusal(model.decode, 3) == (
+        "cannot decode 3 tokens: the cache has room for 2"
+    )
+    wanted = reference.logits(weights, [*TEXT[:129], token])[-1].argmax()
+    assert model.decode() == [wanted]
+
+
+def test_chat_reads_a_folder_and_stops_at_a_full_cache(folder, weights, capsys):
+    assert chat.main(["--model", folder, "--bits", "4", "--context", "9", "w8 w9"]) == 0
+    out, err = capsys.readouterr()
+    reply = [WORDS.index(word) for word in out.split()]
+    wanted = reference.logits(weights, [1, 8, 9, 2, *reply[:-1]]).argmax(-1)
+    assert reply == wanted[3:].tolist()
+    assert len(reply) == 6
+    assert "tokens a second" in err
+    assert err.endswith("The reply filled the cache of 9 tokens; see --context.\n")
