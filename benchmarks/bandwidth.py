@@ -9,33 +9,23 @@ copy, which is timed in turns with each kernel. A miss is shown with its profile
 
 import argparse
 import math
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import harness
 import numpy as np
 from numpy.typing import NDArray
 
+import ceilings
+import harness
 import wgpack
-import wgpack_aot
 
 Array = NDArray[Any]
 
 TARGET = 0.75
 CALLS = 16  # in a capture
-COPY_MANIFEST = """
-doc = "Copy x, one vec4 a thread."
-template = "copy.wgsl.j2"
-threads = "x.size // 4"
-inputs.x = { type = "f32" }
-outputs.out = { type = "f32", shape = "x.shape", start = "overwritten" }
-views = { x = { vector = 4 }, out = { vector = 4 } }
-"""
-COPY_TEMPLATE = "{% call main() %} out[global_idx] = x[global_idx]; {% endcall %}"
 
 
 @dataclass(frozen=True)
@@ -62,7 +52,7 @@ def row_sums(x: Array) -> Array:
 
 def softmax(x: Array) -> Array:
     powers: Array = np.exp(x)
-    return powers / np.sum(powers, -1, keepdims=True)
+    return np.asarray(powers / np.sum(powers, -1, keepdims=True))
 
 
 def rms_norm(x: Array, scale: Array) -> Array:
@@ -96,16 +86,7 @@ class Bench:
         self.args = args
         self.gpu = wgpack.Runtime()
         self.ops = self.gpu.load()
-        with tempfile.TemporaryDirectory() as folder:
-            root = Path(folder)
-            for name, text in [
-                ("manifests/copy.toml", COPY_MANIFEST),
-                ("templates/copy.wgsl.j2", COPY_TEMPLATE),
-            ]:
-                (root / name).parent.mkdir()
-                (root / name).write_text(text)
-            wgpack_aot.build(root, root / "copy.wgpack")
-            copy = self.gpu.load((root / "copy.wgpack").read_bytes()).copy
+        copy = self.gpu.load(ceilings.probes()).copy
         x = self.noise("f4")
         self.copy, out = self.capture(copy, [x], {})
         self.copy_bytes = 2 * x.nbytes
@@ -192,8 +173,9 @@ def peer_for(
     case: Case, inputs: list[Array], out: wgpack.Tensor
 ) -> tuple[Callable[[], None], Callable[[], object], Callable[[], Array]]:
     """Return functions that run the same calls on ORT, wait, and read the output."""
-    import ort_peer
     from onnx import helper
+
+    import ort_peer
 
     arrays = {f"in{j}.{s}": a for s in (0, 1) for j, a in enumerate(inputs)}
     arrays["tick"] = np.zeros(1, "f4")

@@ -3,6 +3,7 @@ import math
 
 import numpy as np
 import pytest
+
 from gpu.kernels.cases import FLOATS, INF, NAN, RANK_8, TYPES, check, noise
 
 BINARY = {

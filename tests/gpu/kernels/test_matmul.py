@@ -1,4 +1,5 @@
 import numpy as np
+
 from gpu.kernels.cases import FLOATS, INF, check, noise
 
 SHAPE_PAIRS = [

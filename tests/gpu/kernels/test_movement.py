@@ -1,7 +1,9 @@
 import numpy as np
+
 from gpu.kernels.cases import PARTICLE, RANK_8, TYPES, check, noise, random_shapes
 
 EXACTLY = {"rtol": 0, "atol": 0}
+FOLDED = [(200, 260), (1501, 3)]
 
 
 def test_transpose():
@@ -32,9 +34,6 @@ def test_transpose():
         everywhere=folded,
         **EXACTLY,
     )
-
-
-FOLDED = [(200, 260), (1501, 3)]
 
 
 def test_slice():

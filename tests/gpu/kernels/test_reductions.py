@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from gpu.kernels.cases import (
     FLOATS,
     INF,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from gpu.kernels.cases import FLOATS, INF, NAN, RANK_8, check, noise, random_shapes
 
 # Rows for each way of holding one, and the shortest that take three steps.

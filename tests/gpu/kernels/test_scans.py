@@ -1,4 +1,5 @@
 import numpy as np
+
 from gpu.kernels.cases import FLOATS, INF, NAN, PARTICLE, TYPES, check, noise
 
 SHAPES = [(), (0,), (1,), (9,), (2047,), (2048,), (2049,), (10_000,)]

@@ -1,0 +1,72 @@
+"""Subgroup programs on SwiftShader, whose subgroups hold 4 threads.
+
+The other tests run them at the test adapter's size: 8 on lavapipe, 32 on NVIDIA.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import wgpack
+from gpu.kernels import test_macros, test_rows
+from gpu.kernels.cases import check, noise
+
+DRIVER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
+PROJECT = {
+    "manifests/combine.toml": test_macros.MANIFEST,
+    "templates/combine.wgsl.j2": test_macros.TEMPLATE,
+    "manifests/width.toml": """
+        doc = "The subgroup size."
+        template = "width.wgsl.j2"
+        workgroups = 1
+        outputs.out = { type = "u32", shape = "(256,)" }
+    """,
+    "templates/width.wgsl.j2": """
+        {% call main() %} out[local_idx] = subgroupAdd(1u); {% endcall %}
+    """,
+}
+
+
+def run_subgroup_programs(bundle):
+    sizes = wgpack.Runtime().load(bundle).width().numpy()
+    test_macros.test_reduce_with_and_without_subgroups(bundle)
+
+    shapes = [(3, 132), (3, 576), (2, 8192)]
+    logits = [{"x": noise(shape, "f4")} for shape in shapes]
+    logits.append({"x": test_rows.hard_logits(256, "f4")})
+    reached = check("softmax", test_rows.softmax, logits, atol=1e-30, complete=False)
+    for norm in (test_rows.rms_norm, test_rows.layer_norm):
+        cases = test_rows.norm_cases(shapes, "f4", bias=norm is test_rows.layer_norm)
+        reached |= check(norm.__name__, norm, cases, complete=False)
+
+    stock = wgpack.Bundle.open()
+    needs = {key: stock._variant(key)["features"] for key in stock.keys()}  # noqa: SIM118
+    missed = {key for key in needs if needs[key] == ["subgroups"]} - reached
+    assert not missed, f"add cases for {sorted(missed)}"
+    print("subgroup sizes:", *np.unique(sizes))
+
+
+def test_subgroups_of_four(bake):
+    assert DRIVER.exists(), "this test needs SwiftShader: apt-get install chromium"
+    paths = [os.environ["PYTHONPATH"], str(Path(__file__).resolve().parents[2])]
+    settings = {
+        "PYTHONPATH": os.pathsep.join(paths),
+        "VK_DRIVER_FILES": str(DRIVER),
+        "VK_ICD_FILENAMES": str(DRIVER),
+        "WGPU_BACKEND_TYPE": "Vulkan",
+    }
+    done = subprocess.run(
+        [sys.executable, __file__, bake(PROJECT)],
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "subgroup sizes: 4\n"
+
+
+if __name__ == "__main__":
+    run_subgroup_programs(sys.argv[1])

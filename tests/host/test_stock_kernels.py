@@ -1,0 +1,88 @@
+"""What can be said of the stock kernels without an adapter."""
+
+import itertools
+import runpy
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+import wgpack
+from wgpack._device import BASELINE_LIMITS, DeviceFacts
+from wgpack._expressions import Operand
+from wgpack._select import select
+from wgpack._uniforms import ITEMSIZE
+
+ROOT = Path(__file__).resolve().parents[2]
+SIZES = [0, 1, 3, 4, 130, 2048, 8196, 1 << 20]
+
+
+@pytest.fixture(scope="module")
+def stock():
+    return wgpack.Bundle.open()
+
+
+def test_the_page_is_current(stock):
+    generator = runpy.run_path(str(ROOT / "docs" / "generate_kernels.py"))
+    page = generator["PAGE"].read_text("utf-8")
+    assert page == generator["updated_page"](stock), "run docs/generate_kernels.py"
+
+
+def test_the_bundle_is_small(stock):
+    assert len(set(map(stock.source, stock.keys()))) <= 800
+    assert len((files("wgpack") / "kernels.wgpack").read_bytes()) < 1_000_000
+
+
+def calls(t, m, n):
+    """A call of every public kernel, with tensors as (type, shape)."""
+    x, row, column = (t, (m, n)), (t, (n,)), (t, (m, 1))
+    binary = "add sub mul div pow maximum minimum greater less equal"
+    for name, b in itertools.product(binary.split(), [x, row, column]):
+        yield name, {"a": x, "b": b}
+    unary = "neg abs exp log sqrt tanh sigmoid relu silu gelu gelu_tanh transpose"
+    for name in unary.split():
+        yield name, {"x": x}
+    for axis in (0, 1):
+        for name in ["sum", "mean", "softmax"] + ["max", "min", "argmax"] * (m * n > 0):
+            yield name, {"x": x, "axis": axis}
+        yield "gather", {"x": x, "indices": ("i32", (1,)), "axis": axis}
+        yield "concat", {"a": x, "b": x, "axis": axis}
+    yield "where", {"condition": ("u32", (n,)), "a": x, "b": column}
+    yield "cast", {"x": x, "to": "i32"}
+    yield "slice", {"x": x, "starts": (1, 4), "ends": (m, n)}
+    yield "rms_norm", {"x": x, "scale": row}
+    yield "layer_norm", {"x": x, "scale": row, "bias": row}
+    yield "cumsum", {"x": (t, (m * n,))}
+    yield "compact", {"x": (t, (m * n,)), "mask": ("u32", (m * n,))}
+    yield "matmul", {"a": (t, (m, 12)), "b": (t, (12, n))}
+
+    blocks = {"b": ("u8", (n, 3, 16)), "scales": (t, (n, 3))}
+    for level in (0, 4):
+        yield "matmul_nbits", {"a": (t, (m, 96)), **blocks, "accuracy_level": level}
+    yield "gather_nbits", {**blocks, "indices": ("i32", (5,))}
+    tokens = min(m, 2048)
+    for size in (2, 64, 128):
+        q, kv = (t, (1, tokens, 8, size)), (t, (1, tokens, 2, size))
+        cache, angles = (t, (1, 2, 4096, size)), (t, (4096, size // 2))
+        yield "rotary", {"x": q, "cos": angles, "sin": angles, "position": 7}
+        caches = {"key_cache": cache, "value_cache": cache}
+        yield "attention", {"q": q, "k": kv, "v": kv, **caches, "past": 7}
+
+
+@pytest.mark.parametrize("type_", ["f32", "f16"])
+def test_every_kernel_has_a_program_for_the_baseline_device(stock, type_):
+    features = frozenset(["shader-f16"] if type_ == "f16" else [])
+    device = DeviceFacts(features, BASELINE_LIMITS)
+    planned = set()
+    for m, n in itertools.product(SIZES, repeat=2):
+        for name, args in calls(type_, m, n) if (m + 32) * (n + 32) < 1 << 26 else ():
+            given = []
+            for arg, value in args.items():
+                if isinstance(value, tuple) and value[0] in ITEMSIZE:
+                    element, shape = value
+                    args[arg] = Operand(len(given), element, ITEMSIZE[element], shape)
+                    given.append(args[arg])
+            if all(operand.nbytes <= 64 << 20 for operand in given):
+                select(stock, name, args, given, device)  # raises if nothing fits
+                planned.add(name)
+    assert planned == set(stock.kernels())
