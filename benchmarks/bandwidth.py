@@ -74,8 +74,8 @@ def cases(dtype: str, *, more: bool) -> Iterator[Case]:
     yield Case("transpose", 4096, np.transpose, "", "Transpose", by_column=True)
     if more:
         yield Case("add", 4096, np.add, "row")
-        yield from (Case("softmax", n, softmax) for n in (128, 1024, 8192, 32768))
-        yield from (Case("rms_norm", n, rms_norm, "row") for n in (576, 8192))
+        yield from (Case("softmax", n, softmax) for n in (128, 8192, 32768, 131072))
+        yield from (Case("rms_norm", n, rms_norm, "row") for n in (576, 16384))
         yield Case("layer_norm", 4096, layer_norm, "row")
         yield from (Case("sum", n, row_sums) for n in (128, 1 << 30))
         yield Case("sum", 4096, lambda x: x.sum(0), args={"axis": 0}, by_column=True)

@@ -35,7 +35,7 @@ def table(bundle: wgpack.Bundle) -> str:
             f"`{name}{_signature(record)}`",
             " ".join(map(str, types)),
             str(sum(variants[kernel] for kernel in with_steps(bundle, name))),
-            " ".join(record["doc"].split()).replace("|", r"\|").replace("*", r"\*"),
+            " ".join(record["doc"].split()).replace("|", r"\|"),
         ]
         lines.append(f"| {' | '.join(cells)} |")
     sources = len({bundle.source(key) for key in keys})

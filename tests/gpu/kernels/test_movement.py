@@ -126,3 +126,14 @@ def test_bits_are_moved_unchanged(gpu, ops):
     bits[0, :4] = [0x7F800001, 0xFFC12345, 1, 0x80000000]
     moved = ops.transpose(gpu.tensor(bits.view("f4"))).numpy()
     np.testing.assert_array_equal(moved.view("u4"), bits.T)
+
+
+def test_an_output_that_is_an_input_is_still_right(gpu, ops):
+    """These read elements that other workgroups write."""
+    data = noise((200, 200), "i4")
+    x = gpu.tensor(data)
+    ops.transpose(x, out=x)
+    ops.slice(x, starts=(-1,), ends=(-201,), steps=(-1,), out=x)
+    flat = x.reshape(-1)
+    ops.cumsum(flat, out=flat)
+    np.testing.assert_array_equal(flat, np.cumsum(data.T[::-1], dtype="i4"))

@@ -7,8 +7,8 @@ from gpu.kernels.cases import FLOATS, INF, NAN, RANK_8, check, noise, random_sha
 
 # Rows for each way of holding one, and the shortest that take three steps.
 SHAPES = [(), (0, 4), (3, 0), (5, 1), (5, 7), (300, 12), (3, 576), (260, 132), RANK_8]
-SHAPES += [(2, 2047), (2, 8192), (3, 2049), (2, 8196)]
-FOLDED = [(300, 260), (3, 30_000)]
+SHAPES += [(2, 2047), (2, 8192), (3, 2049), (2, 8196), (1, 32768), (1, 32772)]
+FOLDED = [(300, 260), (3, 40_000)]
 
 
 def softmax(x, axis=-1):

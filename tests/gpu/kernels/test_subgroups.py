@@ -31,10 +31,11 @@ PROJECT = {
 
 
 def run_subgroup_programs(bundle):
-    sizes = wgpack.Runtime().load(bundle).width().numpy()
+    gpu = wgpack.Runtime()
+    sizes = gpu.load(bundle).width().numpy()
     test_macros.test_reduce_with_and_without_subgroups(bundle)
 
-    shapes = [(3, 132), (3, 576), (2, 8192)]
+    shapes = [(3, 132), (3, 576), (2, 8192), (2, 8196)]
     logits = [{"x": noise(shape, "f4")} for shape in shapes]
     logits.append({"x": test_rows.hard_logits(256, "f4")})
     reached = check("softmax", test_rows.softmax, logits, atol=1e-30, complete=False)
@@ -43,8 +44,12 @@ def run_subgroup_programs(bundle):
         reached |= check(norm.__name__, norm, cases, complete=False)
 
     stock = wgpack.Bundle.open()
-    needs = {key: stock._variant(key)["features"] for key in stock.keys()}  # noqa: SIM118
-    missed = {key for key in needs if needs[key] == ["subgroups"]} - reached
+    variants = zip(stock.keys(), map(stock._variant, stock.keys()), strict=True)
+    missed = {
+        key
+        for key, variant in variants
+        if "subgroups" in variant["features"] and not gpu._engine.facts.lacks(variant)
+    } - reached
     assert not missed, f"add cases for {sorted(missed)}"
     print("subgroup sizes:", *np.unique(sizes))
 
