@@ -23,7 +23,7 @@ class Graph:
         """Add a node and return its first output."""
         outputs = out or [f"{op}_{len(self.nodes)}"]
         self.nodes.append(helper.make_node(op, inputs, outputs, **attributes))
-        return outputs[0]
+        return str(outputs[0])
 
     def constant(self, values: Any, dtype: Any = np.int64) -> str:
         name = f"constant_{len(self.constants)}"

@@ -12,6 +12,8 @@ sys.path.append(str(EXAMPLE))
 
 from weights import BLOCK, Array, Config, Layer, Matrix, Weights  # noqa: E402
 
+__all__ = ["BLOCK", "Array", "Config"]  # passed on from the example
+
 FILE = "weights.bin"
 MODELS = {
     "tiny": Config(

@@ -1,4 +1,7 @@
-"""Our side of llm.py: the model of examples/llm, in f16."""
+"""Our side of llm.py: the model of examples/llm, in f16.
+
+llm_worker.py has imported llm_weights, which puts the example on the path.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
