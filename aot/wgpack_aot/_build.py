@@ -4,28 +4,48 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from wgpack._device import DeviceFacts
 from wgpack._format import MAGIC
 
 from . import _profiles, _usage
 from ._bake import bake
-from ._cache import Cache, package_stamp
+from ._cache import Cache, code_stamp, fingerprint, folders_stamp, package_stamp
 from ._errors import BuildError, plural
 from ._expand import MAX_VARIANTS, check_product
 from ._files import sweep, write_atomically
 from ._jobs import Fault, Variant
 from ._pack import pack
-from ._project import Project, read_project
+from ._project import Project, find_templates, read_project, source_folders
 from ._report import Report
 from ._stubs import write_stub
-from ._validate import validate
+from ._validate import compiler_stamps, validate
 from ._workers import cpu_count
 
 CACHE_FOLDER = ".wgpack-cache"
 
 StrPath = str | os.PathLike[str]
 StrPaths = StrPath | Iterable[StrPath]
+
+
+@dataclass(frozen=True)
+class _Options:
+    """The options that can change a build's result."""
+
+    strict: bool
+    used: dict[str, str]
+    kept: list[str]
+    devices: dict[str, DeviceFacts]
+    required: list[str]
+    max_variants: int
+
+    def __str__(self) -> str:
+        # A set's order changes from one process to the next.
+        devices = {n: (sorted(d.features), d.limits) for n, d in self.devices.items()}
+        return ascii(vars(self) | {"devices": devices})
 
 
 def build(
@@ -56,61 +76,94 @@ def build(
     for name, number in (("jobs", jobs), ("max_variants", max_variants)):
         if number is not None and number < 1:
             raise BuildError(f"{name} must be 1 or more, but is {number}")
-    jobs, progress = jobs or cpu_count(), progress or (lambda *_: None)
     _check_target(target)
     kept = _usage.read_usage(map(Path, _several(keep_usage)))
-    used = _usage.read_usage(map(Path, _several(require_usage))) | kept
     required = _several(require_profiles)
-    devices = {str(p): _profiles.read_profile(p) for p in _several(profiles) + required}
+    options = _Options(
+        strict=strict,
+        used=_usage.read_usage(map(Path, _several(require_usage))) | kept,
+        kept=list(kept),
+        devices={
+            str(p): _profiles.read_profile(p) for p in _several(profiles) + required
+        },
+        required=list(map(str, required)),
+        max_variants=max_variants,
+    )
+    folder = root / CACHE_FOLDER if cache is True else Path(cache) if cache else None
+    store = Cache(folder, find_templates(root))
 
+    def inputs() -> str:
+        files = folders_stamp(source_folders(root)) if folder else ""
+        return fingerprint(f"{code_stamp()}{compiler_stamps()}{options}{files}")
+
+    before = inputs()
+    if last := store.load("last build").get(before):
+        data, facts = last[0], last[1] | {"rendered": 0, "compiled": 0}
+    else:
+        workers = executor, jobs or cpu_count(), progress or (lambda *_: None)
+        data, facts, final = _run_stages(root, options, store, *workers)
+        # A file saved during the build may or may not be in the result.
+        if final and inputs() == before:
+            store.save("last build", {before: [data, facts]})
+    _write(target, data)
+    facts["notes"] = tuple(facts["notes"])
+    facts["warnings"] = (*facts["warnings"], *filter(None, [store.problem]))
+    seconds = time.perf_counter() - start
+    return Report(output=target, size=len(data), seconds=seconds, **facts)
+
+
+def _run_stages(
+    root: Path,
+    options: _Options,
+    store: Cache,
+    executor: Executor | None,
+    jobs: int,
+    progress: Callable[[str, int, int], None],
+) -> tuple[bytes, dict[str, Any], bool]:
+    """Return the bundle, its report's fields, and whether validation is final."""
     source = read_project(root)
     for kernel in source.kernels.values():
         for program in kernel.programs:
-            check_product(program, max_variants)
-    folder = root / CACHE_FOLDER if cache is True else Path(cache) if cache else None
-    store = Cache(folder, source.templates)
+            check_product(program, options.max_variants)
     variants, faults, rendered = bake(source, store, executor, jobs, progress)
     _raise_faults(faults, variants, source)
 
-    _usage.require(used, variants)
-    notes, warnings = [], []
-    if kept:
-        baked, variants = len(variants), _usage.prune(kept, source.kernels, variants)
+    _usage.require(options.used, variants)
+    notes, warnings, baked = [], [], len(variants)
+    if options.kept:
+        variants = _usage.prune(options.kept, source.kernels, variants)
         notes.append(
             f"usage: kept {len(variants):,} of {plural(baked, 'variant')} for "
-            f"{plural(len(kept), 'key')}"
+            f"{plural(len(options.kept), 'key')}"
         )
-    for name, device in devices.items():
+    for name, device in options.devices.items():
         gaps = _profiles.gaps(device, source.kernels, variants)
         verdict = "some calls have no program" if gaps else "no call loses its program"
         notes.append("\n  ".join([f"profile {name}: {verdict}", *gaps]))
-        if gaps and name in map(str, required):
+        if gaps and name in options.required:
             raise BuildError(notes[-1])
 
     validation = validate(variants, store, jobs, progress)
     _raise_faults(validation.faults, variants, source)
     if validation.unchecked:
         problem = f"no compiler checked {plural(validation.unchecked, 'variant')}"
-        if strict:
+        if options.strict:
             raise BuildError("\n  ".join([problem, *validation.summary()]))
         warnings.append(problem)
 
     data, digest = pack(source.kernels, variants, store)
-    _write(target, data)
-    return Report(
-        output=target,
-        digest=digest,
-        kernels=len(source.kernels),
-        variants=len(variants),
-        size=len(data),
-        text_size=sum(len(v.rendered["source"].encode()) for v in variants),
-        rendered=rendered,
-        compiled=validation.compiled,
-        validated=validation.passed,
-        notes=(*validation.summary(), *notes),
-        warnings=tuple(warnings + ([store.problem] if store.problem else [])),
-        seconds=time.perf_counter() - start,
-    )
+    facts = {
+        "digest": digest,
+        "kernels": len(source.kernels),
+        "variants": len(variants),
+        "text_size": sum(len(v.rendered["source"].encode()) for v in variants),
+        "rendered": rendered,
+        "compiled": validation.compiled,
+        "validated": validation.passed,
+        "notes": [*validation.summary(), *notes],
+        "warnings": warnings,
+    }
+    return data, facts, validation.final
 
 
 def _several(paths: StrPaths) -> list[StrPath]:

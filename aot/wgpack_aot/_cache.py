@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import hashlib
+import os
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,11 @@ from ._errors import BuildError
 from ._files import read_text, sweep, write_atomically
 from ._templates import Templates
 
-_SHARED_MODULES = ("_fold.py", "_uniforms.py")
+_ERRORS = "surrogatepass"  # A path need not be valid Unicode.
+# The runtime's modules that shape what the builder writes.
+_SHARED_MODULES = (
+    *("_device", "_expressions", "_fold", "_format", "_keys", "_shapes", "_uniforms"),
+)
 
 
 def fingerprint(text: str) -> str:
@@ -43,10 +49,31 @@ def package_stamp(name: str) -> str | None:
 def code_stamp(pattern: str = "*.py") -> str:
     """Identify the code that made a result, so that another's is never used."""
     files = sorted(Path(__file__).parent.glob(pattern))
-    files += [Path(wgpack.__file__).with_name(name) for name in _SHARED_MODULES]
+    files += [Path(wgpack.__file__).with_name(f"{name}.py") for name in _SHARED_MODULES]
     content = b"".join(file.read_bytes() for file in files if file.is_file())
-    versions = f"{wgpack.__version__} {package_stamp('jinja2')}"
+    versions = (
+        f"{wgpack.__version__} {package_stamp('jinja2')} {zlib.ZLIB_RUNTIME_VERSION}"
+    )
     return hashlib.sha256(versions.encode() + content).hexdigest()[:16]
+
+
+def folders_stamp(folders: Iterable[Path]) -> str:
+    """Identify the names and contents of all files under some folders."""
+    digest = hashlib.sha256()
+    seen: dict[str, str] = {}
+    for folder in folders:
+        for parent, children, names in os.walk(folder, followlinks=True):
+            first = seen.setdefault(os.path.realpath(parent), parent)
+            digest.update(ascii((parent, first)).encode())
+            children.sort()
+            if first != parent:  # Links may lead in a circle.
+                children.clear()
+            for path in (Path(parent, name) for name in sorted(names)):
+                with contextlib.suppress(OSError):
+                    if path.is_file():
+                        content = checksum(path.read_bytes())
+                        digest.update(ascii((path.name, content)).encode())
+    return digest.hexdigest()
 
 
 class Cache:
@@ -64,13 +91,17 @@ class Cache:
             with contextlib.suppress(OSError):
                 data = (self._folder / fingerprint(name)).read_bytes()
                 if data[:32] == checksum(data[32:]):
-                    return dict(msgpack.unpackb(zlib.decompress(data[32:])))
+                    return dict(
+                        msgpack.unpackb(
+                            zlib.decompress(data[32:]), unicode_errors=_ERRORS
+                        )
+                    )
         return {}
 
     def save(self, name: str, table: dict[str, Any]) -> None:
         if self._folder is None or self.problem:
             return
-        data = zlib.compress(msgpack.packb(table), 1)
+        data = zlib.compress(msgpack.packb(table, unicode_errors=_ERRORS), 1)
         try:
             if not self._prepared:
                 self._prepare(self._folder)

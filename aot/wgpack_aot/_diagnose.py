@@ -44,8 +44,7 @@ def explain(
 def _describe(compiler: str, fault: Fault, places: tuple[Place, ...]) -> list[str]:
     (file, line), *callers = places
     head = f"{fault.message} ({compiler})" if compiler else fault.message
-    if not head.startswith(f"{file}:"):
-        head = f"{file}:{line}: {head}" if line else f"{file}: {head}"
+    head = f"{file}:{line}: {head}" if line else f"{file}: {head}"
     lines = _excerpt(file, line)
     text = "".join(fault.source.split("\n")[fault.line - 1 : fault.line]).strip()
     if text and not any(text in " ".join(shown.split()) for shown in lines):

@@ -5,12 +5,15 @@ from typing import Any
 
 import msgpack
 
-from wgpack import _format, _records
+from wgpack import Bundle, BundleError, _format, _records
 
 from ._cache import Cache
 from ._errors import BuildError
 from ._jobs import Variant, limits, standard_source
 from ._model import Kernel
+
+# Records take ten times as long to decode as text, and a fetch decodes a whole block.
+_RECORD_BLOCK = _format.BLOCK_TARGET // 8
 
 
 class _Blocks:
@@ -25,8 +28,9 @@ class _Blocks:
         """Return a reference to an item, which is stored only once."""
         data = msgpack.packb(item)
         if data not in self._stored:
-            number, size = self._open.get(kind, (0, _format.BLOCK_TARGET))
-            if size + len(data) > _format.BLOCK_TARGET:
+            target = _format.BLOCK_TARGET if kind == "source" else _RECORD_BLOCK
+            number, size = self._open.get(kind, (0, target))
+            if size + len(data) > target:
                 number, size = len(self.items), 0
                 self.items.append([])
             self._stored[data] = [number, len(self.items[number])]
@@ -94,4 +98,12 @@ def pack(
         "digest": digest,
         "blocks": [data for data, _ in packed],
     }
-    return msgpack.packb(container), digest.hex()
+    data = msgpack.packb(container)
+    # The reader has limits of its own, and what it refuses must not be written.
+    try:
+        bundle = Bundle.open(data)
+        for name in kernels:
+            bundle._kernel(name)
+    except BundleError as error:
+        raise BuildError(f"the project is too large for a bundle: {error}") from None
+    return data, digest.hex()

@@ -18,6 +18,16 @@ class Project:
     templates: Templates
 
 
+def find_templates(root: Path) -> Templates:
+    return Templates(root / "templates", stock_root() / "templates")
+
+
+def source_folders(root: Path) -> list[Path]:
+    """Return the folders that hold everything a build of this project may read."""
+    bases = dict.fromkeys([root.resolve(), stock_root()])
+    return [base / name for base in bases for name in ("manifests", "templates")]
+
+
 def read_project(root: Path) -> Project:
     own = _manifests(root)
     if not own:
@@ -26,8 +36,7 @@ def read_project(root: Path) -> Project:
             if root.is_dir()
             else f"{root} is not a folder"
         )
-    stock = stock_root()
-    templates = Templates(root / "templates", stock / "templates")
+    stock, templates = stock_root(), find_templates(root)
     files = own | {STOCK_PREFIX + n: file for n, file in _manifests(stock).items()}
     kernels: dict[str, Kernel] = {}
     problems: list[str] = []

@@ -2,6 +2,7 @@
 
 import functools
 import traceback
+from collections import Counter
 from collections.abc import MutableMapping
 from types import CodeType
 from typing import Any
@@ -14,7 +15,7 @@ from ._assemble import Refusal, assemble
 from ._cache import fingerprint
 from ._errors import BuildError, suggest
 from ._files import read_text
-from ._jobs import Fault, Job, Rendered
+from ._jobs import Fault, Job, Place, Rendered
 from ._prelude import Prelude, Uniform, View
 from ._templates import STOCK, Templates
 
@@ -35,10 +36,13 @@ def render_all(templates: Templates, jobs: list[Job]) -> list[Outcome]:
             result = assemble(job, text, prelude.functions)
         except Refusal as refusal:
             result = refusal.fault
+        except BuildError:
+            raise
+        except RecursionError as error:
+            # Too slow to repeat for every variant.
+            raise BuildError(renderer.cycle(error, job["template"])) from None
         except Exception as error:  # A template can raise anything.
             result = renderer.explain(error, prelude.context)
-            if isinstance(error, RecursionError | jinja2.TemplateSyntaxError):
-                return [(result, {})] * len(jobs)
         outcomes.append((result, renderer.used))
     return outcomes
 
@@ -97,13 +101,22 @@ class _Loader(jinja2.BaseLoader):
         environment.files.add(str(path))
         kind: type = type(environment)
         code = _compile(kind, text, name, str(path))
+        if isinstance(code, jinja2.TemplateSyntaxError):
+            raise jinja2.TemplateSyntaxError(
+                str(code.message), code.lineno, name, str(path)
+            )
         return jinja2.Template.from_code(environment, code, globals or {})
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(kind: type, text: str, name: str, file: str) -> CodeType:
+def _compile(
+    kind: type, text: str, name: str, file: str
+) -> CodeType | jinja2.TemplateSyntaxError:
     environment: jinja2.Environment = kind(None)
-    return environment.compile(text, name, file)
+    try:
+        return environment.compile(text, name, file)
+    except jinja2.TemplateSyntaxError as error:
+        return error  # Returned to be cached, as every variant will meet it.
 
 
 class Renderer(jinja2.Environment):
@@ -143,22 +156,25 @@ class Renderer(jinja2.Environment):
         """Turn what a template raised into a fault at its file and line."""
         if isinstance(error, jinja2.TemplateSyntaxError):
             return Fault(str(error.message), ((str(error.filename), error.lineno),))
-        places = [
+        message = str(error)
+        if isinstance(error, jinja2.UndefinedError):
+            if message.endswith("' is undefined"):
+                message += suggest(message.split("'")[1], context)
+        elif not isinstance(error, ValueError | jinja2.TemplateError):
+            message = f"{type(error).__name__}: {error}"
+        return Fault(message, tuple(dict.fromkeys(reversed(self._places(error)))))
+
+    def cycle(self, error: RecursionError, template: str) -> str:
+        counts = Counter(self._places(error))
+        lines = [f"{file}:{line}" for (file, line), n in counts.items() if n > 2]
+        if not lines:
+            return f"{self.templates.find(template)}: is nested too deeply"
+        cycle = " -> ".join([*lines, lines[0]])
+        return f"{lines[0]}: templates include or call each other without end: {cycle}"
+
+    def _places(self, error: Exception) -> list[Place]:
+        return [
             (frame.f_code.co_filename, line)
             for frame, line in traceback.walk_tb(error.__traceback__)
             if frame.f_code.co_filename in self.files
         ]
-        message = str(error)
-        if isinstance(error, RecursionError):
-            repeated = [p for p in dict.fromkeys(places) if places.count(p) > 2]
-            cycle = " -> ".join(f"{file}:{line}" for file, line in repeated)
-            message = "the template is nested too deeply"
-            if repeated:
-                message = f"templates include or call each other without end: {cycle}"
-                places = repeated[:1]
-        elif isinstance(error, jinja2.UndefinedError):
-            if message.endswith("' is undefined"):
-                message += suggest(message.split("'")[1], context)
-        elif not isinstance(error, BuildError | ValueError | jinja2.TemplateError):
-            message = f"{type(error).__name__}: {error}"
-        return Fault(message, tuple(dict.fromkeys(reversed(places))))

@@ -19,6 +19,7 @@ _NOT_INSTALLED = {
     "naga": "wgpu is not installed",
     "Tint": "wgpack[tint] is not installed",
 }
+_TINT_ONLY = "for Tint only"
 
 
 @dataclass
@@ -31,6 +32,12 @@ class Validation:
     unchecked: int = 0
     compiled: int = 0
 
+    @property
+    def final(self) -> bool:
+        """Whether another adapter would have nothing more to check."""
+        lasting = {_TINT_ONLY, *_NOT_INSTALLED.values()}
+        return all(reasons.keys() <= lasting for reasons in self.skipped.values())
+
     def summary(self) -> Iterator[str]:
         for compiler, passed in self.passed.items():
             skipped = self.skipped[compiler]
@@ -39,6 +46,10 @@ class Validation:
             else:
                 rest = (f", {n:,} not checked ({why})" for why, n in skipped.items())
                 yield f"{compiler}: {passed:,} passed{''.join(rest)}"
+
+
+def compiler_stamps() -> dict[str, str | None]:
+    return {name: package_stamp(package) for name, package in PACKAGES.items()}
 
 
 def obstacle(compiler: str) -> str | None:
@@ -73,7 +84,7 @@ def validate(
         digests.append(digest)
 
     verdicts: dict[str, dict[str, Verdict]] = {}
-    stamps = {name: package_stamp(package) for name, package in PACKAGES.items()}
+    stamps = compiler_stamps()
     for compiler, stamp in stamps.items():
         if stamp is None:
             verdicts[compiler] = dict.fromkeys(shaders, _NOT_INSTALLED[compiler])
@@ -83,7 +94,7 @@ def validate(
         verdicts[compiler] = {digest: None for digest in known if digest in shaders}
     for digest, shader in shaders.items():
         if is_experimental(shader):
-            verdicts["naga"][digest] = "for Tint only"
+            verdicts["naga"][digest] = _TINT_ONLY
     before = {compiler: len(known) for compiler, known in verdicts.items()}
     result = Validation(compiled=_compile_rest(shaders, verdicts, jobs, progress))
 

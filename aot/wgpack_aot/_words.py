@@ -3,6 +3,8 @@
 import keyword
 import re
 
+from wgpack._uniforms import ITEMSIZE
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -68,6 +70,8 @@ def python_objection(name: str) -> str | None:
 def prelude_objection(name: str) -> str | None:
     if name.startswith("wp_"):
         return "starts with wp_, which is kept for generated names"
+    if name in ITEMSIZE:
+        return "is a type"
     return "is a name that every template is given" if name in _PRELUDE else None
 
 

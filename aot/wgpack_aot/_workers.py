@@ -15,6 +15,8 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
+from wgpack import Error
+
 T = TypeVar("T")
 
 # The parent's path is passed on because pip's build isolation sets it up by hand.
@@ -41,7 +43,11 @@ def serve() -> None:
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             function, args = pickle.load(sys.stdin.buffer)
-            pickle.dump(function(*args), answers)
+            try:
+                answer = function(*args)
+            except Error as error:
+                answer = error
+            pickle.dump(answer, answers)
             answers.flush()
     os._exit(0)
 
@@ -104,7 +110,10 @@ class Workers:
             except OSError as error:
                 raise WorkerDied(f"cannot start {sys.executable}: {error}") from None
             self._children.append(child)
-        return child.call(function, args)
+        answer = child.call(function, args)
+        if isinstance(answer, Error):
+            raise answer
+        return answer
 
     def __enter__(self) -> Self:
         return self

@@ -7,7 +7,9 @@ import subprocess
 import sys
 import unicodedata
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
+from unittest.mock import ANY
 
 import pytest
 
@@ -58,9 +60,9 @@ def test_any_way_of_saving_gives_the_same_bundle(project, saver):
 
 def test_other_encodings_are_named(project):
     project.template(f"{COPY}// café".encode("cp1252"))
-    assert project.error().startswith(
+    assert project.error() == (
         "templates/k.j2:4: byte 0xe9 is not UTF-8; the file may be in Windows-1252 or "
-        "another legacy encoding, so save it as UTF-8\n"
+        "another legacy encoding, so save it as UTF-8"
     )
     project.manifest(SCALE.encode("utf-16-le"))
     assert project.error() == (
@@ -108,6 +110,32 @@ def test_only_what_changed_is_redone(checked):
     assert checked.output.read_bytes() == baked(checked, cache=False)
 
 
+def test_an_unchanged_project_is_not_even_parsed(project, monkeypatch):
+    first = project.build()
+    clean = project.output.read_bytes()
+    project.output.unlink()
+    monkeypatch.setattr("wgpack_aot._build.read_project", None)
+    assert project.build() == replace(first, rendered=0, seconds=ANY)
+    assert project.output.read_bytes() == clean
+
+
+def test_an_edit_behind_a_link_is_seen(project):
+    shared = project.write("../shared/part.j2", "let a = 1;")
+    (project.root / "templates" / "lib").symlink_to(shared.parent)
+    (shared.parent / "circle").symlink_to(project.root / "templates")
+    project.body('{% include "lib/part.j2" %}')
+    project.build()
+    shared.write_text("let a = 2;")
+    assert "let a = 2;" in project.bundle().source("k[T=f32]")
+
+
+def test_an_edit_during_a_build_is_not_lost(project):
+    clean = baked(project, cache=False)
+    project.body("let a = 1;")
+    project.build(progress=lambda *_: project.template(COPY))
+    assert baked(project) == clean
+
+
 def test_a_failure_is_never_cached_as_a_pass(checked):
     before = baked(checked)
     checked.body("nonsense();")
@@ -138,7 +166,7 @@ def test_the_cache_can_move_or_be_left_out(project, tmp_path):
     )
 
 
-@pytest.mark.parametrize("survived", range(4))
+@pytest.mark.parametrize("survived", range(5))
 def test_a_build_killed_at_any_write_leaves_everything_whole(project, survived):
     before = baked(project)
     project.body("let changed = 1;")
@@ -151,7 +179,7 @@ def test_a_build_killed_at_any_write_leaves_everything_whole(project, survived):
     assert child(project, die).wait() == 9
     left = project.output.read_bytes()
     after = baked(project)
-    assert left == (after if survived == 3 else before)
+    assert left == (after if survived == 4 else before)
     assert after == baked(project, cache=False) != before
 
 
@@ -172,6 +200,13 @@ def test_builds_at_once(project):
     raced = project.output.read_bytes()
     assert project.build().rendered == 0
     assert raced == baked(project, cache=False)
+
+
+def test_a_bundle_that_could_not_be_read_is_not_written(project):
+    before = baked(project)
+    project.more(f'params.p = {{ type = "ints", default = {[0] * 70_000} }}')
+    assert project.error().startswith("the project is too large for a bundle: ")
+    assert project.output.read_bytes() == before
 
 
 def test_only_a_bundle_is_replaced(project):

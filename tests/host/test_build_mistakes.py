@@ -4,6 +4,7 @@ import pytest
 
 # What follows the five lines of projects.SCALE, and the error after "k.toml:".
 MISTAKES = [
+    ("let.u8 = 1", "6: let.u8: the name 'u8' is a type"),
     ("treads = 4", "6: treads: unknown key; did you mean 'threads'?"),
     ("doc = 3", "6: doc: must be a string, but is 3"),
     ('private = "yes"', "6: private: must be a boolean, but is 'yes'"),

@@ -214,14 +214,29 @@ def test_a_template_needs_main(project):
     )
 
 
-def test_a_cycle_of_includes(project):
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_cycle_of_includes(project, monkeypatch, jobs):
+    monkeypatch.setattr("wgpack_aot._bake._WORTH_A_CHILD", 1)
     project.body('{% include "a.j2" %}')
     project.template('{% include "b.j2" %}', "a.j2")
     project.template('// b\n{% import "a.j2" as a %}', "b.j2")
-    assert project.error().startswith(
+    assert project.error(jobs=jobs) == (
         "templates/a.j2:1: templates include or call each other without end: "
-        "templates/a.j2:1 -> templates/b.j2:2\n"
+        "templates/a.j2:1 -> templates/b.j2:2 -> templates/a.j2:1"
     )
+
+
+def test_a_template_nested_too_deeply(project):
+    project.body("{{ " + "(" * 2000 + "1" + ")" * 2000 + " }}")
+    assert project.error() == "templates/k.j2: is nested too deeply"
+
+
+def test_a_syntax_error_counts_only_the_variants_that_meet_it(project):
+    project.body('{% if T == "f16" %}{% include "half.j2" %}{% endif %}')
+    project.template("// half\n{% endfor %}", "half.j2")
+    lines = project.error().split("\n")
+    assert lines[0] == "templates/half.j2:2: Encountered unknown tag 'endfor'."
+    assert lines[-1] == "  k: 1 of 2 variants fails: k[T=f16]"
 
 
 def test_a_compiler_error_is_traced_through_includes_and_macros(checked):
