@@ -142,6 +142,9 @@ class Bench:
         ]
         expected = case.reference(*(a.astype("f8") for a in picked))
         limit = 1e-3 if 2 in (x.itemsize, out.dtype.itemsize) else 1e-5
+        # A long row's probabilities are subnormal in f16, which holds fewer digits.
+        spacing = float(np.finfo(out.dtype).smallest_subnormal)
+        limit = max(limit, spacing / np.abs(expected).max())
         harness.check(label, out.numpy()[some], expected, limit)
 
         moved = sum(a.nbytes for a in inputs) + out.nbytes
