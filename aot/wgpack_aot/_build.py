@@ -138,7 +138,7 @@ def _run_stages(
         )
     for name, device in options.devices.items():
         gaps = _profiles.gaps(device, source.kernels, variants)
-        verdict = "some calls have no program" if gaps else "no call loses its program"
+        verdict = "calls at risk" if gaps else "no call loses its program"
         notes.append("\n  ".join([f"profile {name}: {verdict}", *gaps]))
         if gaps and name in options.required:
             raise BuildError(notes[-1])

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,9 +29,12 @@ from ._parse import operands
 
 PROFILES = {"baseline": (), "no-f16": ("subgroups",), "no-subgroups": ("shader-f16",)}
 _SHOWN = 4
+_MAX_SPLITS = 8
 
 # The values of the axes that a call settles.
 Call = tuple[tuple[str, AxisValue], ...]
+# The signature of a test, and the answer that is wanted.
+Term = tuple[str, bool]
 
 
 def read_profile(source: str | os.PathLike[str]) -> DeviceFacts:
@@ -112,12 +115,13 @@ class _Offer:
 
     candidate: Candidate
     obstacle: str | None
-    # Tests that only a call can answer: their signatures, and their text.
-    tests: dict[str, str] = field(default_factory=dict)
+    # Tests that only a call can answer: each term, and its text.
+    tests: dict[Term, str] = field(default_factory=dict)
     # The signature of each `from` that only a call can answer, and the value wanted.
     values: dict[str, tuple[str, AxisValue]] = field(default_factory=dict)
 
-    def covers(self, lost: "_Offer") -> bool:
+    def could_replace(self, lost: "_Offer") -> bool:
+        """Say whether this takes the calls of `lost` wherever its own tests hold."""
         ours, theirs = self.candidate.variant, lost.candidate.variant
         if (
             ours
@@ -129,16 +133,21 @@ class _Offer:
             for a, b in zip(ours.job["views"], theirs.job["views"], strict=True):
                 if a["vector"] > b["vector"] or a["rank"] < b["rank"]:
                     return False
-        return self.tests.keys() <= lost.tests.keys() and all(
+        return all(
             lost.values.get(key, pair)[1] == pair[1]
             for key, pair in self.values.items()
         )
 
+    def signature(self) -> str:
+        job = self.candidate.variant and self.candidate.variant.job
+        views = [(view["vector"], view["rank"]) for view in job["views"]] if job else []
+        label = self.candidate.program.label
+        return f"{label}{views}{self.obstacle}{list(self.tests)}{self.values}"
+
     def terms(self) -> str:
         values = [f"{name}={spell(value)}" for name, value in self.values.values()]
         terms = [*dict.fromkeys(self.tests.values()), *values]
-        variant = self.candidate.variant
-        return " and ".join(terms) or f"the views of {variant and variant.key} fit"
+        return " and ".join(terms) or "a wider vector or a lower rank fits"
 
 
 @dataclass
@@ -189,17 +198,18 @@ class _Survey:
             text = f"`{' '.join(str(formula.node.plain()).split())}`"
             for test in _conjuncts(formula.expr):
                 if known(test) is ...:
-                    offer.tests[sign(test)] = text
+                    positive, wanted = _positive(test)
+                    offer.tests[sign(positive), wanted] = text
                 elif not known(test) and "limits" in program.names.uses(test):
                     offer.obstacle = offer.obstacle or f"{text} is false"
                 elif not known(test):
                     return
         for axis in program.axes:
             if axis.source and axis.name not in settled:
-                value, wanted = known(axis.source.expr), candidate.axes[axis.name]
+                value, baked = known(axis.source.expr), candidate.axes[axis.name]
                 if value is ...:
-                    offer.values[sign(axis.source.expr)] = axis.name, wanted
-                elif value != wanted:
+                    offer.values[sign(axis.source.expr)] = axis.name, baked
+                elif value != baked:
                     offer.obstacle = offer.obstacle or f"{axis.name} would be {value}"
         for step in program.steps:
             runs = known(step.when)
@@ -216,7 +226,7 @@ class _Survey:
                 else:
                     yield _Offer(candidate, reason, dict(offer.tests), offer.values)
                     term = f"its step {step.call} is skipped or has a program"
-                    offer.tests[term] = term
+                    offer.tests[term, True] = term
         yield offer
 
 
@@ -226,10 +236,45 @@ def _conjuncts(expr: Expr) -> list[Expr]:
     return [expr]
 
 
+def _positive(test: Expr) -> tuple[Expr, bool]:
+    """Write a test so that it and its opposite differ only in the flag."""
+    match test:
+        case ["not", inner]:
+            positive, wanted = _positive(inner)
+            return positive, not wanted
+        case ["!=", a, b]:
+            return ["==", a, b], False
+        case [">=", a, b] | ["<=", b, a]:
+            return ["<", a, b], False
+        case [">", b, a]:
+            return ["<", a, b], True
+    return test, True
+
+
+def _exhaustive(cases: set[frozenset[Term]], given: Iterable[Term], tries: int) -> bool:
+    """Say whether, where `given` holds, all the terms of some case surely do."""
+    for sign, wanted in given:
+        cases = {c - {(sign, wanted)} for c in cases if (sign, not wanted) not in c}
+    if frozenset() in cases:
+        return True
+    terms = frozenset().union(*cases)
+    split = min((s for s, wanted in terms if (s, not wanted) in terms), default=None)
+    return (
+        split is not None
+        and tries > 0
+        and all(_exhaustive(cases, [(split, b)], tries - 1) for b in (True, False))
+    )
+
+
 def _gap(offers: list[_Offer]) -> _Gap | None:
-    alive = [offer for offer in offers if not offer.obstacle]
-    for lost in reversed(offers):
-        if lost.obstacle and not any(offer.covers(lost) for offer in alive):
+    # Many variants differ only in what plays no part here.
+    distinct = list({offer.signature(): offer for offer in offers}.values())
+    alive = [offer for offer in distinct if not offer.obstacle]
+    for lost in reversed(distinct):
+        if not lost.obstacle:
+            continue
+        cases = {frozenset(o.tests) for o in alive if o.could_replace(lost)}
+        if not _exhaustive(cases, lost.tests, _MAX_SPLITS):
             terms = list(dict.fromkeys(offer.terms() for offer in alive))
             shown = terms[:_SHOWN] + ["..."] * (len(terms) > _SHOWN)
             return _Gap(lost.obstacle, ", or ".join(shown))

@@ -94,7 +94,7 @@ def validate(
         verdicts[compiler] = {digest: None for digest in known if digest in shaders}
     for digest, shader in shaders.items():
         if is_experimental(shader):
-            verdicts["naga"][digest] = _TINT_ONLY
+            verdicts["naga"].setdefault(digest, _TINT_ONLY)
     before = {compiler: len(known) for compiler, known in verdicts.items()}
     result = Validation(compiled=_compile_rest(shaders, verdicts, jobs, progress))
 

@@ -159,15 +159,38 @@ GAPS = {
     ),
     "as wide": (
         [
+            shader("large", "when = 'x.size == 64'"),
             FAST + "when = 'x.size < 64 and x.rank == 1'\n",
             shader("slow", "let.n = 'x.size'\nwhen = 'n < 64'"),
         ],
         None,
     ),
+    "two halves": (
+        [
+            FAST,
+            shader("small", "when = 'x.size < 64'"),
+            shader("flat", "when = '64 <= x.size and x.rank == 1'"),
+            shader("rest", "when = 'not x.rank == 1'"),
+        ],
+        None,
+    ),
+    "a hole between halves": (
+        [
+            FAST,
+            shader("a", "when = 'x.size < 64'"),
+            shader("b", "when = 'x.size > 64'"),
+        ],
+        f"k: no program unless `x.size < 64`, or `x.size > 64` {LACKS}",
+    ),
+    "narrower vector": (
+        [shader("a", VECTORS, "workgroup_size = '1024 // V'")],
+        "k: no program unless a wider vector or a lower rank fits (it needs "
+        "max-compute-invocations-per-workgroup of 1024, and the device has 256)",
+    ),
     "fewer values": (
         [
-            FAST + "axes.R = { values = [1, 2], from = 'x.rank' }\n",
-            shader("slow", "axes.R = { values = [1], from = 'x.rank' }"),
+            FAST + "axes.R = { values = [0, 1], from = 'x.size % 2' }\n",
+            shader("slow", "axes.R = { values = [1], from = 'x.size % 2' }"),
         ],
         f"k: no program unless R=1 {LACKS}",
     ),
@@ -194,7 +217,7 @@ def test_profile(project, case):
     write_kernels(project, programs)
     note = project.build(profiles="no-subgroups").notes[-1]
     if gap:
-        assert note == f"profile no-subgroups: some calls have no program\n  {gap}"
+        assert note == f"profile no-subgroups: calls at risk\n  {gap}"
         assert project.error(require_profiles="no-subgroups") == note
     else:
         assert note == "profile no-subgroups: no call loses its program"
@@ -203,15 +226,15 @@ def test_profile(project, case):
     found = [
         chosen(bundle, t, n, ["shader-f16"], 256)
         for t in ("f32", "f16")
-        for n in (7, 63)
+        for n in (7, 64)
     ]
-    assert all(found) == (gap is None or "unless" in gap)
+    assert all(found) == (gap is None)
 
 
 def test_a_profile_asks_only_about_the_calls_that_are_kept(project):
     project.manifest(SCALE, "j")
     assert project.error(require_profiles=["no-f16"]) == (
-        "profile no-f16: some calls have no program\n"
+        "profile no-f16: calls at risk\n"
         "  j, k with T=f16: no program (the device lacks shader-f16)"
     )
     usage = project.write("usage.txt", "k[T=f32]")
