@@ -10,7 +10,7 @@ from ._records import Expr
 Range = tuple[int, int]
 
 # Ranges lose the link between two uses of a count, as in `n - n // 2`. Halving a
-# count's range restores it, and this many pieces decide any ordinary expression.
+# count's range restores it, and this many pieces decide most expressions.
 _MAX_PIECES = 2048
 
 
@@ -64,7 +64,9 @@ def _range(expr: Expr, names: Mapping[str, Range]) -> Range:
     elif expr[0] == "and":
         return _range(["if", expr[1], expr[2], 0], names)
     elif expr[0] == "or":
-        return _range(["if", expr[1], expr[1], expr[2]], names)
+        low, high = _range(expr[1], names)
+        other = (low, high) if low else _range(expr[2], names)
+        return min(max(low, 1), other[0]) if high else other[0], max(high, other[1])
     elif expr[0] == "if":
         low, high = _range(expr[1], names)
         taken = [expr[2]] * (high > 0) + [expr[3]] * (low == 0)
@@ -90,7 +92,7 @@ def upper_bound(expr: Expr, names: Mapping[str, Range], what: str) -> int:
         try:
             most = max(most, _range(expr, piece)[1])
         except _Unsafe as unsafe:
-            fault = str(unsafe)
+            fault = f"could {unsafe} on the GPU"
             name = max(piece, key=lambda name: piece[name][1] - piece[name][0])
             low, high = piece[name]
             if low == high:
@@ -102,9 +104,11 @@ def upper_bound(expr: Expr, names: Mapping[str, Range], what: str) -> int:
             ]
         if not pieces:
             return most
+    else:
+        fault = "is too intricate to be proved safe on the GPU"
     counts = ", ".join(
         f"{name} from {low} to {high}"
         for name, (low, high) in names.items()
         if "." not in name
     )
-    raise Error(f"{what} could {fault} on the GPU, with {counts}")
+    raise Error(f"{what} {fault}, with {counts}")

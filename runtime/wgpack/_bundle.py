@@ -61,7 +61,7 @@ class Bundle:
                 raise BundleError(
                     f"{file} is over the limit of {_format.MAX_FILE} bytes"
                 )
-            data = file.read_bytes()
+            data = _read_at_most(file, _format.MAX_FILE + 1)
         except BundleError:
             raise
         except Exception as error:  # a resource may be in any kind of archive
@@ -133,6 +133,16 @@ class Bundle:
         if not checker(kind)(value):
             raise BundleError(f"{self._name} is damaged: {what} is malformed")
         return value
+
+
+def _read_at_most(file: Any, most: int) -> bytes:
+    """Read in pieces, since a pipe or an archive's member does not tell its size."""
+    pieces = []
+    with file.open("rb") as stream:
+        while most > 0 and (piece := stream.read(min(most, 1 << 20))):
+            pieces.append(piece)
+            most -= len(piece)
+    return b"".join(pieces)
 
 
 def _stock_resource() -> Traversable:

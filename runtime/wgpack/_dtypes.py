@@ -73,10 +73,18 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
     return result
 
 
-def as_array(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
-    """Return `data` as a contiguous array of `dtype`, or of the nearest type."""
+def as_array(
+    data: Any, dtype: np.dtype[Any] | None
+) -> tuple[NDArray[Any], np.dtype[Any]]:
+    """Return `data` as an array, with `dtype` or else the nearest that we have."""
     if isinstance(data, bytes):
         data = np.frombuffer(data, np.uint8)
+    fields = getattr(getattr(data, "dtype", None), "names", None)
+    if fields and dtype is not None and fields != dtype.names:
+        # NumPy would match the fields by position.
+        raise Error(
+            f"cannot convert structs of {', '.join(fields)} to {type_name(dtype)}"
+        )
     try:
         array = np.asarray(data, dtype if dtype is not None and dtype.names else None)
     except (TypeError, ValueError, OverflowError) as error:
@@ -89,6 +97,11 @@ def as_array(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         dtype = as_dtype(own) if exact else DTYPES[_BY_KIND[own.kind]]
     elif array.dtype.names and not dtype.names:
         raise Error(f"cannot convert structs to {type_name(dtype)}")
+    return array, dtype
+
+
+def convert(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return a contiguous array of `dtype`, refusing integers that do not fit."""
     name = type_name(dtype)
     if name in INT_RANGE and array.size and not np.can_cast(array.dtype, dtype):
         _check_fits(array, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import threading
@@ -27,6 +28,10 @@ if TYPE_CHECKING:
 _DIRECT_BOUND = 8192
 _DIRECT_BOUND_IN_SOFTWARE = 64
 
+_FORKED = (
+    "the GPU cannot be used after fork: start worker processes with "
+    'multiprocessing\'s "spawn" method'
+)
 _first_pid: int | None = None
 
 
@@ -35,10 +40,7 @@ def check_process() -> None:
     global _first_pid
     _first_pid = _first_pid or os.getpid()
     if os.getpid() != _first_pid:
-        raise Error(
-            "the GPU cannot be used after fork: start worker processes with "
-            'multiprocessing\'s "spawn" method'
-        )
+        raise Error(_FORKED)
 
 
 class Engine:
@@ -50,6 +52,8 @@ class Engine:
         self.lock = threading.RLock()
         self.closed = False
         self.queue = Queue(device)
+        if self.queue.native and self.queue.native.is_inherited():
+            raise Error(_FORKED)
         self.pipelines = Pipelines(device)
         self.prepared: Lru[tuple[Any, ...], Prepared] = Lru(1024)
         self.recordings: dict[int, Recording] = {}
@@ -165,10 +169,11 @@ class Engine:
         exposed = [block for block in blocks if block.exposed]
         for block in exposed if probe else ():
             self.pool.probe(block.buffer)
-        self.queue.add(commands)
         if exposed:
             # Left in a batch, it could meet a buffer that the host has since destroyed.
-            self.queue.flush()
+            self.queue.flush(commands)
+        else:
+            self.queue.add(commands)
 
     def _check_arguments(
         self, prepared: Prepared, leases: list[Lease], recording: Recording | None
@@ -179,13 +184,14 @@ class Engine:
             self.check_block(lease.block, f"{prepared.kernel}: {name}", recording)
         used = [i for i, operand in enumerate(given) if operand.nbytes]
         written = [i for i in used if i in prepared.written]
-        for i in written:
-            for j in written:
-                if i < j and leases[i].block.overlaps(leases[j].block):
-                    raise Error(
-                        f"{prepared.kernel}: {names[i]} and {names[j]} are both "
-                        "written, so they cannot share memory"
-                    )
+        for i, j in itertools.combinations(written, 2):
+            a, b = leases[i].block, leases[j].block
+            # No dispatch may bind one buffer both read-only and read-write.
+            if a.overlaps(b) or (a.root is b.root and prepared.read & {i, j}):
+                raise Error(
+                    f"{prepared.kernel}: {names[i]} and {names[j]} are both written, "
+                    f"so they cannot share {'memory' if a.overlaps(b) else 'a buffer'}"
+                )
         for i in prepared.zeroed.intersection(used):
             leases[i].block.require(COPY_DST, "zeroed")
         roots = [leases[i].block.root for i in written]

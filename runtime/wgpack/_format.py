@@ -18,6 +18,8 @@ MAX_FILE = 1 << 30
 # msgpack allocates an array at its declared length, so lengths are bounded too.
 MAX_ARRAY = 1 << 16
 MAX_MAP = 1 << 20
+# One byte can stand for an empty list, which takes 56 in Python.
+MAX_ITEMS = 1 << 22
 
 
 def checksum(data: bytes) -> bytes:
@@ -25,8 +27,24 @@ def checksum(data: bytes) -> bytes:
 
 
 def decode(data: bytes, what: str) -> Any:
+    items = 0
+
+    def count(container: Any) -> Any:
+        nonlocal items
+        items += len(container)
+        if items > MAX_ITEMS:
+            raise ValueError(f"over {MAX_ITEMS} items")
+        return container
+
+    hook = count if len(data) > MAX_ITEMS else None
     try:
-        return msgpack.unpackb(data, max_array_len=MAX_ARRAY, max_map_len=MAX_MAP)
+        return msgpack.unpackb(
+            data,
+            max_array_len=MAX_ARRAY,
+            max_map_len=MAX_MAP,
+            list_hook=hook,
+            object_hook=hook,
+        )
     except (ValueError, TypeError, msgpack.UnpackException, MemoryError) as error:
         reason = str(error) or type(error).__name__
         raise BundleError(f"{what} cannot be read as msgpack ({reason})") from None
@@ -48,6 +66,8 @@ def inflate(packed: Any, size: Any, digest: Any, what: str) -> Any:
 
 
 def read_container(data: bytes, name: str) -> dict[str, Any]:
+    if len(data) > MAX_FILE:
+        raise BundleError(f"{name} is over the limit of {MAX_FILE} bytes")
     # Looking for the magic first tells a foreign file from a damaged bundle.
     if msgpack.packb("magic") + msgpack.packb(MAGIC) not in data:
         raise BundleError(f"{name} is not a wgpack bundle")

@@ -25,12 +25,14 @@ _MAX_DROPPED_BYTES = 256 << 20
 class Block:
     """A place in a buffer. Until its capture ends, a new tensor's has no buffer."""
 
-    __slots__ = ("buffer", "exposed", "offset", "pool", "size")
+    __slots__ = ("buffer", "exposed", "offset", "pool", "reusable", "size")
 
     def __init__(self, pool: Pool, buffer: Any, size: int, offset: int = 0) -> None:
         self.pool, self.buffer, self.size, self.offset = pool, buffer, size, offset
         # The host has the buffer too, so it may map or destroy it at any time.
         self.exposed = False
+        # False once the host has the buffer, or commands that use it.
+        self.reusable = True
 
     @property
     def root(self) -> object:
@@ -68,8 +70,8 @@ class Lease:
 
     def __del__(self) -> None:
         # This may run on any thread and inside any lock, so it only leaves a note.
-        block = self.block
-        if block.buffer is not None:
+        block = getattr(self, "block", None)  # Ctrl-C may have stopped __init__
+        if block is not None and block.buffer is not None:
             block.pool.returned.append(block)
 
 
@@ -134,19 +136,19 @@ class Pool:
         dropped = set()
         while self.returned:
             block = self.returned.popleft()
-            if block.exposed:
-                dropped.add(block)
-            else:
+            if block.reusable:
                 self._by_size.setdefault(block.size, {})[block] = None
                 self._by_age[block] = None
                 self._free_bytes += block.size
+            else:
+                dropped.add(block)
         keep = self._capacity if keep is None else keep
         while self._free_bytes > keep or len(self._by_age) > _MAX_FREE_BLOCKS:
             block = next(iter(self._by_age))
             self._remove(block)
-            self._dropped_bytes += block.size
             dropped.add(block)
         if dropped:
+            self._dropped_bytes += sum(block.size for block in dropped & self._owned)
             self._owned -= dropped
             self._forget(dropped)
 
@@ -163,7 +165,7 @@ class Pool:
         self._owned.clear()
 
     def expose(self, block: Block) -> None:
-        block.exposed = True
+        block.exposed, block.reusable = True, False
         self.exposures += 1
 
     def probe(self, buffer: Any) -> None:

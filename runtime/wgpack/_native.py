@@ -6,10 +6,13 @@ wrapped `finish()`.
 
 from __future__ import annotations
 
+import functools
 import importlib
+import itertools
+import math
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._commands import Compute
@@ -18,12 +21,33 @@ _BACKEND = "wgpu.backends.wgpu_native"
 _TESTED_VERSIONS = ((0, 33),)
 # Waking wgpu's poll thread takes longer than a short replay's tail does.
 _SPIN_SECONDS = 0.002
+_CALLBACK_SECONDS = 5.0
+
+# The status of each mapping that someone still waits for.
+_outcomes: dict[int, int | None] = {}
+_tickets = itertools.count(1)
+
+
+@functools.cache
+def _map_callback(ffi: Any) -> Any:
+    """Never freed, since wgpu calls it even for a mapping that was abandoned."""
+
+    def on_mapped(status: int, message: Any, userdata: Any, unused: Any) -> None:
+        ticket = int(ffi.cast("uintptr_t", userdata))
+        if ticket in _outcomes:
+            _outcomes[ticket] = status
+
+    return ffi.callback("WGPUBufferMapCallback", on_mapped)
 
 
 class Native:
     def __init__(self, device: Any) -> None:
         module = importlib.import_module(f"{_BACKEND}._ffi")
         self._device, self._lib, self._null = device, module.lib, module.ffi.NULL
+        self._ffi = module.ffi
+        self._on_mapped = module.ffi.new("WGPUBufferMapCallbackInfo *")
+        self._on_mapped.mode = module.lib.WGPUCallbackMode_AllowProcessEvents
+        self._on_mapped.callback = _map_callback(module.ffi)
 
     @staticmethod
     def for_device(device: Any) -> Native | None:
@@ -32,6 +56,11 @@ class Native:
             return None
         version = tuple(sys.modules["wgpu"].version_info[:2])
         return Native(device) if version in _TESTED_VERSIONS else None
+
+    def is_inherited(self) -> bool:
+        """Whether the device came through a fork, which its poll thread did not."""
+        poller = self._device._poller
+        return poller is not None and not poller.is_alive()
 
     def encode_pass(self, compute_pass: Any, run: Sequence[Compute]) -> None:
         lib, null, handle = self._lib, self._null, compute_pass._internal
@@ -51,6 +80,13 @@ class Native:
             else:
                 indirect(handle, command.indirect._internal, 0)
 
+    def submission(self, finished: Any) -> Callable[[], None]:
+        """Return a submit that runs no Python, so that Ctrl-C cannot land inside it."""
+        queue = self._device.queue._internal
+        return functools.partial(
+            self._lib.wgpuQueueSubmit, queue, 1, [finished._internal]
+        )
+
     def spin_until_idle(self) -> bool:
         """Poll briefly, and return whether the queue ran dry."""
         if self._device._poller is None:  # destroyed
@@ -62,12 +98,33 @@ class Native:
                 return False
         return True
 
-    def map_for_reading(self, buffer: Any, size: int, *, spin: bool) -> None:
-        """Map a buffer whose copy has been submitted, without wgpu's extra submit."""
-        promise = buffer.map_async("READ_NOSYNC", 0, size)
-        if spin:
-            self.spin_until_idle()
-        promise.sync_wait()
+    def read(
+        self, staging: Any, size: int, into: memoryview, wait: Callable[[], None]
+    ) -> None:
+        """Copy out of a buffer whose own copy has been submitted.
+
+        wgpu's `map_sync` would submit again, build a callback and wake a thread.
+        """
+        lib, handle, outcomes = self._lib, staging._internal, _outcomes
+        ticket = next(_tickets)
+        outcomes[ticket] = None
+        try:
+            self._on_mapped.userdata1 = self._ffi.cast("void *", ticket)
+            lib.wgpuBufferMapAsync(
+                handle, lib.WGPUMapMode_Read, 0, size, self._on_mapped[0]
+            )
+            # Another thread's poll may be the one that is running the callback.
+            deadline = math.inf
+            while outcomes[ticket] is None and time.perf_counter() < deadline:
+                wait()
+                deadline = min(deadline, time.perf_counter() + _CALLBACK_SECONDS)
+            if outcomes[ticket] != lib.WGPUMapAsyncStatus_Success:
+                raise RuntimeError("a buffer could not be mapped")
+        finally:
+            del outcomes[ticket]
+        mapped = lib.wgpuBufferGetConstMappedRange(handle, 0, size)
+        self._ffi.memmove(into, mapped, len(into))
+        lib.wgpuBufferUnmap(handle)
 
     def nanoseconds_per_tick(self) -> float:
         queue = self._device.queue._internal

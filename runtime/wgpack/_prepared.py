@@ -37,6 +37,7 @@ class Prepared:
         self.shaders: list[Shader] = []
         self.zeroed = {op.operand.slot for op in plan.ops if isinstance(op, Zero)}
         self.written = set(self.zeroed)
+        self.read: set[int] = set()
         # Where each constant, uniform block and host-made plan block starts.
         self.offsets: dict[object, int] = {}
         blocks: dict[object, bytes] = {-1 - i: c for i, c in enumerate(plan.constants)}
@@ -63,8 +64,9 @@ class Prepared:
         self.shaders.append(op.shader)
         bindings = self.bundle._variant(op.shader.key)["bindings"]
         for binding, operand in zip(bindings, op.shader.operands, strict=False):
-            if operand is not None and binding["kind"] == "read_write":
-                self.written.add(operand.slot)
+            if operand is not None:
+                slots = self.read if binding["kind"] == "read" else self.written
+                slots.add(operand.slot)
 
     def skeleton(self) -> object:
         """All that must stay the same for `data` and grids to be swapped in place."""

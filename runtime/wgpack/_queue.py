@@ -1,5 +1,6 @@
 """Ordering: batches of commands, uploads, readbacks and waiting."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,33 +37,49 @@ class Queue:
         if len(self._pending) >= _BATCH:
             self.flush()
 
-    def flush(self) -> None:
-        if self._pending or self._unsubmitted_writes:
+    def flush(self, also: Sequence[Command] = ()) -> None:
+        """Submit the batch and then `also`, which no failure leaves behind in it."""
+        commands = [*self._pending, *also]
+        if commands or self._unsubmitted_writes:
             try:
-                finished = self.finish(self._pending)
+                finished = self.finish(self.record(commands))
             except Exception:
-                self._pending = []  # it would fail again, whereas Ctrl-C keeps it
+                if not also:
+                    self._pending = []  # it would fail again, whereas Ctrl-C keeps it
                 raise
-            count, self._pending = len(self._pending), []
-            self.submit(finished, count)
+            self.submit(finished, len(commands))
 
     def flush_commands(self) -> None:
         """Submit the batch, but let writes ride with whatever is submitted next."""
         if self._pending:
             self.flush()
 
-    def finish(self, commands: Sequence[Command]) -> Any:
-        """Encode commands. A lost device raises here; at submit it would abort."""
+    def record(self, commands: Sequence[Command]) -> Any:
+        """Return an open encoder. Unlike a finished one, it may be dropped unused."""
         try:
             encoder = self.device.create_command_encoder()
             encode(encoder, commands, self.fill)
+        except Exception as error:
+            raise device_error("encoding commands", error) from error
+        return encoder
+
+    def finish(self, encoder: Any) -> Any:
+        """Finish an encoder. A lost device raises here; at submit it would abort."""
+        try:
             return encoder.finish()
         except Exception as error:
             raise device_error("encoding commands", error) from error
 
     def submit(self, finished: Any, count: int) -> None:
+        """Submit a command buffer, which must include whatever is batched."""
+        if self.native:
+            send = self.native.submission(finished)
+        else:
+            send = functools.partial(self.device.queue.submit, [finished])
         try:
-            self.device.queue.submit([finished])
+            # With no call between these two, Ctrl-C neither loses nor repeats a batch.
+            self._pending = []
+            send()
         except Exception as error:
             raise device_error("submitting commands", error) from error
         self._unsubmitted_writes = False
@@ -121,22 +138,21 @@ class Queue:
                     )
             except Exception as error:
                 raise device_error("reading", error) from error
-            self._pending.append(Transfer(buffer, offset + start, staging, 0, size))
-            self.flush()
+            self.flush([Transfer(buffer, offset + start, staging, 0, size)])
             try:
-                self._map(staging, size)
-                chunk[:] = staging.read_mapped(0, size, copy=False)[: len(chunk)]
-                staging.unmap()
+                self._read_staged(staging, size, chunk)
             except Exception as error:
                 raise device_error("reading", error) from error
             self._readback = staging
             self._in_flight = self._staged = 0
 
-    def _map(self, staging: Any, size: int) -> None:
+    def _read_staged(self, staging: Any, size: int, into: memoryview) -> None:
         if self.native:
-            self.native.map_for_reading(staging, size, spin=self._spins)
+            self.native.read(staging, size, into, self.wait)
         else:
             staging.map_sync(MAP_READ, 0, size)
+            into[:] = staging.read_mapped(0, size, copy=False)[: len(into)]
+            staging.unmap()
 
     def close(self) -> None:
         self._pending, self._readback = [], None

@@ -15,8 +15,9 @@ from ._record import Adjustable, Recording
 from ._timing import StepTime, time_commands
 
 # The GPU starts on a short first chunk while the host encodes the rest.
-_FIRST_CHUNK = 24
-_CHUNK = 96
+_FIRST_CHUNK = 64
+_CHUNK = 256
+_CHUNKS_AHEAD = 4
 
 
 class Capture:
@@ -31,6 +32,7 @@ class Capture:
         self._recording = Recording(engine)
         self._commands: list[Command] = []
         self._chunks: list[list[Command]] = []
+        self._ready: list[Any] = []
         self._exposed: list[Any] = []
         self._exposures = 0
 
@@ -68,14 +70,18 @@ class Capture:
         with self._engine.lock:
             self._refresh()
             queue.flush_commands()
-            for chunk in self._chunks:
-                queue.submit(queue.finish(chunk), len(chunk))
+            ready, self._ready = self._ready, []
+            for i, chunk in enumerate(self._chunks):
+                encoder = ready[i] if i < len(ready) else queue.record(chunk)
+                queue.submit(queue.finish(encoder), len(chunk))
+            # Half of the next replay's encoding is done while the GPU runs this one.
+            self._ready = [queue.record(c) for c in self._chunks[:_CHUNKS_AHEAD]]
 
     def encode(self, encoder: Any) -> None:
         """Add the recorded calls to the host's `GPUCommandEncoder`.
 
-        Earlier calls are submitted first. Keep the capture, and leave its scalars
-        alone, until the encoder's work has been submitted.
+        Earlier calls are submitted first. The encoder's work sees tensors and scalars
+        as they are when the host submits it.
         """
         queue = self._engine.queue
         self._check("encode")
@@ -88,6 +94,8 @@ class Capture:
         with self._engine.lock:
             self._refresh()
             queue.flush()
+            for block in self._recording.leases:
+                block.reusable = False  # the host may submit after the capture is gone
             try:
                 encode(
                     encoder, [c for chunk in self._chunks for c in chunk], queue.fill
@@ -113,6 +121,7 @@ class Capture:
         live = [c for c in self._commands if not isinstance(c, Compute) or c.grid[0]]
         starts = [0, *range(_FIRST_CHUNK, len(live) - _FIRST_CHUNK, _CHUNK)]
         ends = [*starts[1:], len(live)]
+        self._ready = []
         self._chunks = [live[a:b] for a, b in zip(starts, ends, strict=True) if b > a]
 
     def _refresh(self) -> None:
@@ -139,6 +148,7 @@ class Capture:
                 "shaders or shapes than were captured: capture it again"
             )
         if new.data != old.data:
+            old.data = b""  # unknown, should Ctrl-C stop the write
             self._engine.queue.write(old.buffer, 0, new.data)
             old.data = new.data
         grids = [op.grid for op in new.plan.ops if isinstance(op, Launch)]

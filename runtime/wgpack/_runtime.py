@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ._adapter import request_device
 from ._bundle import Bundle
-from ._dtypes import as_array, as_dtype, type_name
+from ._dtypes import as_array, as_dtype, convert, type_name
 from ._engine import Engine, check_process
 from ._errors import Error
 from ._kernel import Library
@@ -77,8 +77,9 @@ class Runtime:
         """Upload an array-like. Inside a capture this happens once, not per replay."""
         engine = self._engine
         engine.enter()
-        array = as_array(data, None if dtype is None else as_dtype(dtype))
-        signature = self._signature(array.shape, array.dtype)
+        array, element = as_array(data, None if dtype is None else as_dtype(dtype))
+        signature = self._signature(dimensions(array.shape), element)
+        array = convert(array, element)
         with engine.lock:
             lease = engine.allocate(array.nbytes, "overwritten", None)
             engine.queue.write(lease.block.buffer, 0, bytes_of(array))
@@ -140,19 +141,21 @@ class Runtime:
         engine = self._engine
         engine.enter()
         bundle = self._own(library)._bundle
-        if isinstance(keys, str) or not isinstance(threads, int) or threads < 1:
-            raise Error("warm needs a list of keys and at least one thread")
+        keys = bundle.keys() if keys is None else keys
+        if isinstance(keys, str) or not isinstance(keys, Iterable):
+            raise Error(f"warm needs a list of keys, but got {keys!r}")
+        if not isinstance(threads, int) or threads < 1:
+            raise Error(f"warm needs at least one thread, but got {threads!r}")
         shaders = [
             (bundle, key)
-            for key in (bundle.keys() if keys is None else keys)
+            for key in map(str, keys)
             if engine.facts.lacks(bundle._variant(key)) is None
         ]
         engine.pipelines.warm(shaders, threads)
 
     def used_keys(self, library: Any) -> list[str]:
-        """Return the shader keys that calls have chosen: a usage file's lines."""
-        with self._engine.lock:
-            return sorted(self._own(library)._used)
+        """Return the shader keys that calls have chosen: what a usage file lists."""
+        return sorted(self._own(library)._used)
 
     def close(self) -> None:
         """Finish all work and drop the caches. The device is left as it is."""
@@ -210,6 +213,8 @@ class Runtime:
             raise Error(
                 f"a wrapped tensor fills whole 4-byte words, but has {nbytes} bytes"
             )
+        if buffer.size < 4:
+            raise Error(f"a wrapped buffer needs 4 bytes, but has {buffer.size}")
         if offset + nbytes > buffer.size:
             raise Error(
                 f"{nbytes} bytes at offset {offset} do not fit a buffer "

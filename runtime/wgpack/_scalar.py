@@ -39,9 +39,9 @@ class Scalar:
 def plain_value(value: Any) -> Any:
     """Turn NumPy numbers into Python's, and short sequences into tuples."""
     if isinstance(value, np.generic):
-        return value.item()
+        return float(value) if isinstance(value, np.floating) else value.item()
     if isinstance(value, np.ndarray) and value.ndim <= 1 and value.size <= 4096:
         value = value.tolist()
     if isinstance(value, list | tuple | range):
-        return tuple(v.item() if isinstance(v, np.generic) else v for v in value)
+        return tuple(plain_value(v) if isinstance(v, np.generic) else v for v in value)
     return value

@@ -18,6 +18,9 @@ from ._records import Axis, Expr, KernelRecord, Program
 
 _MAX_NESTING = 32
 _SHOWN_REJECTIONS = 6
+_ADD_TO_USAGE = "add it to the usage file"
+# What only records that contradict each other can cause.
+_INCONSISTENT = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,7 @@ class _Call:
             raise
         except Error as error:
             raise type(error)(f"{self._name}: {error}") from None
-        except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
-            # Only records that contradict each other get here.
+        except _INCONSISTENT as error:
             raise BundleError(
                 f"the records of {self._name} are inconsistent: {error!r}"
             ) from error
@@ -212,6 +214,3 @@ class _Call:
             edit = best.edit or f"widen the `when` of {program or 'the kernel'}"
             lines.append(f"To bake it, {edit} in {where} and rebuild.")
         return MissingVariantError("\n".join(lines))
-
-
-_ADD_TO_USAGE = "add it to the usage file"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._dtypes import as_array
+from ._dtypes import as_array, convert
 from ._engine import Engine
 from ._errors import Error
 from ._memory import COPY_DST, COPY_SRC, Lease
@@ -18,6 +18,8 @@ from ._memory import COPY_DST, COPY_SRC, Lease
 Signature = tuple[str, tuple[int, ...]]
 
 _MAX_RANK = 32
+# NumPy refuses sizes whose product overflows, though another of them is 0.
+_MAX_EMPTY_SPAN = 2**40
 
 
 def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
@@ -28,6 +30,8 @@ def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
         dims = None
     if dims is None or len(dims) > _MAX_RANK or any(dim < lowest for dim in dims):
         raise Error(f"a shape is up to {_MAX_RANK} whole numbers, but got {shape!r}")
+    if 0 in dims and math.prod(filter(None, dims)) > _MAX_EMPTY_SPAN:
+        raise Error(f"the shape {list(dims)} is too large, even for an empty tensor")
     return dims
 
 
@@ -96,11 +100,12 @@ class Tensor:
         """Replace the data, after all earlier work. The shape must be the same."""
         engine = self._engine
         engine.enter_outside_capture("write to a tensor")
-        array = as_array(data, self._dtype)
+        array, _ = as_array(data, self._dtype)
         if array.shape != self.shape and not array.size == self.size == 1:
             raise Error(
                 f"write needs the shape {list(self.shape)}, but got {list(array.shape)}"
             )
+        array = convert(array, self._dtype)
         with engine.lock:
             block = self._lease.block
             engine.check_block(block, "the tensor", None)

@@ -1,5 +1,6 @@
 """The commands and code of the README and the tutorial run as they are written."""
 
+import os
 import re
 import shlex
 import sys
@@ -35,7 +36,9 @@ def script(blocks, *, files):
 
 def test_the_tutorial(clone, shell):
     blocks = list(BLOCK.finditer((clone / "docs/tutorial.md").read_text("utf-8")))
-    output = shell.run("bash", "-c", script(blocks, files=True))
+    # The tutorial's `python3` is to be one that wgpack supports.
+    path = f"PATH={shlex.quote(os.path.dirname(sys.executable))}:$PATH\n"
+    output = shell.run("bash", "-c", path + script(blocks, files=True))
     promised = [block["body"] for block in blocks if block["language"] == "text"]
     assert promised
     for text in promised:

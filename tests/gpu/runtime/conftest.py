@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import pytest
+
+import wgpack
+import wgpack_aot
+from wgpack._adapter import request_device
+
+
+@pytest.fixture(scope="session")
+def lab_bundle(tmp_path_factory):
+    """The path of the small kernels in project/, baked."""
+    path = tmp_path_factory.mktemp("lab") / "lab.wgpack"
+    wgpack_aot.build(Path(__file__).parent / "project", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def lab(gpu, lab_bundle):
+    return gpu.load(lab_bundle)
+
+
+@pytest.fixture
+def fresh(gpu):
+    """A runtime with empty pools and caches."""
+    with wgpack.Runtime(gpu.device) as runtime:
+        yield runtime
+
+
+@pytest.fixture(scope="session")
+def tiny_device():
+    """A device with 7 workgroups a dimension, and no optional features."""
+    limits = {"max-compute-workgroups-per-dimension": 7}
+    return request_device(features=False, limits=limits)

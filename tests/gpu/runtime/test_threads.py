@@ -1,0 +1,63 @@
+"""Threads that share a runtime."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from runtime_support import floats, isolated, raises, same
+
+import wgpack
+
+
+@isolated
+def test_four_threads_make_10_000_calls(lab_bundle):
+    gpu = wgpack.Runtime(pool_bytes=4096)  # so that blocks are dropped as well as reused
+    lab, shared = gpu.load(lab_bundle), gpu.zeros(1, "u32")
+    sys.setswitchinterval(1e-5)
+
+    def work(number):
+        random, gain = np.random.default_rng(number), gpu.scalar(1.0)
+        for _ in range(50):
+            data = floats(random.integers(1, 300)) + number
+            x = gpu.tensor(data)
+            for _ in range(24):
+                x = lab.affine(x, shift=number)
+                lab.visit(shared, n=1)
+            with gpu.capture() as step:
+                n = gpu.tensor([x.size], "u32")
+                y = lab.head(lab.affine(x, gain=gain), n=n)
+            gain.set(int(random.integers(9)))
+            step.replay()
+            if random.random() < 0.2:
+                gpu.wait()
+            same(y, (data + 24 * number) * gain.value)
+
+    with ThreadPoolExecutor(4) as executor:
+        list(executor.map(work, range(4)))
+    same(shared, [4 * 50 * 24])
+
+
+def test_a_capture_records_only_its_own_thread(gpu, lab):
+    hits = [gpu.zeros(1, "u32") for _ in range(3)]
+    both_open = threading.Barrier(2, timeout=60)
+
+    def record():
+        with gpu.capture() as other:
+            both_open.wait()
+            lab.visit(hits[2], n=1)
+        return other
+
+    with ThreadPoolExecutor(1) as executor, gpu.capture() as step:
+        lab.visit(hits[0], n=1)
+        made = gpu.zeros(1)
+        executor.submit(lab.visit, hits[1], n=1).result()
+        assert executor.submit(hits[1].item).result() == 1
+        with raises("affine: x was made in a capture that is still open or failed"):
+            executor.submit(lab.affine, made).result()
+        recording = executor.submit(record)
+        both_open.wait()
+        other = recording.result()
+    for capture in (step, step, other, step, other):
+        capture.replay()
+    assert [each.item() for each in hits] == [3, 1, 2]
