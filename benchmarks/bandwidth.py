@@ -9,7 +9,6 @@ copy, which is timed in turns with each kernel. A miss is shown with its profile
 
 import argparse
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -162,14 +161,8 @@ class Bench:
             # The peer may add in f16. Its error is reported, and only nonsense refused.
             result["ort_error"] = harness.check(label, read()[some], expected, 0.1)
         if result["of_copy"] < TARGET:
-            result["profile_us"] = self.profile(step)
+            result["profile_us"] = harness.profile(step, CALLS)
         return result
-
-    def profile(self, step: wgpack.Capture) -> dict[str, float]:
-        micros: dict[str, float] = defaultdict(float)
-        for dispatch in step.profile():
-            micros[dispatch.key] += dispatch.seconds * 1e6 / CALLS
-        return {key: round(value, 1) for key, value in micros.items()}
 
 
 def peer_for(

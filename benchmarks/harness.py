@@ -4,6 +4,7 @@ import json
 import math
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
@@ -47,15 +48,17 @@ def time_sides(
     per: int = 1,
     seconds: float = 0.2,
     rounds: int = 3,
+    before: Callable[[], object] = lambda: None,
 ) -> dict[str, Timing]:
     """Time functions that each do `per` units of work and wait for the GPU.
 
     The sides take turns for `rounds` rounds, about `seconds` each in all, so that a
-    drift in clocks or load falls on all alike.
+    drift in clocks or load falls on all alike. `before` runs ahead of every turn.
     """
     samples: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, run in sides.items():
+            before()
             run()
             deadline, taken = time.perf_counter() + seconds / rounds, 0
             while taken < 2 or time.perf_counter() < deadline:
@@ -72,6 +75,14 @@ def replay_and_wait(gpu: wgpack.Runtime, step: wgpack.Capture) -> Callable[[], N
         gpu.wait()
 
     return run
+
+
+def profile(step: wgpack.Capture, calls: int) -> dict[str, float]:
+    """GPU microseconds by shader key, for one of a capture's `calls` equal calls."""
+    micros: dict[str, float] = defaultdict(float)
+    for dispatch in step.profile():
+        micros[dispatch.key] += dispatch.seconds * 1e6 / calls
+    return {key: round(value, 1) for key, value in micros.items()}
 
 
 def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from harness import PAST_CACHE, check
 from numpy.typing import NDArray
 
 import wgpack
+from harness import PAST_CACHE, check
 
 BLOCK = 32
 # Outputs are checked on this many of the first and of the last columns.

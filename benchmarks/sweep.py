@@ -1,6 +1,6 @@
 """Time matmul_nbits programs over a grid of tile constants.
 
-    python benchmarks/sweep.py decode few_rows wide int8 [--small]
+    python benchmarks/sweep.py decode few_rows wide int8 matrix_units [--small]
 
 Each candidate is the stock program with other constants and no `when`. Winners go
 into the manifests by hand: nothing is tuned at run time.
@@ -11,15 +11,17 @@ import itertools
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness import machine, time_sides
-from nbits_work import Ours, Work
-
 import wgpack
 import wgpack_aot
+from ceilings import spin_up
+from dawn import matrix_device
+from harness import machine, time_sides
+from nbits_work import Ours, Work
 
 ROOT = Path(__file__).resolve().parent.parent
 Constants = dict[str, int]
@@ -49,59 +51,37 @@ def works(ms: list[int], dtype: str = "f4", level: int = 0) -> list[Work]:
     return [Work(m, k, n, dtype, level) for m in ms for k, n in shapes]
 
 
-def _fits_wide(tm: int, tn: int, tk: int, em: int, en: int, unroll: int) -> bool:
-    shaped = 64 <= threads(tm, tn, em, en) <= 256 and tn // en >= 8
-    return (
-        shaped
-        and tm <= 2 * tn <= 8 * tm
-        and unroll in (1, tk // 4)
-        and (tk, unroll) != (16, 1)
-    )
+def _fits_decode(rows: int, groups: int, lanes: int, splits: int, unroll: int) -> bool:
+    return groups * lanes == 32 and 2 <= rows * unroll <= 8 and lanes * splits <= 128
 
 
 def _fits_int8(tm: int, tn: int, runs: int, em: int, en: int) -> bool:
     shaped = 128 <= threads(tm, tn, em, en) <= 256 and tn // en >= 8
-    return shaped and tm <= 2 * tn <= 8 * tm and 16 <= em * en * 2
+    return shaped and tm <= 2 * tn <= 4 * tm and em >= en and em * en <= 32
 
+
+DECODE_SHAPES = [(3072, 8192), (8192, 3072), (3072, 3072)]
 
 SWEEPS = {
     "decode": Sweep(
         "matmul_nbits",
         "decode",
         grid(
-            lambda rows, groups, lanes, splits, unroll: (
-                groups * lanes in (32, 64)
-                and 64 <= groups * lanes * splits <= 256
-                and 8 <= rows * groups <= 32
-                and lanes * splits >= 16
-                and rows * unroll <= 8
-            ),
-            ROWS=[1, 2, 4],
-            GROUPS=[2, 4, 8],
-            LANES=[4, 8, 16],
+            _fits_decode,
+            ROWS=[2, 4, 8],
+            GROUPS=[1, 2, 4, 8],
+            LANES=[4, 8, 16, 32],
             SPLITS=[2, 4, 8],
             UNROLL=[1, 2],
         ),
-        [
-            Work(1, k, n, dtype)
-            for dtype in ("f4", "f2")
-            for k, n in [
-                (3072, 8192),
-                (8192, 3072),
-                (3072, 3072),
-                (3072, 200064),
-                (576, 1536),
-            ]
-        ],
+        [Work(1, k, n, dtype) for dtype in ("f4", "f2") for k, n in DECODE_SHAPES],
     ),
     "few_rows": Sweep(
         "matmul_nbits",
         "few_rows",
         grid(
             lambda a_rows, rows, groups, lanes, splits: (
-                groups * lanes == 32
-                and 8 <= lanes * splits <= 32
-                and a_rows * rows >= 16
+                groups * lanes == 32 and a_rows * rows <= 32
             ),
             A_ROWS=[4, 8],
             ROWS=[2, 4],
@@ -109,19 +89,20 @@ SWEEPS = {
             LANES=[2, 4],
             SPLITS=[4, 8],
         ),
-        works([4, 16, 64]),
+        works([4, 16]),
     ),
     "wide": Sweep(
         "matmul_nbits",
         "wide",
         grid(
-            _fits_wide,
+            lambda tm, tn, tk, em, en: (
+                64 <= threads(tm, tn, em, en) <= 256 and tn // en >= 8
+            ),
             TILE_M=[32, 64, 128],
             TILE_N=[32, 64, 128],
             TILE_K=[16, 32],
             EACH_M=[4, 8],
             EACH_N=[4, 8],
-            UNROLL=[1, 4, 8],
         ),
         works([128, 1024]),
     ),
@@ -131,12 +112,31 @@ SWEEPS = {
         grid(
             _fits_int8,
             TILE_M=[32, 64, 128],
-            TILE_N=[32, 64, 128],
+            TILE_N=[32, 64],
             RUNS=[2, 4],
             EACH_M=[4, 8],
-            EACH_N=[2, 4, 8],
+            EACH_N=[2, 4],
         ),
-        works([128, 1024], level=4),
+        works([32, 128, 1024], level=4),
+    ),
+    "matrix_units": Sweep(
+        "matmul_nbits",
+        "matrix_units",
+        grid(
+            lambda tm, tn, tk, down, across: (
+                4 <= down * across <= 8
+                and 16 <= tm // down <= 64
+                and 16 <= tn // across <= 64
+                and tm <= 2 * tn <= 4 * tm
+                and (tm + tn) * tk <= 16384
+            ),
+            TILE_M=[32, 64, 128],
+            TILE_N=[32, 64, 128],
+            TILE_K=[64, 128],
+            DOWN=[2, 4],
+            ACROSS=[2, 4],
+        ),
+        works([16, 128, 1024], "f2"),
     ),
 }
 
@@ -149,8 +149,9 @@ def only_program(manifest: str, program: str, constants: Constants) -> str:
     text = next(p for p in programs if f'name = "{program}"' in p)
     text = re.sub(r"^when = .*\n", "", text, flags=re.MULTILINE)
     text = text.replace("axes.BITS = [4, 8]", "axes.BITS = [4]")
+    text = re.sub(r"axes.TILE = .*\n", "", text)
     for name, value in constants.items():
-        text = re.sub(rf"\b{name} = \d+", f"{name} = {value}", text)
+        text = re.sub(rf'\b{name} = (\d+|"[^"]*")', f"{name} = {value}", text)
     return f"{head}[[programs]]{text}"
 
 
@@ -176,7 +177,8 @@ def bake(sweep: Sweep) -> wgpack.Bundle:
 
 
 def run(gpu: wgpack.Runtime, name: str, sweep: Sweep) -> None:
-    library = gpu.load(bake(sweep))
+    start = time.perf_counter()
+    library, before = gpu.load(bake(sweep)), spin_up(gpu)
     kernels = [library[f"candidate_{i}"] for i in range(len(sweep.candidates))]
     table: list[list[float]] = [[] for _ in kernels]
     for work in sweep.works:
@@ -188,10 +190,12 @@ def run(gpu: wgpack.Runtime, name: str, sweep: Sweep) -> None:
             except wgpack.MissingVariantError:
                 table[i].append(float("inf"))
         gpu.warm(library, itertools.chain(*fitting.values()), threads=16)
+        sides = {str(i): ours.capture(kernels[i])[1] for i in fitting}
+        before()
+        timings = time_sides(sides, per=work.count, seconds=0.004, rounds=1)
         for i in fitting:
-            side = {"": ours.capture(kernels[i])[1]}
-            timing = time_sides(side, per=work.count, seconds=0.004, rounds=1)[""]
-            table[i].append(timing.median * 1e6)
+            table[i].append(timings[str(i)].median * 1e6)
+        print(f"{work}: {time.perf_counter() - start:.0f} s in", flush=True)
     best = [min(column) for column in zip(*table, strict=True)]
     print(f"\n{name}: microseconds for {'; '.join(map(str, sweep.works))}")
     rows = zip(sweep.candidates, table, strict=True)
@@ -217,7 +221,11 @@ def main() -> None:
         if args.small:
             work = replace(sweep.works[0], k=256, n=256, rotate_bytes=1)
             sweep = replace(sweep, candidates=sweep.candidates[::9], works=[work])
-        run(gpu, name, sweep)
+        run(
+            wgpack.Runtime(matrix_device()) if name == "matrix_units" else gpu,
+            name,
+            sweep,
+        )
 
 
 if __name__ == "__main__":

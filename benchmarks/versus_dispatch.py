@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import ort_peer
 import wgpu
-from ceilings import probes
-from harness import Timing, check, time_sides
 from onnx import helper
 
+import ort_peer
 import wgpack
+from ceilings import probes
+from harness import Timing, check, time_sides
 
 CHAIN, SIZE = 300, 256
 X = np.arange(SIZE, dtype="f4")

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import ort_peer
-from harness import time_sides
-from nbits_work import BLOCK, Ours, Work
 from onnx import helper
 
+import ort_peer
 import wgpack
+from ceilings import spin_up
+from harness import profile, time_sides
+from nbits_work import BLOCK, Ours, Work
 
 # ONNX Runtime may sum f16 in f16. Its error is published beside ours.
 _PEER_F16_TOLERANCE = 0.1
@@ -48,15 +49,13 @@ def _peer(work: Work) -> tuple[Callable[[], None], float]:
 def measure(runtimes: dict[str, wgpack.Runtime], work: Work) -> dict[str, Any]:
     """Time one product on each runtime and on the peer."""
     sides: dict[str, Callable[[], object]] = {}
-    errors, keys = {}, {}
+    errors, steps = {}, {}
     for name, gpu in runtimes.items():
         ours, kernel = Ours(gpu, work), gpu.load().matmul_nbits
-        _, sides[name], errors[name] = ours.capture(kernel)
-        keys[name] = kernel.explain(
-            ours.a, *ours.weights[0], accuracy_level=work.level
-        ).keys
+        steps[name], sides[name], errors[name] = ours.capture(kernel)
     sides["ort"], errors["ort"] = _peer(work)
-    timings = time_sides(sides, per=work.count, seconds=0.1)
+    before = spin_up(runtimes["wgpack"])
+    timings = time_sides(sides, per=work.count, seconds=0.1, before=before)
     ratios = {name: timings["ort"].median / timings[name].median for name in runtimes}
     shown = (f"{name} {t} error {errors[name]:.1e}" for name, t in timings.items())
     print(work, *shown, *(f"{r:.2f}x" for r in ratios.values()), sep=" | ", flush=True)
@@ -66,6 +65,6 @@ def measure(runtimes: dict[str, wgpack.Runtime], work: Work) -> dict[str, Any]:
         "weight_bytes": work.weight_bytes,
         "micros": {name: timing.micros() for name, timing in timings.items()},
         "errors": errors,
-        "keys": keys,
+        "profile": {name: profile(step, work.count) for name, step in steps.items()},
         "ratios": ratios,
     }

@@ -1,0 +1,49 @@
+"""Compiling 32 cold pipelines one by one, and with `Runtime.warm`'s threads."""
+
+import os
+import subprocess
+import sys
+import time
+
+import wgpack
+from harness import Timing
+
+PIPELINES = 32
+_NO_CACHES = {"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"}
+
+
+def _cold_seconds(parallel: bool) -> float:
+    gpu, bundle = wgpack.Runtime(), wgpack.Bundle.open()
+    ops = gpu.load(bundle)
+    distinct = {bundle.source(key): key for key in bundle.keys()}  # noqa: SIM118
+    # Spread over the library, less what only Dawn can compile.
+    keys = [key for text, key in distinct.items() if "subgroup_matrix" not in text]
+    keys = keys[:: len(keys) // PIPELINES][:PIPELINES]
+    compiled, create = [], gpu.device.create_compute_pipeline
+
+    def counted(**options: object) -> object:
+        compiled.append(options["label"])
+        return create(**options)
+
+    gpu.device.create_compute_pipeline = counted
+    start = time.perf_counter()
+    gpu.warm(ops, keys, **({} if parallel else {"threads": 1}))
+    seconds = time.perf_counter() - start
+    if len(compiled) != PIPELINES:
+        raise AssertionError(f"{len(compiled)} pipelines were made, not {PIPELINES}")
+    return seconds
+
+
+def measure(rounds: int) -> dict[str, Timing]:
+    """Time each way in new processes, with the driver's disk cache off."""
+    samples: dict[str, list[float]] = {"serial": [], "parallel": []}
+    for _ in range(rounds):
+        for way, times in samples.items():
+            command = [sys.executable, __file__, way]
+            printed = subprocess.check_output(command, env=os.environ | _NO_CACHES)
+            times.append(float(printed))
+    return {way: Timing.of(times) for way, times in samples.items()}
+
+
+if __name__ == "__main__":
+    print(_cold_seconds(sys.argv[1] == "parallel"))
