@@ -72,7 +72,7 @@ def is_software(device: Any) -> bool:
 def device_error(doing: str, error: Exception) -> Error:
     """Restate whatever the backend raised as our error."""
     detail = " ".join(str(error).split()) or type(error).__name__
-    # A destroyed wgpu device has no poller left, and says only that.
-    if "lost" in detail.lower() or "get_token" in detail:
+    # A destroyed wgpu device has stopped or dropped its poller, and says only that.
+    if "lost" in detail.lower() or "get_token" in detail or "PollThread" in detail:
         return Error(f"the device was lost or destroyed (noticed while {doing})")
     return Error(f"the device failed while {doing}: {detail}")

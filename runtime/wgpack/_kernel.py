@@ -214,6 +214,7 @@ class Library:
     def __init__(self, engine: Engine, bundle: Bundle) -> None:
         self._engine, self._bundle = engine, bundle
         self._used: set[str] = set()
+        self.__doc__ = f"A loaded bundle. Its kernels: {', '.join(self)}."
 
     def __getattr__(self, name: str) -> Kernel:
         if name.startswith("_"):

@@ -11,6 +11,7 @@ import importlib
 import itertools
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,9 +23,12 @@ _TESTED_VERSIONS = ((0, 33),)
 # Waking wgpu's poll thread takes longer than a short replay's tail does.
 _SPIN_SECONDS = 0.002
 _CALLBACK_SECONDS = 5.0
+_LOSS_CHECK_SECONDS = 0.1
 
 # The status of each mapping that someone still waits for.
 _outcomes: dict[int, int | None] = {}
+# How to wake each thread that still waits for the queue.
+_sleepers: dict[int, Callable[[], None]] = {}
 _tickets = itertools.count(1)
 
 
@@ -40,6 +44,17 @@ def _map_callback(ffi: Any) -> Any:
     return ffi.callback("WGPUBufferMapCallback", on_mapped)
 
 
+@functools.cache
+def _done_callback(ffi: Any) -> Any:
+    """Never freed, since wgpu calls it even for a wait that was abandoned."""
+
+    def on_done(status: int, message: Any, userdata: Any, unused: Any) -> None:
+        if wake := _sleepers.get(int(ffi.cast("uintptr_t", userdata))):
+            wake()
+
+    return ffi.callback("WGPUQueueWorkDoneCallback", on_done)
+
+
 class Native:
     def __init__(self, device: Any) -> None:
         module = importlib.import_module(f"{_BACKEND}._ffi")
@@ -48,6 +63,7 @@ class Native:
         self._on_mapped = module.ffi.new("WGPUBufferMapCallbackInfo *")
         self._on_mapped.mode = module.lib.WGPUCallbackMode_AllowProcessEvents
         self._on_mapped.callback = _map_callback(module.ffi)
+        self._on_done = _done_callback(module.ffi)
 
     @staticmethod
     def for_device(device: Any) -> Native | None:
@@ -97,6 +113,38 @@ class Native:
             if time.perf_counter() > deadline:
                 return False
         return True
+
+    def sleep_until_idle(self) -> None:
+        """Wait while wgpu's thread polls.
+
+        wgpu's own wait never ends if the device is destroyed meanwhile, and after
+        Ctrl-C it frees a callback that is still to be called.
+        """
+        poller, ticket = self._device._poller, next(_tickets)
+        if poller is None:
+            raise RuntimeError("the device was lost")
+        request = self._ffi.new("WGPUQueueWorkDoneCallbackInfo *")
+        request.mode = self._lib.WGPUCallbackMode_AllowProcessEvents
+        request.callback = self._on_done
+        request.userdata1 = self._ffi.cast("void *", ticket)
+        asleep = threading.Lock()
+        asleep.acquire()
+        polling = poller.get_token()
+
+        def wake() -> None:
+            polling.set_done()
+            asleep.release()
+
+        try:
+            _sleepers[ticket] = wake
+            queue = self._device.queue._internal
+            self._lib.wgpuQueueOnSubmittedWorkDone(queue, request[0])
+            while not asleep.acquire(timeout=_LOSS_CHECK_SECONDS):
+                if not poller.is_alive():
+                    raise RuntimeError("the device was lost")
+        finally:
+            _sleepers.pop(ticket, None)
+            polling.set_done()
 
     def read(
         self, staging: Any, size: int, into: memoryview, wait: Callable[[], None]

@@ -97,7 +97,10 @@ class Queue:
         if self._spins and self.native and self.native.spin_until_idle():
             return
         try:
-            self.device.queue.on_submitted_work_done_sync()
+            if self.native:
+                self.native.sleep_until_idle()
+            else:
+                self.device.queue.on_submitted_work_done_sync()
         except Exception as error:
             raise device_error("waiting for the GPU", error) from error
 

@@ -32,6 +32,7 @@ class Capture:
         self._recording = Recording(engine)
         self._commands: list[Command] = []
         self._chunks: list[list[Command]] = []
+        self._grids_changed = False
         self._ready: list[Any] = []
         self._exposed: list[Any] = []
         self._exposures = 0
@@ -123,6 +124,7 @@ class Capture:
         ends = [*starts[1:], len(live)]
         self._ready = []
         self._chunks = [live[a:b] for a, b in zip(starts, ends, strict=True) if b > a]
+        self._grids_changed = False
 
     def _refresh(self) -> None:
         """Check the host's buffers, and bring changed scalars up to date."""
@@ -138,6 +140,8 @@ class Capture:
             if versions != call.versions:
                 self._adjust(call)
                 call.versions = versions
+        if self._grids_changed:
+            self._split()
 
     def _adjust(self, call: Adjustable) -> None:
         old, new = call.prepared, call.prepare()
@@ -153,6 +157,6 @@ class Capture:
             old.data = new.data
         grids = [op.grid for op in new.plan.ops if isinstance(op, Launch)]
         if grids != [dispatch.grid for dispatch in call.dispatches]:
+            self._grids_changed = True  # first, so that Ctrl-C cannot lose the news
             for dispatch, grid in zip(call.dispatches, grids, strict=True):
                 dispatch.grid = grid
-            self._split()

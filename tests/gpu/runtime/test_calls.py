@@ -4,11 +4,11 @@ import inspect
 import pydoc
 
 import numpy as np
-import promises
 import pytest
-from runtime_support import floats, raises, same, watching
 
+import promises
 import wgpack
+from runtime_support import floats, raises, same, watching
 
 
 def test_the_first_example(first_bundle):
@@ -63,7 +63,9 @@ def test_the_kept_format_1_bundle_runs(gpu, tiny_device):
         old.drift(bodies, wind=np.array([2.0, 4, 6]), n=7)
         ages = 1 * (floats(3000) < 2900) + (floats(3000) < 7)
         np.testing.assert_array_equal(bodies.numpy()["age"], ages)
-        np.testing.assert_array_equal(bodies.numpy()["position"].T, np.outer([1, 2, 3], ages))
+        np.testing.assert_array_equal(
+            bodies.numpy()["position"].T, np.outer([1, 2, 3], ages)
+        )
 
 
 def test_arguments_and_results(gpu, lab, ops):
@@ -239,19 +241,29 @@ def test_missing_variants(gpu, bake):
         }
     )
     mine, x = gpu.load(path), gpu.zeros((2, 2, 4))
-    rejected = [
-        "k.rows[V=2]: `V == 2` excludes it",
-        "k.rows[V=4]: the view x is [2, 2, 4], over its rank of 2",
-        "k.exotic[V=4]: the device lacks warp-drive",
-    ]
-    with pytest.raises(wgpack.MissingVariantError) as caught:
+    with raises(
+        "k: no variant fits this call, which asks for k.rows[V=2]\n"
+        "  k.rows[V=2]: `V == 2` excludes it\n"
+        "  k.rows[V=4]: the view x is [2, 2, 4], over its rank of 2\n"
+        "  k.exotic[V=4]: the device lacks warp-drive\n"
+        "To bake it, take `V == 2` out of exclude in manifests/k.toml and rebuild.",
+        wgpack.MissingVariantError,
+    ):
         mine.k(x)
-    print(caught.value)
-    for shape in ((200,), (3,)):
-        with pytest.raises(wgpack.MissingVariantError) as caught:
-            mine.outer(gpu.zeros(shape))
-        print(caught.value)
-    assert not rejected
+    with raises(
+        "outer: no variant fits this call, which asks for outer[]\n"
+        "  outer[]: its step k: no variant fits this call, which asks for "
+        "k.exotic[V=4]\n"
+        "      k.exotic[V=4]: the device lacks warp-drive\n"
+        "      k.rows[V=2]: `x.size < 100` is false\n"
+        "      k.rows[V=4]: `x.size < 100` is false\n"
+        "    To bake it, add a program that needs less of the device in "
+        "manifests/k.toml and rebuild.",
+        wgpack.MissingVariantError,
+    ):
+        mine.outer(gpu.zeros(200))
+    with pytest.raises(wgpack.MissingVariantError, match="not whole runs of 16 bytes"):
+        mine.outer(gpu.zeros(3))
 
 
 def test_explain_runs_nothing(fresh, first_bundle):

@@ -4,9 +4,9 @@ import gc
 
 import numpy as np
 import pytest
-from runtime_support import floats, raises, same, watching
 
 import wgpack
+from runtime_support import floats, raises, same, watching
 from wgpack import _kernel, _queue
 
 CREATORS = (
@@ -58,7 +58,7 @@ def test_unwritten_elements_never_show_another_tensor(fresh, lab_bundle):
         expected = (floats(size) + 1) * (floats(size) < 3)
 
         def soil(x=x):
-            return [lab.affine(x, shift=9.0) for _ in range(6)][0].size
+            return len([lab.affine(x, shift=9.0) for _ in range(6)])
 
         for n in (3, count, 3):
             soil()

@@ -5,9 +5,9 @@ import struct
 import numpy as np
 import pytest
 import wgpu
-from runtime_support import floats, host_buffer, raises, same, watching
 
 import wgpack
+from runtime_support import floats, host_buffer, raises, same, watching
 from wgpack._fold import fold
 from wgpack._uniforms import pack_uniforms
 

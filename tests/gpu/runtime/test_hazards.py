@@ -10,9 +10,9 @@ import threading
 import numpy as np
 import pytest
 import wgpu
-from runtime_support import floats, host_buffer, isolated, raises, read_floats, same
 
 import wgpack
+from runtime_support import floats, host_buffer, isolated, raises, read_floats, same
 
 FORKED = (
     "the GPU cannot be used after fork: start worker processes with "
@@ -202,7 +202,9 @@ def test_objects_that_the_collector_frees(lab_bundle):
 
     # A batch and a capture hold all their raw handles, though every cache is emptied.
     with gpu.capture() as step:
-        z = gpu.load(lab_bundle).head(lab.affine(x, shift=1.0), n=gpu.tensor([64], "u32"))
+        z = gpu.load(lab_bundle).head(
+            lab.affine(x, shift=1.0), n=gpu.tensor([64], "u32")
+        )
     batched = lab.affine(gpu.tensor(floats(64)), gain=5.0)
     engine = gpu._engine
     for cache in (engine.prepared, engine._bound, engine.pipelines):
@@ -294,7 +296,7 @@ def test_a_lost_device(lab_bundle):
     actions += [lambda: lab.affine(y, gain=4.0), lambda: gpu.warm(lab)]
     actions += [lambda: gpu.zeros(5000).numpy()]
     for action in actions:
-        with pytest.raises(wgpack.Error, match="^the device was lost or destroyed"):
+        with pytest.raises(wgpack.Error, match=r"^the device was lost or destroyed"):
             action()
     gpu.close()
 
@@ -323,6 +325,7 @@ def test_a_lost_device(lab_bundle):
     for thread in threads:
         thread.join(60)
     assert len(errors) == 2
+    assert all(str(error).startswith("the device was lost") for error in errors), errors
 
     gpu, lab, x = start(lab_bundle)
     same(lab.affine(x, gain=2.0), floats(64) * 2)

@@ -8,9 +8,9 @@ import sys
 
 import numpy as np
 import pytest
-from runtime_support import floats, host_buffer, isolated, raises, same
 
 import wgpack
+from runtime_support import floats, host_buffer, isolated, raises, same
 
 RUNTIME = os.path.dirname(wgpack.__file__)
 FAILED = "was made in a capture that is still open or failed"
@@ -25,7 +25,9 @@ def interrupted(action, point):
 
     def profile(frame, event, _):
         code = frame.f_code
-        if event not in ("call", "c_return") or not code.co_filename.startswith(RUNTIME):
+        if event not in ("call", "c_return") or not code.co_filename.startswith(
+            RUNTIME
+        ):
             return
         # Python ignores errors in a finalizer, and no `with` can guard the entry to
         # its own `__exit__`.

@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+
 from runtime_support import floats, raises, same, watching
 
 GRID = np.arange(24).reshape(2, 3, 4)

@@ -5,14 +5,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from runtime_support import floats, isolated, raises, same
 
 import wgpack
+from runtime_support import floats, isolated, raises, same
 
 
 @isolated
 def test_four_threads_make_10_000_calls(lab_bundle):
-    gpu = wgpack.Runtime(pool_bytes=4096)  # so that blocks are dropped as well as reused
+    # A small pool, so that blocks are dropped as well as reused.
+    gpu = wgpack.Runtime(pool_bytes=4096)
     lab, shared = gpu.load(lab_bundle), gpu.zeros(1, "u32")
     sys.setswitchinterval(1e-5)
 
