@@ -48,8 +48,15 @@ def test_every_program_agrees_with_numpy(bits, dtype):
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("bits", [4, 8])
 def test_the_wide_tile_serves_four_and_eight_bits(bits, dtype):
-    case = product(np.random.default_rng(1), (1030,), 36, 2050, bits, 16, dtype, True)
+    case = product(np.random.default_rng(1), (520,), 36, 1030, bits, 16, dtype, True)
     assert any(".wide[" in key for key in check([case], every_variant=False))
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("bits", [4, 8])
+def test_few_rows_of_many_weights(bits, dtype):
+    case = product(np.random.default_rng(1), (15,), 544, 2050, bits, 32, dtype, True)
+    assert any("TILE=64" in key for key in check([case], every_variant=False))
 
 
 def int8_exact(rng, lead, k, n, bits, block_size, dtype, extras):
@@ -65,7 +72,7 @@ def int8_exact(rng, lead, k, n, bits, block_size, dtype, extras):
 @pytest.mark.parametrize("bits", [4, 8])
 def test_int8_products(bits, dtype):
     rng = np.random.default_rng(2)
-    shapes = [((3, 13), 224, 70, 64), ((1030,), 96, 2050, 32)]
+    shapes = [((3, 13), 224, 70, 64), ((650,), 160, 1300, 32)]
     cases = [int8_exact(rng, *s[:3], bits, s[3], dtype, bits == 4) for s in shapes]
     keys = check(cases, every_variant=False)
     assert sum("int8_product" in key for key in keys) == 2
@@ -87,9 +94,9 @@ def test_folded_grids_and_devices_without_features():
         product(rng, (9,), 64, 500),
         product(rng, (3,), 40, 500),
         product(rng, (70,), 40, 500),
-        product(rng, (1030,), 8, 2050),
+        product(rng, (520,), 8, 1030),
         int8_exact(rng, (150,), 128, 500, 4, 32, "f4", True),
-        int8_exact(rng, (1030,), 32, 2050, 4, 32, "f4", False),
+        int8_exact(rng, (650,), 32, 1300, 4, 32, "f4", False),
     ]
     check(cases, devices=["tiny", "baseline"], every_variant=False)
 
