@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ._adapter import device_error
 from ._commands import Command, Compute
 from ._fold import round_up
-from ._memory import COPY_DST, INDIRECT, STORAGE, UNIFORM, Block
+from ._memory import COPY_DST, COPY_SRC, INDIRECT, STORAGE, UNIFORM, Block
 from ._plan import Launch, Shader, Zero
 from ._prepared import Prepared
 
@@ -54,7 +54,7 @@ class Binder:
         """
         engine, made = self._engine, []
         if prepared.buffer is None and prepared.data:
-            usage = UNIFORM | STORAGE | COPY_DST
+            usage = UNIFORM | STORAGE | COPY_SRC | COPY_DST
             buffer = engine.pool.create_buffer(len(prepared.data), usage)
             engine.queue.write_unordered(buffer, 0, prepared.data)
             prepared.buffer = buffer

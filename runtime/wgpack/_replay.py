@@ -7,9 +7,10 @@ from types import TracebackType
 from typing import Any
 
 from ._adapter import device_error
-from ._commands import Command, Compute, encode
+from ._commands import Command, Compute, Transfer, encode
 from ._engine import Engine
 from ._errors import Error
+from ._memory import COPY_DST, COPY_SRC
 from ._plan import Launch
 from ._record import Adjustable, Recording
 from ._timing import StepTime, time_commands
@@ -81,8 +82,8 @@ class Capture:
     def encode(self, encoder: Any) -> None:
         """Add the recorded calls to the host's `GPUCommandEncoder`.
 
-        Earlier calls are submitted first. The encoder's work sees tensors and scalars
-        as they are when the host submits it.
+        Earlier calls are submitted first. The encoder's work sees scalars as they are
+        now, and tensors as they are when the host submits it.
         """
         queue = self._engine.queue
         self._check("encode")
@@ -94,13 +95,12 @@ class Capture:
             raise Error("the encoder belongs to another device")
         with self._engine.lock:
             self._refresh()
+            commands = self._pin_scalars([c for chunk in self._chunks for c in chunk])
             queue.flush()
             for block in self._recording.leases:
                 block.reusable = False  # the host may submit after the capture is gone
             try:
-                encode(
-                    encoder, [c for chunk in self._chunks for c in chunk], queue.fill
-                )
+                encode(encoder, commands, queue.fill)
             except Exception as error:
                 raise device_error("encoding commands", error) from error
 
@@ -117,6 +117,27 @@ class Capture:
         self._engine.enter_outside_capture(action)
         if self._state:
             raise Error(f"cannot {action} a capture that {self._state}")
+
+    def _pin_scalars(self, commands: list[Command]) -> list[Command]:
+        """Have commands swap in the present uniforms, and swap them out again.
+
+        Before the host submits, the scalars may be set for another encode or replay,
+        whose uniforms would not match the grids encoded here.
+        """
+        calls = [c.prepared for c in self._recording.adjustables if c.prepared.data]
+        if not calls:
+            return commands
+        data = b"".join(call.data for call in calls)
+        store = self._engine.pool.create_buffer(2 * len(data), COPY_SRC | COPY_DST)
+        self._engine.queue.write_unordered(store, 0, data)
+        before, after, pinned = [], [], 0
+        for call in calls:
+            size, saved = len(call.data), len(data) + pinned
+            before.append(Transfer(call.buffer, 0, store, saved, size))
+            before.append(Transfer(store, pinned, call.buffer, 0, size))
+            after.append(Transfer(store, saved, call.buffer, 0, size))
+            pinned += size
+        return [*before, *commands, *after]
 
     def _split(self) -> None:
         live = [c for c in self._commands if not isinstance(c, Compute) or c.grid[0]]

@@ -18,7 +18,7 @@ from ._errors import Error
 from ._kernel import Library
 from ._memory import STORAGE, Block, Lease
 from ._replay import Capture
-from ._scalar import Scalar
+from ._scalar import Scalar, plain_value
 from ._tensor import Signature, Tensor, bytes_of, dimensions
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Runtime:
             raise Error(
                 f'indirect is "auto", "always" or "never", but got {indirect!r}'
             )
+        pool_bytes = plain_value(pool_bytes)
         if not isinstance(pool_bytes, int) or pool_bytes < 0:
             raise Error(f"pool_bytes is a whole number, but got {pool_bytes!r}")
         check_process()
@@ -102,6 +103,7 @@ class Runtime:
         element = as_dtype(dtype)
         signature = self._signature(dimensions(shape), element)
         nbytes = math.prod(signature[1]) * element.itemsize
+        offset = plain_value(offset)
         self._check_range(buffer, offset, nbytes)
         block = Block(engine.pool, buffer, nbytes, offset)
         with engine.lock:
@@ -144,6 +146,7 @@ class Runtime:
         keys = bundle.keys() if keys is None else keys
         if isinstance(keys, str) or not isinstance(keys, Iterable):
             raise Error(f"warm needs a list of keys, but got {keys!r}")
+        threads = plain_value(threads)
         if not isinstance(threads, int) or threads < 1:
             raise Error(f"warm needs at least one thread, but got {threads!r}")
         shaders = [
