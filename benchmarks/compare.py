@@ -99,8 +99,10 @@ class Comparison:
     def warm(self) -> Iterator[Verdict]:
         times = warm_up.measure(rounds=1 if self.small else 3)
         self.results["warm"] = {way: t.micros() for way, t in times.items()}
-        ratio = times["serial"].median / times["parallel"].median
-        yield Verdict("warm-up against one by one", ratio, 4.0)
+        first, serial, parallel = (t.median for t in times.values())
+        yield Verdict("warm-up against one by one", serial / parallel, 4.0)
+        with_first = (first + serial) / (first + parallel)
+        yield Verdict("the same, with the process's first pipeline", with_first)
 
     @functools.cached_property
     def _dawn(self) -> wgpack.Runtime:

@@ -12,12 +12,22 @@ PIPELINES = 32
 _NO_CACHES = {"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"}
 
 
-def _cold_seconds(parallel: bool) -> float:
+def _cold_seconds(parallel: bool) -> tuple[float, float]:
+    """Time a process's first, trivial pipeline, and then the 32.
+
+    The first also pays for wgpu-py's parsing of its C types, which no thread can share.
+    """
     gpu, bundle = wgpack.Runtime(), wgpack.Bundle.open()
     ops = gpu.load(bundle)
     distinct = {bundle.source(key): key for key in bundle.keys()}  # noqa: SIM118
     # Spread over the library, less what only Dawn can compile.
     keys = [key for text, key in distinct.items() if "subgroup_matrix" not in text]
+    shortest = distinct[min(distinct, key=len)]
+    keys.remove(shortest)
+    start = time.perf_counter()
+    gpu.warm(ops, [shortest])
+    first = time.perf_counter() - start
+
     keys = keys[:: len(keys) // PIPELINES][:PIPELINES]
     compiled, create = [], gpu.device.create_compute_pipeline
 
@@ -31,19 +41,20 @@ def _cold_seconds(parallel: bool) -> float:
     seconds = time.perf_counter() - start
     if len(compiled) != PIPELINES:
         raise AssertionError(f"{len(compiled)} pipelines were made, not {PIPELINES}")
-    return seconds
+    return first, seconds
 
 
 def measure(rounds: int) -> dict[str, Timing]:
     """Time each way in new processes, with the driver's disk cache off."""
-    samples: dict[str, list[float]] = {"serial": [], "parallel": []}
+    samples: dict[str, list[float]] = {"first": [], "serial": [], "parallel": []}
     for _ in range(rounds):
-        for way, times in samples.items():
+        for way in ("serial", "parallel"):
             command = [sys.executable, __file__, way]
             printed = subprocess.check_output(command, env=os.environ | _NO_CACHES)
-            times.append(float(printed))
+            for name, seconds in zip(("first", way), printed.split(), strict=True):
+                samples[name].append(float(seconds))
     return {way: Timing.of(times) for way, times in samples.items()}
 
 
 if __name__ == "__main__":
-    print(_cold_seconds(sys.argv[1] == "parallel"))
+    print(*_cold_seconds(sys.argv[1] == "parallel"))

@@ -49,8 +49,10 @@ class Pipelines:
             if self._by_key.get((bundle._digest, key)) is None
         }
         if min(threads, len(recipes)) > 1:
+            # Longest first, so that no slow shader is left to compile alone at the end.
+            order = sorted(recipes, key=lambda recipe: -len(recipe[0]))
             with ThreadPoolExecutor(threads, "wgpack-warm") as executor:
-                list(executor.map(self._compile, recipes, recipes.values()))
+                list(executor.map(self._compile, order, [recipes[r] for r in order]))
         else:
             for recipe, key in recipes.items():
                 self._compile(recipe, key)
