@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, cast
 from . import _format
 from ._errors import BundleError, MissingVariantError
 from ._lru import Lru
-from ._records import Index, KernelRecord, Ref, Variant, checker
+from ._records import Index, KernelRecord, Ref, Variant
+from ._verify import checker
 
 if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
@@ -40,34 +41,39 @@ class Bundle:
         if len(sums) != len(self._blocks) or any(len(pair) != 2 for pair in sums):
             raise BundleError(f"{name} is damaged: its blocks do not match its index")
         self._unpacked: Lru[int, list[Any]] = Lru(16)
+        self._oversized: Lru[int, list[Any]] = Lru(1)
         self._kernels: dict[str, KernelRecord] = {}
         self._variants: dict[str, Variant] = {}
 
     @classmethod
     def open(cls, source: BundleSource | None = None) -> Bundle:
         """Open a path, bytes or a package resource; by default the stock bundle."""
-        if isinstance(source, bytes | bytearray | memoryview):
-            return cls(bytes(source), "the data")
         file: Any = _stock_resource() if source is None else source
-        if isinstance(file, str | os.PathLike):
-            file = Path(file)
-        if not hasattr(file, "read_bytes"):
+        in_memory = isinstance(file, bytes | bytearray | memoryview)
+        is_path = isinstance(file, str | os.PathLike)
+        if not (in_memory or is_path or hasattr(file, "read_bytes")):
             raise BundleError(
                 "a bundle opens from a path, bytes or a package resource, "
                 f"but got {type(source).__name__}"
             )
+        name = "the data" if in_memory else os.fsdecode(file) if is_path else str(file)
         try:
-            if isinstance(file, Path) and file.stat().st_size > _format.MAX_FILE:
+            if in_memory:
+                data = bytes(file)
+            elif is_path and os.stat(name).st_size > _format.MAX_FILE:
                 raise BundleError(
-                    f"{file} is over the limit of {_format.MAX_FILE} bytes"
+                    f"{name} is over the limit of {_format.MAX_FILE} bytes"
                 )
-            data = _read_at_most(file, _format.MAX_FILE + 1)
+            else:
+                data = _read_at_most(
+                    Path(name) if is_path else file, _format.MAX_FILE + 1
+                )
         except BundleError:
             raise
         except Exception as error:  # a resource may be in any kind of archive
             reason = getattr(error, "strerror", None) or repr(error)
-            raise BundleError(f"cannot read {file}: {reason}") from error
-        return cls(data, str(file))
+            raise BundleError(f"cannot read {name}: {reason}") from error
+        return cls(data, name)
 
     @property
     def digest(self) -> str:
@@ -89,7 +95,7 @@ class Bundle:
         return cast(str, self._item(ref, str, f"the source of {key}"))
 
     def __contains__(self, key: object) -> bool:
-        return key in self._index["shaders"]
+        return isinstance(key, str) and key in self._index["shaders"]
 
     def __repr__(self) -> str:
         kernels, shaders = len(self._index["public"]), len(self._index["shaders"])
@@ -102,7 +108,7 @@ class Bundle:
         return self._kernels[name]
 
     def _variant(self, key: str) -> Variant:
-        if key not in self._variants:
+        if not isinstance(key, str) or key not in self._variants:
             if key not in self:
                 import difflib
 
@@ -122,11 +128,13 @@ class Bundle:
 
     def _block(self, number: int) -> list[Any]:
         items = self._unpacked.get(number)
-        if items is None:
+        if items is None and (items := self._oversized.get(number)) is None:
             size, digest = self._index["blocks"][number]
             what = f"block {number} of {self._name}"
             items = _format.inflate(self._blocks[number], size, digest, what)
-            self._unpacked.put(number, self._checked(items, list, f"block {number}"))
+            usual = cast(int, size) <= 2 * _format.BLOCK_TARGET
+            cache = self._unpacked if usual else self._oversized
+            cache.put(number, self._checked(items, list, f"block {number}"))
         return items
 
     def _checked(self, value: Any, kind: Any, what: str) -> Any:

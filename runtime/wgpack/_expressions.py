@@ -17,6 +17,7 @@ MAX_DEPTH = 64
 MAX_TUPLE = 1024
 MAX_INT = 2**128
 ATTRIBUTES = ("shape", "size", "rank", "type", "itemsize")
+_WHOLE = frozenset([int, bool])
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +78,18 @@ def _product(items: tuple[Any, ...]) -> Any:
     return math.prod(items)
 
 
+def _on_shapes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Admit only numbers: Python would multiply a string or a tuple by repeating it."""
+
+    def checked(*args: Any) -> Any:
+        for arg in args:
+            if type(arg) is not tuple or not _WHOLE.issuperset(map(type, arg)):
+                raise TypeError(f"{function.__name__} needs tuples of integers")
+        return function(*args)
+
+    return checked
+
+
 OPERATORS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -101,12 +114,12 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 FUNCTIONS: dict[str, tuple[Callable[..., Any], int, int | None]] = {
     "abs": (abs, 1, 1),
     "broadcast": (_shapes.broadcast, 1, None),
-    "broadcast_strides": (_shapes.broadcast_strides, 2, 2),
+    "broadcast_strides": (_on_shapes(_shapes.broadcast_strides), 2, 2),
     "can_broadcast": (_shapes.can_broadcast, 1, None),
     "ceil_div": (ceil_div, 2, 2),
     "len": (len, 1, 1),
     "max": (max, 1, None),
-    "merge": (_shapes.merge, 1, None),
+    "merge": (_on_shapes(_shapes.merge), 1, None),
     "min": (min, 1, None),
     "next_pow2": (lambda n: 1 << max(n - 1, 0).bit_length(), 1, 1),
     "permute": (_shapes.permute, 2, 2),
@@ -118,7 +131,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int, int | None]] = {
     "slice_starts": (_shapes.slice_starts, 4, 4),
     "sorted": (lambda items: tuple(sorted(items)), 1, 1),
     "sqrt": (math.sqrt, 1, 1),
-    "strides": (_shapes.strides, 1, 1),
+    "strides": (_on_shapes(_shapes.strides), 1, 1),
     "sum": (sum, 1, 1),
     "times": (_shapes.times, 2, 2),
     "wrap_axes": (_shapes.wrap_axes, 2, 2),
@@ -197,19 +210,24 @@ class Scope:
             for item in expr[1:]:
                 starred = type(item) is list and item[0] == "star"
                 items += walk(item[1]) if starred else [walk(item)]
+                if len(items) > MAX_TUPLE:
+                    break
             return _bounded(tuple(items))
         raise ValueError(f"unknown operator {op!r}")
 
 
 def _bounded(value: Any) -> Any:
     """Stop values that a chain of named expressions could double without end."""
-    if type(value) is int:
-        if abs(value) > MAX_INT:
-            raise ValueError("an integer grew past 2**128")
-    elif isinstance(value, tuple | str) and _weight(value) > MAX_TUPLE:
+    if _weight(value) > MAX_TUPLE:
         raise ValueError(f"a tuple may hold at most {MAX_TUPLE} items")
     return value
 
 
-def _weight(items: tuple[Any, ...] | str) -> int:
-    return len(items) + sum(_weight(item) for item in items if type(item) is tuple)
+def _weight(value: Any) -> int:
+    """Count the items at every depth, and refuse too large an integer among them."""
+    kind = type(value)
+    if kind is int and abs(value) > MAX_INT:
+        raise ValueError("an integer grew past 2**128")
+    if kind is tuple:
+        return len(value) + sum(map(_weight, value))
+    return len(value) if kind is str else 0

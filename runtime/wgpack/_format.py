@@ -1,6 +1,7 @@
 """The bundle's container: its constants, and checked unpacking."""
 
 import hashlib
+import io
 import zlib
 from typing import Any
 
@@ -15,11 +16,12 @@ CAPABILITIES = ("core",)
 BLOCK_TARGET = 256 << 10
 MAX_BLOCK = 64 << 20
 MAX_FILE = 1 << 30
-# msgpack allocates an array at its declared length, so lengths are bounded too.
 MAX_ARRAY = 1 << 16
-MAX_MAP = 1 << 20
-# One byte can stand for an empty list, which takes 56 in Python.
-MAX_ITEMS = 1 << 22
+# One byte can stand for an empty map, which takes 72 in Python.
+MAX_ITEMS = 1 << 21
+
+_ARRAY_STARTS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
+_MAP_STARTS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 
 
 def checksum(data: bytes) -> bytes:
@@ -27,27 +29,36 @@ def checksum(data: bytes) -> bytes:
 
 
 def decode(data: bytes, what: str) -> Any:
-    items = 0
-
-    def count(container: Any) -> Any:
-        nonlocal items
-        items += len(container)
-        if items > MAX_ITEMS:
-            raise ValueError(f"over {MAX_ITEMS} items")
-        return container
-
-    hook = count if len(data) > MAX_ITEMS else None
     try:
-        return msgpack.unpackb(
-            data,
-            max_array_len=MAX_ARRAY,
-            max_map_len=MAX_MAP,
-            list_hook=hook,
-            object_hook=hook,
-        )
+        _survey(data)
+        return msgpack.unpackb(data, max_array_len=MAX_ARRAY, max_ext_len=0)
+    except msgpack.StackError:
+        reason = "nested too deeply"
+    except msgpack.OutOfData:
+        reason = "it ends too soon"
     except (ValueError, TypeError, msgpack.UnpackException, MemoryError) as error:
         reason = str(error) or type(error).__name__
-        raise BundleError(f"{what} cannot be read as msgpack ({reason})") from None
+    raise BundleError(f"{what} cannot be read as msgpack ({reason})")
+
+
+def _survey(data: bytes) -> None:
+    """Refuse too many items, or false lengths, before msgpack allocates for them."""
+    reader = msgpack.Unpacker(io.BytesIO(data), max_buffer_size=MAX_FILE)
+    if len(data) <= MAX_ITEMS:  # every item takes a byte
+        reader.skip()
+        return
+    seen, declared = 0, 1
+    while seen < declared:
+        start = data[min(reader.tell(), len(data) - 1)]
+        if start in _ARRAY_STARTS:
+            declared += reader.read_array_header()
+        elif start in _MAP_STARTS:
+            declared += 2 * reader.read_map_header()
+        else:
+            reader.skip()
+        if declared > MAX_ITEMS:
+            raise ValueError(f"over {MAX_ITEMS} items")
+        seen += 1
 
 
 def inflate(packed: Any, size: Any, digest: Any, what: str) -> Any:
@@ -60,6 +71,8 @@ def inflate(packed: Any, size: Any, digest: Any, what: str) -> Any:
         data = zlib.decompressobj().decompress(packed, size + 1)
     except zlib.error as error:
         raise BundleError(f"{what} is damaged: {error}") from None
+    except MemoryError:
+        raise BundleError(f"there is no memory for {what} ({size} bytes)") from None
     if len(data) != size or checksum(data) != digest:
         raise BundleError(f"{what} is damaged: its checksum does not match")
     return decode(data, what)
@@ -81,11 +94,12 @@ def read_container(data: bytes, name: str) -> dict[str, Any]:
             "upgrade wgpack"
         )
     blocks = container.get("blocks")
-    if version != FORMAT or type(requires) is not list or type(blocks) is not list:
+    kinds = type(version), type(requires), type(blocks)
+    if kinds != (int, list, list) or version != FORMAT:
         raise BundleError(f"{name} is damaged: its header is malformed")
-    for capability in requires:
+    for capability in container["requires"]:
         if capability not in CAPABILITIES:
-            shown = capability if isinstance(capability, str) else "?"
+            shown = capability[:80] if isinstance(capability, str) else "?"
             raise BundleError(
                 f"{name} requires the capability {shown!r}, which this wgpack "
                 "lacks: upgrade wgpack"

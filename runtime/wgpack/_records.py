@@ -1,11 +1,10 @@
 """The records in a bundle, as docs/bundle-format.md describes them."""
 
-import functools
-import types
-from collections.abc import Callable
-from typing import Any, Literal, TypedDict, Union, get_args, get_origin, is_typeddict
+from typing import Annotated, Any, Literal, TypedDict
 
-Expr = Any
+# The annotations name rules in _verify.
+Expr = Annotated[Any, "expression"]
+Default = Annotated[Any, "default"]
 Ref = list[int]
 
 
@@ -57,7 +56,7 @@ class Uniform(TypedDict):
     name: str
     type: str
     length: Expr
-    default: Any
+    default: Default
     gpu: bool
     max: Expr
 
@@ -65,7 +64,7 @@ class Uniform(TypedDict):
 class Param(TypedDict):
     name: str
     type: Literal["int", "float", "bool", "ints", "dtype"]
-    default: Any
+    default: Default
     required: bool
 
 
@@ -135,31 +134,3 @@ class Index(TypedDict):
     kernels: dict[str, Any]
     public: list[str]
     shaders: dict[str, Any]
-
-
-@functools.cache
-def checker(kind: Any) -> Callable[[Any], bool]:
-    """Return a test of whether decoded data has the shape of a type above."""
-    origin, args = get_origin(kind), get_args(kind)
-    if kind is Any:
-        return lambda value: True
-    if is_typeddict(kind):
-        keys = [(key, checker(item)) for key, item in kind.__annotations__.items()]
-        return lambda value: (
-            type(value) is dict and all(k in value and ok(value[k]) for k, ok in keys)
-        )
-    if origin is Literal:
-        return lambda value: value in args
-    if origin in (Union, types.UnionType):
-        options = [checker(option) for option in args]
-        return lambda value: any(ok(value) for ok in options)
-    if origin is list:
-        item = checker(args[0])
-        return lambda value: type(value) is list and all(map(item, value))
-    if origin is dict:
-        item = checker(args[1])
-        return lambda value: (
-            type(value) is dict
-            and all(type(k) is str and item(v) for k, v in value.items())
-        )
-    return lambda value: type(value) is kind
