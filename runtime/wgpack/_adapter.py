@@ -50,7 +50,7 @@ def device_facts(device: Any) -> DeviceFacts:
 
 def _matrix_features(device: Any) -> set[str]:
     """Name each matrix shape as a feature, so that a manifest's `needs` can ask."""
-    if not type(device).__module__.startswith("wgpudawn"):
+    if not is_dawn(device):
         return set()
     __import__("wgpudawn.backends.dawn.extras")
     extras = sys.modules["wgpudawn.backends.dawn.extras"]
@@ -62,6 +62,14 @@ def _matrix_features(device: Any) -> set[str]:
         if c["min_subgroup_size"] == c["max_subgroup_size"]:
             names.add(f"subgroup-size-{c['min_subgroup_size']}")
     return names
+
+
+def is_dawn(device: Any) -> bool:
+    return type(device).__module__.startswith("wgpudawn")
+
+
+def is_thread_safe(device: Any) -> bool:
+    return not is_dawn(device) or "implicit-device-synchronization" in device.features
 
 
 def is_software(device: Any) -> bool:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from ._adapter import device_error
+from ._adapter import device_error, is_dawn
 from ._commands import Transfer
 from ._errors import Error
 from ._fold import round_up
@@ -179,11 +179,21 @@ class Pool:
                     entries=[entry | {"buffer": {"type": "read-only-storage"}}]
                 )
             resource = {"buffer": buffer, "offset": 0, "size": 4}
-            self._device.create_bind_group(
+            group = self._device.create_bind_group(
                 layout=self._probe_layout,
                 entries=[{"binding": 0, "resource": resource}],
             )
+            if is_dawn(self._device):
+                self._submit_alone(group)
         except Exception as error:
             if "destroyed" in str(error).lower() and "lost" not in str(error).lower():
                 raise Error("a tensor's buffer has been destroyed") from error
             raise device_error("checking a host's buffer", error) from error
+
+    def _submit_alone(self, group: Any) -> None:
+        """Dawn notices a destroyed buffer only at submit, and then drops the batch."""
+        encoder = self._device.create_command_encoder()
+        compute_pass = encoder.begin_compute_pass()
+        compute_pass.set_bind_group(0, group)
+        compute_pass.end()
+        self._device.queue.submit([encoder.finish()])

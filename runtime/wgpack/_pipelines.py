@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from ._adapter import device_error
+from ._adapter import device_error, is_thread_safe
 from ._bundle import Bundle
 from ._lru import Lru
 from ._memory import COMPUTE_STAGE
@@ -48,7 +48,7 @@ class Pipelines:
             for bundle, key in dict.fromkeys(shaders)
             if self._by_key.get((bundle._digest, key)) is None
         }
-        if min(threads, len(recipes)) > 1:
+        if min(threads, len(recipes)) > 1 and is_thread_safe(self._device):
             # Longest first, so that no slow shader is left to compile alone at the end.
             order = sorted(recipes, key=lambda recipe: -len(recipe[0]))
             with ThreadPoolExecutor(threads, "wgpack-warm") as executor:
