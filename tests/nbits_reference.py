@@ -1,4 +1,4 @@
-"""Seeded block-quantized weights, and NumPy references for the kernels that read them."""
+"""Seeded block-quantized weights, and NumPy references for their kernels."""
 
 import numpy as np
 

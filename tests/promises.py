@@ -121,14 +121,20 @@ def surface():
     from wgpack_aot import _cli, _settings
 
     lines = {*_module(wgpack), *_module(wgpack.testing), *_module(wgpack_aot)}
-    lines |= {*_command("command wgpack", _cli._parser()), *_manifest_keys(), *_macros()}
+    lines |= {
+        *_command("command wgpack", _cli._parser()),
+        *_manifest_keys(),
+        *_macros(),
+    }
     lines |= {f"expression {name}()" for name in _expressions.FUNCTIONS}
     lines |= {f"expression .{name}" for name in _expressions.ATTRIBUTES}
     for field in dataclasses.fields(_settings.Settings):
         lines.add(f"[tool.wgpack] {field.name.replace('_', '-')}")
     stock = wgpack.Bundle.open()
     for name in stock.kernels():
-        lines.update(describe(f"kernel {name}", _kernel._signature(stock._kernel(name))))
+        lines.update(
+            describe(f"kernel {name}", _kernel._signature(stock._kernel(name)))
+        )
     return lines
 
 
@@ -147,7 +153,9 @@ def main():
     if reset:
         with tempfile.TemporaryDirectory() as folder:
             baked = Path(folder, FORMAT_1.name)
-            print(wgpack_aot.build(FIXTURES / "format1", baked, strict=True, cache=False))
+            print(
+                wgpack_aot.build(FIXTURES / "format1", baked, strict=True, cache=False)
+            )
             shutil.copyfile(baked, FORMAT_1)
     lines = surface() | (set() if reset else promised())
     SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(lines)), "utf-8")

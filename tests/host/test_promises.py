@@ -2,9 +2,9 @@
 
 import inspect
 
-import promises
 import pytest
 
+import promises
 import wgpack
 
 

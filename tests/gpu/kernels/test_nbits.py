@@ -1,11 +1,11 @@
 import itertools
 
-import nbits_reference as reference
 import numpy as np
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+import nbits_reference as reference
 import wgpack
 from wgpack.testing import check_kernel
 
@@ -120,7 +120,7 @@ def test_f16_sums_are_formed_in_f32(m, level):
 
 
 def test_a_large_activation_does_not_swamp_the_rest():
-    """Weights of exactly zero must hide it, which folding in the zero point would not."""
+    """Weights of zero must hide it, which folding in the zero point would not."""
     case = product(np.random.default_rng(6), (1,), 64, 8)
     case["b"][:, 0, 0] = 0x88
     case["a"][0, :2] = 1e30
