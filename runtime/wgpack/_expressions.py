@@ -16,6 +16,9 @@ from ._records import Expr
 MAX_DEPTH = 64
 MAX_TUPLE = 1024
 MAX_INT = 2**128
+MAX_TENSOR_RANK = 32
+# NumPy refuses sizes whose product overflows, though another of them is 0.
+MAX_EMPTY_SPAN = 2**40
 ATTRIBUTES = ("shape", "size", "rank", "type", "itemsize")
 _WHOLE = frozenset([int, bool])
 
@@ -49,6 +52,10 @@ def as_shape(value: Any) -> tuple[int, ...]:
     shape = value if isinstance(value, tuple) else (value,)
     if not all(type(dim) is int and dim >= 0 for dim in shape):
         raise ValueError(f"{value!r} is not a shape")
+    if len(shape) > MAX_TENSOR_RANK:
+        raise ValueError(f"a shape may have at most {MAX_TENSOR_RANK} dimensions")
+    if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_SPAN:
+        raise ValueError(f"{list(shape)} is too large, even for an empty tensor")
     return shape
 
 

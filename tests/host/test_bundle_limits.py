@@ -1,6 +1,5 @@
 """What is past the reader's limits is refused before it can take the memory."""
 
-import gc
 import resource
 import zlib
 from pathlib import Path
@@ -41,7 +40,6 @@ def zeros(mebibytes):
 def refused(data, message):
     with raises(message, BundleError):
         Bundle.open(data)
-    gc.collect()  # The traceback holds what was read.
 
 
 @isolated
@@ -54,8 +52,8 @@ def test_sizes_and_decompression(tmp_path):
     large.unlink()
 
     bomb, mismatch = zeros(4096), "is damaged: its checksum does not match"
-    claim = "claims 4294967296 bytes; the limit is 67108864"
-    for size, reason in ((2**32, claim), (64 * MIB, mismatch), (0, mismatch)):
+    claim = "claims 67108865 bytes; the limit is 67108864"
+    for size, reason in ((64 * MIB + 1, claim), (8 * MIB, mismatch), (0, mismatch)):
         data = with_header(index=bomb, index_size=size)
         refused(data, f"the index of the data {reason}")
 
@@ -66,7 +64,6 @@ def test_sizes_and_decompression(tmp_path):
         bundle = Bundle.open(with_index(msgpack.packb(parts.index), parts.container))
         with raises(f"block {number} of the data {reason}", BundleError):
             bundle.source("drift[]")
-        gc.collect()
 
     cap_memory(16 * MIB)
     refused(
@@ -90,7 +87,7 @@ def test_lengths_items_and_nesting():
         (b"\x81\xa1k" * 100_000 + b"\0", "nested too deeply"),
         (array(3 * MIB, b"\x80"), many),
         # No array here is complete until the very end.
-        ((array(65535) + b"\x90" * 65534) * 80 + b"\0", many),
+        (array(65535) * 30 + (array(65535) + b"\x90" * 65534) * 80, many),
         (array(65537, b"\0"), "65537 exceeds max_array_len(65536)"),
     ]:
         refused(with_index(packed), f"{UNREADABLE} ({reason})")
@@ -101,12 +98,13 @@ def test_lengths_items_and_nesting():
 @isolated
 def test_large_blocks_are_not_all_kept():
     parts = Parts()
-    variant, text = parts.variant("drift[]"), " " * (16 * MIB)
+    variant, text = parts.variant("drift[]"), " " * (6 * MIB)
     for i in range(16):
         parts.index["shaders"][f"large[N={i}]"] = [len(parts.blocks), 0]
         parts.blocks.append([variant | {"source": [len(parts.blocks), 1]}, text])
     bundle = Bundle.open(parts.seal())
-    cap_memory()
+    del parts
+    cap_memory(64 * MIB)
     assert all(bundle.source(f"large[N={i}]") == text for i in range(16))
 
 

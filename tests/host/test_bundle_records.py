@@ -138,6 +138,20 @@ def test_named_values_cannot_grow_without_end(first, grow, message):
         Scope({}, lets).evaluate("v14", "it")
 
 
+@pytest.mark.parametrize(
+    ("shape", "reason"),
+    [
+        ([1] * 33, "a shape may have at most 32 dimensions"),
+        ([2**40, 2, 0], "[1099511627776, 2, 0] is too large, even for an empty tensor"),
+    ],
+)
+def test_an_output_that_numpy_might_not_hold(shape, reason):
+    parts = Parts()
+    parts.kernel("grand_total")["outputs"][0]["shape"] = ["tuple", *shape]
+    with raises(f"grand_total: cannot work out the shape of y: {reason}"):
+        plan(Bundle.open(parts.seal()), "grand_total", (2, 3))
+
+
 def plan(bundle, name, shape):
     x = Operand(0, "f32", 4, shape)
     device = DeviceFacts(frozenset(["subgroups"]), BASELINE_LIMITS)
