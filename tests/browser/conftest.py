@@ -9,6 +9,7 @@ import queue
 import shutil
 import signal
 import subprocess
+import tempfile
 import threading
 from pathlib import Path
 
@@ -65,8 +66,11 @@ def visit(server, folder):
     flags = [*FLAGS, *(["--no-sandbox"] if os.geteuid() == 0 else [])]
     url = f"http://127.0.0.1:{server.server_port}/"
     command = [program("chromium"), *flags, f"--user-data-dir={folder}/profile", url]
+    own = dict.fromkeys(("TMPDIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"), folder)
     with (folder / "log").open("w") as log:
-        browser = subprocess.Popen(command, stdout=log, stderr=log, process_group=0)
+        browser = subprocess.Popen(
+            command, env=os.environ | own, stdout=log, stderr=log, process_group=0
+        )
     try:
         for _ in range(TIMEOUT):
             with contextlib.suppress(queue.Empty):
@@ -85,16 +89,18 @@ def in_browser(tmp_path_factory):
     """Serve {file name: bytes}, and return the page's result for each named call."""
 
     def run(files, calls):
-        folder = tmp_path_factory.mktemp("browser")
-        site = shutil.copytree(Path(__file__).parent / "page", folder / "site")
+        site = tmp_path_factory.mktemp("browser") / "site"
+        shutil.copytree(Path(__file__).parent / "page", site)
         options = "--ignore-scripts", "--prefer-offline", "--no-audit", "--no-fund"
         install = [program("npm"), "install", "--prefix", site, *options, MSGPACK]
         subprocess.run(install, check=True, timeout=TIMEOUT)
         for name, data in files.items():
             (site / name).write_bytes(data)
         (site / "calls.json").write_text(json.dumps(calls))
-        with serving(site) as server:
-            report = visit(server, folder)
+        # Chromium puts a socket here, and pytest's paths can be too long for one.
+        scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        with scratch as folder, serving(site) as server:
+            report = visit(server, Path(folder))
         assert "results" in report, report["failure"]
         return report["results"]
 
