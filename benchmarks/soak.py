@@ -25,16 +25,15 @@ import wgpack_aot
 KERNELS = Path(__file__).resolve().parent.parent / "examples" / "first-kernels"
 SAMPLES = 10
 WARM_UP = 2500  # rounds: more than any cache has entries
-POOL_BYTES = 8 << 20  # small enough to be full by then
-# Room for the caches' churn. It is fixed, so a longer run finds a smaller leak.
+# Room for the pool to meet a rare size. It is fixed, so longer runs find smaller leaks.
 ALLOWANCES = {
     "resident KiB": 4096,
-    "Python allocations": 15_000,
+    "Python allocations": 3000,
     "GPU buffer KiB": 4096,
-    "GPU buffers": 300,
-    "bind groups": 300,
+    "GPU buffers": 100,
+    "bind groups": 100,
     "other wgpu objects": 10,
-    "cache entries": 300,
+    "cache entries": 100,
 }
 
 Sample = dict[str, int]
@@ -134,7 +133,7 @@ def main(argv: list[str] | None = None) -> int:
     device, flat = wgpack.Runtime().device, True
     for name, workload in WORKLOADS.items():
         print(f"\n{rounds:,} {name} on {device.adapter.summary}\n", flush=True)
-        with wgpack.Runtime(device, indirect="always", pool_bytes=POOL_BYTES) as gpu:
+        with wgpack.Runtime(device, indirect="always") as gpu:
             flat &= report(soak(gpu, workload(gpu, gpu.load(bundle)), rounds))
     return 0 if flat else 1
 

@@ -332,6 +332,31 @@ def test_a_lost_device(lab_bundle):
 
 
 @isolated
+def test_a_wait_that_is_cut_short(lab_bundle):
+    """wgpu's poll thread is made to act instead of polling, so the wait cannot end."""
+
+    def wait_during(gpu, action):
+        gpu._engine.queue._spins = False
+        once = threading.Thread(target=action)
+        with pytest.MonkeyPatch.context() as patch:
+            poller = gpu.device._poller
+            patch.setattr(poller, "_poll_func", lambda _: once.ident or once.start())
+            gpu.wait()
+
+    gpu, lab, x = start(lab_bundle)
+    y, main = lab.affine(x, gain=2.0), threading.get_ident()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        wait_during(gpu, lambda: signal.pthread_kill(main, signal.SIGINT))
+    gc.collect()
+    same(y, floats(64) * 2)
+
+    gpu, lab, x = start(lab_bundle)
+    with raises("the device was lost or destroyed (noticed while waiting for the GPU)"):
+        wait_during(gpu, gpu.device.destroy)
+
+
+@isolated
 def test_aliased_arguments(lab_bundle):
     gpu, lab, _ = start(lab_bundle)
     data = floats(4096)
