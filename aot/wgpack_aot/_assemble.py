@@ -4,6 +4,7 @@ import re
 
 from wgpack._records import Binding
 from wgpack._uniforms import uniform_layout
+from wgpack._verify import MAX_UNIFORM_BYTES
 
 from . import _prelude, _wgsl
 from ._errors import suggest
@@ -11,7 +12,6 @@ from ._jobs import Fault, Job, Rendered, UniformSpec
 from ._words import BARRIERS, RAW_BUILTINS, SUBGROUP_CALLS
 
 GRID_FIELDS = ("x", "y", "z", "workgroups", "threads")
-MAX_UNIFORM_BYTES = 65536
 _DIRECTIVE = re.compile(
     r"(?<![@\w])(?:(enable|requires)\s+([\w\s,]+)|diagnostic\s*\([^()]*\)\s*);"
 )

@@ -64,8 +64,10 @@ def _test(root: Path, arguments: list[str]) -> int:
                 "WGPU_BACKEND_TYPE, if either is set"
             )
     # For the browser test and SwiftShader. Without them, the other tests still run.
-    if missing := [name for name in ("chromium", "npm") if not shutil.which(name)]:
-        install_debian(missing, f"some tests need {' and '.join(missing)}")
+    # One at a time, since Debian's npm conflicts with a Node.js from elsewhere.
+    for name in ("chromium", "npm"):
+        if not shutil.which(name):
+            install_debian([name], f"some tests need {name}")
     if status := _bake(root, python, "--strict"):
         return status
     # Later options win, so `-n 0` among the arguments still turns the workers off.

@@ -9,10 +9,11 @@ from wgpack import Error
 from wgpack._expressions import Scope
 from wgpack._keys import AxisValue, spell
 from wgpack._uniforms import ITEMSIZE
+from wgpack._verify import MAX_RANK
 
 from ._errors import choices, plural
 from ._jobs import Job, UniformSpec, ViewSpec
-from ._model import ANY_STRUCT, ELEMENTS, MAX_RANK, Kernel, Program, Tensor, View
+from ._model import ANY_STRUCT, ELEMENTS, Kernel, Program, Tensor, View
 from ._names import Formula
 from ._prelude import vec
 

@@ -15,7 +15,6 @@ from ._toml import Node
 SCALARS = ("f32", "f16", "i32", "u32")
 ELEMENTS = (*SCALARS, "u8")
 ANY_STRUCT = "struct"
-MAX_RANK = 8
 
 
 @dataclass

@@ -12,6 +12,7 @@ from ._fold import U32_MAX, ceil_div, fold
 from ._plan import Count, Launch, Shader
 from ._records import GridPlan, Program, Variant, View
 from ._uniforms import pack_uniforms
+from ._verify import MAX_RANK
 
 _FLAT: View = {"shape": None, "strides": None, "rank": 1}
 _PER_DIMENSION = "max-compute-workgroups-per-dimension"
@@ -72,6 +73,8 @@ def _view(
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return a view's shape and strides in bound elements, padded to its rank."""
     rank = scope.count(view["rank"], f"the rank of the view {name}")
+    if not 1 <= rank <= MAX_RANK:
+        raise Error(f"the view {name} has rank {rank}, but must have 1 to {MAX_RANK}")
     tensor = operands.get(name)
     if name in operands and tensor is None:
         return (0,) * rank, (0,) * rank

@@ -12,14 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 from ._dtypes import as_array, convert
 from ._engine import Engine
 from ._errors import Error
+from ._expressions import MAX_EMPTY_SPAN, MAX_TENSOR_RANK
 from ._memory import COPY_DST, COPY_SRC, Lease
 
 # A type's name and a shape: all that selection needs of a tensor.
 Signature = tuple[str, tuple[int, ...]]
-
-_MAX_RANK = 32
-# NumPy refuses sizes whose product overflows, though another of them is 0.
-_MAX_EMPTY_SPAN = 2**40
 
 
 def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
@@ -28,9 +25,11 @@ def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
         dims = tuple(operator.index(item) for item in items)
     except TypeError:
         dims = None
-    if dims is None or len(dims) > _MAX_RANK or any(dim < lowest for dim in dims):
-        raise Error(f"a shape is up to {_MAX_RANK} whole numbers, but got {shape!r}")
-    if 0 in dims and math.prod(filter(None, dims)) > _MAX_EMPTY_SPAN:
+    if dims is None or len(dims) > MAX_TENSOR_RANK or any(dim < lowest for dim in dims):
+        raise Error(
+            f"a shape is up to {MAX_TENSOR_RANK} whole numbers, but got {shape!r}"
+        )
+    if 0 in dims and math.prod(filter(None, dims)) > MAX_EMPTY_SPAN:
         raise Error(f"the shape {list(dims)} is too large, even for an empty tensor")
     return dims
 

@@ -5,9 +5,10 @@ import contextlib
 import math
 
 import numpy as np
+import pytest
 
 import wgpack
-from bundles import KEPT, forge
+from bundles import KEPT, Parts, forge
 from runtime_support import floats, isolated, same
 
 SEEDS = range(300)
@@ -67,3 +68,14 @@ def test_loading_explaining_and_calling():
     kinds = "ran", wgpack.Error, wgpack.BundleError, wgpack.MissingVariantError
     assert min(outcomes[kind] for kind in kinds) > 10, outcomes
     same(gpu.load(KEPT).grand_total(gpu.tensor(floats(6).reshape(2, 3))), 15)
+
+
+def test_a_computed_rank_is_bounded(gpu):
+    parts = Parts()
+    for program in parts.kernel("row_sums")["programs"]:
+        program["views"]["x"]["rank"] = ["*", 2**20, 2**20]
+    with pytest.raises(wgpack.Error) as caught:
+        gpu.load(parts.seal()).row_sums(gpu.zeros((2, 64)))
+    assert str(caught.value) == (
+        "row_sums: the view x has rank 1099511627776, but must have 1 to 8"
+    )
