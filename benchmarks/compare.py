@@ -97,7 +97,7 @@ class Comparison:
             yield Verdict(f"M={m} f32, other shapes, mean", geometric_mean(ratios))
 
     def warm(self) -> Iterator[Verdict]:
-        times = warm_up.measure(rounds=1 if self.small else 3)
+        times = warm_up.measure(rounds=1 if self.small else 5)
         self.results["warm"] = {way: t.micros() for way, t in times.items()}
         first, serial, parallel = (t.median for t in times.values())
         yield Verdict("warm-up against one by one", serial / parallel, 4.0)
