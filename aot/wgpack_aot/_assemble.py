@@ -16,6 +16,7 @@ _DIRECTIVE = re.compile(
     r"(?<![@\w])(?:(enable|requires)\s+([\w\s,]+)|diagnostic\s*\([^()]*\)\s*);"
 )
 _MEMBER = re.compile(r"\buniforms\s*\.\s*(\w+)")
+_BINDING = r"@\s*binding\b"
 _HALF_TYPE = re.compile(r"f16|(vec[234]|mat[234]x[234])h")
 _HALF_LITERAL = re.compile(r"[\d.]h\b")
 _HALF_NUMBER = re.compile(r"(?<![\w.])\.?\d[\w.+-]*?(?<=[\d.])h\b")
@@ -121,6 +122,9 @@ def _check(job: Job, body: str, words: set[str]) -> None:
         raise Refusal(message, body, re.escape(char))
     if body.count(f"{_prelude.MAIN} {{") != 1:
         raise Refusal("a template needs exactly one {% call main() %} block")
+    if "binding" in words and re.search(_BINDING, body):
+        message = "the builder writes every binding; declare this one in the manifest"
+        raise Refusal(message, body, _BINDING)
     for word in sorted(words & RAW_BUILTINS):
         raise Refusal(
             f"{word} is wrong once a grid is folded; use workgroup_idx, local_idx "

@@ -84,7 +84,9 @@ def passed_types(
         while isinstance(expr, list) and expr[0] == "reshape":
             expr = program.names.resolve(expr[1])
         if isinstance(expr, str) and expr in own:
-            pairs.append((own[expr], slot.type))
+            ours = ANY_STRUCT if own[expr] in kernel.structs else own[expr]
+            theirs = ANY_STRUCT if slot.type in callee.structs else slot.type
+            pairs.append((ours, theirs))
     return pairs
 
 
@@ -93,6 +95,6 @@ def carry_types(pairs: list[tuple[str, str]], axes: Axes) -> Axes:
     known = {
         right: axes.get(left, left)
         for left, right in pairs
-        if left in (*axes, *ELEMENTS)
+        if left in (*axes, *ELEMENTS, ANY_STRUCT)
     }
     return {name: t if t in ELEMENTS else ANY_STRUCT for name, t in known.items()}

@@ -144,11 +144,18 @@ def _inspect(args: Arguments) -> None:
 
 def _show(args: Arguments) -> None:
     """Print one shader's WGSL."""
-    bundle, key = wgpack.Bundle.open(args.file), "".join(args.key.split())
+    from ._usage import typed_key
+
+    bundle, key = wgpack.Bundle.open(args.file), typed_key(args.key)
     keys = bundle.keys()
     own = [k for k in keys if k.startswith((f"{key}[", f"{key}."))]
     if len(own) > 1:
         raise wgpack.Error("\n  ".join([f"{key} has several shaders:", *own]))
+    if not own and key in bundle.kernels():
+        raise wgpack.Error(
+            f"{key} has no shader of its own: it is made of steps, or a usage file "
+            "left it out"
+        )
     print(bundle.source(own[0] if own else key, standard=args.standard), end="")
 
 

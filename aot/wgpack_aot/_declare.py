@@ -47,6 +47,8 @@ def declare_all(table: Node, names: Names) -> None:
     for name, node in entries("params").items():
         names.declare(name, "param", node)
     for name, node in entries("uniforms").items():
+        if node.value in SCALARS:
+            raise node.error(f'an argument is written {{ type = "{node.value}" }}')
         if not isinstance(node.value, dict):
             lets[name] = node
         elif "value" in node.table(_UNIFORM_KEYS):
@@ -149,6 +151,9 @@ def read_tensors(table: Node, names: Names, axes: list[Axis]) -> list[Tensor]:
         )
         if tensor.atomic and tensor.access == "read":
             raise node.need("atomic").error('atomics need access = "read_write"')
+        shape = names.resolve(tensor.shape)
+        if isinstance(shape, str) and names.kinds.get(shape) in _TENSOR_KEYS:
+            raise node.need("shape").error(f"is a tensor; did you mean {shape}.shape?")
         # Tensors are made in order, so a shape can only look back.
         made = {earlier.name for earlier in tensors}
         for used in sorted(names.uses(tensor.shape) - made):
@@ -161,12 +166,19 @@ def read_tensors(table: Node, names: Names, axes: list[Axis]) -> list[Tensor]:
 
 
 def read_uniforms(table: Node, names: Names, axes: list[Axis]) -> list[Uniform]:
-    return [
+    uniforms = [
         _uniform(name, node, names, axes)
         if isinstance(node.value, dict)
         else Uniform(name, "u32", Formula(1, node), True, None, None, node)
         for name, node in table.get("uniforms", {}).table().items()
     ]
+    for u in uniforms:
+        if u.derived and u.type in ("u32", "i32") and u.length.expr == 1:
+            names.refuse_unless_integer(
+                Formula(u.name, u.node),
+                "write a table with a type or length, and a value or default",
+            )
+    return uniforms
 
 
 def _uniform(name: str, node: Node, names: Names, axes: list[Axis]) -> Uniform:

@@ -154,6 +154,7 @@ def _view(
         "rank": point.number(view.rank, 1, MAX_RANK) if view else 1,
         "strided": view is not None and view.strides is not None,
         "access": tensor.access if tensor else None,
+        "optional": tensor is not None and tensor.optional,
         "element": "",
         "scalar": "",
         "vector": 1,

@@ -15,6 +15,7 @@ class ViewSpec(TypedDict):
     wgsl_name: str
     rank: int
     strided: bool
+    optional: bool
     # The rest is None, empty or 0 for a shape-only helper.
     access: Literal["read", "read_write"] | None
     element: str

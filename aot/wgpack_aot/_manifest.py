@@ -26,6 +26,15 @@ _SHADER_KEYS = (
 )
 _PROGRAM_KEYS = ("name", "when", "needs", "scratch", "steps", *_SHADER_KEYS)
 _VIEW_KEYS = ("shape", "strides", "rank", "vector", "as")
+_NAME_TABLES = (
+    *("inputs", "outputs", "scratch", "params", "uniforms", "axes", "constants"),
+    *("let", "views"),
+)
+# Keys that nobody means as names, unlike `steps` or `threads`.
+_NEVER_NAMES = (
+    *("doc", "private", "extends", "checks", "exclude", "when", "needs", "template"),
+    *("workgroup_size", "workgroup_memory"),
+)
 _FEATURE_SPELLINGS = {"f16": "shader-f16", "subgroup": "subgroups"}
 
 
@@ -35,6 +44,7 @@ def read_kernel(name: str, file: Path, templates: Templates) -> Kernel:
         raise BuildError(f"{file}: the kernel's name {file.stem!r} {objection}")
     root = _load(file, file.parent, [])
     keys = root.table((*_INTERFACE_KEYS, *_SHARED_KEYS, *_PROGRAM_KEYS))
+    _refuse_strays(root)
     shared = {key: node for key, node in keys.items() if key not in _PROGRAM_KEYS}
     kernel = _interface(name, file, _table(root, shared))
     if "programs" in keys:
@@ -48,6 +58,7 @@ def read_kernel(name: str, file: Path, templates: Templates) -> Kernel:
         tables = [_table(root, {k: n for k, n in keys.items() if k not in shared})]
     for table in tables:
         table.table((*_PROGRAM_KEYS, *_SHARED_KEYS))
+        _refuse_strays(table)
         title = table.need("name") if len(tables) > 1 else table.get("name", "")
         if "name" in table.table() and not re.fullmatch(r"\w+", title.text(), re.A):
             raise title.error("may hold only ASCII letters, digits and underscores")
@@ -55,6 +66,19 @@ def read_kernel(name: str, file: Path, templates: Templates) -> Kernel:
             raise title.error(f"there is already a program {title.value!r}")
         kernel.programs.append(_program(kernel, title.text(), table, templates))
     return kernel
+
+
+def _refuse_strays(table: Node) -> None:
+    """Catch a key written below a [header], which TOML puts in that table."""
+    keys, launch = table.table(), ("threads", "workgroups")
+    lost = launch if "template" in keys and keys.keys().isdisjoint(launch) else ()
+    for title in _NAME_TABLES:
+        for key, node in table.get(title, {}).table().items():
+            if key in (*_NEVER_NAMES, *lost) and not isinstance(node.value, dict):
+                raise node.error(
+                    f"TOML puts this key in the table {title}; move it above the "
+                    "[headers]"
+                )
 
 
 def _table(like: Node, entries: dict[str, Node]) -> Node:
@@ -204,6 +228,7 @@ def _shader(kernel: Kernel, program: Program, templates: Templates) -> Shader:
     if templates.find(template) is None:
         raise keys["template"].error(templates.missing(template))
     work = names.parse(keys.get("threads") or keys["workgroups"])
+    names.refuse_unless_integer(work)
     expr, plan = work.expr, None
     if kernel.counts:
         values = {

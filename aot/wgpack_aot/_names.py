@@ -9,9 +9,11 @@ from wgpack._expressions import MAX_DEPTH
 from wgpack._records import Condition, Expr
 
 from . import _parse, _words
+from ._errors import choices
 from ._toml import Node
 
 MAX_TOTAL_DEPTH = 4 * MAX_DEPTH
+_TYPES = ("f32", "f16", "i32", "u32", "u8", "struct")
 # Besides these, a name may be an axis, a constant, a let or a view.
 _NOT_BUILTIN = (*_parse.TENSORS, "uniform", "count", "param", "struct", "alias")
 
@@ -99,6 +101,21 @@ class Names:
                 f"cannot feed {role}"
             )
 
+    def refuse_unless_integer(self, formula: Formula, advice: str = "") -> None:
+        """Refuse what is plainly no integer, which would fail every call."""
+        match self.resolve(formula.expr):
+            case float() | ["/", _, _] | ["sqrt", _]:
+                what, advice = "a float", advice or "divide with // or ceil_div"
+            case ["tuple", *_] | ["attr", _, "shape"]:
+                what, advice = "a tuple", advice or "a grid is flat, so use prod(...)"
+            case str(name) if self.kinds.get(name) in _parse.TENSORS:
+                what, advice = "a tensor", f"did you mean {name}.size?"
+            case expr if self._is_type(expr):
+                what, advice = "a type", advice or "a tensor's itemsize is a number"
+            case _:
+                return
+        raise formula.node.error(f"must be an integer, but is {what}; {advice}")
+
     def host_lets(self) -> dict[str, Expr]:
         return {name: e for name, e in self.lets.items() if not self.counts(name)}
 
@@ -114,9 +131,24 @@ class Names:
         if not isinstance(node.value, str):
             return node.value
         try:
-            return _parse.parse(node.value, self.kinds, self.constants)
+            expr = _parse.parse(node.value, self.kinds, self.constants)
         except _parse.ExpressionError as error:
             raise node.error(str(error)) from None
+        for part, _ in _parse.walk(expr):
+            match part:
+                case ["==" | "!=", side, ["str", text]] if self._is_type(side):
+                    if text not in _TYPES and self.kinds.get(text) != "struct":
+                        raise node.error(
+                            f"unknown type {text!r}{choices(text, _TYPES)}"
+                        )
+        return expr
+
+    def _is_type(self, expr: Expr) -> bool:
+        if isinstance(expr, str) and self.kinds.get(expr) == "axis":
+            values = self.nodes[expr].plain()
+            values = values.get("values") if isinstance(values, dict) else values
+            return isinstance(values, list) and all(v in _TYPES for v in values)
+        return isinstance(expr, list) and expr[0] == "attr" and expr[2] == "type"
 
     def _follow(self, name: str, trail: list[str]) -> tuple[frozenset[str], int]:
         if name not in self._reach:

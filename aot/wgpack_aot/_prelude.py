@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from wgpack._fold import ceil_div
 from wgpack._records import Binding
@@ -122,7 +122,37 @@ def view_fields(spec: ViewSpec) -> dict[str, UniformSpec]:
     }
 
 
-class Uniform:
+class _Late:
+    """WGSL for a value that jinja would otherwise test or compare as mere text."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        what = "this number" if "wp_" in str(self) else self
+        raise ValueError(
+            f"{what} has no value until the kernel runs, so jinja can only print it; "
+            "compute with it in WGSL, or use an axis"
+        )
+
+    def __eq__(self, other: object) -> bool:
+        same = str(self) == str(other)
+        if not same and isinstance(other, int | float | _Late):
+            self._refuse()
+        return same
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    __bool__ = __index__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __mul__ = __rmul__ = __sub__ = __rsub__ = __floordiv__ = __mod__ = _refuse
+
+
+class _Text(_Late, str):
+    """A size or an item of a uniform."""
+
+
+class Uniform(_Late):
     def __init__(
         self, name: str, type: str, length: int, functions: dict[str, str]
     ) -> None:
@@ -135,6 +165,9 @@ class Uniform:
         return f"uniforms.{self._name}"
 
     def at(self, i: int | str) -> str:
+        return _Text(self._item(i))
+
+    def _item(self, i: int | str) -> str:
         if isinstance(i, int):
             if not -self.length <= i < self.length:
                 items = plural(self.length, "item")
@@ -159,9 +192,10 @@ class View:
     def __init__(self, spec: ViewSpec, functions: dict[str, str]) -> None:
         self._name = spec["wgsl_name"]
         self._strided = spec["strided"]
+        self._optional = spec["optional"]
         self._functions = functions
         self.rank = spec["rank"]
-        self.size = f"uniforms.wp_{self._name}_size"
+        self.size = _Text(f"uniforms.wp_{self._name}_size")
         if spec["access"]:
             self.element = spec["element"]
             self.scalar = spec["scalar"]
@@ -170,11 +204,19 @@ class View:
     def __str__(self) -> str:
         return self._name
 
+    def __bool__(self) -> bool:
+        if self._optional:
+            raise ValueError(
+                f"jinja cannot tell whether the optional {self} was given; test an "
+                f'axis or a derived uniform of "{self} is not None"'
+            )
+        return True
+
     def dim(self, i: int | str) -> str:
         return self._field("shape").at(i)
 
     def stride(self, i: int | str) -> str:
-        if not self._strided and i in (-1, self.rank - 1):
+        if not self._strided and isinstance(i, int) and i in (-1, self.rank - 1):
             return "1u"
         return self._field("strides").at(i)
 

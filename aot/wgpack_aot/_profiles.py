@@ -1,15 +1,16 @@
 """Device profiles: which calls would have no program on a device that is not here."""
 
+import contextlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from wgpack import Error
 from wgpack._device import BASELINE_LIMITS, DeviceFacts
 from wgpack._expressions import Scope
-from wgpack._keys import AxisValue, spell
+from wgpack._keys import STOCK_PREFIX, AxisValue, spell
 from wgpack._records import Expr
 
 from ._cache import fingerprint
@@ -24,7 +25,7 @@ from ._candidates import (
 from ._errors import BuildError, choices, suggest
 from ._files import read_text
 from ._jobs import Variant
-from ._model import Kernel
+from ._model import Kernel, Step
 from ._parse import operands
 
 PROFILES = {"baseline": (), "no-f16": ("subgroups",), "no-subgroups": ("shader-f16",)}
@@ -216,7 +217,12 @@ class _Survey:
             pairs = passed_types(step, kernel, program, self.kernels[step.call])
             types = carry_types(pairs, candidate.axes)
             calls = self.calls(step.call) if runs else {}
-            results = [gap for call, gap in calls.items() if matches(dict(call), types)]
+            wanted_axes = _param_axes(step, self.kernels[step.call], known) | types
+            results = [
+                None if self._is_promised(step.call, call, gap) else gap
+                for call, gap in calls.items()
+                if matches(dict(call), wanted_axes)
+            ]
             if not results and runs and runs is not ...:
                 return
             if (gap := next(filter(None, results), None)) and not offer.obstacle:
@@ -228,6 +234,39 @@ class _Survey:
                     term = f"its step {step.call} is skipped or has a program"
                     offer.tests[term, True] = term
         yield offer
+
+    def _is_promised(self, name: str, call: Call, gap: _Gap | None) -> bool:
+        """Settle a doubt about a stock kernel: its tests show that it fits baseline."""
+        device = self.device
+        return (
+            name.startswith(STOCK_PREFIX)
+            and bool(gap and gap.unless)
+            and ("shader-f16" in device.features or "f16" not in dict(call).values())
+            and all(
+                device.limits[limit] >= least
+                for limit, least in BASELINE_LIMITS.items()
+                if limit.startswith("max-")
+            )
+        )
+
+
+def _param_axes(
+    step: Step, callee: Kernel, known: Callable[[Expr], object]
+) -> dict[str, AxisValue]:
+    """Return the callee's axes that follow from the params that a step gives it."""
+    values = {
+        p["name"]: known(step.args[p["name"]].expr)
+        if p["name"] in step.args
+        else p["default"]
+        for p in callee.params
+    }
+    given = {name: value for name, value in values.items() if value is not ...}
+    scope, axes = Scope(dict(given), callee.names.lets), {}
+    for axis in callee.axes:
+        if axis.source and callee.names.uses(axis.source.expr) <= given.keys():
+            with contextlib.suppress(Error):
+                axes[axis.name] = scope.evaluate(axis.source.expr, "")
+    return axes
 
 
 def _conjuncts(expr: Expr) -> list[Expr]:

@@ -8,7 +8,7 @@ from wgpack._keys import STOCK_PREFIX
 from ._errors import BuildError, suggest
 from ._manifest import read_kernel
 from ._model import Kernel, Step
-from ._steps import check_cycles, check_step
+from ._steps import check_cycles, check_outputs, check_step
 from ._templates import Templates, stock_root
 
 
@@ -60,6 +60,7 @@ def read_project(root: Path) -> Project:
         for program in kernel.programs:
             for step in program.steps:
                 check_step(step, kernel, program, kernels[step.call])
+        check_outputs(kernel)
     return Project(dict(sorted(kernels.items())), templates)
 
 

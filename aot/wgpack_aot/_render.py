@@ -59,6 +59,11 @@ def _printed(value: object) -> object:
     return value
 
 
+def _is_none(value: object) -> bool:
+    # An optional tensor refuses to answer.
+    return not value if isinstance(value, View) else value is None
+
+
 class _Generator(CodeGenerator):
     """Imports always see the context, so macros can use axes and tensors."""
 
@@ -134,6 +139,7 @@ class Renderer(jinja2.Environment):
         )
         # The same inputs must give the same bundle.
         del self.filters["random"], self.globals["lipsum"]
+        self.tests["none"] = _is_none
         self.templates = templates
         self.files: set[str] = set()
         self.fingerprints: dict[str, str] = {}

@@ -31,6 +31,22 @@ def check_cycles(kernels: dict[str, Kernel]) -> None:
                 raise step.node.error(f"steps nest more than {MAX_CALL_DEPTH} deep")
 
 
+def check_outputs(kernel: Kernel) -> None:
+    """Refuse an output that no step is given, since calls would just return zeros."""
+    if any(program.shader for program in kernel.programs):
+        return
+    given = {
+        name
+        for program in kernel.programs
+        for step in program.steps
+        for arg in step.args.values()
+        for name in _tensors(arg.expr, program.names, {})
+    }
+    for output in kernel.outputs:
+        if output.name not in given and output.start != "zeroed":
+            raise output.node.error("no step writes it; pass it in a step's args")
+
+
 def check_step(step: Step, kernel: Kernel, program: Program, callee: Kernel) -> None:
     slots = {tensor.name: tensor for tensor in callee.inputs + callee.outputs}
     uniforms = [uniform for uniform in callee.uniforms if not uniform.derived]

@@ -26,6 +26,16 @@ _BASELINE = DeviceFacts(frozenset(), BASELINE_LIMITS)
 _SHOWN = 20
 
 
+def typed_key(text: str) -> str:
+    """Return a key that a person typed, with no spaces and with its axes sorted."""
+    key = "".join(text.split())
+    if not _KEY.fullmatch(key):
+        return key
+    label, _, axes = key[:-1].partition("[")
+    pairs = sorted(axes.split(","), key=lambda pair: pair.partition("=")[0])
+    return f"{label}[{','.join(pairs)}]"
+
+
 def read_usage(files: Iterable[Path]) -> dict[str, str]:
     """Return each key in the files, and where it first stands."""
     keys: dict[str, str] = {}
@@ -34,7 +44,7 @@ def read_usage(files: Iterable[Path]) -> dict[str, str]:
         if not any(map(str.strip, lines)):
             raise BuildError(f"{file}: lists no shader keys")
         for number, line in enumerate(lines, 1):
-            key = "".join(line.split())
+            key = typed_key(line)
             if key and not _KEY.fullmatch(key):
                 raise BuildError(
                     f"{file}:{number}: {line.strip()[:80]!r} is not a shader key; a "

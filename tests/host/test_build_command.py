@@ -83,6 +83,23 @@ def test_show(project, run):
     assert "the nearest are k[T=f32]" in run("show out.wgpack k[T=i32]")[2]
 
 
+def test_a_typed_key_may_have_its_axes_in_any_order(project, run):
+    project.more("axes.A = [1]\naxes.A1 = [2]")
+    usage = project.write("usage.txt", "k[T=f32, A1=2, A=1]")
+    bundle = project.bundle(keep_usage=usage)
+    source = bundle.source("k[A=1,A1=2,T=f32]")
+    assert run("show out.wgpack k[T=f32,A1=2,A=1]") == (0, source, "")
+
+
+def test_show_a_kernel_made_of_steps(project, run):
+    project.manifest('inputs.x.type = "f32"\nsteps = [{call = "k", args.x = "x"}]', "s")
+    project.build()
+    assert run("show out.wgpack s")[2] == (
+        "error: s has no shader of its own: it is made of steps, or a usage file left "
+        "it out\n"
+    )
+
+
 def test_diff(project, run):
     project.manifest(SCALE.replace(', "f16"', ""), "j")
     project.body("let a = 1;")

@@ -261,3 +261,24 @@ def test_a_saved_profile(project):
     assert project.error(profiles="nof16") == (
         "'nof16' is neither a profile nor a file; did you mean 'no-f16'?"
     )
+
+
+@pytest.mark.parametrize(
+    ("type", "call", "args", "fits"),
+    [
+        ("f32", "softmax", "", True),
+        ("f32", "rms_norm", ', scale = "x"', True),
+        ("P", "compact", ', mask = "mask"', True),
+        ("i32", "cast", ", to = \"'f32'\"", True),
+        ("i32", "cast", "", False),
+        ("f16", "softmax", "", False),
+    ],
+)
+def test_a_profile_follows_a_call_into_a_stock_kernel(project, type, call, args, fits):
+    project.manifest(f"""
+        structs.P.life = "f32"
+        inputs = {{ x.type = "{type}", mask.type = "u32" }}
+        steps = [{{ call = "{call}", args = {{ x = "x"{args} }} }}]
+    """)
+    note = project.build(profiles="baseline").notes[-1]
+    assert note.endswith("loses its program" if fits else "lacks shader-f16)")

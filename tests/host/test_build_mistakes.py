@@ -2,6 +2,8 @@
 
 import pytest
 
+from projects import SCALE
+
 # What follows the five lines of projects.SCALE, and the error after "k.toml:".
 MISTAKES = [
     ("let.u8 = 1", "6: let.u8: the name 'u8' is a type"),
@@ -240,6 +242,45 @@ MISTAKES = [
         'scratch.s = { type = "f32", shape = 1 }\nwhen = "s.size > 0"',
         "7: when: is worked out before the scratch s exists, so it cannot use it",
     ),
+    *(
+        (
+            f"[{table}]\n{key} = {value}",
+            f"7: {table}.{key}: TOML puts this key in the table {table}; move it above "
+            "the [headers]",
+        )
+        for table, key, value in [
+            ("uniforms", "when", "'x.size > 3'"),
+            ("let", "exclude", "['True']"),
+            ("constants", "private", "true"),
+            ("params", "checks", "[]"),
+        ]
+    ),
+    (
+        "exclude = [\"T == 'float16'\"]",
+        "6: exclude[0]: unknown type 'float16'; did you mean 'f16'?",
+    ),
+    (
+        "when = \"x.type != 'float32'\"",
+        "6: when: unknown type 'float32'; did you mean 'f32'?",
+    ),
+    ('uniforms.a = "f32"', '6: uniforms.a: an argument is written { type = "f32" }'),
+    *(
+        (
+            f"uniforms.a = {value}",
+            f"6: uniforms.a: must be an integer, but is {what}; write a table with a "
+            "type or length, and a value or default",
+        )
+        for value, what in [
+            ("0.5", "a float"),
+            ("'1 / x.size'", "a float"),
+            ("'x.shape'", "a tuple"),
+            ("'T'", "a type"),
+        ]
+    ),
+    (
+        'outputs.z = { type = "f32", shape = "x" }',
+        "6: outputs.z.shape: is a tensor; did you mean x.shape?",
+    ),
     ("programs = []", "1: template: belongs inside one of the [[programs]]"),
     ('extends = "k.toml"', "6: extends: manifests extend each other: k.toml -> k.toml"),
     ("threads = 1", "6: is not valid TOML: Cannot overwrite a value\n    threads = 1"),
@@ -250,3 +291,26 @@ MISTAKES = [
 def test_mistake(project, text, message):
     project.more(text)
     assert project.error() == f"manifests/k.toml:{message}"
+
+
+@pytest.mark.parametrize(
+    ("work", "message"),
+    [
+        ("y", "a tensor; did you mean y.size?"),
+        ("y.shape", "a tuple; a grid is flat, so use prod(...)"),
+        ("(4, 4)", "a tuple; a grid is flat, so use prod(...)"),
+        ("y.size / 4", "a float; divide with // or ceil_div"),
+    ],
+)
+def test_work_that_is_no_integer(project, work, message):
+    project.manifest(SCALE.replace("y.size", work))
+    assert project.error() == (
+        f"manifests/k.toml:2: threads: must be an integer, but is {message}"
+    )
+
+
+def test_threads_below_a_header_is_a_name_unless_the_launch_lacks_it(project):
+    project.more("[let]\nthreads = 64")
+    project.build()
+    project.manifest(SCALE.replace('threads = "y.size"', "") + "[let]\nthreads = 64")
+    assert project.error().startswith("manifests/k.toml:7: let.threads: TOML puts")

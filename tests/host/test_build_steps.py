@@ -73,7 +73,7 @@ def test_stock_kernels_are_copied_in_with_their_own_steps(project):
     project.manifest(SCALE, "neg")
     steps = [("neg", "x"), ("stock:neg", "x"), ("sum", "x")]
     text = "[[steps]]\n".join(f'call = "{k}"\nargs.{arg} = "a"\n' for k, arg in steps)
-    project.manifest(STEPS + text, "s")
+    project.manifest(STEPS + text + 'args.out = "reshape(b, ())"', "s")
     bundle = project.bundle()
 
     def calls(name):
@@ -138,4 +138,15 @@ def test_inlining_cannot_double_without_end(project):
     project.manifest(COUNTED.replace("WORK", "v40") + 'let.v0 = "n"\n' + lets)
     assert project.error() == (
         "manifests/k.toml:2: threads: the expression has over 5000 parts"
+    )
+
+
+def test_an_output_that_no_step_writes(project):
+    project.manifest("""
+        inputs.x = { type = "f32" }
+        outputs.y = { type = "f32", shape = "x.shape" }
+        steps = [{ call = "relu", args = { x = "x" } }]
+    """)
+    assert project.error() == (
+        "manifests/k.toml:2: outputs.y: no step writes it; pass it in a step's args"
     )

@@ -172,6 +172,10 @@ def test_stock_templates_include_within_stock(project, tmp_path, monkeypatch):
             '{% include "k.j3" %}',
             "there is no template 'k.j3' in templates; did you mean 'k.j2'?",
         ),
+        (
+            "@group(0) @binding(5) var<storage> z: array<f32>;",
+            "the builder writes every binding; declare this one in the manifest",
+        ),
         ("let a = uniforms.gain;", "the manifest declares no uniform 'gain'"),
         ("let a\u200b = 1;", "the invisible character U+200B is not WGSL"),
         (
@@ -325,3 +329,41 @@ def test_tint_checks_uniformity(checked):
     assert checked.error().startswith(
         "templates/k.j2:4: 'workgroupBarrier' must only be called from uniform control"
     )
+
+
+LATE = (
+    "has no value until the kernel runs, so jinja can only print it; compute with it "
+    "in WGSL, or use an axis"
+)
+ABSENT = (
+    "jinja cannot tell whether the optional bias was given; test an axis or a derived "
+    'uniform of "bias is not None"'
+)
+
+
+@pytest.mark.parametrize(
+    ("test", "message"),
+    [
+        ("bias", ABSENT),
+        ("bias is not none", ABSENT),
+        ("mode", f"uniforms.mode {LATE}"),
+        ("mode == 1", f"uniforms.mode {LATE}"),
+        ("mode in (1, 2)", f"uniforms.mode {LATE}"),
+        ("x.size != 4", f"this number {LATE}"),
+        ("x.size == y.size", f"this number {LATE}"),
+        ("x.dim(0) > 1", f"this number {LATE}"),
+        ("x.size * 2", f"this number {LATE}"),
+        ("range(x.size)", f"this number {LATE}"),
+        ("x and x is not none and mode is not none and bias is defined", None),
+        ("x.size ~ ' * 2u' != ''", None),
+    ],
+)
+def test_jinja_cannot_branch_on_what_a_call_decides(project, test, message):
+    project.more(
+        'inputs.bias = { type = "T", optional = true }\nuniforms.mode.type = "u32"'
+    )
+    project.body(f"{{% if {test} %}}y[0] = x[0];{{% endif %}}")
+    if message:
+        assert project.error().splitlines()[0] == f"templates/k.j2:3: {message}"
+    else:
+        assert "y[0] = x[0];" in project.bundle().source(KEY)
