@@ -130,6 +130,13 @@ class Kernel:
                 hint = _suggest(name, known)
                 raise Error(f"{self.__name__}: there is no argument {name}; {hint}")
         named |= kwargs
+        for param in self._record["params"]:
+            # To a NumPy user axis=None means every axis, not the default one.
+            if named.get(param["name"], ...) is None and param["default"] is not None:
+                raise Error(
+                    f"{self.__name__}: {param['name']} cannot be None; leave it out "
+                    f"for its default of {param['default']!r}"
+                )
         tensors = inputs + [entry["name"] for entry in self._record["outputs"]]
         dtypes: list[Any] = []
         for name, value in named.items():

@@ -31,6 +31,21 @@ REFUSED = [
         for axis in (2, -3)
     ],
     *[
+        (
+            name,
+            [(2, 3)],
+            {"axis": None},
+            "axis cannot be None; leave it out for its default of -1",
+        )
+        for name in ["sum", "mean", "max", "min", "argmax", "softmax"]
+    ],
+    (
+        "concat",
+        [(2, 3), (2, 3)],
+        {"axis": None},
+        "axis cannot be None; leave it out for its default of 0",
+    ),
+    *[
         (name, [(2, 0)], {}, "x of shape (2, 0) has no elements along axis -1")
         for name in ["max", "min", "argmax"]
     ],
