@@ -87,6 +87,16 @@ def test_int8_activations_lose_about_one_part_in_a_hundred(gpu, ops):
     assert not error[7].any()
 
 
+@pytest.mark.parametrize("dtype", TYPES)
+def test_int8_does_not_hide_activations_that_are_not_finite(gpu, ops, dtype):
+    case = int8_exact(np.random.default_rng(3), (40,), 64, 5, 4, 32, dtype, False)
+    for row in range(32):
+        case["a"][row, 33 * row % 64] = [np.nan, np.inf, -np.inf][row % 3]
+    result = call(gpu, ops.matmul_nbits, case).numpy()
+    assert np.isnan(result[:32]).all()
+    assert np.isfinite(result[32:]).all()
+
+
 def test_folded_grids_and_devices_without_features():
     rng = np.random.default_rng(4)
     cases = [
