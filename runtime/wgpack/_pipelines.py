@@ -1,7 +1,8 @@
 """Compiling baked shaders: the only place where WGSL reaches the device."""
 
+import concurrent.futures
+import contextlib
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,11 +52,15 @@ class Pipelines:
         if min(threads, len(recipes)) > 1 and is_thread_safe(self._device):
             # Longest first, so that no slow shader is left to compile alone at the end.
             order = sorted(recipes, key=lambda recipe: -len(recipe[0]))
-            with ThreadPoolExecutor(threads, "wgpack-warm") as executor:
-                list(executor.map(self._compile, order, [recipes[r] for r in order]))
-        else:
-            for recipe, key in recipes.items():
-                self._compile(recipe, key)
+            # Once the main thread has ended, Python refuses even to import the pool.
+            with (
+                contextlib.suppress(RuntimeError),
+                concurrent.futures.ThreadPoolExecutor(threads, "wgpack-warm") as pool,
+            ):
+                list(pool.map(self._compile, order, [recipes[r] for r in order]))
+                return
+        for recipe, key in recipes.items():
+            self._compile(recipe, key)
 
     def clear(self) -> None:
         for cache in (self._by_key, self._by_recipe, self._layouts):

@@ -1,5 +1,6 @@
 """Threads that share a runtime."""
 
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -62,3 +63,23 @@ def test_a_capture_records_only_its_own_thread(gpu, lab):
     for capture in (step, step, other, step, other):
         capture.replay()
     assert [each.item() for each in hits] == [3, 1, 2]
+
+
+OUTLIVING = """
+import sys, threading, wgpack
+
+def work():
+    threading.main_thread().join()
+    gpu = wgpack.Runtime()
+    lab = gpu.load(sys.argv[1])
+    gpu.warm(lab)
+    print(lab.affine(gpu.tensor([3.0]), gain=2.0).item())
+
+threading.Thread(target=work).start()
+"""
+
+
+def test_a_thread_may_outlive_the_main_one(lab_bundle):
+    command = [sys.executable, "-c", OUTLIVING, lab_bundle]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (result.returncode, result.stdout) == (0, "6.0\n"), result.stderr
