@@ -16,7 +16,7 @@ def note(text: str, end: str = "\n") -> None:
 
 
 def positive(text: str) -> int:
-    if int(text) < 1:
+    if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be 1 or more, but is {text}")
     return int(text)
 
@@ -36,6 +36,10 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
 
 def chat(options: argparse.Namespace) -> None:
+    try:
+        options.prompt.encode()
+    except UnicodeError:
+        raise ModelError("the prompt holds bytes that are not text") from None
     note(f"Reading {options.model}")
     checkpoint = Checkpoint(options.model)
     tokenizer = checkpoint.tokenizer()
@@ -44,11 +48,14 @@ def chat(options: argparse.Namespace) -> None:
     capacity = min(options.context, checkpoint.config.positions)
     check_room(len(prompt), 0, capacity)
 
-    weights = checkpoint.weights(
-        options.bits,
-        lambda done, total: note(f"\rQuantizing layer {done} of {total}", end=""),
-    )
-    note("\nBaking kernels")
+    try:
+        weights = checkpoint.weights(
+            options.bits,
+            lambda done, total: note(f"\rQuantizing layer {done} of {total}", end=""),
+        )
+    finally:
+        note("")
+    note("Baking kernels")
     bundle, gpu = bake(), wgpack.Runtime()
     note(f"Running on {gpu.device.adapter.info['device']}\n")
     model = Model(gpu, bundle, weights, capacity=capacity, dtype=options.dtype)

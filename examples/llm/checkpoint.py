@@ -22,7 +22,10 @@ FIXED = {
     "mlp_bias": False,
     "rope_scaling": None,
     "rope_interleaved": False,
+    "partial_rotary_factor": 1,
+    "quantization_config": None,
 }
+FLOATS = ("BF16", "F16", "F32", "F64")
 
 
 class Checkpoint:
@@ -53,6 +56,8 @@ class Checkpoint:
         path = self.path(name)
         try:
             settings = json.loads(path.read_bytes())
+        except OSError as error:
+            raise ModelError(f"cannot read {path}: {error.strerror}") from None
         except ValueError as error:
             raise ModelError(f"{path} is cut off or damaged: {error}") from None
         if not isinstance(settings, dict):
@@ -68,23 +73,37 @@ class Checkpoint:
 
     def stop_tokens(self) -> set[int]:
         stop = self._settings.get("eos_token_id")
-        return {stop} if isinstance(stop, int) else set(stop or ())
+        tokens = stop if isinstance(stop, list) else [stop]
+        return {token for token in tokens if isinstance(token, int)}
 
     def chat_text(self, prompt: str) -> str:
         """Wrap a user's message in the model's chat template, if it has one."""
         settings = self._json("tokenizer_config.json")
-        if "chat_template" not in settings:
-            return prompt
+        template = settings.get("chat_template")
+        if template is None:
+            try:  # Newer checkpoints give it a file.
+                template = self.path("chat_template.jinja").read_text(
+                    "utf-8", "replace"
+                )
+            except ModelError:
+                return prompt
         # The template is downloaded code, so it runs in jinja's sandbox.
         sandbox = jinja2.sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True
         )
-        return sandbox.from_string(settings["chat_template"]).render(
-            messages=[{"role": "user", "content": prompt}],
-            add_generation_prompt=True,
-            bos_token=settings.get("bos_token"),
-            eos_token=settings.get("eos_token"),
-        )
+        try:
+            if isinstance(template, list):
+                template = {t["name"]: t["template"] for t in template}["default"]
+            return sandbox.from_string(template).render(
+                messages=[{"role": "user", "content": prompt}],
+                add_generation_prompt=True,
+                bos_token=_token_text(settings.get("bos_token")),
+                eos_token=_token_text(settings.get("eos_token")),
+            )
+        except Exception as error:  # Being code, it may raise anything.
+            raise ModelError(
+                f"the chat template of {self.source} cannot be used: {error}"
+            ) from None
 
     def weights(
         self, bits: int, progress: Callable[[int, int], None] = lambda done, total: None
@@ -93,6 +112,8 @@ class Checkpoint:
         config, path = self.config, self.path("model.safetensors")
         try:
             file: Any = safetensors.safe_open(path, framework="np")
+        except OSError as error:
+            raise ModelError(f"cannot read {path}: {error}") from None
         except safetensors.SafetensorError as error:
             raise ModelError(f"{path} is cut off or damaged: {error}") from None
         names = set(file.keys())
@@ -101,7 +122,14 @@ class Checkpoint:
             name += ".weight"
             if name not in names:
                 raise ModelError(f"{path} has no tensor {name}")
+            if (stored := file.get_slice(name).get_dtype()) not in FLOATS:
+                raise ModelError(
+                    f"{name} in {path} is {stored}, but must be one of "
+                    f"{', '.join(FLOATS)}"
+                )
             values = np.asarray(file.get_tensor(name), np.float32)
+            if not np.isfinite(values).all():
+                raise ModelError(f"{name} in {path} holds an infinity or NaN")
             if values.shape != shape:
                 raise ModelError(
                     f"{name} in {path} has shape {values.shape}, but config.json "
@@ -145,6 +173,11 @@ class Checkpoint:
         )
 
 
+def _token_text(token: Any) -> Any:
+    """Older checkpoints store a special token as a table."""
+    return token.get("content") if isinstance(token, dict) else token or ""
+
+
 def _parse_config(settings: dict[str, Any]) -> Config:
     found = settings.get("architectures")
     if found != [ARCHITECTURE]:
@@ -154,6 +187,10 @@ def _parse_config(settings: dict[str, Any]) -> Config:
         )
     # Newer checkpoints gather the rotary settings in one table.
     rope = settings.get("rope_parameters") or {}
+    if not isinstance(rope, dict):
+        raise ModelError(
+            f"rope_parameters in config.json must be an object, but is {rope!r}"
+        )
     settings = {**settings, **rope}
     for name, value in {**FIXED, "rope_type": "default"}.items():
         if settings.get(name, value) != value:
@@ -171,6 +208,14 @@ def _parse_config(settings: dict[str, Any]) -> Config:
             )
         return value
 
+    def number(name: str, default: float) -> float:
+        value = default if settings.get(name) is None else settings[name]
+        if not isinstance(value, int | float) or not value > 0:
+            raise ModelError(
+                f"{name} in config.json must be a positive number, but is {value!r}"
+            )
+        return float(value)
+
     hidden, heads = size("hidden_size", multiple=BLOCK), size("num_attention_heads")
     kv_heads = size("num_key_value_heads", heads)
     return Config(
@@ -182,6 +227,6 @@ def _parse_config(settings: dict[str, Any]) -> Config:
         head_size=size("head_dim", hidden // heads, multiple=BLOCK),
         vocabulary=size("vocab_size"),
         positions=size("max_position_embeddings", 2048),
-        rope_theta=float(settings.get("rope_theta", 10000)),
-        epsilon=float(settings.get("rms_norm_eps", 1e-6)),
+        rope_theta=number("rope_theta", 10000),
+        epsilon=number("rms_norm_eps", 1e-6),
     )
