@@ -156,6 +156,9 @@ def only_program(manifest: str, program: str, constants: Constants) -> str:
 
 
 def manifests(sweep: Sweep) -> Iterator[tuple[str, str]]:
+    # A project cannot call a private stock kernel, so it gets a copy.
+    quantize = "nbits_quantize_rows"
+    yield quantize, (ROOT / f"manifests/{quantize}.toml").read_text()
     for i, constants in enumerate(sweep.candidates):
         text = only_program(sweep.manifest, sweep.program, constants)
         if sweep.manifest != "matmul_nbits":

@@ -117,7 +117,7 @@ def _interface(name: str, file: Path, root: Node) -> Kernel:
         name,
         file=f"manifests/{file.name}",
         doc=inspect.cleandoc(root.get("doc", "").text()).strip(),
-        private=root.flag("private") or name.startswith(STOCK_PREFIX),
+        private=root.flag("private"),
         names=names,
         structs={title: layout for title, (layout, _) in structs.items()},
         struct_members={title: members for title, (_, members) in structs.items()},

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from wgpack import _records
-from wgpack._keys import AxisValue, program_label
+from wgpack._keys import STOCK_PREFIX, AxisValue, program_label
 from wgpack._records import Expr
 
 from ._names import Formula, Names, condition
@@ -174,6 +174,11 @@ class Kernel:
     params: list[_records.Param]
     checks: list[_records.Check]
     programs: list[Program] = field(default_factory=list)
+
+    @property
+    def public(self) -> bool:
+        """Whether a library offers it: not so a stock kernel that was copied in."""
+        return not self.private and not self.name.startswith(STOCK_PREFIX)
 
     @property
     def counts(self) -> list[str]:

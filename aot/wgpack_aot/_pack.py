@@ -83,7 +83,7 @@ def pack(
     index: _records.Index = {
         "blocks": [entry for _, entry in packed],
         "kernels": records,
-        "public": [name for name, kernel in kernels.items() if not kernel.private],
+        "public": [name for name, kernel in kernels.items() if kernel.public],
         "shaders": shaders,
     }
     packed_index, (index_size, digest) = deflate(msgpack.packb(index))

@@ -79,7 +79,7 @@ def gaps(
     survey = _Survey(device, kernels, list_candidates(kernels, variants))
     groups: dict[tuple[str, _Gap], list[str]] = {}
     for name, kernel in kernels.items():
-        calls = {} if kernel.private else survey.calls(name)
+        calls = survey.calls(name) if kernel.public else {}
         for gap in dict.fromkeys(filter(None, calls.values())):
             where = _describe([c for c in calls if calls[c] == gap], list(calls))
             groups.setdefault((where, gap), []).append(name)

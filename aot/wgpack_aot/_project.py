@@ -59,9 +59,18 @@ def read_project(root: Path) -> Project:
     for kernel in kernels.values():
         for program in kernel.programs:
             for step in program.steps:
+                _refuse_private(step, kernel, kernels[step.call])
                 check_step(step, kernel, program, kernels[step.call])
         check_outputs(kernel)
     return Project(dict(sorted(kernels.items())), templates)
+
+
+def _refuse_private(step: Step, caller: Kernel, callee: Kernel) -> None:
+    """Keep projects off the stock library's steps, which any release may change."""
+    ours, theirs = (k.name.startswith(STOCK_PREFIX) for k in (caller, callee))
+    if callee.private and theirs and not ours:
+        name = callee.name.removeprefix(STOCK_PREFIX)
+        raise step.node.need("call").error(f"the stock kernel {name} is private")
 
 
 def _manifests(root: Path) -> dict[str, Path]:

@@ -19,6 +19,7 @@ from ._records import Axis, Expr, KernelRecord, Program
 _MAX_NESTING = 32
 _SHOWN_REJECTIONS = 6
 _ADD_TO_USAGE = "add it to the usage file"
+_NO_F16 = "the device lacks shader-f16"
 # What only records that contradict each other can cause.
 _INCONSISTENT = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 
@@ -200,7 +201,19 @@ class _Call:
     def _missing(self, rejections: list[_Rejection]) -> MissingVariantError:
         # The nearest are those that an edit would mend, the most general first.
         nearest = sorted(reversed(rejections), key=lambda r: not r.edit)
+        # Of those that only a usage file left out, the first would have been chosen.
+        nearest = [r for r in rejections if r.edit == _ADD_TO_USAGE] + [
+            r for r in nearest if r.edit != _ADD_TO_USAGE
+        ]
         best = nearest[0]
+        halves = [r.key for r in nearest if _NO_F16 in r.reason]
+        if halves and best.edit != _ADD_TO_USAGE:
+            # No manifest can mend this, and the other reasons would only mislead.
+            return MissingVariantError(
+                f"no variant fits this call, which asks for {halves[0]}\n"
+                f"  {halves[0]}: {_NO_F16}\n"
+                "Ask for that feature when the device is made, or use f32."
+            )
         lines = [f"no variant fits this call, which asks for {best.key}"]
         lines += [f"  {r.key}: {r.reason}" for r in nearest[:_SHOWN_REJECTIONS]]
         if len(nearest) > _SHOWN_REJECTIONS:

@@ -46,7 +46,8 @@ def check_kernel(
 ) -> set[str]:
     """Compare a kernel with `reference`, and return the shader keys that ran.
 
-    A case maps argument names to values; its NumPy arrays become tensors.
+    A case maps argument names to values. A NumPy array becomes a tensor where the
+    kernel takes one, as it does for a count on the GPU.
     `reference(**case)` returns the output, a tuple of the outputs, or a dict by
     name, which may hold `read_write` inputs too. Floats must agree within `rtol` and
     `atol` (by default 1e-5 each for f32 and 2e-3 for f16), and all else exactly.
@@ -61,11 +62,17 @@ def check_kernel(
     Raises AssertionError.
     """
     opened = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
+    if bundle is None and name not in opened.kernels():
+        raise Error(f"{name} is not a stock kernel; give its bundle as bundle=")
+    devices = [devices] if isinstance(devices, str) else devices
     if unknown := set(devices) - _DEVICES.keys():
         raise Error(f"devices are {', '.join(_DEVICES)}, but got {min(unknown)!r}")
     reached: set[str] = set()
     ran = False
-    for number, case in enumerate(cases):
+    for number, case in enumerate([cases] if isinstance(cases, Mapping) else cases):
+        if not isinstance(case, Mapping):
+            kind = type(case).__name__
+            raise Error(f"a case is a dict of arguments, but case {number} is a {kind}")
         expected = _by_name(opened, name, reference(**copy.deepcopy(dict(case))))
         for device in devices:
             trial = _Trial(opened, name, case, device, f"case {number}")
@@ -196,8 +203,13 @@ class _Trial:
         return self._device == "baseline" and any(a.nbytes > most for a in arrays)
 
     def _upload(self) -> dict[str, Any]:
+        record = self._bundle._kernel(self._name)
+        tensors = {entry["name"] for entry in (*record["inputs"], *record["outputs"])}
+        tensors |= {entry["name"] for entry in record["uniforms"] if entry["gpu"]}
         return {
-            name: self._gpu.tensor(value) if isinstance(value, np.ndarray) else value
+            name: self._gpu.tensor(value)
+            if name in tensors and isinstance(value, np.ndarray)
+            else value
             for name, value in self._case.items()
         }
 

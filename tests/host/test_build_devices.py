@@ -100,6 +100,18 @@ def test_keeping_a_key_keeps_what_lesser_devices_take(project, case):
         assert chosen(pruned, type, 8, *device) == chosen(whole, type, 8, *device)
 
 
+def test_a_call_outside_the_usage_is_told_the_key_that_it_would_have_used(project):
+    write_kernels(project, [FAST, shader("slow")])
+    pruned = project.bundle(keep_usage=project.write("usage.txt", "k.fast[T=f32]"))
+    x = Operand(0, "f16", 2, (8,))
+    device = DeviceFacts(frozenset(["shader-f16", "subgroups"]), BASELINE_LIMITS)
+    with pytest.raises(MissingVariantError) as caught:
+        select(pruned, "k", {"x": x}, [x], device)
+    assert str(caught.value).endswith(
+        "To bake it, add k.fast[T=f16] to the usage file and rebuild."
+    )
+
+
 def test_a_kept_program_keeps_its_planner(project):
     for name in "jk":
         project.manifest(

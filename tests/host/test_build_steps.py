@@ -150,3 +150,10 @@ def test_an_output_that_no_step_writes(project):
     assert project.error() == (
         "manifests/k.toml:2: outputs.y: no step writes it; pass it in a step's args"
     )
+
+
+def test_a_private_stock_kernel_cannot_be_called(project):
+    project.manifest(f'{STEPS}call = "sum_parts"', "s")
+    assert project.error() == (
+        "manifests/s.toml:6: steps[0].call: the stock kernel sum_parts is private"
+    )
