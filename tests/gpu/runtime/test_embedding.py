@@ -37,6 +37,17 @@ def test_selection_follows_the_device_and_not_its_adapter(gpu, tiny_device, lab_
     assert needs_subgroups == [True, False]
 
 
+def test_a_device_without_f16_is_blamed_and_not_the_manifest(tiny_device):
+    poor = wgpack.Runtime(tiny_device)
+    ops, half = poor.load(), poor.zeros(3, "f16")
+    for kernel, x in [(ops.neg, half), (ops.sum, half), (ops.cast, poor.zeros(3))]:
+        with pytest.raises(wgpack.MissingVariantError) as caught:
+            kernel(x)
+        _, reason, advice = str(caught.value).splitlines()
+        assert reason.endswith("]: the device lacks shader-f16")
+        assert advice == "Ask for that feature when the device is made, or use f32."
+
+
 def test_what_is_not_a_device(gpu):
     for other in (gpu.device.adapter, gpu.device.queue, "cuda", 0):
         with raises("Runtime(device) needs a wgpu GPUDevice"):
