@@ -20,9 +20,9 @@ import warm_up
 import wgpack
 from dawn import matrix_device
 from harness import PAST_CACHE, geometric_mean, machine, save
-from nbits_work import Work
+from nbits_work import SHAPES, Work, many_rows
 
-SHAPES = [(3072, 8192), (8192, 3072), (3072, 3072), (3072, 200064)]
+ROWS = (16, 128, 1024)
 # No tile was tuned on these.
 OTHER_SHAPES = [(4096, 11008), (2048, 5632), (1536, 8960)]
 
@@ -82,11 +82,11 @@ class Comparison:
 
     def wide(self) -> Iterator[Verdict]:
         for level, name, target in [(0, "f32", 1.3), (4, "int8", 1.0)]:
-            ratios = self._products(_many_rows("f4", level))["wgpack"]
+            ratios = self._products(many_rows(ROWS, "f4", level))["wgpack"]
             yield Verdict(f"M=16 to 1024 {name}, mean", geometric_mean(ratios), target)
 
     def half(self) -> Iterator[Verdict]:
-        ratios = self._products(_many_rows("f2", 0), dawn=True)
+        ratios = self._products(many_rows(ROWS, "f2"), dawn=True)
         name = "M=16 to 1024 f16 on {}, mean"
         yield Verdict(name.format("Dawn"), geometric_mean(ratios["dawn"]), 1.0)
         yield Verdict(name.format("wgpu"), geometric_mean(ratios["wgpack"]))
@@ -117,10 +117,6 @@ class Comparison:
         rows = [versus_nbits.measure(runtimes, work) for work in works]
         self.results.setdefault("products", []).extend(rows)
         return {name: [row["ratios"][name] for row in rows] for name in runtimes}
-
-
-def _many_rows(dtype: str, level: int) -> list[Work]:
-    return [Work(m, k, n, dtype, level) for m in (16, 128, 1024) for k, n in SHAPES[:2]]
 
 
 GROUPS: dict[str, Callable[[Comparison], Iterator[Verdict]]] = {

@@ -1,7 +1,7 @@
 """A run of 4-bit products whose weights rotate past the cache, for both sides."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ import wgpack
 from harness import PAST_CACHE, check
 
 BLOCK = 32
+# (K, N) of the targets. The first two are also timed with many rows.
+SHAPES = [(3072, 8192), (8192, 3072), (3072, 3072), (3072, 200064)]
 # Outputs are checked on this many of the first and of the last columns.
 _CHECKED = 96
 
@@ -75,6 +77,10 @@ class Work:
     @property
     def tolerance(self) -> float:
         return 2e-2 if self.level == 4 else {"f4": 1e-5, "f2": 2e-3}[self.dtype]
+
+
+def many_rows(ms: Iterable[int], dtype: str = "f4", level: int = 0) -> list[Work]:
+    return [Work(m, k, n, dtype, level) for m in ms for k, n in SHAPES[:2]]
 
 
 class Ours:

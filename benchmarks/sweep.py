@@ -21,7 +21,7 @@ import wgpack_aot
 from ceilings import spin_up
 from dawn import matrix_device
 from harness import machine, time_sides
-from nbits_work import Ours, Work
+from nbits_work import SHAPES, Ours, Work, many_rows
 
 ROOT = Path(__file__).resolve().parent.parent
 Constants = dict[str, int]
@@ -46,11 +46,6 @@ def threads(tile_m: int, tile_n: int, each_m: int, each_n: int) -> int:
     return tile_m // each_m * tile_n // each_n
 
 
-def works(ms: list[int], dtype: str = "f4", level: int = 0) -> list[Work]:
-    shapes = [(3072, 8192), (8192, 3072)]
-    return [Work(m, k, n, dtype, level) for m in ms for k, n in shapes]
-
-
 def _fits_decode(rows: int, groups: int, lanes: int, splits: int, unroll: int) -> bool:
     return groups * lanes == 32 and 2 <= rows * unroll <= 8 and lanes * splits <= 128
 
@@ -59,8 +54,6 @@ def _fits_int8(tm: int, tn: int, runs: int, em: int, en: int) -> bool:
     shaped = 128 <= threads(tm, tn, em, en) <= 256 and tn // en >= 8
     return shaped and tm <= 2 * tn <= 4 * tm and em >= en and em * en <= 32
 
-
-DECODE_SHAPES = [(3072, 8192), (8192, 3072), (3072, 3072)]
 
 SWEEPS = {
     "decode": Sweep(
@@ -74,7 +67,7 @@ SWEEPS = {
             SPLITS=[2, 4, 8],
             UNROLL=[1, 2],
         ),
-        [Work(1, k, n, dtype) for dtype in ("f4", "f2") for k, n in DECODE_SHAPES],
+        [Work(1, k, n, dtype) for dtype in ("f4", "f2") for k, n in SHAPES[:3]],
     ),
     "few_rows": Sweep(
         "matmul_nbits",
@@ -89,7 +82,7 @@ SWEEPS = {
             LANES=[2, 4],
             SPLITS=[4, 8],
         ),
-        works([4, 16]),
+        many_rows([4, 16]),
     ),
     "wide": Sweep(
         "matmul_nbits",
@@ -104,7 +97,7 @@ SWEEPS = {
             EACH_M=[4, 8],
             EACH_N=[4, 8],
         ),
-        works([128, 1024]),
+        many_rows([128, 1024]),
     ),
     "int8": Sweep(
         "nbits_int8_product",
@@ -117,7 +110,7 @@ SWEEPS = {
             EACH_M=[4, 8],
             EACH_N=[2, 4],
         ),
-        works([32, 128, 1024], level=4),
+        many_rows([32, 128, 1024], level=4),
     ),
     "matrix_units": Sweep(
         "matmul_nbits",
@@ -136,7 +129,7 @@ SWEEPS = {
             DOWN=[2, 4],
             ACROSS=[2, 4],
         ),
-        works([16, 128, 1024], "f2"),
+        many_rows([16, 128, 1024], "f2"),
     ),
 }
 

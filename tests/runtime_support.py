@@ -15,6 +15,14 @@ import pytest
 import wgpack
 
 
+def swiftshader():
+    """Return the environment in which SwiftShader is the only adapter."""
+    driver = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
+    assert driver.exists(), "this test needs SwiftShader: apt-get install chromium"
+    drivers = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), str(driver))
+    return drivers | {"WGPU_BACKEND_TYPE": "Vulkan"}
+
+
 def isolated(body=None, *, environment=dict):
     """Run a test in a process of its own, where an abort or a hang only fails it.
 
@@ -47,6 +55,18 @@ def raises(message, kind=wgpack.Error):
     with pytest.raises(kind) as caught:
         yield
     assert str(caught.value) == message, str(caught.value)
+
+
+@contextlib.contextmanager
+def only_our_errors(outcomes, seed):
+    """Count how the block ends, and fail if that is by a foreign exception."""
+    try:
+        yield
+        outcomes["passed"] += 1
+    except wgpack.Error as error:
+        outcomes[type(error)] += 1
+    except Exception as error:
+        raise AssertionError(f"seed {seed}") from error
 
 
 def same(tensor, expected):

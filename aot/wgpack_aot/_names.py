@@ -7,13 +7,14 @@ from typing import Any
 
 from wgpack._expressions import MAX_DEPTH
 from wgpack._records import Condition, Expr
+from wgpack._uniforms import ITEMSIZE
 
 from . import _parse, _words
 from ._errors import choices
 from ._toml import Node
 
 MAX_TOTAL_DEPTH = 4 * MAX_DEPTH
-_TYPES = ("f32", "f16", "i32", "u32", "u8", "struct")
+_TYPES = (*ITEMSIZE, "struct")
 # Besides these, a name may be an axis, a constant, a let or a view.
 _NOT_BUILTIN = (*_parse.TENSORS, "uniform", "count", "param", "struct", "alias")
 

@@ -4,6 +4,7 @@ import keyword
 import re
 
 from wgpack._uniforms import ITEMSIZE
+from wgpack._verify import NAME
 
 
 def _words(text: str) -> frozenset[str]:
@@ -62,7 +63,7 @@ _PRELUDE = RAW_BUILTINS | _words("""
 
 def python_objection(name: str) -> str | None:
     """Say why a word cannot name a kernel, or anything that expressions see."""
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+    if not NAME.fullmatch(name):
         return "must be ASCII letters, digits and underscores, starting with a letter"
     return "is a reserved word in Python" if keyword.iskeyword(name) else None
 

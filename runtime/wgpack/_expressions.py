@@ -17,8 +17,7 @@ MAX_DEPTH = 64
 MAX_TUPLE = 1024
 MAX_INT = 2**128
 MAX_TENSOR_RANK = 32
-# NumPy refuses sizes whose product overflows, though another of them is 0.
-MAX_EMPTY_SPAN = 2**40
+_MAX_EMPTY_SPAN = 2**40
 ATTRIBUTES = ("shape", "size", "rank", "type", "itemsize")
 _WHOLE = frozenset([int, bool])
 
@@ -48,13 +47,18 @@ class Operand:
         return f"a tensor of {self.type} {list(self.shape)}"
 
 
+def overflows_though_empty(shape: tuple[int, ...]) -> bool:
+    """NumPy refuses sizes whose product overflows, though another of them is 0."""
+    return 0 in shape and math.prod(filter(None, shape)) > _MAX_EMPTY_SPAN
+
+
 def as_shape(value: Any) -> tuple[int, ...]:
     shape = value if isinstance(value, tuple) else (value,)
     if not all(type(dim) is int and dim >= 0 for dim in shape):
         raise ValueError(f"{value!r} is not a shape")
     if len(shape) > MAX_TENSOR_RANK:
         raise ValueError(f"a shape may have at most {MAX_TENSOR_RANK} dimensions")
-    if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_SPAN:
+    if overflows_though_empty(shape):
         raise ValueError(f"{list(shape)} is too large, even for an empty tensor")
     return shape
 

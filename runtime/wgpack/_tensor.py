@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from ._dtypes import as_array, convert
 from ._engine import Engine
 from ._errors import Error
-from ._expressions import MAX_EMPTY_SPAN, MAX_TENSOR_RANK
+from ._expressions import MAX_TENSOR_RANK, overflows_though_empty
 from ._memory import COPY_DST, COPY_SRC, Lease
 
 # A type's name and a shape: all that selection needs of a tensor.
@@ -29,7 +29,7 @@ def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
         raise Error(
             f"a shape is up to {MAX_TENSOR_RANK} whole numbers, but got {shape!r}"
         )
-    if 0 in dims and math.prod(filter(None, dims)) > MAX_EMPTY_SPAN:
+    if overflows_though_empty(dims):
         raise Error(f"the shape {list(dims)} is too large, even for an empty tensor")
     return dims
 

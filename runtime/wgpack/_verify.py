@@ -17,7 +17,7 @@ _MAX_STRUCT_BYTES = 2**31 - 1  # NumPy's limit
 # A manifest can wrap an expression of full depth in TOML lists.
 _MAX_STORED_DEPTH = 2 * MAX_DEPTH
 
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _LEAVES = frozenset([int, float, bool, str, type(None)])
 _FORMS = frozenset(
     [*OPERATORS, *FUNCTIONS, "and", "attr", "if", "limit", "or", "star", "str", "tuple"]
@@ -82,7 +82,7 @@ def _distinct(entries: Iterable[Any]) -> bool:
 
 
 def _is_name(name: str) -> bool:
-    return bool(_NAME.fullmatch(name)) and not keyword.iskeyword(name)
+    return bool(NAME.fullmatch(name)) and not keyword.iskeyword(name)
 
 
 def _layout(layout: Layout) -> bool:

@@ -1,15 +1,13 @@
 """Bundles whose checksums are true but whose records are not: only our errors."""
 
 import collections
-import contextlib
 import math
 
 import numpy as np
-import pytest
 
 import wgpack
 from bundles import KEPT, Parts, forge
-from runtime_support import floats, isolated, same
+from runtime_support import floats, isolated, only_our_errors, raises, same
 
 SEEDS = range(300)
 # A forged record may honestly ask for hours of work.
@@ -48,20 +46,11 @@ def test_loading_explaining_and_calling():
     gpu, outcomes = wgpack.Runtime(indirect="always"), collections.Counter()
     cases = calls(gpu)
 
-    @contextlib.contextmanager
-    def only_our_errors(seed):
-        try:
-            yield
-        except wgpack.Error as error:
-            outcomes[type(error)] += 1
-        except Exception as error:
-            raise AssertionError(f"seed {seed}") from error
-
     for seed in SEEDS:
-        with only_our_errors(seed):
+        with only_our_errors(outcomes, seed):
             library = gpu.load(forge(seed))
             for name, args, kwargs in cases:
-                with only_our_errors(seed):
+                with only_our_errors(outcomes, seed):
                     exercise(gpu, library[name], args, kwargs)
                     outcomes["ran"] += 1
 
@@ -74,8 +63,5 @@ def test_a_computed_rank_is_bounded(gpu):
     parts = Parts()
     for program in parts.kernel("row_sums")["programs"]:
         program["views"]["x"]["rank"] = ["*", 2**20, 2**20]
-    with pytest.raises(wgpack.Error) as caught:
+    with raises("row_sums: the view x has rank 1099511627776, but must have 1 to 8"):
         gpu.load(parts.seal()).row_sums(gpu.zeros((2, 64)))
-    assert str(caught.value) == (
-        "row_sums: the view x has rank 1099511627776, but must have 1 to 8"
-    )

@@ -1,7 +1,6 @@
 """Records that contradict the format, under true checksums."""
 
 import collections
-import contextlib
 import functools
 import operator
 
@@ -9,7 +8,7 @@ import pytest
 
 import wgpack
 from bundles import Parts, forge, nested
-from runtime_support import raises
+from runtime_support import only_our_errors, raises
 from wgpack import Bundle, BundleError
 from wgpack._device import BASELINE_LIMITS, DeviceFacts
 from wgpack._expressions import Operand, Scope
@@ -162,25 +161,15 @@ def test_forged_bundles_raise_only_our_errors():
     """What needs no adapter. tests/gpu/test_forged_bundles.py goes on to call them."""
     original, outcomes = Bundle.open(Parts().seal()), collections.Counter()
 
-    @contextlib.contextmanager
-    def only_our_errors(seed):
-        try:
-            yield
-            outcomes["passed"] += 1
-        except wgpack.Error as error:
-            outcomes[type(error)] += 1
-        except Exception as error:
-            raise AssertionError(f"seed {seed}") from error
-
     for seed in range(10_000, 10_700):
-        with only_our_errors(seed):
+        with only_our_errors(outcomes, seed):
             bundle = Bundle.open(forge(seed))
             for shape in ((2, 64), (2, 3)):
-                with only_our_errors(seed):
+                with only_our_errors(outcomes, seed):
                     plan(bundle, "grand_total", shape)
-            with only_our_errors(seed):
+            with only_our_errors(outcomes, seed):
                 assert "class Kernels" in stub_text(bundle)
-            with only_our_errors(seed):
+            with only_our_errors(outcomes, seed):
                 assert {type(bundle.source(key)) for key in bundle.keys()} == {str}  # noqa: SIM118
             diff(original, bundle, sources=True)
     assert min(outcomes[kind] for kind in ("passed", wgpack.Error, BundleError)) > 10

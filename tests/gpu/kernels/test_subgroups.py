@@ -13,8 +13,8 @@ import numpy as np
 import wgpack
 from gpu.kernels import test_macros, test_rows
 from gpu.kernels.cases import check, noise
+from runtime_support import swiftshader
 
-DRIVER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 PROJECT = {
     "manifests/combine.toml": test_macros.MANIFEST,
     "templates/combine.wgsl.j2": test_macros.TEMPLATE,
@@ -55,17 +55,10 @@ def run_subgroup_programs(bundle):
 
 
 def test_subgroups_of_four(bake):
-    assert DRIVER.exists(), "this test needs SwiftShader: apt-get install chromium"
     paths = [os.environ["PYTHONPATH"], str(Path(__file__).resolve().parents[2])]
-    settings = {
-        "PYTHONPATH": os.pathsep.join(paths),
-        "VK_DRIVER_FILES": str(DRIVER),
-        "VK_ICD_FILENAMES": str(DRIVER),
-        "WGPU_BACKEND_TYPE": "Vulkan",
-    }
     done = subprocess.run(
         [sys.executable, __file__, bake(PROJECT)],
-        env=os.environ | settings,
+        env=os.environ | swiftshader() | {"PYTHONPATH": os.pathsep.join(paths)},
         capture_output=True,
         text=True,
     )

@@ -5,7 +5,6 @@ Dawn refuses Debian 12's lavapipe, so these run on SwiftShader.
 
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,17 +17,11 @@ from runtime_support import (
     raises,
     read_floats,
     same,
+    swiftshader,
     watching,
 )
 
-DRIVER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 SYNCHRONIZED = "implicit-device-synchronization"
-
-
-def swiftshader():
-    assert DRIVER.exists(), "this test needs SwiftShader: apt-get install chromium"
-    drivers = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), str(DRIVER))
-    return drivers | {"WGPU_BACKEND_TYPE": "Vulkan"}
 
 
 def dawn_device(*features):
