@@ -5,13 +5,14 @@ import functools
 import hashlib
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
 import msgpack
 
-import wgpack
 from wgpack._format import checksum
 
 from ._errors import BuildError
@@ -19,10 +20,6 @@ from ._files import read_text, sweep, write_atomically
 from ._templates import Templates
 
 _ERRORS = "surrogatepass"  # A path need not be valid Unicode.
-# The runtime's modules that shape what the builder writes.
-_SHARED_MODULES = (
-    *("_device", "_expressions", "_fold", "_format", "_keys", "_shapes", "_uniforms"),
-)
 
 
 def fingerprint(text: str) -> str:
@@ -46,15 +43,25 @@ def package_stamp(name: str) -> str | None:
 
 
 @functools.cache
-def code_stamp(pattern: str = "*.py") -> str:
-    """Identify the code that made a result, so that another's is never used."""
-    files = sorted(Path(__file__).parent.glob(pattern))
-    files += [Path(wgpack.__file__).with_name(f"{name}.py") for name in _SHARED_MODULES]
-    content = b"".join(file.read_bytes() for file in files if file.is_file())
-    versions = (
-        f"{wgpack.__version__} {package_stamp('jinja2')} {zlib.ZLIB_RUNTIME_VERSION}"
-    )
-    return hashlib.sha256(versions.encode() + content).hexdigest()[:16]
+def code_stamp() -> str:
+    """Identify the code that made a result, so that another's is never used.
+
+    Every module of both packages counts, since a list of those that matter goes stale.
+    """
+    versions = f"{package_stamp('jinja2')} {zlib.ZLIB_RUNTIME_VERSION}"
+    digest = hashlib.sha256(versions.encode())
+    for package in ("wgpack", "wgpack_aot"):
+        for module in _modules(resources.files(package)):
+            digest.update(module.name.encode() + checksum(module.read_bytes()))
+    return digest.hexdigest()[:16]
+
+
+def _modules(folder: Traversable) -> Iterator[Traversable]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.name.endswith(".py"):
+            yield entry
+        elif entry.is_dir():
+            yield from _modules(entry)
 
 
 def folders_stamp(folders: Iterable[Path]) -> str:

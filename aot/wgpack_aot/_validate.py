@@ -89,7 +89,7 @@ def validate(
         if stamp is None:
             verdicts[compiler] = dict.fromkeys(shaders, _NOT_INSTALLED[compiler])
             continue
-        stamps[compiler] = stamp = stamp + code_stamp("_compilers.py")
+        stamps[compiler] = stamp = stamp + code_stamp()
         known = cache.load(f"{compiler} passed").get(stamp, ())
         verdicts[compiler] = {digest: None for digest in known if digest in shaders}
     for digest, shader in shaders.items():

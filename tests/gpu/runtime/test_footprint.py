@@ -127,9 +127,10 @@ def test_a_guest_changes_writes_and_prints_nothing(tmp_path, lab_bundle):
 def test_wgpack_and_a_users_package_run_from_a_zip(tmp_path, lab_bundle):
     path = tmp_path / "application.zip"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for file in Path(wgpack.__file__).parent.iterdir():
+        package = Path(wgpack.__file__).parent
+        for file in package.rglob("*"):
             if file.suffix in (".py", ".wgpack"):
-                archive.write(file, f"wgpack/{file.name}")
+                archive.write(file, file.relative_to(package.parent))
         archive.writestr("demo/__init__.py", "")
         archive.write(lab_bundle, "demo/baked/lab.wgpack")
     result = run_in(tmp_path / "home", ZIPPED, PYTHONPATH=str(path))
