@@ -12,9 +12,9 @@ def main() -> int:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("build.py: wgpack needs Python 3.11 or later")
     sys.path.insert(0, str(ROOT / "aot"))
-    from wgpack_aot import _checkout
+    from wgpack_aot._checkout import main as checkout
 
-    return _checkout.main(ROOT, sys.argv[1:])
+    return checkout.main(ROOT, sys.argv[1:])
 
 
 def step_aside() -> None:

@@ -78,11 +78,12 @@ def crash_on_f16(compiler, shaders):
 
 def use_compilers(monkeypatch, *names):
     """Hide all other compilers from the builder: each takes a second to start."""
-    from wgpack_aot import _cache, _compilers, _validate
+    from wgpack_aot._support import cache
+    from wgpack_aot._validate import compilers, validate
 
-    packages = [_compilers.PACKAGES[name] for name in names]
+    packages = [compilers.PACKAGES[name] for name in names]
     monkeypatch.setattr(
-        _validate,
+        validate,
         "package_stamp",
-        lambda name: _cache.package_stamp(name) if name in packages else None,
+        lambda name: cache.package_stamp(name) if name in packages else None,
     )

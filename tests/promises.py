@@ -77,9 +77,10 @@ def _command(name, parser):
 def _manifest_keys():
     """Note which keys the builder allows in each table, as it reads a project."""
     import wgpack_aot
-    from wgpack_aot import _toml, _validate
+    from wgpack_aot._read import toml
+    from wgpack_aot._validate import validate
 
-    lines, table = set(), _toml.Node.table
+    lines, table = set(), toml.Node.table
 
     def spy(node, keys=None):
         section = f"{node.path[-2]}." if len(node.path) > 1 else ""
@@ -88,8 +89,8 @@ def _manifest_keys():
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(_toml.Node, "table", spy),
-        mock.patch.object(_validate, "package_stamp", lambda name: None),
+        mock.patch.object(toml.Node, "table", spy),
+        mock.patch.object(validate, "package_stamp", lambda name: None),
     ):
         wgpack_aot.build(FIXTURES / "format1", Path(folder, "out.wgpack"), cache=False)
     return lines
@@ -117,23 +118,25 @@ def surface():
     import wgpack
     import wgpack.testing
     import wgpack_aot
-    from wgpack import _expressions, _kernel
-    from wgpack_aot import _cli, _settings
+    from wgpack._api import kernel as kernel_module
+    from wgpack._spec import expressions
+    from wgpack_aot._cli import main as cli
+    from wgpack_aot._hooks import settings as settings_module
 
     lines = {*_module(wgpack), *_module(wgpack.testing), *_module(wgpack_aot)}
     lines |= {
-        *_command("command wgpack", _cli._parser()),
+        *_command("command wgpack", cli._parser()),
         *_manifest_keys(),
         *_macros(),
     }
-    lines |= {f"expression {name}()" for name in _expressions.FUNCTIONS}
-    lines |= {f"expression .{name}" for name in _expressions.ATTRIBUTES}
-    for field in dataclasses.fields(_settings.Settings):
+    lines |= {f"expression {name}()" for name in expressions.FUNCTIONS}
+    lines |= {f"expression .{name}" for name in expressions.ATTRIBUTES}
+    for field in dataclasses.fields(settings_module.Settings):
         lines.add(f"[tool.wgpack] {field.name.replace('_', '-')}")
     stock = wgpack.Bundle.open()
     for name in stock.kernels():
         lines.update(
-            describe(f"kernel {name}", _kernel._signature(stock._kernel(name)))
+            describe(f"kernel {name}", kernel_module._signature(stock._kernel(name)))
         )
     return lines
 

@@ -8,22 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wgpack._device import DeviceFacts
-from wgpack._format import MAGIC
+from wgpack._bundle.container import MAGIC
+from wgpack._spec.limits import DeviceFacts
 
-from . import _profiles, _usage
-from ._bake import bake
-from ._cache import Cache, code_stamp, fingerprint, folders_stamp, package_stamp
-from ._errors import BuildError, plural
-from ._expand import MAX_VARIANTS, check_product
-from ._files import sweep, write_atomically
-from ._jobs import Fault, Variant
-from ._pack import pack
-from ._project import Project, find_templates, read_project, source_folders
+from ._coverage import usage
+from ._coverage.profiles import gaps as find_gaps
+from ._coverage.profiles import read_profile
+from ._expand.expand import MAX_VARIANTS, check_product
+from ._expand.jobs import Fault, Variant
+from ._pack.pack import pack
+from ._pack.stubs import write_stub
+from ._read.project import Project, find_templates, read_project, source_folders
+from ._render.driver import bake
 from ._report import Report
-from ._stubs import write_stub
-from ._validate import compiler_stamps, validate
-from ._workers import cpu_count
+from ._support.cache import Cache, code_stamp, fingerprint, folders_stamp, package_stamp
+from ._support.errors import BuildError, plural
+from ._support.files import sweep, write_atomically
+from ._support.workers import cpu_count
+from ._validate.validate import compiler_stamps, validate
 
 CACHE_FOLDER = ".wgpack-cache"
 
@@ -77,15 +79,13 @@ def build(
         if number is not None and number < 1:
             raise BuildError(f"{name} must be 1 or more, but is {number}")
     _check_target(target)
-    kept = _usage.read_usage(map(Path, _several(keep_usage)))
+    kept = usage.read_usage(map(Path, _several(keep_usage)))
     required = _several(require_profiles)
     options = _Options(
         strict=strict,
-        used=_usage.read_usage(map(Path, _several(require_usage))) | kept,
+        used=usage.read_usage(map(Path, _several(require_usage))) | kept,
         kept=list(kept),
-        devices={
-            str(p): _profiles.read_profile(p) for p in _several(profiles) + required
-        },
+        devices={str(p): read_profile(p) for p in _several(profiles) + required},
         required=list(map(str, required)),
         max_variants=max_variants,
     )
@@ -128,16 +128,16 @@ def _run_stages(
     variants, faults, rendered = bake(source, store, executor, jobs, progress)
     _raise_faults(faults, variants, source)
 
-    _usage.require(options.used, variants)
+    usage.require(options.used, variants)
     notes, warnings, baked = [], [], len(variants)
     if options.kept:
-        variants = _usage.prune(options.kept, source.kernels, variants)
+        variants = usage.prune(options.kept, source.kernels, variants)
         notes.append(
             f"usage: kept {len(variants):,} of {plural(baked, 'variant')} for "
             f"{plural(len(options.kept), 'key')}"
         )
     for name, device in options.devices.items():
-        gaps = _profiles.gaps(device, source.kernels, variants)
+        gaps = find_gaps(device, source.kernels, variants)
         verdict = "calls at risk" if gaps else "no call loses its program"
         notes.append("\n  ".join([f"profile {name}: {verdict}", *gaps]))
         if gaps and name in options.required:
@@ -174,7 +174,7 @@ def _raise_faults(
     faults: dict[str, tuple[str, Fault]], variants: list[Variant], source: Project
 ) -> None:
     if faults:
-        from ._diagnose import explain  # It loads jinja2.
+        from ._render.diagnose import explain  # It loads jinja2.
 
         raise explain(faults, variants, source.templates)
 

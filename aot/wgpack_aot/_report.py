@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ._errors import plural
+from ._support.errors import plural
 
 
 @dataclass(frozen=True, kw_only=True)

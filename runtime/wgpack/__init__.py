@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._bundle import Bundle
+from ._bundle.reader import Bundle
 from ._errors import BundleError, Error, MissingVariantError
 
 __version__ = "1.0.0"
@@ -24,25 +24,25 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from ._explain import Dispatch, Explanation
-    from ._kernel import Kernel, Library
-    from ._replay import Capture
-    from ._runtime import Runtime
-    from ._scalar import Scalar
-    from ._tensor import Tensor
-    from ._timing import StepTime
+    from ._api.capture import Capture
+    from ._api.kernel import Kernel, Library
+    from ._api.runtime import Runtime
+    from ._api.scalar import Scalar
+    from ._api.tensor import Tensor
+    from ._replay.timing import StepTime
+    from ._select.explain import Dispatch, Explanation
 else:
     # Loaded on first use, so that reading or building a bundle needs no numpy.
     _MODULES = {
-        "Capture": "_replay",
-        "Dispatch": "_explain",
-        "Explanation": "_explain",
-        "Kernel": "_kernel",
-        "Library": "_kernel",
-        "Runtime": "_runtime",
-        "Scalar": "_scalar",
-        "StepTime": "_timing",
-        "Tensor": "_tensor",
+        "Capture": "_api.capture",
+        "Dispatch": "_select.explain",
+        "Explanation": "_select.explain",
+        "Kernel": "_api.kernel",
+        "Library": "_api.kernel",
+        "Runtime": "_api.runtime",
+        "Scalar": "_api.scalar",
+        "StepTime": "_replay.timing",
+        "Tensor": "_api.tensor",
     }
 
     def __getattr__(name: str) -> Any:

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._adapter import request_device
-from ._bundle import Bundle
-from ._device import BASELINE_LIMITS
+from ._api.runtime import Runtime
+from ._api.tensor import Tensor
+from ._bundle.reader import Bundle
 from ._errors import Error, MissingVariantError
-from ._explain import Explanation
-from ._fold import TooManyWorkgroupsError
-from ._keys import is_planner, split_key
-from ._memory import Block
-from ._runtime import Runtime
-from ._tensor import Tensor
+from ._gpu.adapter import request_device
+from ._gpu.memory import Block
+from ._select.explain import Explanation
+from ._spec.fold import TooManyWorkgroupsError
+from ._spec.keys import is_planner, split_key
+from ._spec.limits import BASELINE_LIMITS
 
 if TYPE_CHECKING:
-    from ._bundle import BundleSource
+    from ._bundle.reader import BundleSource
 
 __all__ = ["check_kernel"]
 

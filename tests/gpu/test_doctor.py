@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import wgpack
-from wgpack_aot._doctor import hints
+from wgpack_aot._cli.doctor import hints
 
 ADVICE = (
     "install your GPU's driver, or a software one "

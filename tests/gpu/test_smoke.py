@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from wgpack_aot._smoke import check
+from wgpack_aot._checkout.smoke import check
 
 FIRST = Path(__file__).resolve().parents[2] / "examples" / "first-kernels"
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from projects import SCALE
-from wgpack_aot._cli import main
+from wgpack_aot._cli.main import main
 
 
 @pytest.fixture
@@ -138,7 +138,7 @@ def test_only_building_needs_jinja2(project):
     project.build()
     code = (
         "import sys; sys.modules['jinja2'] = None; "
-        "from wgpack_aot._cli import main; sys.exit(main())"
+        "from wgpack_aot._cli.main import main; sys.exit(main())"
     )
     assert python(code, "inspect", project.output).returncode == 0
     failed = python(code, "build", project.root, "-o", project.output)
@@ -147,7 +147,7 @@ def test_only_building_needs_jinja2(project):
 
 def test_a_machine_with_no_driver_builds(project):
     result = python(
-        "import sys; from wgpack_aot._cli import main; sys.exit(main())",
+        "import sys; from wgpack_aot._cli.main import main; sys.exit(main())",
         *("build", project.root, "-o", project.output, "--strict"),
         VK_DRIVER_FILES=os.devnull,
         VK_ICD_FILENAMES=os.devnull,

@@ -7,9 +7,9 @@ import pytest
 
 from projects import SCALE
 from wgpack import MissingVariantError
-from wgpack._device import BASELINE_LIMITS, DeviceFacts
-from wgpack._expressions import Operand
-from wgpack._select import select
+from wgpack._select.choose import select
+from wgpack._spec.expressions import Operand
+from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
 
 INTERFACE = SCALE.split("\n", 2)[2]
 

@@ -8,8 +8,8 @@ import pytest
 import wgpack_aot
 from projects import SCALE
 from wgpack import Error
-from wgpack._expressions import Scope
-from wgpack_aot._parse import ExpressionError, parse
+from wgpack._spec.expressions import Scope
+from wgpack_aot._read.expressions import ExpressionError, parse
 
 KINDS = {"a": "param", "b": "param", "t": "param", "x": "input", "n": "count"}
 VALUES = {"a": 7, "b": 0, "t": (2, 3, 5)}

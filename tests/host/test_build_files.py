@@ -15,12 +15,13 @@ import pytest
 
 import wgpack
 from projects import COPY, SCALE, Project
-from wgpack_aot import _bake, _workers
+from wgpack_aot._render import driver
+from wgpack_aot._support import workers
 
 MANIFEST = SCALE + 'doc = """\nTwo\nlines.\n"""\nwhen = """x.size > 0\n  or True"""\n'
 # A build in a new process, with no compiler. `argv[3]` is code to run first.
 CHILD = """
-import sys, wgpack_aot, wgpack_aot._validate as validate
+import sys, wgpack_aot, wgpack_aot._validate.validate as validate
 validate.package_stamp = lambda name: None
 exec(sys.argv[3])
 wgpack_aot.build(sys.argv[1], sys.argv[2])
@@ -237,7 +238,7 @@ def test_any_executor(project, make):
 
 
 def test_a_large_build_uses_children_and_reports_progress(project, monkeypatch):
-    monkeypatch.setattr(_bake, "_WORTH_A_CHILD", 1)
+    monkeypatch.setattr(driver, "_WORTH_A_CHILD", 1)
     project.manifest(SCALE, "j")
     calls = []
     parallel = baked(project, jobs=2, progress=lambda *args: calls.append(args))
@@ -246,8 +247,8 @@ def test_a_large_build_uses_children_and_reports_progress(project, monkeypatch):
 
 
 def test_a_worker_that_dies_is_replaced():
-    with _workers.Workers(1) as pool:
-        with pytest.raises(_workers.WorkerDied, match="exit status 3"):
+    with workers.Workers(1) as pool:
+        with pytest.raises(workers.WorkerDied, match="exit status 3"):
             pool.submit(os._exit, 3).result()
         assert pool.submit(os.getpid).result() != os.getpid()
 

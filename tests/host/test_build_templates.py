@@ -3,7 +3,7 @@
 import pytest
 
 from projects import SCALE, crash_on_f16
-from wgpack_aot import _wgsl
+from wgpack_aot._render import wgsl
 
 KEY = "k[T=f32]"
 
@@ -114,7 +114,7 @@ def test_tint_takes_experimental_extensions(checked):
     ],
 )
 def test_workgroup_memory(text, size):
-    assert _wgsl.workgroup_memory(text) == size
+    assert wgsl.workgroup_memory(text) == size
 
 
 def test_workgroup_memory_that_must_be_stated(project):
@@ -143,7 +143,7 @@ def test_macros_see_axes_tensors_and_fixed_lets(project):
 
 def test_stock_templates_include_within_stock(project, tmp_path, monkeypatch):
     stock = type(project)(tmp_path / "stock")
-    monkeypatch.setattr("wgpack_aot._project.stock_root", lambda: stock.root)
+    monkeypatch.setattr("wgpack_aot._read.project.stock_root", lambda: stock.root)
     stock.template('{% include "inner.j2" %}', "outer.j2")
     stock.template("theirs;", "inner.j2")
     project.template("ours;", "inner.j2")
@@ -220,7 +220,7 @@ def test_a_template_needs_main(project):
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_a_cycle_of_includes(project, monkeypatch, jobs):
-    monkeypatch.setattr("wgpack_aot._bake._WORTH_A_CHILD", 1)
+    monkeypatch.setattr("wgpack_aot._render.driver._WORTH_A_CHILD", 1)
     project.body('{% include "a.j2" %}')
     project.template('{% include "b.j2" %}', "a.j2")
     project.template('// b\n{% import "a.j2" as a %}', "b.j2")
@@ -314,7 +314,7 @@ def test_a_jinja_error_in_a_macro_names_its_callers(project):
 def test_a_compiler_that_crashes_blames_only_the_shader_that_did_it(
     checked, monkeypatch
 ):
-    monkeypatch.setattr("wgpack_aot._validate.compile_all", crash_on_f16)
+    monkeypatch.setattr("wgpack_aot._validate.validate.compile_all", crash_on_f16)
     assert checked.error() == (
         "templates/k.j2: the compiler crashed: exit status 3 (Tint)\n"
         "  k: 1 of 2 variants fails: k[T=f16]"

@@ -10,11 +10,11 @@ import wgpack
 from bundles import Parts, forge, nested
 from runtime_support import only_our_errors, raises
 from wgpack import Bundle, BundleError
-from wgpack._device import BASELINE_LIMITS, DeviceFacts
-from wgpack._expressions import Operand, Scope
-from wgpack._select import select
-from wgpack_aot._inspect import diff
-from wgpack_aot._stubs import stub_text
+from wgpack._select.choose import select
+from wgpack._spec.expressions import Operand, Scope
+from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
+from wgpack_aot._cli.inspect import diff
+from wgpack_aot._pack.stubs import stub_text
 
 
 def put(record, path, value):

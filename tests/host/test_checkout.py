@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from wgpack_aot import _checkout, _provision
+from wgpack_aot._checkout import main as checkout
+from wgpack_aot._checkout import provision
 
 ROOT = Path(__file__).resolve().parents[2]
 INSTALL = "apt-get install -y --no-install-recommends libvulkan1 mesa-vulkan-drivers"
@@ -25,10 +26,10 @@ class Machine:
         self.give("npm", "")
         monkeypatch.setenv("PATH", str(folder))
         monkeypatch.setattr(os, "geteuid", lambda: 0)
-        monkeypatch.setattr(_checkout, "python_with", lambda *_: "python")
-        monkeypatch.setattr(_checkout, "_cores", lambda: 64)
-        monkeypatch.setattr(_checkout, "_backend", self._backend)
-        monkeypatch.setattr(_checkout, "_run", self._run)
+        monkeypatch.setattr(checkout, "python_with", lambda *_: "python")
+        monkeypatch.setattr(checkout, "_cores", lambda: 64)
+        monkeypatch.setattr(checkout, "_backend", self._backend)
+        monkeypatch.setattr(checkout, "_run", self._run)
 
     def give(self, name, body):
         (self.folder / name).write_text(f"#!/bin/sh\n{body}\n")
@@ -54,7 +55,7 @@ def machine(tmp_path, monkeypatch):
 def test_the_tests_get_an_adapter_and_say_so_first(machine, capfd, backend):
     machine.backend = backend
     machine.give_apt()
-    assert _checkout.main(ROOT, ["test", "-k", "fold"]) == 0
+    assert checkout.main(ROOT, ["test", "-k", "fold"]) == 0
     assert capfd.readouterr().out.splitlines() == [
         NOTICE,
         "apt-get update -qq",
@@ -73,13 +74,13 @@ def test_where_it_cannot_install_it_names_the_command(
         monkeypatch.setattr(os, "geteuid", lambda: 1000)
     if lack == "password":
         machine.give("sudo", "exit 1")
-    assert _checkout.main(ROOT, ["test"]) == 1
+    assert checkout.main(ROOT, ["test"]) == 1
     assert capfd.readouterr().out.splitlines() == [ADVICE]
 
 
 def test_a_failed_install_stops_the_tests(machine, capfd):
     machine.give("apt-get", "exit 100")
-    assert _checkout.main(ROOT, ["test"]) == 1
+    assert checkout.main(ROOT, ["test"]) == 1
     assert capfd.readouterr().out.splitlines() == [NOTICE, ADVICE]
 
 
@@ -88,13 +89,13 @@ def test_a_missing_program_is_installed(machine, capfd, program):
     machine.backend = "Vulkan"
     machine.give_apt()
     (machine.folder / program).unlink()
-    assert _checkout.main(ROOT, ["test"]) == 0
+    assert checkout.main(ROOT, ["test"]) == 0
     assert f"--no-install-recommends {program} -qq" in capfd.readouterr().out
 
 
 def test_a_plain_build_installs_no_driver(machine, capfd):
     machine.give_apt()
-    assert _checkout.main(ROOT, []) == 0
+    assert checkout.main(ROOT, []) == 0
     assert capfd.readouterr().out.splitlines() == [
         "wgpack_aot build . -o runtime/wgpack/kernels.wgpack",
         "build.py: no adapter, so nothing was run; `python3 build.py test` sets one up",
@@ -105,30 +106,30 @@ def test_a_plain_build_installs_no_driver(machine, capfd):
     ("arguments", "module"),
     [
         ([], "wgpack_aot"),
-        ([], "wgpack_aot._smoke"),
+        ([], "wgpack_aot._checkout.smoke"),
         (["test"], "wgpack_aot"),
         (["test"], "pytest"),
     ],
 )
 def test_a_failure_is_the_exit_status(machine, arguments, module):
     machine.backend, machine.statuses[module] = "Vulkan", 7
-    assert _checkout.main(ROOT, arguments) == 7
+    assert checkout.main(ROOT, arguments) == 7
 
 
 def test_an_unknown_command_gets_the_usage_from_a_bare_python():
     bare = [sys.executable, "-I", "-S", "-B", ROOT / "build.py", "tests"]
     done = subprocess.run(bare, capture_output=True, text=True)
     assert done.returncode == 2
-    assert done.stderr == f"build.py: unknown command 'tests'\n{_checkout.USAGE}\n"
+    assert done.stderr == f"build.py: unknown command 'tests'\n{checkout.USAGE}\n"
 
 
 def test_requirements_are_compared_by_release():
     installed = {"A-b": "1.10", "c": "0.9.1", "d": "2.0rc1", "e": "3.1.1", "f": "8"}
     wanted = ["a_b>=1.9", "c>=0.10", "d>=1", "e==3.1", "f>=8.0.0", "g", "c"]
-    assert _provision.unmet(wanted, installed) == ["c>=0.10", "e==3.1", "g"]
+    assert provision.unmet(wanted, installed) == ["c>=0.10", "e==3.1", "g"]
 
 
 def test_every_requirement_of_the_project_can_be_read():
-    wanted = _provision.requirements(ROOT, "aot", "tint", "llm", "test", "bench")
+    wanted = provision.requirements(ROOT, "aot", "tint", "llm", "test", "bench")
     assert "numpy>=1.26" in wanted
-    assert _provision.unmet(wanted, {}) == wanted
+    assert provision.unmet(wanted, {}) == wanted

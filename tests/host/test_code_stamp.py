@@ -14,7 +14,7 @@ import wgpack_aot
 UNNOTICED = """
 import sys
 from pathlib import Path
-from wgpack_aot._cache import code_stamp
+from wgpack_aot._support.cache import code_stamp
 
 original = code_stamp.__wrapped__()
 files = list(Path(sys.argv[1]).rglob("*.py"))
@@ -27,7 +27,7 @@ for file in files:
     file.write_bytes(text)
 """
 RENDERED = """
-import sys, wgpack_aot, wgpack_aot._validate as validate
+import sys, wgpack_aot, wgpack_aot._validate.validate as validate
 validate.package_stamp = lambda name: None
 print(wgpack_aot.build(sys.argv[1], sys.argv[2]).rendered)
 """
@@ -59,6 +59,6 @@ def test_an_edit_to_the_runtime_makes_a_build_start_afresh(code, project):
         return int(run(code, RENDERED, project.root, project.output))
 
     assert [rendered(), rendered()] == [2, 0]
-    [module] = (code / "wgpack").rglob("*verify.py")
+    [module] = (code / "wgpack").rglob("verify.py")
     module.write_bytes(module.read_bytes() + b"#")
     assert rendered() == 2

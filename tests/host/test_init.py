@@ -7,7 +7,7 @@ import pytest
 
 import wgpack
 import wgpack_aot
-from wgpack_aot._init import init
+from wgpack_aot._cli.init import init
 
 
 def snapshot(folder):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from wgpack_aot._settings import Settings, read_table
+from wgpack_aot._hooks.settings import Settings, read_table
 
 ROOT = Path(__file__).resolve().parents[2]
 WITHIN = "must be a path within the project, so that an sdist can hold it, but has"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
-from wgpack import _shapes
+from wgpack._spec import shapes
 
 
 def random_shape(rng, sizes=(1, 1, 2, 2, 3)):
@@ -40,7 +40,7 @@ def test_merged_views_read_the_same_elements_and_cannot_merge_further():
     for _ in range(1000):
         shape = random_shape(rng)
         views = [random_view(rng, shape) for _ in range(rng.randint(1, 3))]
-        merged, *strides = _shapes.merge(shape, *map(steps, views))
+        merged, *strides = shapes.merge(shape, *map(steps, views))
         assert math.prod(merged) == math.prod(shape)
         assert merged == (1,) or 1 not in merged
         positions = []
@@ -58,7 +58,7 @@ def test_merged_views_read_the_same_elements_and_cannot_merge_further():
 
 
 def test_an_empty_view_merges_to_one_dimension():
-    assert _shapes.merge((2, 0, 3), (0, 3, 1), (1, 2, 0)) == ((0,), (1,), (1,))
+    assert shapes.merge((2, 0, 3), (0, 3, 1), (1, 2, 0)) == ((0,), (1,), (1,))
 
 
 def test_broadcasting():
@@ -69,13 +69,13 @@ def test_broadcasting():
             expected = np.broadcast_shapes(*shapes)
         except ValueError:
             refused += 1
-            assert not _shapes.can_broadcast(*shapes)
+            assert not shapes.can_broadcast(*shapes)
             with pytest.raises(ValueError, match="do not broadcast"):
-                _shapes.broadcast(*shapes)
+                shapes.broadcast(*shapes)
             continue
-        assert _shapes.broadcast(*shapes) == expected
+        assert shapes.broadcast(*shapes) == expected
         for shape in shapes:
-            strides = np.array(_shapes.broadcast_strides(shape, expected), int)
+            strides = np.array(shapes.broadcast_strides(shape, expected), int)
             found = np.tensordot(strides, np.indices(expected), 1)
             wanted = np.broadcast_to(counting(shape), expected)
             np.testing.assert_array_equal(found, wanted)
@@ -89,5 +89,5 @@ def test_slices():
     ):
         taken = np.arange(size)[start:end:step]
         cut = (size, 2), (start,), (end,), (step,)
-        assert _shapes.slice_shape(*cut) == (len(taken), 2)
-        assert _shapes.slice_starts(*cut) == (taken[0] if len(taken) else 0, 0)
+        assert shapes.slice_shape(*cut) == (len(taken), 2)
+        assert shapes.slice_starts(*cut) == (taken[0] if len(taken) else 0, 0)

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import wgpack
-from wgpack._device import BASELINE_LIMITS, DeviceFacts
-from wgpack._expressions import Operand
-from wgpack._select import select
-from wgpack._uniforms import ITEMSIZE
+from wgpack._select.choose import select
+from wgpack._spec.expressions import Operand
+from wgpack._spec.layout import ITEMSIZE
+from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
 
 ROOT = Path(__file__).resolve().parents[2]
 SIZES = [0, 1, 3, 4, 130, 2048, 8196, 1 << 20]

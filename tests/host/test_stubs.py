@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import wgpack_aot
-from wgpack_aot._stubs import stub_path
+from wgpack_aot._pack.stubs import stub_path
 
 ROOT = Path(__file__).resolve().parents[2]
 DOC = 'A "quoted" \\n, three """ quotes, é,\nand a last quote"'

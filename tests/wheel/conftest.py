@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from wgpack_aot._provision import requirements
+from wgpack_aot._checkout.provision import requirements
 
 ROOT = Path(__file__).resolve().parents[2]
 NO_DRIVER = {

@@ -172,7 +172,7 @@ def test_a_project_without_the_table_is_left_alone(demo, author):
     code = """
 import sys, setuptools.build_meta as backend
 backend.build_wheel("dist")
-assert "wgpack_aot._hook" in sys.modules
+assert "wgpack_aot._hooks.setuptools" in sys.modules
 print(sorted({"jinja2", "msgpack", "numpy", "wgpack", "wgpu"} & set(sys.modules)))
 """
     assert author.execute(code, cwd=demo) == "[]"

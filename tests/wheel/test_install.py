@@ -16,7 +16,6 @@ print(total.numpy().tolist())
 """
 TOTAL = "[[11.0, 12.0], [21.0, 22.0]]"
 DIGEST = "import wgpack; print(wgpack.Bundle.open().digest)"
-PURE = "bundle device expressions fold format keys records select shapes uniforms"
 
 
 def files_under(folder, *names):
@@ -72,9 +71,12 @@ def test_pip_installs_from_a_checkout(way, empty, clone, runtime_only):
 
 
 def test_the_pure_modules_import_neither_wgpu_nor_numpy(runtime_only):
-    modules = ", ".join(f"wgpack._{name}" for name in PURE.split())
-    code = f"""
-import sys, {modules}
+    code = """
+import importlib, pkgutil, sys, wgpack
+for name in ("_spec", "_bundle", "_select"):
+    package = importlib.import_module(f"wgpack.{name}")
+    for module in pkgutil.walk_packages(package.__path__, f"wgpack.{name}."):
+        importlib.import_module(module.name)
 wgpack.Bundle.open().keys()
 print([name for name in ("wgpu", "numpy") if name in sys.modules])
 """
@@ -84,8 +86,8 @@ print([name for name in ("wgpu", "numpy") if name in sys.modules])
 def test_the_runtime_leaves_jinja2_alone_where_it_is_installed(author):
     code = """
 import importlib, pkgutil, sys, wgpack
-for module in pkgutil.iter_modules(wgpack.__path__):
-    importlib.import_module(f"wgpack.{module.name}")
+for module in pkgutil.walk_packages(wgpack.__path__, "wgpack."):
+    importlib.import_module(module.name)
 print([name for name in ("jinja2", "wgpack_aot") if name in sys.modules])
 """
     assert author.execute(code) == "[]"

@@ -4,7 +4,7 @@ import pytest
 
 import wgpack
 import wgpack_aot
-from wgpack._adapter import request_device
+from wgpack._gpu.adapter import request_device
 
 
 @pytest.fixture(scope="session")

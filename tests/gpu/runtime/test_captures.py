@@ -7,7 +7,8 @@ import pytest
 
 import wgpack
 from runtime_support import floats, raises, same, watching
-from wgpack import _kernel, _queue
+from wgpack._api import kernel as kernel_module
+from wgpack._gpu import queue as queue_module
 
 CREATORS = (
     *("create_buffer", "create_bind_group", "create_shader_module"),
@@ -171,7 +172,7 @@ def test_a_replay_creates_nothing_and_repacks_only_what_changed(gpu, lab):
     with (
         watching(gpu.device, *CREATORS) as made,
         watching(gpu.device.queue, "write_buffer") as written,
-        watching(_kernel, "select") as planned,
+        watching(kernel_module, "select") as planned,
     ):
         step.replay()
         step.replay()
@@ -190,7 +191,7 @@ def test_eager_calls_are_cached_pooled_and_batched(fresh, lab_bundle):
         x = lab.affine(x, shift=1.0)
     with (
         watching(fresh.device, *CREATORS) as made,
-        watching(_kernel, "select") as planned,
+        watching(kernel_module, "select") as planned,
         watching(fresh._engine.queue, "submit") as submitted,
     ):
         for _ in range(996):
@@ -243,7 +244,7 @@ def test_a_plan_is_not_reused_for_a_count_that_took_over_a_buffer(gpu, lab):
 
 
 def test_work_in_flight_is_bounded(fresh, lab_bundle, monkeypatch):
-    monkeypatch.setattr(_queue, "_MAX_IN_FLIGHT", 300)
+    monkeypatch.setattr(queue_module, "_MAX_IN_FLIGHT", 300)
     lab, hits = fresh.load(lab_bundle), fresh.zeros(1, "u32")
     with fresh.capture() as step:
         for _ in range(50):

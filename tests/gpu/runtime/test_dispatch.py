@@ -8,8 +8,8 @@ import wgpu
 
 import wgpack
 from runtime_support import floats, host_buffer, raises, same, watching
-from wgpack._fold import fold
-from wgpack._uniforms import pack_uniforms
+from wgpack._spec.fold import fold
+from wgpack._spec.layout import pack_uniforms
 
 
 def public_runtime(device, **options):

@@ -9,7 +9,7 @@ import wgpu
 
 import wgpack
 from runtime_support import floats, host_buffer, raises, read_floats, same, watching
-from wgpack._adapter import request_device
+from wgpack._gpu.adapter import request_device
 
 CLOSED = "the runtime is closed"
 

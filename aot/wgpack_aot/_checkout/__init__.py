@@ -1,0 +1,1 @@
+"""The work of a checkout's `build.py`."""

@@ -1,0 +1,111 @@
+"""Looking into baked bundles: the `inspect` and `diff` commands."""
+
+import difflib
+import zlib
+from pathlib import Path
+from typing import Any
+
+from wgpack import Bundle
+from wgpack._spec.keys import is_planner, split_key
+
+from .._support.errors import plural
+
+_SHOWN_KEYS = 3
+
+
+def describe(file: Path) -> dict[str, Any]:
+    """Return what `wgpack inspect --json` prints."""
+    bundle = Bundle.open(file)
+    keys: dict[str, list[str]] = {name: [] for name in bundle._index["kernels"]}
+    for key in bundle._index["shaders"]:
+        keys.setdefault(split_key(key)[0], []).append(key)
+    public, kernels = set(bundle.kernels()), {}
+    for name, own in keys.items():
+        sources = [bundle.source(key).encode() for key in own]
+        distinct = b"".join(dict.fromkeys(sources))
+        features = {f for key in own for f in bundle._variant(key)["features"]}
+        kernels[name] = {
+            "public": name in public,
+            "programs": [
+                program["name"] for program in bundle._kernel(name)["programs"]
+            ],
+            "variants": len(own),
+            "planners": sum(map(is_planner, own)),
+            "sources": len(set(sources)),
+            "text_size": sum(map(len, sources)),
+            "packed_size": len(zlib.compress(distinct, 9)) if distinct else 0,
+            "features": sorted(features),
+            "keys": own,
+        }
+    return {
+        "digest": bundle.digest,
+        "size": file.stat().st_size,
+        "variants": sum(kernel["variants"] for kernel in kernels.values()),
+        "text_size": sum(kernel["text_size"] for kernel in kernels.values()),
+        "kernels": kernels,
+    }
+
+
+def table(facts: dict[str, Any]) -> str:
+    columns = ("variants", "sources", "text_size", "packed_size")
+    rows = [["kernel", "variants", "sources", "text", "packed alone", "may need"]]
+    for name, kernel in facts["kernels"].items():
+        title = name if kernel["public"] else f"({name})"
+        numbers = (f"{kernel[column]:,}" for column in columns)
+        rows.append([title, *numbers, " ".join(kernel["features"])])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join(
+            [title.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), features]
+        ).rstrip()
+        for title, *numbers, features in rows
+    ]
+    total = (
+        f"{plural(len(facts['kernels']), 'kernel')}, "
+        f"{plural(facts['variants'], 'variant')}, {facts['size']:,} bytes from "
+        f"{facts['text_size']:,} of WGSL"
+    )
+    return "\n".join([*lines, total, f"digest {facts['digest']}"])
+
+
+def diff(old: Bundle, new: Bundle, *, sources: bool) -> list[str]:
+    """List what differs, ignoring how each bundle is packed."""
+    lines = []
+    for name in sorted(old._index["kernels"].keys() | new._index["kernels"].keys()):
+        a, b = _kernel(old, name), _kernel(new, name)
+        if a is None or b is None:
+            lines.append(f"{'+' if a is None else '-'} kernel {name}")
+        elif parts := _changed(a, b):
+            lines.append(f"~ kernel {name}: {', '.join(parts)}")
+    # Variants that change in the same way share one listing.
+    edits: dict[tuple[str, ...], tuple[list[str], list[str]]] = {}
+    for key in dict.fromkeys(old.keys() + new.keys()):
+        if key not in old or key not in new:
+            lines.append(f"{'-' if key in old else '+'} {key}")
+        elif parts := _changed(_variant(old, key), _variant(new, key)):
+            lines.append(f"~ {key}: {', '.join(parts)}")
+            if sources and "source" in parts:
+                before, after = (b.source(key).splitlines() for b in (old, new))
+                hunks = list(difflib.unified_diff(before, after, lineterm="", n=2))[2:]
+                edit = tuple(line for line in hunks if line[0] in "+-")
+                edits.setdefault(edit, (hunks, []))[1].append(key)
+    for hunks, keys in edits.values():
+        more = f" and {len(keys) - _SHOWN_KEYS} more" if len(keys) > _SHOWN_KEYS else ""
+        lines += ["", f"{', '.join(keys[:_SHOWN_KEYS])}{more}", *hunks]
+    return lines
+
+
+def _kernel(bundle: Bundle, name: str) -> dict[str, Any] | None:
+    if name not in bundle._index["kernels"]:
+        return None
+    return {**bundle._kernel(name), "private": name not in bundle._index["public"]}
+
+
+def _variant(bundle: Bundle, key: str) -> dict[str, Any]:
+    texts = bundle.source(key), bundle.source(key, standard=True)
+    return {**bundle._variant(key), "source": texts, "standard_source": None}
+
+
+def _changed(a: dict[str, Any], b: dict[str, Any]) -> list[str]:
+    # By repr, since a default of NaN does not equal itself.
+    return [key for key in a | b if repr(a.get(key)) != repr(b.get(key))]

@@ -1,0 +1,176 @@
+"""The `wgpack` command. Each sub-command imports only what it needs."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import wgpack
+
+Arguments = argparse.Namespace
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = int(args.run(args) or 0)
+        sys.stdout.flush()
+    except wgpack.Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if args.run is _diff else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="wgpack", description="Bake WebGPU kernels into bundles, and look inside."
+    )
+    parser.add_argument("--version", action="version", version=wgpack.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Callable[[Arguments], int | None]) -> Callable[..., object]:
+        name, doc = run.__name__.lstrip("_"), run.__doc__
+        sub = commands.add_parser(name, help=doc, description=doc, allow_abbrev=False)
+        sub.set_defaults(run=run)
+        return sub.add_argument
+
+    add = command(_init)
+    add("directory", metavar="DIR", type=Path)
+
+    add = command(_build)
+    add("project", metavar="DIR", help="the folder with manifests/ and templates/")
+    add("-o", "--output", metavar="FILE", required=True, help="the bundle to write")
+    add("--strict", action="store_true", help="fail if no compiler checks a variant")
+    for flag, what, text in (
+        ("--require-usage", "FILE", "fail if a key in this usage file is not baked"),
+        ("--keep-usage", "FILE", "keep only these keys and their fallbacks"),
+        (
+            "--profile",
+            "DEVICE",
+            "list the calls with no program on baseline, no-f16, no-subgroups, or a "
+            "file from `wgpack doctor --save-profile`",
+        ),
+        ("--require-profile", "DEVICE", "as --profile, but fail if there are any"),
+    ):
+        add(flag, metavar=what, action="append", default=[], help=text)
+    add("--max-variants", metavar="N", type=int, help="for one program (default: 4096)")
+    add("--cache", metavar="DIR", default=True, help="default: DIR/.wgpack-cache")
+    add("--no-cache", dest="cache", action="store_false", help="use no cache")
+    add("-j", "--jobs", metavar="N", type=int, help="default: one for each core")
+
+    add = command(_inspect)
+    add("file", metavar="FILE", type=Path)
+    add("--json", action="store_true", help="print JSON, with every key")
+
+    add = command(_show)
+    add("file", metavar="FILE", type=Path)
+    add("key", metavar="KEY", help="a shader key, such as 'scale[T=f32]'")
+    add("--standard", action="store_true", help="the text for browsers and Dawn")
+
+    add = command(_diff)
+    add("old", metavar="A", type=Path)
+    add("new", metavar="B", type=Path)
+    add("--sources", action="store_true", help="also show how the WGSL changed")
+
+    add = command(_doctor)
+    add(
+        "--save-profile", metavar="FILE", type=Path, help="describe the adapter as JSON"
+    )
+    return parser
+
+
+def _init(args: Arguments) -> None:
+    """Start a package with one kernel and its test."""
+    from .init import init
+
+    print(init(args.directory))
+
+
+def _build(args: Arguments) -> None:
+    """Bake a project into a bundle."""
+    from .._build import build
+    from .._expand.expand import MAX_VARIANTS
+
+    terminal = sys.stderr.isatty()
+    try:
+        report = build(
+            args.project,
+            args.output,
+            strict=args.strict,
+            require_usage=args.require_usage,
+            keep_usage=args.keep_usage,
+            profiles=args.profile,
+            require_profiles=args.require_profile,
+            max_variants=MAX_VARIANTS
+            if args.max_variants is None
+            else args.max_variants,
+            cache=args.cache,
+            jobs=args.jobs,
+            progress=_show_progress if terminal else None,
+        )
+    finally:
+        if terminal:
+            _status("")
+    print(report)
+
+
+def _show_progress(stage: str, done: int, total: int) -> None:
+    _status(f"{stage:8} [{'#' * (20 * done // total):20}] {done:,} of {total:,}")
+
+
+def _status(text: str) -> None:
+    print(f"\r{text:56}\r", end="", file=sys.stderr, flush=True)
+
+
+def _inspect(args: Arguments) -> None:
+    """List a bundle's sizes and variants by kernel."""
+    import json
+
+    from .inspect import describe, table
+
+    facts = describe(args.file)
+    print(json.dumps(facts, indent=2) if args.json else table(facts))
+
+
+def _show(args: Arguments) -> None:
+    """Print one shader's WGSL."""
+    from .._coverage.usage import typed_key
+
+    bundle, key = wgpack.Bundle.open(args.file), typed_key(args.key)
+    keys = bundle.keys()
+    own = [k for k in keys if k.startswith((f"{key}[", f"{key}."))]
+    if len(own) > 1:
+        raise wgpack.Error("\n  ".join([f"{key} has several shaders:", *own]))
+    if not own and key in bundle.kernels():
+        raise wgpack.Error(
+            f"{key} has no shader of its own: it is made of steps, or a usage file "
+            "left it out"
+        )
+    print(bundle.source(own[0] if own else key, standard=args.standard), end="")
+
+
+def _diff(args: Arguments) -> int:
+    """Compare two bundles. The status is 0 if they agree, 1 if not, 2 on an error."""
+    from .inspect import diff
+
+    old, new = wgpack.Bundle.open(args.old), wgpack.Bundle.open(args.new)
+    lines = diff(old, new, sources=args.sources)
+    print("\n".join(lines) or "no differences")
+    return int(bool(lines))
+
+
+def _doctor(args: Arguments) -> int:
+    """Check what this machine can build and run."""
+    from .doctor import doctor
+
+    return doctor(save_profile=args.save_profile)

@@ -1,0 +1,1 @@
+"""Which variants calls and devices need: usage files and device profiles."""

@@ -1,0 +1,1 @@
+"""Expand: from a program's axes to one job for each variant."""

@@ -1,0 +1,94 @@
+"""The plain data that passes between the stages, their workers and the cache."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+from wgpack._spec.keys import AxisValue
+from wgpack._spec.records import Binding, Layout
+
+# A template's file and line; the line is 0 if it is not known.
+Place = tuple[str, int]
+
+
+class ViewSpec(TypedDict):
+    name: str
+    wgsl_name: str
+    rank: int
+    strided: bool
+    optional: bool
+    # The rest is None, empty or 0 for a shape-only helper.
+    access: Literal["read", "read_write"] | None
+    element: str
+    scalar: str
+    vector: int
+    stride: int
+
+
+class UniformSpec(TypedDict):
+    name: str
+    type: str
+    length: int
+    derived: bool
+
+
+class Job(TypedDict):
+    """All that one variant's rendering depends on, but for the template files."""
+
+    template: str
+    values: dict[str, Any]
+    unit: str
+    workgroup_size: int
+    workgroup_memory: int | None
+    needs: list[str]
+    structs: dict[str, list[str]]
+    views: list[ViewSpec]
+    uniforms: list[UniformSpec]
+    planned: list[str] | None
+
+
+class Rendered(TypedDict):
+    source: str
+    subgroups: bool
+    features: list[str]
+    workgroup_size: int
+    workgroup_memory: int
+    bindings: list[Binding]
+    uniforms: Layout
+    plan: Layout | None
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a variant failed: at `places`, innermost first, or at a spot in `source`."""
+
+    message: str
+    places: tuple[Place, ...] = ()
+    line: int = 0
+    column: int = 0
+    source: str = ""
+
+
+@dataclass(slots=True)
+class Variant:
+    """One shader on its way through the stages. A planner has no job."""
+
+    key: str
+    program: str
+    axes: dict[str, AxisValue]
+    job: Job | None
+    rendered: Rendered
+
+
+def standard_source(rendered: Rendered) -> str:
+    """Return the text for browsers, which require a directive that wgpu refuses."""
+    return ("enable subgroups;\n" if rendered["subgroups"] else "") + rendered["source"]
+
+
+def limits(rendered: Rendered) -> dict[str, int]:
+    storage = sum(binding["kind"] != "uniform" for binding in rendered["bindings"])
+    return {
+        "max-compute-invocations-per-workgroup": rendered["workgroup_size"],
+        "max-compute-workgroup-size-x": rendered["workgroup_size"],
+        "max-compute-workgroup-storage-size": rendered["workgroup_memory"],
+        "max-storage-buffers-per-shader-stage": storage,
+    }

@@ -1,0 +1,134 @@
+"""The `[tool.wgpack]` table of pyproject.toml, and the build that it asks for."""
+
+import dataclasses
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+_KINDS = {
+    str: "a string",
+    bool: "true or false",
+    int: "a positive integer",
+    tuple: "a list of strings",
+}
+# The keys that list files, or the names of built-in profiles.
+_LIST_FLAGS = {
+    "require-usage": "--require-usage",
+    "keep-usage": "--keep-usage",
+    "profiles": "--profile",
+    "require-profiles": "--require-profile",
+}
+
+
+def read_table() -> Any:
+    """Return the table of the project in the current folder, or None."""
+    try:
+        project = tomllib.loads(Path("pyproject.toml").read_text("utf-8-sig"))
+        return project["tool"]["wgpack"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None  # setuptools reports a malformed file by itself
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A field for each key, whose default also gives the key's type."""
+
+    package: str = ""
+    source: str = "."
+    bundle: str = "kernels.wgpack"
+    strict: bool = False
+    require_usage: tuple[str, ...] = ()
+    keep_usage: tuple[str, ...] = ()
+    profiles: tuple[str, ...] = ()
+    require_profiles: tuple[str, ...] = ()
+    max_variants: int = 0
+
+    @classmethod
+    def parse(cls, table: Any, packages: Sequence[str]) -> Self:
+        """Check a table against the project's `packages`. Raises ValueError."""
+        if not isinstance(table, dict):
+            raise ValueError(f"[tool.wgpack] must be a table, but is {table!r}")
+        fields = {f.name.replace("_", "-"): f for f in dataclasses.fields(cls)}
+        values: dict[str, Any] = {}
+        for key, value in table.items():
+            if key not in fields:
+                hint = _suggest(key, fields)
+                raise ValueError(f"[tool.wgpack] has no key {key!r}; {hint}")
+            kind = type(fields[key].default)
+            if not _is_a(kind, value):
+                raise _wrong(key, f"must be {_KINDS[kind]}, but is {value!r}")
+            values[fields[key].name] = tuple(value) if kind is tuple else value
+        settings = cls(**values)
+        settings._check(packages)
+        return settings
+
+    def arguments(self, folder: Path) -> list[str]:
+        """Return the arguments of `wgpack build` that bake into `folder`."""
+        words = [os.path.abspath(self.source), f"--output={folder / self.bundle}"]
+        if self.strict:
+            words.append("--strict")
+        if self.max_variants:
+            words.append(f"--max-variants={self.max_variants}")
+        for key, names in self._lists().items():
+            words += [f"{_LIST_FLAGS[key]}={name}" for name in names]
+        return words
+
+    def source_files(self) -> list[Path]:
+        """Return what an sdist must hold for this build to be repeated."""
+        files = [Path(name) for names in self._lists().values() for name in names]
+        for name in ("manifests", "templates"):
+            for folder, _, names in os.walk(Path(self.source, name), followlinks=True):
+                files += [Path(folder, n) for n in names if not n.startswith(".")]
+        return sorted({file for file in files if file.is_file()})
+
+    def products(self) -> list[str]:
+        from .._pack.stubs import stub_path
+
+        return [self.bundle, stub_path(Path(self.bundle)).name]
+
+    def _lists(self) -> dict[str, tuple[str, ...]]:
+        return {key: getattr(self, key.replace("-", "_")) for key in _LIST_FLAGS}
+
+    def _check(self, packages: Sequence[str]) -> None:
+        if self.package not in packages:
+            found = _suggest(self.package, packages) if packages else "there is none"
+            problem = f"is {self.package!r}" if self.package else "is missing"
+            raise _wrong(
+                "package", f"{problem}, but must name one of the packages; {found}"
+            )
+        name = Path(self.bundle)
+        if name.name != self.bundle or name.suffix != ".wgpack":
+            raise _wrong(
+                "bundle",
+                f"must be a name like 'kernels.wgpack', but is {self.bundle!r}",
+            )
+        for key, names in {"source": (self.source,), **self._lists()}.items():
+            for path in map(Path, names):
+                if path.is_absolute() or ".." in path.parts:
+                    raise _wrong(
+                        key,
+                        "must be a path within the project, so that an sdist can "
+                        f"hold it, but has {str(path)!r}",
+                    )
+        if not Path(self.source, "manifests").is_dir():
+            raise _wrong("source", f"is {self.source!r}, which has no manifests folder")
+
+
+def _is_a(kind: type, value: Any) -> bool:
+    if kind is tuple:
+        return type(value) is list and all(type(item) is str for item in value)
+    if kind is int:
+        return type(value) is int and value > 0
+    return type(value) is kind
+
+
+def _wrong(key: str, problem: str) -> ValueError:
+    return ValueError(f"[tool.wgpack] {key} {problem}")
+
+
+def _suggest(name: str, names: Iterable[str]) -> str:
+    near = difflib.get_close_matches(name, names, 1)
+    return f"did you mean {near[0]!r}?" if near else f"there are: {', '.join(names)}"

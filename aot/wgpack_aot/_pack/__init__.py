@@ -1,0 +1,1 @@
+"""Pack: write the bundle and its type stub."""

@@ -1,0 +1,113 @@
+"""Pack: lay records and sources out in blocks, as docs/bundle-format.md describes."""
+
+import zlib
+from typing import Any
+
+import msgpack
+
+from wgpack import Bundle, BundleError
+from wgpack._bundle import container
+from wgpack._spec import records
+
+from .._expand.jobs import Variant, limits, standard_source
+from .._read.model import Kernel
+from .._support.cache import Cache
+from .._support.errors import BuildError
+
+# Records take ten times as long to decode as text, and a fetch decodes a whole block.
+_RECORD_BLOCK = container.BLOCK_TARGET // 8
+
+
+class _Blocks:
+    """Blocks being filled. Each kind of item has its own, as like packs with like."""
+
+    def __init__(self) -> None:
+        self.items: list[list[bytes]] = []
+        self._open: dict[str, tuple[int, int]] = {}
+        self._stored: dict[bytes, records.Ref] = {}
+
+    def add(self, kind: str, item: Any) -> records.Ref:
+        """Return a reference to an item, which is stored only once."""
+        data = msgpack.packb(item)
+        if data not in self._stored:
+            target = container.BLOCK_TARGET if kind == "source" else _RECORD_BLOCK
+            number, size = self._open.get(kind, (0, target))
+            if size + len(data) > target:
+                number, size = len(self.items), 0
+                self.items.append([])
+            self._stored[data] = [number, len(self.items[number])]
+            self.items[number].append(data)
+            self._open[kind] = number, size + len(data)
+        return self._stored[data]
+
+
+def pack(
+    kernels: dict[str, Kernel], variants: list[Variant], cache: Cache
+) -> tuple[bytes, str]:
+    """Return a bundle's bytes and its digest."""
+    blocks = _Blocks()
+    kernel_refs = {
+        name: blocks.add("kernel", k.record()) for name, k in kernels.items()
+    }
+    shaders: dict[str, records.Ref] = {}
+    for variant in variants:
+        shader = variant.rendered
+        source, standard = blocks.add("source", shader["source"]), None
+        if shader["subgroups"]:
+            standard = blocks.add("source", standard_source(shader))
+        record: records.VariantRecord = {
+            "source": source,
+            "standard_source": standard,
+            "features": shader["features"],
+            "limits": limits(shader),
+            "workgroup_size": shader["workgroup_size"],
+            "workgroup_memory": shader["workgroup_memory"],
+            "bindings": shader["bindings"],
+            "uniforms": shader["uniforms"],
+            "plan": shader["plan"],
+        }
+        shaders[variant.key] = blocks.add("variant", record)
+
+    known = cache.load("blocks")
+    deflated: dict[str, bytes] = {}
+
+    def deflate(data: bytes) -> tuple[bytes, list[Any]]:
+        if len(data) > container.MAX_BLOCK:
+            raise BuildError(
+                f"a shader or the index takes {len(data):,} bytes, and a bundle "
+                f"allows {container.MAX_BLOCK:,}"
+            )
+        digest = container.checksum(data)
+        name = f"{digest.hex()} {zlib.ZLIB_RUNTIME_VERSION}"
+        deflated[name] = known.get(name) or zlib.compress(data, 9)
+        return deflated[name], [len(data), digest]
+
+    header = msgpack.Packer().pack_array_header
+    packed = [deflate(header(len(items)) + b"".join(items)) for items in blocks.items]
+    index: records.Index = {
+        "blocks": [entry for _, entry in packed],
+        "kernels": kernel_refs,
+        "public": [name for name, kernel in kernels.items() if kernel.public],
+        "shaders": shaders,
+    }
+    packed_index, (index_size, digest) = deflate(msgpack.packb(index))
+    if deflated != known:
+        cache.save("blocks", deflated)
+    outer = {
+        "magic": container.MAGIC,
+        "format": container.FORMAT,
+        "requires": ["core"],
+        "index": packed_index,
+        "index_size": index_size,
+        "digest": digest,
+        "blocks": [data for data, _ in packed],
+    }
+    data = msgpack.packb(outer)
+    # The reader has limits of its own, and what it refuses must not be written.
+    try:
+        bundle = Bundle.open(data)
+        for name in kernels:
+            bundle._kernel(name)
+    except BundleError as error:
+        raise BuildError(f"the project is too large for a bundle: {error}") from None
+    return data, digest.hex()

@@ -1,0 +1,1 @@
+"""Read: from a project's manifests to checked kernels."""

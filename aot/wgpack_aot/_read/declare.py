@@ -1,0 +1,261 @@
+"""Reading the tables that declare things: tensors, uniforms, params, structs, axes."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from wgpack import Error
+from wgpack._spec.fold import round_up
+from wgpack._spec.keys import spell
+from wgpack._spec.layout import ITEMSIZE, pack_number, vector_alignment
+from wgpack._spec.records import Field, Layout, ParamRecord
+
+from .._support.errors import choices
+from . import reserved
+from .model import ANY_STRUCT, ELEMENTS, SCALARS, Axis, Tensor, Uniform, types_of
+from .names import Formula, Names
+from .toml import Node
+
+_TENSOR_KEYS = {
+    "input": ("type", "access", "optional", "atomic", "wgsl_name"),
+    "output": ("type", "shape", "start", "atomic", "wgsl_name"),
+    "scratch": ("type", "shape", "start", "atomic", "wgsl_name"),
+}
+_UNIFORM_KEYS = ("type", "length", "default", "value", "gpu", "max")
+_PARAM_TYPES = ("int", "float", "bool", "ints", "dtype")
+_VECTOR = re.compile(r"vec([234])<\s*(\w+)\s*>")
+_ARRAY = re.compile(r"array<\s*(\w+)\s*,\s*([1-9][0-9]{0,5})\s*>")
+
+
+def declare_all(table: Node, names: Names) -> None:
+    """Enter every name of a kernel or a program, then parse its named values."""
+
+    def entries(key: str) -> dict[str, Node]:
+        return table.get(key, {}).table()
+
+    lets = dict(entries("let"))
+    for name, node in entries("structs").items():
+        names.declare(name, "struct", node)
+    for name, node in entries("axes").items():
+        if names.kinds.get(name) != "axis":
+            names.declare(name, "axis", node)
+    for name, node in entries("constants").items():
+        names.declare(name, "constant", node)
+        names.constants[name] = node.plain()
+    for key, kind in (("inputs", "input"), ("outputs", "output")):
+        declare_tensors(entries(key), kind, names)
+    for name, node in entries("params").items():
+        names.declare(name, "param", node)
+    for name, node in entries("uniforms").items():
+        if node.value in SCALARS:
+            raise node.error(f'an argument is written {{ type = "{node.value}" }}')
+        if not isinstance(node.value, dict):
+            lets[name] = node
+        elif "value" in node.table(_UNIFORM_KEYS):
+            lets[name] = node.need("value")
+        else:
+            names.declare(name, "count" if node.flag("gpu") else "uniform", node)
+            continue
+        names.declare(name, "let", node)
+    for name, node in entries("let").items():
+        names.declare(name, "let", node)
+    declare_tensors(entries("scratch"), "scratch", names)
+    names.define(lets)
+
+
+def declare_tensors(entries: dict[str, Node], kind: str, names: Names) -> None:
+    for name, node in entries.items():
+        alias = node.table(_TENSOR_KEYS[kind]).get("wgsl_name")
+        renamed = alias is not None and alias.text() != name
+        names.declare(name, kind, node, wgsl=not renamed)
+        if alias and renamed:
+            names.declare(alias.text(), "alias", alias)
+
+
+def read_axes(table: Node, names: Names, inherited: Sequence[Axis] = ()) -> list[Axis]:
+    axes = {axis.name: axis for axis in inherited}
+    for name, node in table.get("axes", {}).table().items():
+        keys = {"values": node}
+        if isinstance(node.expect(list, dict), dict):
+            keys = {**node.table(("values", "from")), "values": node.need("values")}
+        values = _axis_values(keys["values"])
+        source = names.parse(keys["from"], "an axis") if "from" in keys else None
+        if name in axes:
+            if source:
+                raise source.node.error("a program may only narrow the kernel's axis")
+            source = axes[name].source
+            for item in keys["values"].items():
+                if repr(item.value) not in map(repr, axes[name].values):
+                    raise item.error(f"{item.describe()} is not in the kernel's {name}")
+        elif source:
+            for used in sorted(names.uses(source.expr)):
+                if names.kinds.get(used) == "axis" and used not in axes:
+                    raise source.node.error(
+                        f"may use only the axes above it, but uses {used}"
+                    )
+        axes[name] = Axis(name, values, source, node)
+    return list(axes.values())
+
+
+def _axis_values(node: Node) -> list[Any]:
+    values: dict[str, Any] = {}
+    seen: set[Any] = set()
+    for item in node.items():
+        value = item.expect(int, bool, str)
+        if not re.fullmatch(r"[\w.<>+-]+", spell(value), re.ASCII):
+            raise item.error(
+                f"{value!r} would be part of a shader key, so it may hold only ASCII "
+                "letters, digits and _ . < > + -"
+            )
+        if spell(value) in values or value in seen:
+            raise item.error(f"{item.describe()} is listed twice")
+        values[spell(value)] = value
+        seen.add(value)
+    if not values:
+        raise node.error("needs at least one value")
+    return list(values.values())
+
+
+def _check_type(node: Node, type: str, known: Sequence[str], axes: list[Axis]) -> None:
+    if not any(axis.name == type for axis in axes):
+        plain = [name for name in known if name != ANY_STRUCT]
+        if type not in plain:
+            hint = choices(type, plain + [axis.name for axis in axes])
+            raise node.error(f"unknown type {type!r}{hint}")
+    for value in types_of(type, axes):
+        if value not in known:
+            raise node.error(
+                f"the axis {type} has the value {value!r}, which is not a type "
+                f"that fits here{choices(str(value), known)}"
+            )
+
+
+def read_tensors(table: Node, names: Names, axes: list[Axis]) -> list[Tensor]:
+    structs = [name for name, kind in names.kinds.items() if kind == "struct"]
+    tensors: list[Tensor] = []
+    for name, node in table.table().items():
+        type, given = node.need("type").text(), names.kinds[name] == "input"
+        _check_type(node.need("type"), type, [*ELEMENTS, *structs, ANY_STRUCT], axes)
+        access = node.get("access", "read" if given else "read_write")
+        start = node.get("start", "cleared")
+        tensor = Tensor(
+            name,
+            wgsl_name=node.get("wgsl_name", name).text(),
+            type=type,
+            access=access.choice(("read", "read_write"), "an access"),
+            optional=node.flag("optional"),
+            atomic=node.flag("atomic"),
+            shape=None if given else names.parse(node.need("shape"), "a shape").expr,
+            start=start.choice(("cleared", "zeroed", "overwritten"), "a start"),
+            node=node,
+        )
+        if tensor.atomic and tensor.access == "read":
+            raise node.need("atomic").error('atomics need access = "read_write"')
+        shape = names.resolve(tensor.shape)
+        if isinstance(shape, str) and names.kinds.get(shape) in _TENSOR_KEYS:
+            raise node.need("shape").error(f"is a tensor; did you mean {shape}.shape?")
+        # Tensors are made in order, so a shape can only look back.
+        made = {earlier.name for earlier in tensors}
+        for used in sorted(names.uses(tensor.shape) - made):
+            if names.kinds.get(used) == names.kinds[name]:
+                raise node.need("shape").error(
+                    f"may use only the tensors above it, but uses {used}"
+                )
+        tensors.append(tensor)
+    return tensors
+
+
+def read_uniforms(table: Node, names: Names, axes: list[Axis]) -> list[Uniform]:
+    uniforms = [
+        _uniform(name, node, names, axes)
+        if isinstance(node.value, dict)
+        else Uniform(name, "u32", Formula(1, node), True, None, None, node)
+        for name, node in table.get("uniforms", {}).table().items()
+    ]
+    for u in uniforms:
+        if u.derived and u.type in ("u32", "i32") and u.length.expr == 1:
+            names.refuse_unless_integer(
+                Formula(u.name, u.node),
+                "write a table with a type or length, and a value or default",
+            )
+    return uniforms
+
+
+def _uniform(name: str, node: Node, names: Names, axes: list[Axis]) -> Uniform:
+    keys, derived = node.table(), name in names.lets
+    type_node = node.get("type", "u32") if derived else node.need("type")
+    type, length = type_node.text(), names.static(node.get("length", 1))
+    if vector := _VECTOR.fullmatch(type):
+        if "length" in keys:
+            raise keys["length"].error(f"{type} already has a length")
+        type, length = vector[2], Formula(int(vector[1]), type_node)
+    _check_type(type_node, type, SCALARS, axes)
+    for key in ("default", "gpu", "max"):
+        if derived and key in keys:
+            raise keys[key].error("does not go with value: this is not an argument")
+    if "max" in keys and not node.flag("gpu"):
+        raise keys["max"].error("goes only with gpu = true")
+    most = names.parse(node.need("max"), "a max") if node.flag("gpu") else None
+    if names.counts(name) and (type, length.expr) != ("u32", 1):
+        raise node.error("a value that may be on the GPU must be a single u32")
+    default = keys["default"].plain() if "default" in keys else None
+    if default is not None:
+        numbers = default if isinstance(default, list) else [default]
+        try:
+            for each in types_of(type, axes):
+                for number in numbers:
+                    pack_number("it", str(each), number)
+        except Error as error:
+            raise keys["default"].error(str(error).removeprefix("it ")) from None
+        default = numbers[0] if len(numbers) == 1 else numbers
+    return Uniform(name, type, length, derived, default, most, node)
+
+
+def read_param(name: str, node: Node) -> ParamRecord:
+    keys = node.table(("type", "default", "optional"))
+    type = node.need("type").choice(_PARAM_TYPES, "a param's type")
+    default: Any = None
+    if given := keys.get("default"):
+        if node.flag("optional"):
+            raise given.error("does not go with optional, whose default is None")
+        if type == "ints":
+            default = [item.expect(int) for item in given.items()]
+        elif type == "dtype":
+            default = given.choice(ELEMENTS, "a type")
+        elif type == "float":
+            default = float(given.expect(float, int))
+        else:
+            default = given.expect(int if type == "int" else bool)
+    required = given is None and not node.flag("optional")
+    return {"name": name, "type": type, "default": default, "required": required}
+
+
+def read_struct(node: Node) -> tuple[Layout, list[str]]:
+    """Return a struct's layout in a storage buffer, and its members as WGSL."""
+    fields: list[Field] = []
+    members: list[str] = []
+    end, widest = 0, 1
+    for name, member in node.table().items():
+        objection = reserved.python_objection(name)
+        if objection := objection or reserved.wgsl_objection(name, builtins=False):
+            raise member.error(f"the name {name!r} {objection}")
+        type, length, text = member.text(), 1, member.text()
+        if vector := _VECTOR.fullmatch(text):
+            type, length = vector[2], int(vector[1])
+            text = f"vec{length}<{type}>"
+        elif array := _ARRAY.fullmatch(text):
+            type, length = array[1], int(array[2])
+            text = f"array<{type}, {length}>"
+        if type not in SCALARS:
+            raise member.error(
+                f"{member.value!r} is not a field's type: use one of "
+                f"{', '.join(SCALARS)}, or vecN<...> or array<..., N> of one"
+            )
+        alignment = vector_alignment(type, length if vector else 1)
+        offset = round_up(end, alignment)
+        fields.append({"name": name, "type": type, "length": length, "offset": offset})
+        members.append(f"{name}: {text}")
+        end, widest = offset + ITEMSIZE[type] * length, max(widest, alignment)
+    if not fields:
+        raise node.error("needs at least one field")
+    return {"size": round_up(end, widest), "fields": fields}, members

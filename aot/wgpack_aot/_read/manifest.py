@@ -1,0 +1,287 @@
+"""Reading one manifest into a kernel and its programs."""
+
+import inspect
+import re
+from pathlib import Path
+
+from wgpack._spec.keys import STOCK_PREFIX, planner_key
+from wgpack._spec.records import Check, Expr
+
+from .._render import planner
+from .._support.errors import BuildError, suggest
+from . import declare, reserved, toml
+from .expressions import TENSORS
+from .model import Kernel, Program, Shader, Step, View
+from .names import Formula, Names, one_or_many
+from .templates import STOCK, Templates, relative_name
+from .toml import Node
+
+_INTERFACE_KEYS = (
+    *("doc", "private", "extends", "inputs", "outputs", "params", "structs"),
+    *("checks", "programs"),
+)
+_SHARED_KEYS = ("axes", "exclude", "constants", "let", "uniforms")
+_SHADER_KEYS = (
+    *("template", "threads", "workgroups", "workgroup_size", "workgroup_memory"),
+    "views",
+)
+_PROGRAM_KEYS = ("name", "when", "needs", "scratch", "steps", *_SHADER_KEYS)
+_VIEW_KEYS = ("shape", "strides", "rank", "vector", "as")
+_NAME_TABLES = (
+    *("inputs", "outputs", "scratch", "params", "uniforms", "axes", "constants"),
+    *("let", "views"),
+)
+# Keys that nobody means as names, unlike `steps` or `threads`.
+_NEVER_NAMES = (
+    *("doc", "private", "extends", "checks", "exclude", "when", "needs", "template"),
+    *("workgroup_size", "workgroup_memory"),
+)
+_FEATURE_SPELLINGS = {"f16": "shader-f16", "subgroup": "subgroups"}
+
+
+def read_kernel(name: str, file: Path, templates: Templates) -> Kernel:
+    """Read `file` as the kernel `name`, which has a prefix if it is a stock copy."""
+    if objection := reserved.python_objection(file.stem):
+        raise BuildError(f"{file}: the kernel's name {file.stem!r} {objection}")
+    root = _load(file, file.parent, [])
+    keys = root.table((*_INTERFACE_KEYS, *_SHARED_KEYS, *_PROGRAM_KEYS))
+    _refuse_strays(root)
+    shared = {key: node for key, node in keys.items() if key not in _PROGRAM_KEYS}
+    kernel = _interface(name, file, _table(root, shared))
+    if "programs" in keys:
+        for key in _PROGRAM_KEYS:
+            if key in keys:
+                raise keys[key].error("belongs inside one of the [[programs]]")
+        tables = keys["programs"].items()
+        if not tables:
+            raise keys["programs"].error("needs at least one program")
+    else:
+        tables = [_table(root, {k: n for k, n in keys.items() if k not in shared})]
+    for table in tables:
+        table.table((*_PROGRAM_KEYS, *_SHARED_KEYS))
+        _refuse_strays(table)
+        title = table.need("name") if len(tables) > 1 else table.get("name", "")
+        if "name" in table.table() and not re.fullmatch(r"\w+", title.text(), re.A):
+            raise title.error("may hold only ASCII letters, digits and underscores")
+        if any(program.name == title.value for program in kernel.programs):
+            raise title.error(f"there is already a program {title.value!r}")
+        kernel.programs.append(_program(kernel, title.text(), table, templates))
+    return kernel
+
+
+def _refuse_strays(table: Node) -> None:
+    """Catch a key written below a [header], which TOML puts in that table."""
+    keys, launch = table.table(), ("threads", "workgroups")
+    lost = launch if "template" in keys and keys.keys().isdisjoint(launch) else ()
+    for title in _NAME_TABLES:
+        for key, node in table.get(title, {}).table().items():
+            if key in (*_NEVER_NAMES, *lost) and not isinstance(node.value, dict):
+                raise node.error(
+                    f"TOML puts this key in the table {title}; move it above the "
+                    "[headers]"
+                )
+
+
+def _table(like: Node, entries: dict[str, Node]) -> Node:
+    return Node(entries, like.file, like.document, like.path)
+
+
+def _load(file: Path, folder: Path, trail: list[Path]) -> Node:
+    root = toml.load(file)
+    link = root.table().get("extends")
+    if link is None:
+        return root
+    name = relative_name(link.text())
+    known = [path.relative_to(folder).as_posix() for path in folder.rglob("*.toml")]
+    if name not in known:
+        hint = suggest(link.value, set(known) - {file.name})
+        raise link.error(f"there is no {link.value!r} under {folder}{hint}")
+    base, trail = folder / str(name), [*trail, file]
+    if base in trail:
+        cycle = (path.relative_to(folder).as_posix() for path in [*trail, base])
+        raise link.error(f"manifests extend each other: {' -> '.join(cycle)}")
+    if len(trail) > toml.MAX_NESTING:
+        raise link.error(f"more than {toml.MAX_NESTING} manifests extend each other")
+    return root.over(_load(base, folder, trail))
+
+
+def _interface(name: str, file: Path, root: Node) -> Kernel:
+    names = Names()
+    declare.declare_all(root, names)
+    axes = declare.read_axes(root, names)
+    structs = {
+        title: declare.read_struct(node)
+        for title, node in root.get("structs", {}).table().items()
+    }
+    params = root.get("params", {}).table()
+    kernel = Kernel(
+        name,
+        file=f"manifests/{file.name}",
+        doc=inspect.cleandoc(root.get("doc", "").text()).strip(),
+        private=root.flag("private"),
+        names=names,
+        structs={title: layout for title, (layout, _) in structs.items()},
+        struct_members={title: members for title, (_, members) in structs.items()},
+        axes=axes,
+        exclude=[names.static(node) for node in one_or_many(root.get("exclude", []))],
+        inputs=declare.read_tensors(root.get("inputs", {}), names, axes),
+        outputs=declare.read_tensors(root.get("outputs", {}), names, axes),
+        uniforms=declare.read_uniforms(root, names, axes),
+        params=[declare.read_param(title, node) for title, node in params.items()],
+        checks=[],
+    )
+    # These are worked out once, before any program or free axis is tried.
+    early = [uniform.max for uniform in kernel.uniforms if uniform.max]
+    for node in root.get("checks", []).items():
+        node.table(("test", "message"))
+        test = names.parse(node.need("test"), "a check").expr
+        check = Check(test=test, message=names.message(node.need("message")))
+        kernel.checks.append(check)
+        early.append(Formula(["tuple", test, *check["message"]], node))
+    for formula in early:
+        _refuse_unmade(formula, "output", names)
+    for tensor in kernel.outputs:
+        early.append(Formula(["tuple", tensor.type, tensor.shape], tensor.node))
+    for tensor in kernel.inputs:
+        if any(axis.name == tensor.type and axis.source for axis in axes):
+            early.append(Formula(tensor.type, tensor.node))
+    late = kernel.late_axes()
+    for formula in early:
+        for axis in sorted(names.uses(formula.expr) & late):
+            raise formula.node.error(
+                f"uses the axis {axis}, which the arguments do not settle: make it an "
+                "input's type, or give it a 'from' that uses no free axis or output"
+            )
+    return kernel
+
+
+def _program(kernel: Kernel, name: str, table: Node, templates: Templates) -> Program:
+    keys, names = table.table(), kernel.names.child()
+    declare.declare_all(table, names)
+    axes = declare.read_axes(table, names, kernel.axes)
+    own_uniforms = declare.read_uniforms(table, names, axes)
+    for uniform in own_uniforms:
+        if not uniform.derived:
+            raise uniform.node.error(
+                "a program's uniform needs a value; arguments belong to the kernel"
+            )
+    exclude = [names.static(node) for node in one_or_many(table.get("exclude", []))]
+    program = Program(
+        kernel.name,
+        name,
+        names,
+        axes,
+        exclude=kernel.exclude + exclude,
+        when=[names.parse(n, "'when'") for n in one_or_many(table.get("when", []))],
+        needs=sorted({_feature(n) for n in one_or_many(table.get("needs", []))}),
+        uniforms=kernel.uniforms + own_uniforms,
+        scratch=declare.read_tensors(table.get("scratch", {}), names, axes),
+        node=table,
+    )
+    for formula in [*program.when, *(axis.source for axis in axes if axis.source)]:
+        _refuse_unmade(formula, "scratch", names)
+    if "steps" in keys:
+        for key in _SHADER_KEYS:
+            if key in keys:
+                raise keys[key].error("does not go with steps")
+        program.steps = [_step(node, names) for node in keys["steps"].items()]
+    elif "template" in keys:
+        program.shader = _shader(kernel, program, templates)
+    else:
+        raise table.error("needs a 'template' or 'steps'")
+    return program
+
+
+def _refuse_unmade(formula: Formula, kind: str, names: Names) -> None:
+    for name in sorted(names.uses(formula.expr)):
+        if names.kinds.get(name) == kind:
+            raise formula.node.error(
+                f"is worked out before the {kind} {name} exists, so it cannot use it"
+            )
+
+
+def _feature(node: Node) -> str:
+    if node.text() in _FEATURE_SPELLINGS:
+        raise node.error(f"WebGPU spells it {_FEATURE_SPELLINGS[node.value]!r}")
+    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", node.value):
+        hint = suggest(node.value, _FEATURE_SPELLINGS.values())
+        raise node.error(f"{node.value!r} is not a feature's name{hint}")
+    return node.text()
+
+
+def _step(node: Node, names: Names) -> Step:
+    node.table(("call", "args", "when"))
+    args = {name: names.parse(n) for name, n in node.get("args", {}).table().items()}
+    when = names.parse(node.get("when", True), "'when'").expr
+    return Step(node.need("call").text(), args, when, node)
+
+
+def _shader(kernel: Kernel, program: Program, templates: Templates) -> Shader:
+    table, names = program.node, program.names
+    keys = table.table()
+    if "threads" in keys and "workgroups" in keys:
+        raise keys["workgroups"].error("does not go with 'threads'; keep one")
+    if "threads" not in keys and "workgroups" not in keys:
+        raise table.error("needs 'threads' or 'workgroups', to say how much to launch")
+    template = keys["template"].text()
+    if kernel.name.startswith(STOCK_PREFIX):
+        template = STOCK + template.removeprefix(STOCK)
+    if templates.find(template) is None:
+        raise keys["template"].error(templates.missing(template))
+    work = names.parse(keys.get("threads") or keys["workgroups"])
+    names.refuse_unless_integer(work)
+    expr, plan = work.expr, None
+    if kernel.counts:
+        values = {
+            uniform.name: Formula(uniform.name, uniform.node)
+            for uniform in program.uniforms
+            if names.counts(uniform.name)
+        }
+        key = planner_key(kernel.name, program.name)
+        expr, plan = planner.plan(key, work, values, names)
+    views = table.get("views", {}).table()
+    return Shader(
+        template,
+        unit="threads" if "threads" in keys else "workgroups",
+        work=expr,
+        workgroup_size=names.static(table.get("workgroup_size", 256)),
+        workgroup_memory=names.static(table.get("workgroup_memory", "None")),
+        views={name: _view(name, node, names) for name, node in views.items()},
+        plan=plan,
+    )
+
+
+def _view(name: str, node: Node, names: Names) -> View:
+    if not isinstance(node.value, dict):
+        node = _table(node, {"shape": node})
+    keys = node.table(_VIEW_KEYS)
+    if names.kinds.get(name) not in TENSORS:
+        tensors = [other for other, kind in names.kinds.items() if kind in TENSORS]
+        if "shape" not in keys or "vector" in keys or "as" in keys:
+            raise node.error(
+                f"{name} is not a tensor, so its view needs a shape, and takes no "
+                f"'vector' or 'as'{suggest(name, tensors)}"
+            )
+        names.declare(name, "view", node)
+    for key in ("strides", "rank"):
+        if key in keys and "shape" not in keys:
+            raise keys[key].error("goes only with a shape")
+    shape = names.parse(node.get("shape", "None"), "a view").expr
+    rank = 1 if shape is None else _plain_rank(names.resolve(shape))
+    if rank is None and "rank" not in keys:
+        raise node.error("needs a 'rank', since its shape is not a plain tuple")
+    return View(
+        shape,
+        strides=names.parse(node.get("strides", "None"), "a view").expr,
+        rank=names.static(node.get("rank", rank)),
+        vector=names.static(node.get("vector", 1)),
+        bound_as=names.static(node.get("as", "None")),
+    )
+
+
+def _plain_rank(shape: Expr) -> int | None:
+    match shape:
+        case ["tuple", *items]:
+            if not any(isinstance(i, list) and i[0] == "star" for i in items):
+                return max(len(items), 1)
+    return None

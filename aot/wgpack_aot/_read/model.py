@@ -1,0 +1,230 @@
+"""A manifest once it is read: what the later stages work from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from wgpack._spec import records
+from wgpack._spec.keys import STOCK_PREFIX, AxisValue, program_label
+from wgpack._spec.records import Expr
+
+from .names import Formula, Names, condition
+from .toml import Node
+
+SCALARS = ("f32", "f16", "i32", "u32")
+ELEMENTS = (*SCALARS, "u8")
+ANY_STRUCT = "struct"
+
+
+@dataclass
+class Axis:
+    name: str
+    values: list[AxisValue]
+    source: Formula | None
+    node: Node
+
+    def record(self) -> records.AxisRecord:
+        source = self.source.expr if self.source else None
+        return {"name": self.name, "values": self.values, "from": source}
+
+
+@dataclass
+class Tensor:
+    name: str
+    wgsl_name: str
+    type: str
+    access: Literal["read", "read_write"]
+    optional: bool
+    atomic: bool
+    shape: Expr
+    start: Literal["cleared", "zeroed", "overwritten"]
+    node: Node
+
+    def input_record(self) -> records.InputRecord:
+        return {
+            "name": self.name,
+            "type": self.type,
+            "access": self.access,
+            "optional": self.optional,
+        }
+
+    def output_record(self) -> records.OutputRecord:
+        return {
+            "name": self.name,
+            "type": self.type,
+            "shape": self.shape,
+            "start": self.start,
+        }
+
+
+@dataclass
+class Uniform:
+    name: str
+    type: str
+    length: Formula
+    derived: bool
+    default: Any
+    max: Formula | None
+    node: Node
+
+    def record(self) -> records.UniformRecord:
+        return {
+            "name": self.name,
+            "type": self.type,
+            "length": self.length.expr,
+            "default": self.default,
+            "gpu": self.max is not None,
+            "max": self.max.expr if self.max else None,
+        }
+
+
+@dataclass
+class View:
+    shape: Expr
+    strides: Expr
+    rank: Formula
+    vector: Formula
+    bound_as: Formula
+
+
+@dataclass
+class Step:
+    call: str
+    args: dict[str, Formula]
+    when: Expr
+    node: Node
+
+
+@dataclass
+class Shader:
+    """What a program with a template has and one with steps does not."""
+
+    template: str
+    unit: Literal["threads", "workgroups"]
+    work: Expr
+    workgroup_size: Formula
+    workgroup_memory: Formula
+    views: dict[str, View]
+    plan: records.GridPlan | None
+
+
+@dataclass
+class Program:
+    kernel: str
+    name: str
+    names: Names
+    axes: list[Axis]
+    exclude: list[Formula]
+    when: list[Formula]
+    needs: list[str]
+    uniforms: list[Uniform]
+    scratch: list[Tensor]
+    node: Node
+    shader: Shader | None = None
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return program_label(self.kernel, self.name)
+
+    def record(self, inherited: Names) -> records.ProgramRecord:
+        shader, lets = self.shader, self.names.host_lets()
+        steps: list[records.StepRecord] = [
+            {
+                "call": step.call,
+                "args": {name: arg.expr for name, arg in step.args.items()},
+                "when": step.when,
+            }
+            for step in self.steps
+        ]
+        return {
+            "name": self.name,
+            "axes": [axis.record() for axis in self.axes],
+            "exclude": [condition(test) for test in self.exclude],
+            "when": [condition(test) for test in self.when],
+            "needs": self.needs,
+            "let": {name: e for name, e in lets.items() if name not in inherited.lets},
+            "scratch": [tensor.output_record() for tensor in self.scratch],
+            "views": {
+                name: {"shape": v.shape, "strides": v.strides, "rank": v.rank.expr}
+                for name, v in (shader.views if shader else {}).items()
+            },
+            "unit": shader.unit if shader else None,
+            "work": shader.work if shader else None,
+            "plan": shader.plan if shader else None,
+            "steps": None if shader else steps,
+        }
+
+
+@dataclass
+class Kernel:
+    name: str
+    file: str
+    doc: str
+    private: bool
+    names: Names
+    structs: dict[str, records.Layout]
+    struct_members: dict[str, list[str]]
+    axes: list[Axis]
+    exclude: list[Formula]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    uniforms: list[Uniform]
+    params: list[records.ParamRecord]
+    checks: list[records.Check]
+    programs: list[Program] = field(default_factory=list)
+
+    @property
+    def public(self) -> bool:
+        """Whether a library offers it: not so a stock kernel that was copied in."""
+        return not self.private and not self.name.startswith(STOCK_PREFIX)
+
+    @property
+    def counts(self) -> list[str]:
+        return [uniform.name for uniform in self.uniforms if uniform.max]
+
+    def late_axes(self) -> set[str]:
+        """Return the axes that have no value until a program is tried."""
+        late = free_axes(self.axes, self.inputs, self.names)
+        outputs = {tensor.name for tensor in self.outputs}
+        for axis in self.axes:
+            if axis.source and self.names.uses(axis.source.expr) & (late | outputs):
+                late.add(axis.name)
+        return late
+
+    def record(self) -> records.KernelRecord:
+        late = self.late_axes()
+        axes = [a for a in self.axes if not a.source or a.name not in late]
+        return {
+            "doc": self.doc,
+            "file": self.file,
+            "inputs": [tensor.input_record() for tensor in self.inputs],
+            "outputs": [tensor.output_record() for tensor in self.outputs],
+            "uniforms": [u.record() for u in self.uniforms if not u.derived],
+            "params": self.params,
+            "structs": self.structs,
+            "axes": [axis.record() for axis in axes],
+            "let": self.names.host_lets(),
+            "checks": self.checks,
+            "programs": [program.record(self.names) for program in self.programs],
+        }
+
+
+def free_axes(axes: list[Axis], inputs: list[Tensor], names: Names) -> set[str]:
+    """Return the axes that a call does not settle, and those that follow from them."""
+    typed = {tensor.type for tensor in inputs}
+    free: set[str] = set()
+    for axis in axes:
+        if (
+            names.uses(axis.source.expr) & free
+            if axis.source
+            else axis.name not in typed
+        ):
+            free.add(axis.name)
+    return free
+
+
+def types_of(type: str, axes: list[Axis]) -> list[AxisValue]:
+    """Return the types that a declared type, perhaps an axis, can stand for."""
+    return next((axis.values for axis in axes if axis.name == type), [type])

@@ -1,0 +1,138 @@
+"""Checking how steps are wired to the kernels that they call."""
+
+import graphlib
+
+from wgpack._spec.records import Expr
+
+from .._support.errors import choices
+from .expressions import TENSORS
+from .model import ANY_STRUCT, ELEMENTS, Axis, Kernel, Program, Step, Tensor, types_of
+from .names import Formula, Names
+
+MAX_CALL_DEPTH = 16
+
+
+def check_cycles(kernels: dict[str, Kernel]) -> None:
+    calls = {
+        name: {step.call: step for p in kernel.programs for step in p.steps}
+        for name, kernel in kernels.items()
+    }
+    try:
+        order = list(graphlib.TopologicalSorter(calls).static_order())
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        call = calls[cycle[0]][cycle[1]].node.need("call")
+        raise call.error(f"kernels call each other: {' -> '.join(cycle)}") from None
+    depth = dict.fromkeys(order, 0)
+    for name in order:
+        for callee, step in calls[name].items():
+            depth[name] = max(depth[name], depth[callee] + 1)
+            if depth[name] > MAX_CALL_DEPTH:
+                raise step.node.error(f"steps nest more than {MAX_CALL_DEPTH} deep")
+
+
+def check_outputs(kernel: Kernel) -> None:
+    """Refuse an output that no step is given, since calls would just return zeros."""
+    if any(program.shader for program in kernel.programs):
+        return
+    given = {
+        name
+        for program in kernel.programs
+        for step in program.steps
+        for arg in step.args.values()
+        for name in _tensors(arg.expr, program.names, {})
+    }
+    for output in kernel.outputs:
+        if output.name not in given and output.start != "zeroed":
+            raise output.node.error("no step writes it; pass it in a step's args")
+
+
+def check_step(step: Step, kernel: Kernel, program: Program, callee: Kernel) -> None:
+    slots = {tensor.name: tensor for tensor in callee.inputs + callee.outputs}
+    uniforms = [uniform for uniform in callee.uniforms if not uniform.derived]
+    required = {
+        **{tensor.name: not tensor.optional for tensor in callee.inputs},
+        **{tensor.name: False for tensor in callee.outputs},
+        **{uniform.name: uniform.default is None for uniform in uniforms},
+        **{param["name"]: param["required"] for param in callee.params},
+    }
+    for name, arg in step.args.items():
+        if name not in required:
+            hint = choices(name, required)
+            raise arg.node.error(f"{callee.name} has no argument {name!r}{hint}")
+    if missing := [
+        n for n, needed in required.items() if needed and n not in step.args
+    ]:
+        raise step.node.error(f"{callee.name} also needs {', '.join(missing)}")
+
+    own = {t.name: t for t in kernel.inputs + kernel.outputs + program.scratch}
+    used: dict[str, Tensor] = {}
+    for name, arg in step.args.items():
+        if name in callee.counts and arg.expr in kernel.counts:
+            continue
+        program.names.refuse_counts(
+            arg, "a step, except by its bare name as a gpu uniform"
+        )
+        options = _tensors(arg.expr, program.names, {})
+        slot = slots.get(name)
+        if slot in callee.outputs and options == {None} and arg.expr is not None:
+            raise arg.node.error(f"{callee.name} writes {name}, so it takes a tensor")
+        for tensor in (own[option] for option in sorted(filter(None, options))):
+            have = _types(tensor.type, program.axes)
+            if slot:
+                _check_tensor(arg, tensor, have, slot, callee)
+            elif name not in callee.counts:
+                raise arg.node.error(
+                    f"{callee.name} takes {name} from the host, so it cannot be the "
+                    f"tensor {tensor.name}"
+                )
+            elif "u32" not in have:
+                raise arg.node.error(f"a count is u32, and {tensor.name} is not")
+            if slot and len(options) == 1:
+                other = used.setdefault(tensor.name, slot)
+                if other is not slot and "read_write" in (other.access, slot.access):
+                    raise arg.node.error(
+                        f"{tensor.name} is also given as {other.name}, and "
+                        f"{callee.name} writes one of the two; use a scratch tensor"
+                    )
+
+
+def _check_tensor(
+    arg: Formula, tensor: Tensor, have: list[str], slot: Tensor, callee: Kernel
+) -> None:
+    if slot.access == "read_write" and tensor.access == "read":
+        raise arg.node.error(
+            f"{callee.name} writes {slot.name}, but {tensor.name} is read-only; give "
+            'it access = "read_write"'
+        )
+    wanted = _types(slot.type, callee.axes)
+    if not set(have) & set(wanted):
+        raise arg.node.error(
+            f"{callee.name} takes {slot.name} as {' or '.join(wanted)}, but "
+            f"{tensor.name} is {' or '.join(have)}"
+        )
+
+
+def _types(type: str, axes: list[Axis]) -> list[str]:
+    """Structs match by layout and not by name, so they are left to the runtime."""
+    return [str(t) if t in ELEMENTS else ANY_STRUCT for t in types_of(type, axes)]
+
+
+def _tensors(
+    expr: Expr, names: Names, lets: dict[str, set[str | None]]
+) -> set[str | None]:
+    """Return the tensors that an expression may be; None stands for anything else."""
+    match expr:
+        case str(name) if name in names.lets:
+            if name not in lets:
+                lets[name] = _tensors(names.lets[name], names, lets)
+            return lets[name]
+        case str(name) if names.kinds.get(name) in TENSORS:
+            return {name}
+        case ["reshape", tensor, _]:
+            return _tensors(tensor, names, lets)
+        case ["if", _, a, b] | ["or", a, b]:
+            return _tensors(a, names, lets) | _tensors(b, names, lets)
+        case ["index", ["tuple", *items], _]:
+            return set().union(*(_tensors(item, names, lets) for item in items))
+    return {None}

@@ -1,0 +1,1 @@
+"""Render: from jobs and templates to WGSL."""

@@ -1,0 +1,113 @@
+"""Finding which template line printed a given place in a shader.
+
+Rendering keeps no such record, so a failed variant is rendered again from templates
+that print marks, and the marked text is lined up with the shader.
+"""
+
+import difflib
+import re
+from collections.abc import Iterator
+
+import jinja2.ext
+from jinja2.lexer import Token, TokenStream
+
+from .._expand.jobs import Fault, Job, Place
+from .._read.templates import Templates
+from . import wgsl
+from .jinja import Renderer
+from .prelude import Prelude
+
+# Marks are in private-use characters, which filters such as `upper` leave alone.
+_TEXT, _ENTER, _LEAVE = "\ue000\ue001\ue002"
+_MARK = re.compile("([\ue000-\ue002])([\ue100-\ue1ff]*)\ue003")
+
+
+def _mark(kind: str, file: str | None, line: int) -> str:
+    data = f"{file}:{line}".encode(errors="surrogateescape")
+    return f"{kind}{''.join(chr(0xE100 + byte) for byte in data)}\ue003"
+
+
+def _place(payload: str) -> Place:
+    data = bytes(ord(char) - 0xE100 for char in payload)
+    file, _, line = data.decode(errors="surrogateescape").rpartition(":")
+    return file, int(line)
+
+
+class _Marks(jinja2.ext.Extension):
+    """Marks each line of text, and both ends of each expression and include."""
+
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        file, entered = stream.filename, 0
+        for token in stream:
+            line = token.lineno
+            include = token.type == "block_begin" and stream.current.test(
+                "name:include"
+            )
+            if include or token.type == "variable_begin":
+                entered = line
+                yield Token(line, "data", _mark(_ENTER, file, line))
+            elif token.type == "data":
+                # A mark goes after the indent, and on no blank line, for `trim`.
+                lines = [
+                    re.sub(r"(?=\S)", _mark(_TEXT, file, number), text, count=1)
+                    for number, text in enumerate(token.value.split("\n"), line)
+                ]
+                token = Token(line, "data", "\n".join(lines))
+            yield token
+            if entered and token.type in ("variable_end", "block_end"):
+                yield Token(line, "data", _mark(_LEAVE, file, entered))
+                entered = 0
+
+
+class Tracer(Renderer):
+    def __init__(self, templates: Templates) -> None:
+        super().__init__(templates)
+        self.add_extension(_Marks)
+
+    def locate(self, job: Job, fault: Fault) -> tuple[Place, ...]:
+        """Return the line that printed a fault's place, then those that called it."""
+        unknown = ((str(self.templates.find(job["template"])), 0),)
+        final = fault.source.split("\n")
+        if not 0 < fault.line <= len(final):
+            return unknown
+        try:
+            text = self.get_template(job["template"]).render(Prelude(job).context)
+        except Exception:  # The template computes with its own output, marks and all.
+            return unknown
+        lines = wgsl.strip_comments(text).split("\n")
+        index = _match(list(map(_bare, lines)), list(map(_bare, final)), fault.line - 1)
+        if index is None:
+            return unknown
+        column = len(_bare(final[fault.line - 1][: max(fault.column - 1, 0)]))
+        marks = _MARK.findall("".join(lines[:index])) + [
+            mark.groups()
+            for mark in _MARK.finditer(lines[index])
+            if len(_bare(lines[index][: mark.start()])) <= column
+        ]
+        stack: list[str] = []
+        for kind, payload in marks:
+            if kind == _ENTER:
+                stack.append(payload)
+            while kind == _LEAVE and payload in stack and stack.pop() != payload:
+                pass  # Inner marks can be lost with a comment.
+        chain = [payload for _, payload in marks[-1:]] + stack[::-1]
+        return tuple(map(_place, dict.fromkeys(chain))) or unknown
+
+
+def _bare(line: str) -> str:
+    """Return what a line has in common before and after the builder's rewriting."""
+    return "".join(_MARK.sub("", line).split()).replace("wp_plan.", "uniforms.")
+
+
+def _match(ours: list[str], final: list[str], index: int) -> int | None:
+    """Return which of the template's lines became the final line at `index`."""
+    same = [i for i, line in enumerate(ours) if line == final[index]]
+    if not same:
+        return None
+    if len(same) == final.count(final[index]):
+        return same[final[:index].count(final[index])]
+    matcher = difflib.SequenceMatcher(None, ours, final, autojunk=False)
+    for start, final_start, size in matcher.get_matching_blocks():
+        if final_start <= index < final_start + size:
+            return start + index - final_start
+    return None

@@ -1,0 +1,136 @@
+"""Planners: one-thread shaders that turn counts on the GPU into a dispatch."""
+
+from wgpack._spec.fold import U32_MAX
+from wgpack._spec.layout import uniform_layout
+from wgpack._spec.records import Binding, Expr, GridPlan
+
+from .._expand.jobs import Rendered
+from .._read.expressions import ExpressionError, check_size, operands
+from .._read.names import Formula, Names
+from . import prelude
+
+_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+# Every value is a u32, and a boolean is 0 or 1.
+_WGSL = {
+    **{op: f"{{0}} {op} {{1}}" for op in "+-*%"},
+    **{op: f"u32(({{0}}) {op} ({{1}}))" for op in _COMPARISONS},
+    "//": "{0} / {1}",
+    "and": "select({0}, {1}, {0} != 0u)",
+    "or": "select({1}, {0}, {0} != 0u)",
+    "not": "u32({0} == 0u)",
+    "if": "select({2}, {1}, {0} != 0u)",
+    "ceil_div": "ceil_div({0}, {1})",
+    "min": "min({0}, {1})",
+    "max": "max({0}, {1})",
+}
+_FOLD = """\
+let workgroups = ceil_div(work, uniforms.unit);
+let z = max(ceil_div(ceil_div(workgroups, uniforms.limit), uniforms.limit), 1u);
+let layer = ceil_div(workgroups, z);
+let y = max(ceil_div(layer, uniforms.limit), 1u);
+let x = ceil_div(layer, y);"""
+
+
+def plan(
+    key: str, work: Formula, values: dict[str, Formula], names: Names
+) -> tuple[Expr, GridPlan]:
+    """Split expressions into what the host gives and what the planner works out."""
+    given: list[Expr] = []
+    inlined: dict[str, Expr] = {}
+
+    def split(expr: Expr) -> Expr:
+        if not names.counts(expr):
+            if isinstance(expr, int) and 0 <= expr <= U32_MAX:
+                return expr
+            if isinstance(expr, int | float):
+                raise ExpressionError(
+                    f"the planner works in u32, and {expr} is not one"
+                )
+            if expr not in given:
+                given.append(expr)
+            return f"given.{given.index(expr)}"
+        if isinstance(expr, str):
+            if expr in names.lets and expr not in inlined:
+                inlined[expr] = split(names.lets[expr])
+            return inlined.get(expr, expr)
+        op = expr[0]
+        if op not in _WGSL or (op in ("min", "max") and len(expr) < 3):
+            raise ExpressionError(
+                f"{names.counts(expr)[0]} may be on the GPU, where only + - * // %, "
+                "comparisons, and, or, not, conditionals, min, max and ceil_div "
+                f"apply, and not {op!r}"
+            )
+        return [op, *map(split, operands(expr))]
+
+    def lower(formula: Formula) -> Expr:
+        try:
+            expr = split(formula.expr)
+            check_size(expr)
+        except ExpressionError as error:
+            raise formula.node.error(str(error)) from None
+        return expr
+
+    lowered = lower(work)
+    results = {name: lower(formula) for name, formula in values.items()}
+    return lowered, {"key": key, "given": given, "values": results}
+
+
+def render_planner(counts: list[str], work: Expr, plan: GridPlan) -> Rendered:
+    members = {"limit": "limit", "unit": "unit"}
+    leaves: dict[str, str] = {}
+    body = []
+    for i, name in enumerate(counts):
+        members |= {f"{name}.low": f"low{i}", f"{name}.high": f"high{i}"}
+        leaves |= {name: f"value{i}", f"{name}.clamped": f"clamped{i}"}
+        body += [
+            f"let value{i} = clamp(count{i}[0], uniforms.low{i}, uniforms.high{i});",
+            f"let clamped{i} = u32(count{i}[0] > uniforms.high{i});",
+        ]
+    for i in range(len(plan["given"])):
+        members[f"given.{i}"] = f"given{i}"
+        leaves[f"given.{i}"] = f"uniforms.given{i}"
+    temporaries: dict[str, str] = {}
+
+    def bind(text: str) -> str:
+        if text not in temporaries:
+            temporaries[text] = f"t{len(temporaries)}"
+            body.append(f"let {temporaries[text]} = {text};")
+        return temporaries[text]
+
+    def emit(expr: Expr) -> str:
+        if not isinstance(expr, list):
+            return leaves[expr] if isinstance(expr, str) else f"{int(expr)}u"
+        op, args = expr[0], [emit(operand) for operand in expr[1:]]
+        while op in ("min", "max") and len(args) > 2:
+            args[:2] = [bind(_WGSL[op].format(*args))]
+        return bind(_WGSL[op].format(*args))
+
+    body += [f"let work = {emit(work)};", *_FOLD.splitlines()]
+    results = ["x", "y", "z", "workgroups", "work", *map(emit, plan["values"].values())]
+    body += [f"plan[{i}] = {result};" for i, result in enumerate(results)]
+
+    layout = uniform_layout((name, "u32", 1) for name in members)
+    bindings = [Binding(name=name, kind="read", stride=4) for name in counts]
+    bindings.append(Binding(name="plan", kind="read_write", stride=4))
+    bindings.append(Binding(name="uniforms", kind="uniform", stride=0))
+    variables = [f"count{i}: array<u32>" for i in range(len(counts))]
+    variables += ["plan: array<u32>", "uniforms: wp_Uniforms"]
+    lines = [
+        *prelude.struct("wp_Uniforms", [f"{m}: u32" for m in members.values()]),
+        *prelude.variables(bindings, variables),
+        *prelude.CEIL_DIV.splitlines(),
+        "@compute @workgroup_size(1)",
+        "fn main() {",
+        *(f"  {line}" for line in body),
+        "}",
+    ]
+    return {
+        "source": "\n".join(lines) + "\n",
+        "subgroups": False,
+        "features": [],
+        "workgroup_size": 1,
+        "workgroup_memory": 0,
+        "bindings": bindings,
+        "uniforms": layout,
+        "plan": None,
+    }

@@ -1,0 +1,249 @@
+"""The prelude: what every template is given, in jinja and in WGSL."""
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+from wgpack._spec.fold import ceil_div
+from wgpack._spec.records import Binding
+
+from .._expand.jobs import Job, UniformSpec, ViewSpec
+from .._support.errors import plural
+
+# Stands for the head of main() until the template's own text has been checked.
+MAIN = "wp_main"
+# (a + b - 1) / b would overflow near 2**32.
+CEIL_DIV = """\
+fn ceil_div(a: u32, b: u32) -> u32 {
+  return a / b + u32(a % b != 0u);
+}"""
+_SPACES = {
+    "read": "storage, read",
+    "read_write": "storage, read_write",
+    "uniform": "uniform",
+}
+
+
+def vec(type: str, n: int) -> str:
+    if n not in (1, 2, 3, 4):
+        raise ValueError(f"vec() takes a width from 1 to 4, not {n!r}")
+    return str(type) if n == 1 else f"vec{n}<{type}>"
+
+
+def struct(name: str, members: Iterable[str]) -> list[str]:
+    return [f"struct {name} {{", *(f"  {member}," for member in members), "}"]
+
+
+def variables(bindings: list[Binding], declarations: list[str]) -> list[str]:
+    return [
+        f"@group(0) @binding({i}) var<{_SPACES[binding['kind']]}> {declaration};"
+        for i, (binding, declaration) in enumerate(
+            zip(bindings, declarations, strict=True)
+        )
+    ]
+
+
+def uniform_type(type: str, length: int) -> str:
+    if length <= 4:
+        return vec(type, length)
+    if type == "f16":
+        return f"array<vec4<u32>, {ceil_div(length, 8)}>"
+    return f"array<vec4<{type}>, {ceil_div(length, 4)}>"
+
+
+def entry_point(job: Job, words: set[str]) -> list[str]:
+    """Return the head of main(), up to where the template's body starts."""
+    grid = "uniforms" if job["planned"] is None else "wp_plan"
+    size = job["workgroup_size"]
+    inputs = [
+        "@builtin(workgroup_id) wp_id: vec3<u32>",
+        "@builtin(num_workgroups) wp_grid: vec3<u32>",
+        "@builtin(local_invocation_index) local_idx: u32",
+    ]
+    if "subgroup_size" in words:
+        inputs.append("@builtin(subgroup_size) subgroup_size: u32")
+    if "subgroup_lane" in words:
+        inputs.append("@builtin(subgroup_invocation_id) subgroup_lane: u32")
+    lines = [
+        f"@compute @workgroup_size({size})",
+        "fn main(",
+        *(f"  {parameter}," for parameter in inputs),
+        ") {",
+        "  let workgroup_idx = (wp_id.z * wp_grid.y + wp_id.y) * wp_grid.x + wp_id.x;",
+        f"  if workgroup_idx >= {grid}.wp_workgroups {{ return; }}",
+        f"  let global_idx = workgroup_idx * {size}u + local_idx;",
+    ]
+    if job["unit"] == "threads":
+        # Not by global_idx, which can wrap in the last workgroup.
+        left = f"{grid}.wp_threads - workgroup_idx * {size}u"
+        lines.append(f"  if local_idx >= {left} {{ return; }}")
+    return lines
+
+
+class Prelude:
+    """The names that a template sees, and the WGSL functions that they call for."""
+
+    def __init__(self, job: Job) -> None:
+        self.functions: dict[str, str] = {"ceil_div": CEIL_DIV}
+        self.context: dict[str, Any] = {
+            # Copied, or a template could change a list for the variants after it.
+            **copy.deepcopy(job["values"]),
+            "workgroup_size": job["workgroup_size"],
+            "vec": vec,
+            "main": _main,
+        }
+        for name in job["planned"] or ():
+            self.context[name] = Uniform(name, "u32", 1, self.functions)
+        for u in job["uniforms"]:
+            uniform = Uniform(u["name"], u["type"], u["length"], self.functions)
+            self.context[u["name"]] = uniform
+        for spec in job["views"]:
+            view = View(spec, self.functions)
+            self.context[spec["name"]] = self.context[spec["wgsl_name"]] = view
+
+
+def _main(caller: Callable[[], str] | None = None) -> str:
+    if caller is None:
+        raise ValueError("write {% call main() %} ... {% endcall %}")
+    return f"\n{MAIN} {{\n{caller()}\n}}\n"
+
+
+def view_fields(spec: ViewSpec) -> dict[str, UniformSpec]:
+    """Return the uniforms that a view can ask for, by their names in WGSL."""
+    lengths = {"shape": spec["rank"], "strides": spec["rank"], "size": 1}
+    return {
+        f"wp_{spec['wgsl_name']}_{part}": {
+            "name": f"{spec['name']}.{part}",
+            "type": "u32",
+            "length": length,
+            "derived": True,
+        }
+        for part, length in lengths.items()
+    }
+
+
+class _Late:
+    """WGSL for a value that jinja would otherwise test or compare as mere text."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        what = "this number" if "wp_" in str(self) else self
+        raise ValueError(
+            f"{what} has no value until the kernel runs, so jinja can only print it; "
+            "compute with it in WGSL, or use an axis"
+        )
+
+    def __eq__(self, other: object) -> bool:
+        same = str(self) == str(other)
+        if not same and isinstance(other, int | float | _Late):
+            self._refuse()
+        return same
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    __bool__ = __index__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __mul__ = __rmul__ = __sub__ = __rsub__ = __floordiv__ = __mod__ = _refuse
+
+
+class _Text(_Late, str):
+    """A size or an item of a uniform."""
+
+
+class Uniform(_Late):
+    def __init__(
+        self, name: str, type: str, length: int, functions: dict[str, str]
+    ) -> None:
+        self.length = length
+        self._name = name
+        self._type = type
+        self._functions = functions
+
+    def __str__(self) -> str:
+        return f"uniforms.{self._name}"
+
+    def at(self, i: int | str) -> str:
+        return _Text(self._item(i))
+
+    def _item(self, i: int | str) -> str:
+        if isinstance(i, int):
+            if not -self.length <= i < self.length:
+                items = plural(self.length, "item")
+                raise ValueError(f"index {i} is out of range for {items}")
+            i %= self.length
+        if self.length <= 4:
+            return f"{self}[{i}]" if self.length > 1 else str(self)
+        if isinstance(i, int) and self._type != "f16":
+            return f"{self}[{i // 4}][{i % 4}]"
+        item = f"{self}[wp_i / 4u][wp_i % 4u]"
+        if self._type == "f16":
+            pair = f"unpack2x16float({self}[wp_i / 8u][wp_i / 2u % 4u])"
+            item = f"f16({pair}[wp_i % 2u])"
+        name = f"wp_{self._name}_at"
+        self._functions[name] = (
+            f"fn {name}(wp_i: u32) -> {self._type} {{\n  return {item};\n}}"
+        )
+        return f"{name}(u32({i}))"
+
+
+class View:
+    def __init__(self, spec: ViewSpec, functions: dict[str, str]) -> None:
+        self._name = spec["wgsl_name"]
+        self._strided = spec["strided"]
+        self._optional = spec["optional"]
+        self._functions = functions
+        self.rank = spec["rank"]
+        self.size = _Text(f"uniforms.wp_{self._name}_size")
+        if spec["access"]:
+            self.element = spec["element"]
+            self.scalar = spec["scalar"]
+            self.vector = spec["vector"]
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __bool__(self) -> bool:
+        if self._optional:
+            raise ValueError(
+                f"jinja cannot tell whether the optional {self} was given; test an "
+                f'axis or a derived uniform of "{self} is not None"'
+            )
+        return True
+
+    def dim(self, i: int | str) -> str:
+        return self._field("shape").at(i)
+
+    def stride(self, i: int | str) -> str:
+        if not self._strided and isinstance(i, int) and i in (-1, self.rank - 1):
+            return "1u"
+        return self._field("strides").at(i)
+
+    def index(self, flat: int | str) -> str:
+        lines = ["var wp_rest = wp_flat;", f"var wp_index: {self._indices};"]
+        for i in range(self.rank - 1, 0, -1):
+            lines.append(f"wp_index[{i}] = wp_rest % {self.dim(i)};")
+            lines.append(f"wp_rest /= {self.dim(i)};")
+        lines += ["wp_index[0] = wp_rest;", "return wp_index;"]
+        signature = f"(wp_flat: u32) -> {self._indices}"
+        return f"{self._define('index', signature, lines)}({flat})"
+
+    def offset(self, index: str) -> str:
+        terms = (f"wp_index[{i}] * {self.stride(i)}" for i in range(self.rank))
+        signature = f"(wp_index: {self._indices}) -> u32"
+        body = [f"return {' + '.join(terms)};"]
+        return f"{self._define('offset', signature, body)}({index})"
+
+    @property
+    def _indices(self) -> str:
+        return f"array<u32, {self.rank}>"
+
+    def _field(self, part: str) -> Uniform:
+        return Uniform(f"wp_{self._name}_{part}", "u32", self.rank, self._functions)
+
+    def _define(self, part: str, signature: str, body: list[str]) -> str:
+        name = f"wp_{self._name}_{part}"
+        lines = "".join(f"  {line}\n" for line in body)
+        self._functions[name] = f"fn {name}{signature} {{\n{lines}}}"
+        return name

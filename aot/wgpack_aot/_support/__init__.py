@@ -1,0 +1,1 @@
+"""What every stage uses: errors, files, the cache and child processes."""

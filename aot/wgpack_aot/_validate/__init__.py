@@ -1,0 +1,1 @@
+"""Validate: compile each shader with naga and Tint."""

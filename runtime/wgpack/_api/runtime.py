@@ -1,0 +1,225 @@
+"""The runtime's front door."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._bundle.reader import Bundle
+from .._errors import Error
+from .._gpu.adapter import request_device
+from .._gpu.memory import STORAGE, Block, Lease
+from .._replay.engine import Engine, check_process
+from .capture import Capture
+from .dtypes import as_array, as_dtype, convert, type_name
+from .kernel import Library
+from .scalar import Scalar, plain_value
+from .tensor import Signature, Tensor, bytes_of, dimensions
+
+if TYPE_CHECKING:
+    from .._bundle.reader import BundleSource
+    from ..kernels_wgpack import Kernels
+
+ShapeLike = int | Sequence[int]
+TypeLike = str | np.dtype[Any] | type[np.generic]
+
+
+class Runtime:
+    """Runs baked kernels on the host's wgpu device, or on one of its own.
+
+    `indirect` says how a count on the GPU sizes a dispatch: "always" by indirect
+    dispatch, "never" by launching its bound behind a guard, or "auto" by whichever
+    is faster for that bound. `pool_bytes` is the most free memory kept for reuse.
+    """
+
+    __module__ = "wgpack"
+
+    def __init__(
+        self,
+        device: Any = None,
+        *,
+        indirect: Literal["auto", "always", "never"] = "auto",
+        pool_bytes: int = 1 << 30,
+    ) -> None:
+        if indirect not in ("auto", "always", "never"):
+            raise Error(
+                f'indirect is "auto", "always" or "never", but got {indirect!r}'
+            )
+        pool_bytes = plain_value(pool_bytes)
+        if not isinstance(pool_bytes, int) or pool_bytes < 0:
+            raise Error(f"pool_bytes is a whole number, but got {pool_bytes!r}")
+        check_process()
+        device = request_device() if device is None else device
+        self._engine = Engine(device, indirect, pool_bytes)
+
+    @property
+    def device(self) -> Any:
+        """The wgpu device."""
+        return self._engine.device
+
+    @overload
+    def load(self, source: None = None) -> Kernels: ...
+
+    @overload
+    def load(self, source: BundleSource | Bundle) -> Library: ...
+
+    def load(self, source: BundleSource | Bundle | None = None) -> Library:
+        """Load a path, bytes, a package resource or a Bundle; by default the stock."""
+        self._engine.enter()
+        bundle = source if isinstance(source, Bundle) else Bundle.open(source)
+        return Library(self._engine, bundle)
+
+    def tensor(self, data: ArrayLike, dtype: TypeLike | None = None) -> Tensor:
+        """Upload an array-like. Inside a capture this happens once, not per replay."""
+        engine = self._engine
+        engine.enter()
+        array, element = as_array(data, None if dtype is None else as_dtype(dtype))
+        signature = self._signature(dimensions(array.shape), element)
+        array = convert(array, element)
+        with engine.lock:
+            lease = engine.allocate(array.nbytes, "overwritten", None)
+            engine.queue.write(lease.block.buffer, 0, bytes_of(array))
+        return Tensor(engine, lease, signature, array.dtype)
+
+    def empty(self, shape: ShapeLike, dtype: TypeLike = "f32") -> Tensor:
+        """Return a tensor to write into. It never shows another tensor's data."""
+        return self._allocate(shape, dtype, "cleared")
+
+    def zeros(self, shape: ShapeLike, dtype: TypeLike = "f32") -> Tensor:
+        """Return zeros. Inside a capture they are zeros again on every replay."""
+        return self._allocate(shape, dtype, "zeroed")
+
+    def wrap(
+        self, buffer: Any, shape: ShapeLike, dtype: TypeLike, *, offset: int = 0
+    ) -> Tensor:
+        """Use part of the host's `GPUBuffer` as a tensor, with no copy."""
+        engine = self._engine
+        engine.enter()
+        element = as_dtype(dtype)
+        signature = self._signature(dimensions(shape), element)
+        nbytes = math.prod(signature[1]) * element.itemsize
+        offset = plain_value(offset)
+        self._check_range(buffer, offset, nbytes)
+        block = Block(engine.pool, buffer, nbytes, offset)
+        with engine.lock:
+            engine.pool.collect()
+            engine.pool.probe(buffer)
+            engine.pool.expose(block)
+        return Tensor(engine, Lease(block), signature, element)
+
+    def scalar(self, value: float | Sequence[float]) -> Scalar:
+        """Return a stand-in for a number, which `set` changes between replays."""
+        return Scalar(value)
+
+    def capture(self) -> Capture:
+        """Return a context manager that records this thread's calls."""
+        self._engine.enter()
+        return Capture(self._engine)
+
+    def flush(self) -> None:
+        """Submit the calls and writes that are batched."""
+        self._engine.enter()
+        with self._engine.lock:
+            self._engine.pool.collect()
+            self._engine.queue.flush()
+
+    def wait(self) -> None:
+        """Submit what is batched, and wait until the GPU has done it all."""
+        self.flush()
+        self._engine.queue.wait()
+
+    def warm(
+        self, library: Any, keys: Iterable[str] | None = None, *, threads: int = 8
+    ) -> None:
+        """Compile pipelines in parallel: those of `keys`, or all of a library's.
+
+        Variants that this device cannot run are skipped.
+        """
+        engine = self._engine
+        engine.enter()
+        bundle = self._own(library)._bundle
+        keys = bundle.keys() if keys is None else keys
+        if isinstance(keys, str) or not isinstance(keys, Iterable):
+            raise Error(f"warm needs a list of keys, but got {keys!r}")
+        threads = plain_value(threads)
+        if not isinstance(threads, int) or threads < 1:
+            raise Error(f"warm needs at least one thread, but got {threads!r}")
+        shaders = [
+            (bundle, key)
+            for key in map(str, keys)
+            if engine.facts.lacks(bundle._variant(key)) is None
+        ]
+        engine.pipelines.warm(shaders, threads)
+
+    def used_keys(self, library: Any) -> list[str]:
+        """Return the shader keys that calls have chosen: what a usage file lists."""
+        return sorted(self._own(library)._used)
+
+    def close(self) -> None:
+        """Finish all work and drop the caches. The device is left as it is."""
+        engine = self._engine
+        if not engine.closed:
+            check_process()
+            with engine.lock:
+                with contextlib.suppress(Error):  # a lost device has nothing to finish
+                    engine.queue.drain()
+                engine.close()
+
+    def __enter__(self) -> Runtime:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _own(self, library: Any) -> Library:
+        if not isinstance(library, Library) or library._engine is not self._engine:
+            raise Error(
+                f"expected what this runtime's load() returned, but got {library!r}"
+            )
+        return library
+
+    def _signature(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Signature:
+        name = type_name(dtype)
+        what = f"a tensor of {name} {list(shape)}"
+        self._engine.facts.check_size(what, math.prod(shape) * dtype.itemsize)
+        return name, shape
+
+    def _allocate(self, shape: ShapeLike, dtype: TypeLike, start: str) -> Tensor:
+        engine = self._engine
+        recording = engine.enter()
+        element = as_dtype(dtype)
+        signature = self._signature(dimensions(shape), element)
+        nbytes = math.prod(signature[1]) * element.itemsize
+        with engine.lock:
+            lease = engine.allocate(nbytes, start, recording)
+        return Tensor(engine, lease, signature, element)
+
+    def _check_range(self, buffer: Any, offset: int, nbytes: int) -> None:
+        if not hasattr(buffer, "map_state"):
+            raise Error(f"wrap needs a GPUBuffer, but got {type(buffer).__name__}")
+        if getattr(buffer, "_device", self.device) is not self.device:
+            raise Error("the buffer belongs to another device")
+        if not buffer.usage & STORAGE:
+            raise Error("a wrapped buffer needs the usage STORAGE")
+        alignment = self._engine.facts.limits["min-storage-buffer-offset-alignment"]
+        if not isinstance(offset, int) or offset < 0 or offset % alignment:
+            raise Error(
+                f"offset must be a multiple of {alignment} (the device's "
+                f"min-storage-buffer-offset-alignment), but got {offset!r}"
+            )
+        if nbytes % 4:
+            raise Error(
+                f"a wrapped tensor fills whole 4-byte words, but has {nbytes} bytes"
+            )
+        if buffer.size < 4:
+            raise Error(f"a wrapped buffer needs 4 bytes, but has {buffer.size}")
+        if offset + nbytes > buffer.size:
+            raise Error(
+                f"{nbytes} bytes at offset {offset} do not fit a buffer "
+                f"of {buffer.size} bytes"
+            )

@@ -1,0 +1,165 @@
+"""Reading a bundle. Needs no adapter."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from .._errors import BundleError, MissingVariantError
+from .._lru import Lru
+from .._spec.records import Index, KernelRecord, Ref, VariantRecord
+from . import container
+from .verify import checker
+
+if TYPE_CHECKING:
+    from importlib.resources.abc import Traversable
+
+    BundleSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Traversable
+
+STOCK_FILE = "kernels.wgpack"
+
+
+class Bundle:
+    """Baked kernels, indexed by shader key. Make one with `Bundle.open`."""
+
+    __module__ = "wgpack"
+
+    def __init__(self, data: bytes, name: str) -> None:
+        outer = container.read_container(data, name)
+        self._name = name
+        self._blocks: list[Any] = outer["blocks"]
+        self._digest: Any = outer.get("digest")
+        index = container.inflate(
+            outer.get("index"),
+            outer.get("index_size"),
+            self._digest,
+            f"the index of {name}",
+        )
+        self._index: Index = self._checked(index, Index, "the index")
+        sums = self._index["blocks"]
+        if len(sums) != len(self._blocks) or any(len(pair) != 2 for pair in sums):
+            raise BundleError(f"{name} is damaged: its blocks do not match its index")
+        self._unpacked: Lru[int, list[Any]] = Lru(16)
+        self._oversized: Lru[int, list[Any]] = Lru(1)
+        self._kernels: dict[str, KernelRecord] = {}
+        self._variants: dict[str, VariantRecord] = {}
+
+    @classmethod
+    def open(cls, source: BundleSource | None = None) -> Bundle:
+        """Open a path, bytes or a package resource; by default the stock bundle."""
+        file: Any = _stock_resource() if source is None else source
+        in_memory = isinstance(file, bytes | bytearray | memoryview)
+        is_path = isinstance(file, str | os.PathLike)
+        if not (in_memory or is_path or hasattr(file, "read_bytes")):
+            raise BundleError(
+                "a bundle opens from a path, bytes or a package resource, "
+                f"but got {type(source).__name__}"
+            )
+        name = "the data" if in_memory else os.fsdecode(file) if is_path else str(file)
+        try:
+            if in_memory:
+                data = bytes(file)
+            elif is_path and os.stat(name).st_size > container.MAX_FILE:
+                raise BundleError(
+                    f"{name} is over the limit of {container.MAX_FILE} bytes"
+                )
+            else:
+                data = _read_at_most(
+                    Path(name) if is_path else file, container.MAX_FILE + 1
+                )
+        except BundleError:
+            raise
+        except Exception as error:  # a resource may be in any kind of archive
+            reason = getattr(error, "strerror", None) or repr(error)
+            raise BundleError(f"cannot read {name}: {reason}") from error
+        return cls(data, name)
+
+    @property
+    def digest(self) -> str:
+        """The SHA-256 that identifies the content, in hex."""
+        return str(self._digest.hex())
+
+    def kernels(self) -> list[str]:
+        """Return the names of the kernels that can be called."""
+        return list(self._index["public"])
+
+    def keys(self) -> list[str]:
+        """Return every shader key, the planners' too."""
+        return list(self._index["shaders"])
+
+    def source(self, key: str, *, standard: bool = False) -> str:
+        """Return a shader's WGSL: wgpu's, or with `standard` that for browsers."""
+        variant = self._variant(key)
+        ref = (standard and variant["standard_source"]) or variant["source"]
+        return cast(str, self._item(ref, str, f"the source of {key}"))
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and key in self._index["shaders"]
+
+    def __repr__(self) -> str:
+        kernels, shaders = len(self._index["public"]), len(self._index["shaders"])
+        return f"<wgpack.Bundle {self._name}: {kernels} kernels, {shaders} variants>"
+
+    def _kernel(self, name: str) -> KernelRecord:
+        if name not in self._kernels:
+            ref = self._index["kernels"].get(name)
+            self._kernels[name] = self._item(ref, KernelRecord, f"the kernel {name}")
+        return self._kernels[name]
+
+    def _variant(self, key: str) -> VariantRecord:
+        if not isinstance(key, str) or key not in self._variants:
+            if key not in self:
+                import difflib
+
+                near = difflib.get_close_matches(str(key), self.keys(), 3)
+                hint = f"; the nearest are {', '.join(near)}" if near else ""
+                raise MissingVariantError(f"{self._name} has no shader {key}{hint}")
+            ref = self._index["shaders"][key]
+            self._variants[key] = self._item(ref, VariantRecord, f"the variant {key}")
+        return self._variants[key]
+
+    def _item(self, ref: Any, kind: Any, what: str) -> Any:
+        if checker(Ref)(ref) and len(ref) == 2 and 0 <= ref[0] < len(self._blocks):
+            items = self._block(ref[0])
+            if 0 <= ref[1] < len(items):
+                return self._checked(items[ref[1]], kind, what)
+        raise BundleError(f"{self._name} is damaged: {what} is not where it should be")
+
+    def _block(self, number: int) -> list[Any]:
+        items = self._unpacked.get(number)
+        if items is None and (items := self._oversized.get(number)) is None:
+            size, digest = self._index["blocks"][number]
+            what = f"block {number} of {self._name}"
+            items = container.inflate(self._blocks[number], size, digest, what)
+            usual = cast(int, size) <= 2 * container.BLOCK_TARGET
+            cache = self._unpacked if usual else self._oversized
+            cache.put(number, self._checked(items, list, f"block {number}"))
+        return items
+
+    def _checked(self, value: Any, kind: Any, what: str) -> Any:
+        if not checker(kind)(value):
+            raise BundleError(f"{self._name} is damaged: {what} is malformed")
+        return value
+
+
+def _read_at_most(file: Any, most: int) -> bytes:
+    """Read in pieces, since a pipe or an archive's member does not tell its size."""
+    pieces = []
+    with file.open("rb") as stream:
+        while most > 0 and (piece := stream.read(min(most, 1 << 20))):
+            pieces.append(piece)
+            most -= len(piece)
+    return b"".join(pieces)
+
+
+def _stock_resource() -> Traversable:
+    from importlib.resources import files
+
+    resource = files("wgpack") / STOCK_FILE
+    if not resource.is_file():
+        raise BundleError(
+            "the stock bundle has not been baked: run `python3 build.py` in the "
+            "checkout, or install wgpack with pip"
+        )
+    return resource

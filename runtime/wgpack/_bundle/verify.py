@@ -1,0 +1,157 @@
+"""Checking decoded records, so that the rest of the runtime can rely on them."""
+
+import functools
+import keyword
+import re
+import types
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, is_typeddict
+
+from .._spec.expressions import FUNCTIONS, MAX_DEPTH, OPERATORS
+from .._spec.layout import ITEMSIZE
+from .._spec.records import (
+    Index,
+    KernelRecord,
+    Layout,
+    ProgramRecord,
+    VariantRecord,
+    ViewRecord,
+)
+
+MAX_RANK = 8
+MAX_UNIFORM_BYTES = 65536
+_MAX_STRUCT_BYTES = 2**31 - 1  # NumPy's limit
+# A manifest can wrap an expression of full depth in TOML lists.
+_MAX_STORED_DEPTH = 2 * MAX_DEPTH
+
+NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_LEAVES = frozenset([int, float, bool, str, type(None)])
+_FORMS = frozenset(
+    [*OPERATORS, *FUNCTIONS, "and", "attr", "if", "limit", "or", "star", "str", "tuple"]
+)
+
+
+@functools.cache
+def checker(kind: Any) -> Callable[[Any], bool]:
+    """Return a test of whether decoded data is a sound value of a record type."""
+    origin, args = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return lambda value: True
+    if origin is Annotated:
+        return _RULES[args[1]]
+    if is_typeddict(kind):
+        keys = [(key, checker(item)) for key, item in kind.__annotations__.items()]
+        rule = _RULES.get(kind, checker(Any))
+        return lambda value: (
+            type(value) is dict
+            and all(k in value and ok(value[k]) for k, ok in keys)
+            and rule(value)
+        )
+    if origin is Literal:
+        return lambda value: value in args
+    if origin in (Union, types.UnionType):
+        options = [checker(option) for option in args]
+        return lambda value: any(ok(value) for ok in options)
+    if origin is list:
+        item = checker(args[0])
+        return lambda value: type(value) is list and all(map(item, value))
+    if origin is dict:
+        item = checker(args[1])
+        return lambda value: (
+            type(value) is dict
+            and all(type(k) is str and item(v) for k, v in value.items())
+        )
+    return lambda value: type(value) is kind
+
+
+def _expression(expr: Any) -> bool:
+    level = [expr]
+    for _ in range(_MAX_STORED_DEPTH):
+        forms = [part for part in level if type(part) not in _LEAVES]
+        if not forms:
+            return True
+        level = []
+        for form in forms:
+            op = form[0] if type(form) is list and form else None
+            if type(op) is not str or op not in _FORMS:
+                return False
+            level += form[1:]
+    return False
+
+
+def _default(value: Any) -> bool:
+    return _LEAVES.issuperset(map(type, value if type(value) is list else [value]))
+
+
+def _distinct(entries: Iterable[Any]) -> bool:
+    names = [entry["name"] for entry in entries]
+    return len(set(names)) == len(names)
+
+
+def _is_name(name: str) -> bool:
+    return bool(NAME.fullmatch(name)) and not keyword.iskeyword(name)
+
+
+def _layout(layout: Layout) -> bool:
+    end = 0
+    for field in layout["fields"]:
+        if field["type"] not in ITEMSIZE or field["length"] < 1:
+            return False
+        if field["offset"] < end:
+            return False
+        end = field["offset"] + field["length"] * ITEMSIZE[field["type"]]
+    return end <= layout["size"] <= _MAX_STRUCT_BYTES and _distinct(layout["fields"])
+
+
+def _variant(variant: VariantRecord) -> bool:
+    blocks = [variant["uniforms"], *filter(None, [variant["plan"]])]
+    bindings = variant["bindings"]
+    storage, uniform = bindings[: -len(blocks)], bindings[-len(blocks) :]
+    return (
+        variant["workgroup_size"] > 0
+        and all(0 < b["size"] <= MAX_UNIFORM_BYTES for b in blocks)
+        and not any(b["size"] % 16 for b in blocks)
+        and [(b["kind"], b["stride"]) for b in uniform]
+        == [("uniform", 0)] * len(blocks)
+        and all(b["kind"] != "uniform" for b in storage)
+        and all(0 < b["stride"] <= _MAX_STRUCT_BYTES for b in storage)
+        and _distinct(storage)
+    )
+
+
+def _view(view: ViewRecord) -> bool:
+    return type(view["rank"]) is not int or 1 <= view["rank"] <= MAX_RANK
+
+
+def _program(program: ProgramRecord) -> bool:
+    return (program["steps"] is None) != (program["unit"] is None)
+
+
+def _kernel(kernel: KernelRecord) -> bool:
+    groups = kernel["inputs"], kernel["params"], kernel["uniforms"], kernel["outputs"]
+    arguments = [entry for group in groups for entry in group]
+    structs = kernel["structs"].values()
+    return (
+        bool(kernel["programs"])
+        and all(_is_name(entry["name"]) for entry in arguments)
+        and _distinct(arguments)
+        and all(struct["fields"] for struct in structs)
+        and all(_is_name(f["name"]) for struct in structs for f in struct["fields"])
+    )
+
+
+def _index(index: Index) -> bool:
+    return all(name in index["kernels"] and _is_name(name) for name in index["public"])
+
+
+# What must hold beyond the types.
+_RULES: dict[Any, Callable[[Any], bool]] = {
+    "expression": _expression,
+    "default": _default,
+    Layout: _layout,
+    VariantRecord: _variant,
+    ViewRecord: _view,
+    ProgramRecord: _program,
+    KernelRecord: _kernel,
+    Index: _index,
+}

@@ -1,0 +1,1 @@
+"""The device: buffers, pipelines and the queue. Knows nothing of bundles."""

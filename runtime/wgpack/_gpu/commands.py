@@ -1,0 +1,80 @@
+"""Prepared commands, and encoding them through wgpu's public API."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._spec.fold import Grid
+
+
+@dataclass(slots=True)
+class Compute:
+    """A dispatch of `grid`, or of what the buffer `indirect` holds."""
+
+    key: str
+    pipeline: Any
+    group: Any
+    grid: Grid
+    indirect: Any = None
+
+
+@dataclass(slots=True)
+class Transfer:
+    """A copy between buffers, or with no source a clear."""
+
+    source: Any
+    source_offset: int
+    target: Any
+    target_offset: int
+    size: int
+
+    @property
+    def key(self) -> str:
+        return "(clear)" if self.source is None else "(copy)"
+
+    def encode(self, encoder: Any) -> None:
+        if self.source is None:
+            encoder.clear_buffer(self.target, self.target_offset, self.size)
+        else:
+            encoder.copy_buffer_to_buffer(
+                self.source,
+                self.source_offset,
+                self.target,
+                self.target_offset,
+                self.size,
+            )
+
+
+Command = Compute | Transfer
+PassEncoder = Callable[[Any, Sequence[Compute]], None]
+
+
+def encode_pass(compute_pass: Any, run: Sequence[Compute]) -> None:
+    current = None
+    for command in run:
+        if command.pipeline is not current:
+            current = command.pipeline
+            compute_pass.set_pipeline(current)
+        compute_pass.set_bind_group(0, command.group)
+        if command.indirect is None:
+            compute_pass.dispatch_workgroups(*command.grid)
+        else:
+            compute_pass.dispatch_workgroups_indirect(command.indirect, 0)
+
+
+def encode(encoder: Any, commands: Sequence[Command], fill: PassEncoder) -> None:
+    """Encode commands, giving each run of dispatches one compute pass."""
+    run: list[Compute] = []
+    for command in (*commands, None):
+        if isinstance(command, Compute):
+            run.append(command)
+            continue
+        if run:
+            compute_pass = encoder.begin_compute_pass()
+            try:
+                fill(compute_pass, run)
+            finally:
+                compute_pass.end()
+            run = []
+        if command is not None:
+            command.encode(encoder)

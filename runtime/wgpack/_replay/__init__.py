@@ -1,0 +1,1 @@
+"""From plans to commands on buffers, for eager calls and captures alike."""

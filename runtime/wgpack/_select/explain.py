@@ -1,0 +1,67 @@
+"""An account of what a call would do."""
+
+from dataclasses import dataclass
+
+from .._spec.keys import split_key
+from .plan import Launch, Plan
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One shader of a call.
+
+    `views` are shapes in bound elements. Where `planner` names a shader, the GPU
+    sizes the grid, and `grid` covers the most that it may ask for.
+    """
+
+    __module__ = "wgpack"
+
+    kernel: str
+    program: str
+    key: str
+    views: dict[str, tuple[int, ...]]
+    grid: tuple[int, int, int]
+    planner: str | None
+
+    def __str__(self) -> str:
+        views = ", ".join(f"{name} {list(shape)}" for name, shape in self.views.items())
+        grid = " x ".join(map(str, self.grid))
+        sized = f"at most {grid}, sized by {self.planner}" if self.planner else grid
+        return f"{self.key}\n  views: {views}\n  workgroups: {sized}"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A call's dispatches, its outputs' shapes, and the variants passed over."""
+
+    __module__ = "wgpack"
+
+    dispatches: tuple[Dispatch, ...]
+    outputs: dict[str, tuple[int, ...]]
+    rejected: tuple[str, ...]
+
+    @property
+    def keys(self) -> list[str]:
+        """The shader key of each dispatch."""
+        return [dispatch.key for dispatch in self.dispatches]
+
+    def __str__(self) -> str:
+        lines = [str(dispatch) for dispatch in self.dispatches]
+        lines += [f"output {name}: {list(s)}" for name, s in self.outputs.items()]
+        return "\n".join(lines + [f"passed over {line}" for line in self.rejected])
+
+
+def explain(plan: Plan) -> Explanation:
+    dispatches = tuple(
+        Dispatch(
+            *split_key(op.shader.key)[:2],
+            op.shader.key,
+            op.views,
+            op.grid,
+            op.planner.key if op.planner else None,
+        )
+        for op in plan.ops
+        if isinstance(op, Launch)
+    )
+    shapes = {name: operand.shape for name, operand in plan.outputs.items()}
+    return Explanation(dispatches, shapes, tuple(plan.rejected))

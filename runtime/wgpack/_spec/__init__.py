@@ -1,0 +1,1 @@
+"""The rules that the builder and the runtime share. Imports neither wgpu nor numpy."""

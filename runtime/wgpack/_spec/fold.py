@@ -1,0 +1,38 @@
+"""Folding a count of workgroups into a grid that the device accepts."""
+
+from .._errors import Error
+
+Grid = tuple[int, int, int]
+
+U32_MAX = 2**32 - 1
+# A folded grid is less than twice its count, so no flat index wraps in u32.
+MAX_WORKGROUPS = 2**31
+
+
+class TooManyWorkgroupsError(Error):
+    """More workgroups than any grid on the device holds."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def fold(workgroups: int, limit: int) -> Grid:
+    """Return a grid of at least `workgroups`, no side of it over `limit`.
+
+    Planners repeat this arithmetic in WGSL.
+    """
+    most = min(limit**3, MAX_WORKGROUPS)
+    if workgroups > most:
+        raise TooManyWorkgroupsError(
+            f"needs {workgroups} workgroups, but at most {most} can be dispatched "
+            f"(max-compute-workgroups-per-dimension is {limit})"
+        )
+    z = max(ceil_div(ceil_div(workgroups, limit), limit), 1)
+    layer = ceil_div(workgroups, z)
+    y = max(ceil_div(layer, limit), 1)
+    return ceil_div(layer, y), y, z

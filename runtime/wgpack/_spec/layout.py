@@ -1,0 +1,78 @@
+"""Memory layout: the builder computes offsets here, the runtime writes values."""
+
+import math
+import struct
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .._errors import Error
+from .fold import round_up
+from .records import Field, Layout
+
+ITEMSIZE = {"f32": 4, "f16": 2, "i32": 4, "u32": 4, "u8": 1}
+INT_RANGE = {"i32": (-(2**31), 2**31 - 1), "u32": (0, 2**32 - 1), "u8": (0, 255)}
+_CODE = {"f32": "f", "f16": "e", "i32": "i", "u32": "I", "u8": "B"}
+
+
+def vector_alignment(type: str, length: int) -> int:
+    return ITEMSIZE[type] * (4 if length == 3 else length)
+
+
+def uniform_layout(members: Iterable[tuple[str, str, int]]) -> Layout:
+    """Lay out (name, type, length) members by WGSL's rules for uniform blocks."""
+    fields: list[Field] = []
+    end = 0
+    for name, type, length in members:
+        size = ITEMSIZE[type] * length
+        if length > 4:
+            offset, size = round_up(end, 16), round_up(size, 16)
+        else:
+            offset = round_up(end, vector_alignment(type, length))
+        fields.append({"name": name, "type": type, "length": length, "offset": offset})
+        end = offset + size
+    return {"size": round_up(max(end, 1), 16), "fields": fields}
+
+
+def struct_type(layout: Layout) -> str:
+    """Name a struct by its layout, so that equal structs match across bundles."""
+    fields = ", ".join(
+        f"{f['name']}: {f['type']}x{f['length']} at {f['offset']}"
+        for f in layout["fields"]
+    )
+    return f"struct({fields}; {layout['size']} bytes)"
+
+
+def pack_number(name: str, type: str, value: Any) -> bytes:
+    if type in INT_RANGE:
+        low, high = INT_RANGE[type]
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if not isinstance(value, int) or not low <= value <= high:
+            raise Error(
+                f"{name} must be an integer from {low} to {high} ({type}), "
+                f"but got {value!r}"
+            )
+    elif not isinstance(value, int | float):
+        raise Error(f"{name} must be a number ({type}), but got {value!r}")
+    try:
+        return struct.pack("<" + _CODE[type], value)
+    except (OverflowError, struct.error):
+        # Too large a float rounds to infinity, as it does in NumPy and on the GPU.
+        return struct.pack("<" + _CODE[type], math.inf if value > 0 else -math.inf)
+
+
+def pack_values(name: str, type: str, length: int, value: Any) -> bytes:
+    values = value if isinstance(value, tuple) else (value,)
+    if len(values) != length:
+        wanted = "one number" if length == 1 else f"{length} numbers"
+        raise Error(f"{name} must be {wanted}, but got {value!r}")
+    return b"".join(pack_number(name, type, item) for item in values)
+
+
+def pack_uniforms(layout: Layout, lookup: Callable[[str], Any]) -> bytes:
+    block = bytearray(layout["size"])
+    for field in layout["fields"]:
+        name, offset = field["name"], field["offset"]
+        data = pack_values(name, field["type"], field["length"], lookup(name))
+        block[offset : offset + len(data)] = data
+    return bytes(block)

@@ -1,0 +1,138 @@
+"""The records in a bundle, as docs/bundle-format.md describes them."""
+
+from typing import Annotated, Any, Literal, TypedDict
+
+# The annotations name rules in _bundle/verify.py.
+Expr = Annotated[Any, "expression"]
+Default = Annotated[Any, "default"]
+Ref = list[int]
+
+
+class Field(TypedDict):
+    name: str
+    type: str
+    length: int
+    offset: int
+
+
+class Layout(TypedDict):
+    size: int
+    fields: list[Field]
+
+
+class Binding(TypedDict):
+    name: str
+    kind: Literal["read", "read_write", "uniform"]
+    stride: int
+
+
+class VariantRecord(TypedDict):
+    source: Ref
+    standard_source: Ref | None
+    features: list[str]
+    limits: dict[str, int]
+    workgroup_size: int
+    workgroup_memory: int
+    bindings: list[Binding]
+    uniforms: Layout
+    plan: Layout | None
+
+
+class InputRecord(TypedDict):
+    name: str
+    type: str
+    access: Literal["read", "read_write"]
+    optional: bool
+
+
+class OutputRecord(TypedDict):
+    name: str
+    type: str
+    shape: Expr
+    start: Literal["cleared", "zeroed", "overwritten"]
+
+
+class UniformRecord(TypedDict):
+    name: str
+    type: str
+    length: Expr
+    default: Default
+    gpu: bool
+    max: Expr
+
+
+class ParamRecord(TypedDict):
+    name: str
+    type: Literal["int", "float", "bool", "ints", "dtype"]
+    default: Default
+    required: bool
+
+
+AxisRecord = TypedDict(
+    "AxisRecord", {"name": str, "values": list[int | bool | str], "from": Expr}
+)
+
+
+class Condition(TypedDict):
+    text: str
+    test: Expr
+
+
+class Check(TypedDict):
+    test: Expr
+    message: list[Expr]
+
+
+class ViewRecord(TypedDict):
+    shape: Expr
+    strides: Expr
+    rank: Expr
+
+
+class GridPlan(TypedDict):
+    key: str
+    given: list[Expr]
+    values: dict[str, Expr]
+
+
+class StepRecord(TypedDict):
+    call: str
+    args: dict[str, Expr]
+    when: Expr
+
+
+class ProgramRecord(TypedDict):
+    name: str
+    axes: list[AxisRecord]
+    exclude: list[Condition]
+    when: list[Condition]
+    needs: list[str]
+    let: dict[str, Expr]
+    scratch: list[OutputRecord]
+    views: dict[str, ViewRecord]
+    unit: Literal["threads", "workgroups"] | None
+    work: Expr
+    plan: GridPlan | None
+    steps: list[StepRecord] | None
+
+
+class KernelRecord(TypedDict):
+    doc: str
+    file: str
+    inputs: list[InputRecord]
+    outputs: list[OutputRecord]
+    uniforms: list[UniformRecord]
+    params: list[ParamRecord]
+    structs: dict[str, Layout]
+    axes: list[AxisRecord]
+    let: dict[str, Expr]
+    checks: list[Check]
+    programs: list[ProgramRecord]
+
+
+class Index(TypedDict):
+    # References are checked when followed, which keeps opening a large bundle quick.
+    blocks: list[list[int | bytes]]
+    kernels: dict[str, Any]
+    public: list[str]
+    shaders: dict[str, Any]
