@@ -28,10 +28,8 @@ class Candidate:
 
     def obstacle(self, device: DeviceFacts) -> str | None:
         """Say why this cannot run on a device, leaving its steps aside."""
-        for name, least in self.limits.items():
-            if (have := device.limits[name]) < least:
-                return f"it needs {name} of {least}, and the device has {have}"
-        return device.lacks_features(self.features)
+        lack = device.lacks({"features": self.features, "limits": self.limits})
+        return str(lack) if lack else None
 
 
 def list_candidates(

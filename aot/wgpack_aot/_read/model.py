@@ -106,7 +106,7 @@ class Shader:
     workgroup_size: Formula
     workgroup_memory: Formula
     views: dict[str, View]
-    plan: records.GridPlan | None
+    plan: records.Sizing | None
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from wgpack._spec.fold import U32_MAX
 from wgpack._spec.layout import uniform_layout
-from wgpack._spec.records import Binding, Expr, GridPlan
+from wgpack._spec.records import Binding, Expr, Sizing
 
 from .._expand.jobs import Rendered
 from .._read.expressions import ExpressionError, check_size, operands
@@ -33,7 +33,7 @@ let x = ceil_div(layer, y);"""
 
 def plan(
     key: str, work: Formula, values: dict[str, Formula], names: Names
-) -> tuple[Expr, GridPlan]:
+) -> tuple[Expr, Sizing]:
     """Split expressions into what the host gives and what the planner works out."""
     given: list[Expr] = []
     inlined: dict[str, Expr] = {}
@@ -75,7 +75,7 @@ def plan(
     return lowered, {"key": key, "given": given, "values": results}
 
 
-def render_planner(counts: list[str], work: Expr, plan: GridPlan) -> Rendered:
+def render_planner(counts: list[str], work: Expr, plan: Sizing) -> Rendered:
     members = {"limit": "limit", "unit": "unit"}
     leaves: dict[str, str] = {}
     body = []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import inspect
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +18,7 @@ from .._select.choose import select
 from .._select.explain import Explanation, explain
 from .._spec.expressions import Operand
 from .._spec.records import KernelRecord
+from .._spec.spelling import nearest
 from .dtypes import as_dtype, struct_dtype, type_name
 from .scalar import Scalar, plain_value
 from .tensor import Tensor
@@ -49,7 +49,7 @@ def _now(value: Any) -> Any:
 
 
 def _suggest(name: str, names: list[str]) -> str:
-    near = difflib.get_close_matches(name, names, 1)
+    near = nearest(name, names)
     return f"did you mean {near[0]}?" if near else f"there are: {', '.join(names)}"
 
 

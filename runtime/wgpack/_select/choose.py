@@ -141,8 +141,8 @@ class _Call:
             if scope.evaluate(condition["test"], f"`{condition['text']}`"):
                 text = f"`{condition['text']}`"
                 raise Misfit(f"{text} excludes it", f"take {text} out of exclude")
-        if lack := self._device.lacks_features(program["needs"]):
-            raise Misfit(lack, "add a program that needs less of the device")
+        if lack := self._device.lacks({"features": program["needs"], "limits": {}}):
+            raise Misfit(str(lack), "add a program that needs less of the device")
         for entry in program["scratch"]:
             operand = self._arguments.tensor(entry, scope)
             scope.values[entry["name"]] = operand
@@ -161,7 +161,7 @@ class _Call:
             raise Misfit("a usage file left it out of the bundle", _ADD_TO_USAGE)
         dispatch = launch(self._bundle, key, program, scope)
         if lack := self._device.lacks(self._bundle._variant(key)):
-            raise Misfit(lack, "add a program that needs less of the device")
+            raise Misfit(str(lack), "add a program that needs less of the device")
         self._plan.ops.append(dispatch)
 
     def _step(self, name: str, exprs: dict[str, Expr], scope: Scope) -> None:

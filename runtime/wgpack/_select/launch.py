@@ -10,7 +10,7 @@ from .._spec import shapes
 from .._spec.expressions import Operand, Scope
 from .._spec.fold import U32_MAX, ceil_div, fold
 from .._spec.layout import pack_uniforms
-from .._spec.records import GridPlan, ProgramRecord, VariantRecord, ViewRecord
+from .._spec.records import ProgramRecord, Sizing, VariantRecord, ViewRecord
 from .bounds import Range, upper_bound
 from .plan import Count, Launch, Shader
 
@@ -118,7 +118,7 @@ def _view(
 def _plan(
     bundle: Bundle,
     program: ProgramRecord,
-    plan: GridPlan,
+    plan: Sizing,
     scope: Scope,
     fields: dict[str, Any],
     unit: int,

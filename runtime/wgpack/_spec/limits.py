@@ -1,10 +1,10 @@
 """What selection knows of a device: its features and limits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypedDict
 
 from .._errors import Error
-from .records import VariantRecord
 
 # WebGPU's defaults: what every conforming device offers.
 BASELINE_LIMITS = {
@@ -21,6 +21,34 @@ BASELINE_LIMITS = {
 }
 
 
+class Needs(TypedDict):
+    """What a variant or a program asks of a device. A variant's record is one."""
+
+    features: list[str]
+    limits: dict[str, int]
+
+
+@dataclass(frozen=True)
+class MissingFeatures:
+    features: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"the device lacks {', '.join(self.features)}"
+
+
+@dataclass(frozen=True)
+class LowLimit:
+    name: str
+    least: int
+    have: int
+
+    def __str__(self) -> str:
+        return f"it needs {self.name} of {self.least}, and the device has {self.have}"
+
+
+Lack = MissingFeatures | LowLimit
+
+
 @dataclass(frozen=True)
 class DeviceFacts:
     """Features under their WebGPU names, and the limits of `BASELINE_LIMITS`."""
@@ -28,17 +56,13 @@ class DeviceFacts:
     features: frozenset[str]
     limits: Mapping[str, int]
 
-    def lacks_features(self, features: Iterable[str]) -> str | None:
-        missing = [name for name in features if name not in self.features]
-        return f"the device lacks {', '.join(missing)}" if missing else None
-
-    def lacks(self, variant: VariantRecord) -> str | None:
-        """Say why a variant cannot run here, or return None if it can."""
-        for name, least in variant["limits"].items():
-            have = self.limits.get(name, 0)
-            if have < least:
-                return f"it needs {name} of {least}, and the device has {have}"
-        return self.lacks_features(variant["features"])
+    def lacks(self, needs: Needs) -> Lack | None:
+        """Say why something cannot run here, or return None if it can."""
+        for name, least in needs["limits"].items():
+            if (have := self.limits.get(name, 0)) < least:
+                return LowLimit(name, least, have)
+        missing = tuple(name for name in needs["features"] if name not in self.features)
+        return MissingFeatures(missing) if missing else None
 
     def check_size(self, what: str, nbytes: int) -> None:
         for name in ("max-storage-buffer-binding-size", "max-buffer-size"):

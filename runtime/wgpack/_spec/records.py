@@ -1,4 +1,8 @@
-"""The records in a bundle, as docs/bundle-format.md describes them."""
+"""The records in a bundle, as docs/bundle-format.md describes them.
+
+Format 1 spells two things "plan": a program's sizing, and a variant's grid block. Those
+spellings are kept here, since elsewhere a plan is what selection decides for a call.
+"""
 
 from typing import Annotated, Any, Literal, TypedDict
 
@@ -89,7 +93,9 @@ class ViewRecord(TypedDict):
     rank: Expr
 
 
-class GridPlan(TypedDict):
+class Sizing(TypedDict):
+    """How a planner works out a program's grid from counts on the GPU."""
+
     key: str
     given: list[Expr]
     values: dict[str, Expr]
@@ -112,7 +118,7 @@ class ProgramRecord(TypedDict):
     views: dict[str, ViewRecord]
     unit: Literal["threads", "workgroups"] | None
     work: Expr
-    plan: GridPlan | None
+    plan: Sizing | None
     steps: list[StepRecord] | None
 
 
@@ -136,3 +142,15 @@ class Index(TypedDict):
     kernels: dict[str, Any]
     public: list[str]
     shaders: dict[str, Any]
+
+
+# The binding of the uniform block that holds a folded grid and its clamped counts.
+GRID_BLOCK = "plan"
+
+
+def sizing_of(program: ProgramRecord) -> Sizing | None:
+    return program["plan"]
+
+
+def grid_block_of(variant: VariantRecord) -> Layout | None:
+    return variant["plan"]
