@@ -152,8 +152,66 @@ def test_an_output_that_no_step_writes(project):
     )
 
 
-def test_a_private_stock_kernel_cannot_be_called(project):
-    project.manifest(f'{STEPS}call = "sum_parts"', "s")
+@pytest.mark.parametrize("prefix", ["", "stock:"])
+@pytest.mark.parametrize("name", ["sum_parts", "steps/sum_parts", "families/unary"])
+def test_a_private_stock_kernel_cannot_be_called(project, prefix, name):
+    project.manifest(f'{STEPS}call = "{prefix}{name}"', "s")
     assert project.error() == (
-        "manifests/s.toml:6: steps[0].call: the stock kernel sum_parts is private"
+        f"manifests/s.toml:6: steps[0].call: the stock kernel {name} is private"
     )
+
+
+def calling(*paths):
+    steps = (f'{{ call = "{path}", args = {{ x = "x", y = "y" }} }}' for path in paths)
+    return f"""
+        inputs.x = {{ type = "f32" }}
+        outputs.y = {{ type = "f32", shape = "x.shape" }}
+        steps = [{", ".join(steps)}]
+    """
+
+
+def test_a_step_reaches_a_subfolder_by_path(project):
+    project.manifest(calling("steps/outer", "./steps/deep/inner"), "s")
+    project.manifest(calling("steps/deep/inner", "k"), "steps/outer")
+    project.manifest('extends = "families/copy.toml"', "steps/deep/inner")
+    project.manifest(SCALE, "families/copy")
+    project.manifest("not TOML, and never called", "steps/k")
+    bundle = project.bundle()
+    assert sorted(bundle.kernels()) == ["k", "s"]
+    assert sorted(bundle.keys()) == [
+        *("inner[T=f16]", "inner[T=f32]", "k[T=f16]", "k[T=f32]")
+    ]
+    assert bundle._kernel("inner")["file"] == "manifests/steps/deep/inner.toml"
+
+    project.manifest(SCALE.replace(', "f16"', ""), "steps/deep/inner")
+    assert project.bundle().keys() == project.bundle(cache=False).keys()
+    assert "inner[T=f16]" not in project.bundle().keys()  # noqa: SIM118
+
+
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        (
+            ["a/k"],
+            "manifests/a/k.toml and manifests/k.toml would both be the kernel k; "
+            "rename one",
+        ),
+        (
+            ["a/part", "b/part"],
+            "manifests/b/part.toml and manifests/a/part.toml would both be the kernel "
+            "part; rename one",
+        ),
+        (["../outside"], "'../outside' is not a path under manifests/"),
+        (["a/../../outside"], "'a/../../outside' is not a path under manifests/"),
+        (["/a/part"], "'/a/part' is not a path under manifests/"),
+        (["C:/a/part"], "'C:/a/part' is not a path under manifests/"),
+        (["part"], "part is in a subfolder, so call it as 'a/part'"),
+        (["a/part.toml"], "there is no kernel 'a/part.toml'; did you mean 'a/part'?"),
+    ],
+)
+def test_a_wrong_path_in_a_step(project, paths, message):
+    for name in ("a/k", "a/part", "b/part", "../outside"):
+        project.manifest(SCALE, name)
+    project.manifest(calling(*paths), "s")
+    place = f"manifests/s.toml:3: steps[{len(paths) - 1}].call"
+    assert project.error() == f"{place}: {message}"

@@ -39,15 +39,15 @@ _NEVER_NAMES = (
 _FEATURE_SPELLINGS = {"f16": "shader-f16", "subgroup": "subgroups"}
 
 
-def read_kernel(name: str, file: Path, templates: Templates) -> Kernel:
+def read_kernel(name: str, file: Path, folder: Path, templates: Templates) -> Kernel:
     """Read `file` as the kernel `name`, which has a prefix if it is a stock copy."""
     if objection := reserved.python_objection(file.stem):
         raise BuildError(f"{file}: the kernel's name {file.stem!r} {objection}")
-    root = _load(file, file.parent, [])
+    root = _load(file, folder, [])
     keys = root.table((*_INTERFACE_KEYS, *_SHARED_KEYS, *_PROGRAM_KEYS))
     _refuse_strays(root)
     shared = {key: node for key, node in keys.items() if key not in _PROGRAM_KEYS}
-    kernel = _interface(name, file, _table(root, shared))
+    kernel = _interface(name, file.relative_to(folder), _table(root, shared))
     if "programs" in keys:
         for key in _PROGRAM_KEYS:
             if key in keys:
@@ -94,7 +94,7 @@ def _load(file: Path, folder: Path, trail: list[Path]) -> Node:
     name = relative_name(link.text())
     known = [path.relative_to(folder).as_posix() for path in folder.rglob("*.toml")]
     if name not in known:
-        hint = suggest(link.value, set(known) - {file.name})
+        hint = suggest(link.value, set(known) - {file.relative_to(folder).as_posix()})
         raise link.error(f"there is no {link.value!r} under {folder}{hint}")
     base, trail = folder / str(name), [*trail, file]
     if base in trail:
@@ -116,9 +116,9 @@ def _interface(name: str, file: Path, root: Node) -> Kernel:
     params = root.get("params", {}).table()
     kernel = Kernel(
         name,
-        file=f"manifests/{file.name}",
+        file=f"manifests/{file.as_posix()}",
         doc=inspect.cleandoc(root.get("doc", "").text()).strip(),
-        private=root.flag("private"),
+        private=root.flag("private") or len(file.parts) > 1,
         names=names,
         structs={title: layout for title, (layout, _) in structs.items()},
         struct_members={title: members for title, (_, members) in structs.items()},
