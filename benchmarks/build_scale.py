@@ -1,6 +1,6 @@
 """How builds and bundles scale, on synthetic projects of 1,000 and 10,000 variants.
 
-    python benchmarks/build_scale.py [--json FILE]
+    python -m benchmarks.build_scale [--json FILE]
 
 Every build is a whole `wgpack build` command with whatever compilers are installed.
 CPU time includes its children, and memory is the peak of its largest process. No two

@@ -1,6 +1,6 @@
 """wgpack beside ONNX Runtime's WebGPU provider, in one run, against every target.
 
-    python benchmarks/compare.py [GROUP ...] [--small] [--out FOLDER]
+    python -m benchmarks.compare [GROUP ...] [--small] [--out FOLDER]
 
 Every output is checked. Medians, spreads and ratios go to compare.json, and a chart
 of them to compare.png.
@@ -13,14 +13,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import ceilings
-import versus_dispatch
-import versus_nbits
-import warm_up
 import wgpack
-from dawn import matrix_device
-from harness import PAST_CACHE, geometric_mean, machine, save
-from nbits_work import SHAPES, Work, many_rows
+from benchmarks.common import ceilings
+from benchmarks.common.dawn import matrix_device
+from benchmarks.common.harness import PAST_CACHE, geometric_mean, machine, save
+from benchmarks.kernels import versus_nbits
+from benchmarks.kernels.nbits_work import SHAPES, Work, many_rows
+from benchmarks.runtime import versus_dispatch, warm_up
 
 ROWS = (16, 128, 1024)
 # No tile was tuned on these.
@@ -144,7 +143,7 @@ def main() -> None:
         save(args.out / "compare.json", comparison.results)
     print(*verdicts, sep="\n")
     if not args.no_chart:
-        import chart
+        from benchmarks.common import chart
 
         chart.draw(comparison.results, args.out / "compare.png")
 

@@ -3,22 +3,16 @@
 It needs wgpudawn, and a GPU with 16 x 16 subgroup matrices and subgroups of 32.
 """
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 
 import wgpack
+from benchmarks.common.dawn import matrix_device
 from gpu.kernels.test_nbits import check, product
 from wgpack import testing
 
-DAWN = Path(__file__).resolve().parents[2] / "benchmarks" / "dawn.py"
-
 
 def test_every_source_agrees_with_numpy_on_ragged_shapes(monkeypatch, request):
-    monkeypatch.setattr(
-        testing, "request_device", runpy.run_path(DAWN)["matrix_device"]
-    )
+    monkeypatch.setattr(testing, "request_device", matrix_device)
     testing._runtime.cache_clear()
     request.addfinalizer(testing._runtime.cache_clear)
 

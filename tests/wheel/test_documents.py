@@ -11,7 +11,7 @@ BLOCK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 # The suite itself, and what needs a model or times a real GPU.
-LEFT_OUT = re.compile(r"build\.py test|\.ci/run|benchmarks/|quantized_layer|llm|chat")
+LEFT_OUT = re.compile(r"build\.py test|\.ci/run|benchmarks|quantized_layer|llm|chat")
 
 
 def heredoc(command, body):

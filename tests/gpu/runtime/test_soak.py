@@ -1,23 +1,25 @@
-"""A short form of benchmarks/soak.py, and proof that it notices leaks."""
+"""A short form of benchmarks/runtime/soak.py, and proof that it notices leaks."""
 
 import contextlib
 import io
-import runpy
+import os
 import subprocess
 import sys
 import weakref
 from pathlib import Path
 
 import wgpack
+from benchmarks.runtime import soak
 from runtime_support import isolated
 
-SCRIPT = Path(__file__).resolve().parents[3] / "benchmarks" / "soak.py"
+ROOT = Path(__file__).resolve().parents[3]
 GAUGES = 7
 
 
 def test_memory_is_flat():
     done = subprocess.run(
-        [sys.executable, SCRIPT, "--rounds", "1500"],
+        [sys.executable, "-m", soak.__name__, "--rounds", "1500"],
+        cwd=ROOT,
         capture_output=True,
         text=True,
         timeout=600,
@@ -46,10 +48,9 @@ def leaky(gpu, mine):
         yield
 
 
-@isolated
+@isolated(environment=lambda: {"PYTHONPATH": os.pathsep.join(sys.path)})
 def test_each_gauge_can_fail():
-    main = runpy.run_path(str(SCRIPT))["main"]
-    main.__globals__.update(WORKLOADS={"leaky rounds": leaky}, WARM_UP=0)
+    soak.WORKLOADS, soak.WARM_UP = {"leaky rounds": leaky}, 0
     with contextlib.redirect_stdout(io.StringIO()) as output:
-        assert main(["--rounds", "300"]) == 1
+        assert soak.main(["--rounds", "300"]) == 1
     assert output.getvalue().count("| GROWS |") == GAUGES, output.getvalue()

@@ -1,6 +1,6 @@
 """Check that memory stays flat over many replays, and many calls with new shapes.
 
-    python benchmarks/soak.py [--rounds 100000]
+    python -m benchmarks.runtime.soak [--rounds 100000]
 
 Each workload first runs until the caches are full, and is then sampled ten times. A
 gauge is flat if its peak over the last five samples exceeds that over the first five
@@ -22,7 +22,7 @@ import wgpu
 import wgpack
 import wgpack_aot
 
-KERNELS = Path(__file__).resolve().parent.parent / "examples" / "first-kernels"
+KERNELS = Path(__file__).resolve().parents[2] / "examples" / "first-kernels"
 SAMPLES = 10
 WARM_UP = 2500  # rounds: more than any cache has entries
 # Room for the pool to meet a rare size. It is fixed, so longer runs find smaller leaks.

@@ -1,4 +1,4 @@
-"""The peer of llm.py: ONNX Runtime's WebGPU provider, with graph capture."""
+"""The peer of decode.py: ONNX Runtime's WebGPU provider, with graph capture."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from llm_weights import Array, Config
-from ort_peer import Peer
+from benchmarks.common.ort_peer import Peer
+from benchmarks.llm.random_weights import Array, Config
 
 STATE = {"tokens": (1, 1), "last": (1,), "total": (1,)}
 

@@ -8,10 +8,10 @@ import numpy as np
 import wgpu
 from onnx import helper
 
-import ort_peer
 import wgpack
-from ceilings import probes
-from harness import Timing, check, time_sides
+from benchmarks.common import ort_peer
+from benchmarks.common.ceilings import probes
+from benchmarks.common.harness import Timing, check, time_sides
 
 CHAIN, SIZE = 300, 256
 X = np.arange(SIZE, dtype="f4")

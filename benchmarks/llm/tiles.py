@@ -12,8 +12,8 @@ import numpy as np
 
 import wgpack
 import wgpack_aot
-from harness import PAST_CACHE, check, replay_and_wait, time_sides
-from llm_weights import EXAMPLE, MODELS, Config
+from benchmarks.common.harness import PAST_CACHE, check, replay_and_wait, time_sides
+from benchmarks.llm.random_weights import EXAMPLE, MODELS, Config
 
 NAMES = ["ROWS", "GROUPS", "LANES", "SPLITS"]
 TILES = [

@@ -6,7 +6,7 @@ import sys
 import time
 
 import wgpack
-from harness import Timing
+from benchmarks.common.harness import Timing
 
 PIPELINES = 32
 _NO_CACHES = {"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"}
@@ -49,7 +49,7 @@ def measure(rounds: int) -> dict[str, Timing]:
     samples: dict[str, list[float]] = {"first": [], "serial": [], "parallel": []}
     for _ in range(rounds):
         for way in ("serial", "parallel"):
-            command = [sys.executable, __file__, way]
+            command = [sys.executable, "-m", "benchmarks.runtime.warm_up", way]
             printed = subprocess.check_output(command, env=os.environ | _NO_CACHES)
             for name, seconds in zip(("first", way), printed.split(), strict=True):
                 samples[name].append(float(seconds))

@@ -1,4 +1,4 @@
-"""Seeded random 4-bit weights in one file, which both sides of llm.py load."""
+"""Seeded random 4-bit weights in one file, which both sides of decode.py load."""
 
 import math
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "llm"
+EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "llm"
 sys.path.append(str(EXAMPLE))
 
 from weights import BLOCK, Array, Config, Layer, Matrix, Weights  # noqa: E402

@@ -1,6 +1,6 @@
 """Memory-bound kernels against a plain copy shader, with ONNX Runtime beside each.
 
-    python benchmarks/bandwidth.py [--more] [--no-peer] [--json FILE]
+    python -m benchmarks.kernels.bandwidth [--more] [--no-peer] [--json FILE]
 
 Bandwidth is the bytes of a call's inputs and output over its time. Calls alternate
 between two sets of tensors, each larger than the GPU's cache. The target is 75% of the
@@ -17,9 +17,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import ceilings
-import harness
 import wgpack
+from benchmarks.common import ceilings, harness
 
 Array = NDArray[Any]
 
@@ -171,7 +170,7 @@ def peer_for(
     """Return functions that run the same calls on ORT, wait, and read the output."""
     from onnx import helper
 
-    import ort_peer
+    from benchmarks.common import ort_peer
 
     arrays = {f"in{j}.{s}": a for s in (0, 1) for j, a in enumerate(inputs)}
     arrays["tick"] = np.zeros(1, "f4")

@@ -1,6 +1,6 @@
 """Time matmul_nbits programs over a grid of tile constants.
 
-    python benchmarks/sweep.py decode few_rows wide int8 matrix_units [--small]
+    python -m benchmarks.kernels.sweep decode few_rows wide int8 matrix_units [--small]
 
 Each candidate is the stock program with other constants and no `when`. Winners go
 into the manifests by hand: nothing is tuned at run time.
@@ -18,12 +18,12 @@ from pathlib import Path
 
 import wgpack
 import wgpack_aot
-from ceilings import spin_up
-from dawn import matrix_device
-from harness import machine, time_sides
-from nbits_work import SHAPES, Ours, Work, many_rows
+from benchmarks.common.ceilings import spin_up
+from benchmarks.common.dawn import matrix_device
+from benchmarks.common.harness import machine, time_sides
+from benchmarks.kernels.nbits_work import SHAPES, Ours, Work, many_rows
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 Constants = dict[str, int]
 
 
@@ -100,7 +100,7 @@ SWEEPS = {
         many_rows([128, 1024]),
     ),
     "int8": Sweep(
-        "nbits_int8_product",
+        "steps/nbits_int8_product",
         "wide",
         grid(
             _fits_int8,
@@ -150,14 +150,14 @@ def only_program(manifest: str, program: str, constants: Constants) -> str:
 
 def manifests(sweep: Sweep) -> Iterator[tuple[str, str]]:
     # A project cannot call a private stock kernel, so it gets a copy.
-    quantize = "nbits_quantize_rows"
+    quantize = "steps/nbits_quantize_rows"
     yield quantize, (ROOT / f"manifests/{quantize}.toml").read_text()
     for i, constants in enumerate(sweep.candidates):
         text = only_program(sweep.manifest, sweep.program, constants)
         if sweep.manifest != "matmul_nbits":
-            yield f"step_{i}", text
+            yield f"steps/step_{i}", text
             caller = only_program("matmul_nbits", "int8", {})
-            text = caller.replace(sweep.manifest, f"step_{i}")
+            text = caller.replace(sweep.manifest, f"steps/step_{i}")
         yield f"candidate_{i}", text
 
 
@@ -166,6 +166,7 @@ def bake(sweep: Sweep) -> wgpack.Bundle:
         project = Path(folder)
         shutil.copytree(ROOT / "templates", project / "templates")
         shutil.copytree(ROOT / "manifests/families", project / "manifests/families")
+        (project / "manifests/steps").mkdir()
         for name, text in manifests(sweep):
             (project / f"manifests/{name}.toml").write_text(text)
         wgpack_aot.build(project, project / "sweep.wgpack")

@@ -1,6 +1,6 @@
-"""Our side of llm.py: the model of examples/llm, in f16.
+"""Our side of decode.py: the model of examples/llm, in f16.
 
-llm_worker.py has imported llm_weights, which puts the example on the path.
+worker.py has imported random_weights, which puts the example on the path.
 """
 
 from collections import defaultdict
@@ -12,7 +12,7 @@ import numpy as np
 from model import Model
 
 import wgpack
-from llm_weights import Array, Config, read
+from benchmarks.llm.random_weights import Array, Config, read
 
 
 class Ours:

@@ -1,4 +1,4 @@
-"""One side of llm.py on one model. It is a process of its own, so that its memory
+"""One side of decode.py on one model. It is a process of its own, so that its memory
 and its time to the first token are its own too."""
 
 import json
@@ -13,7 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
-from llm_weights import MODELS, Array, prompt_of
+from benchmarks.llm.random_weights import MODELS, Array, prompt_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +51,10 @@ def report(side: str, text: str) -> None:
 def open_decoder(job: Job) -> Decoder:
     folder, config = Path(job.folder), MODELS[job.model]
     if job.side == "wgpack":
-        from llm_wgpack import Ours
+        from benchmarks.llm.ours import Ours
 
         return Ours(folder, config, job.capacity, job.indirect)
-    from llm_ort import Theirs
+    from benchmarks.llm.theirs import Theirs
 
     return Theirs(folder / f"{job.side}.onnx", config, job.capacity)
 

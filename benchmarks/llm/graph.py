@@ -1,4 +1,4 @@
-"""The ONNX graph of llm.py's peer, from ONNX Runtime's fused operators."""
+"""The ONNX graph of decode.py's peer, from ONNX Runtime's fused operators."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from llm_weights import BLOCK, FILE, Config, layout, nbytes
+from benchmarks.llm.random_weights import BLOCK, FILE, Config, layout, nbytes
 
 CONTRIB = "com.microsoft"
 # ArgMax walks its axis in one thread, so the graph takes it over rows, then in one.

@@ -1,4 +1,7 @@
-"""Draw the results of compare.py: python benchmarks/chart.py RESULTS.json CHART.png"""
+"""Draw the results of compare.py.
+
+python -m benchmarks.common.chart RESULTS.json CHART.png
+"""
 
 import json
 import sys

@@ -19,12 +19,12 @@ from pathlib import Path
 
 import numpy as np
 
-import llm_weights
 import wgpack
-from ceilings import copy_bandwidth
-from harness import PAST_CACHE, machine
-from llm_weights import MODELS, Array, prompt_of
-from llm_worker import Job, report
+from benchmarks.common.ceilings import copy_bandwidth
+from benchmarks.common.harness import PAST_CACHE, machine
+from benchmarks.llm import random_weights
+from benchmarks.llm.random_weights import MODELS, Array, prompt_of
+from benchmarks.llm.worker import Job, report
 
 SIDES = ["wgpack", "ort", "ort-host"]
 SHADER_CACHES = ["__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR"]
@@ -75,7 +75,7 @@ def run_side(options: argparse.Namespace, model: str, side: str, folder: Path) -
 
         bake(folder / "llm.wgpack")
     else:
-        from llm_graph import build
+        from benchmarks.llm.graph import build
 
         graph = build(MODELS[model], capacity, choose=side == "ort")
         (folder / f"{side}.onnx").write_bytes(graph.SerializeToString())
@@ -93,8 +93,7 @@ def run_side(options: argparse.Namespace, model: str, side: str, folder: Path) -
             indirect=options.indirect,
             started=time.time(),
         )
-        worker = Path(__file__).with_name("llm_worker.py")
-        command = [sys.executable, str(worker), json.dumps(vars(job))]
+        command = [sys.executable, "-m", "benchmarks.llm.worker", json.dumps(vars(job))]
         subprocess.run(command, check=True, env=env, timeout=options.timeout)
 
 
@@ -112,7 +111,7 @@ def agree(name: str, ours: Array, theirs: Array) -> bool:
 def compare(model: str, context: int, folder: Path, bandwidth: float) -> bool:
     """Print the floor and the ratio, and return whether the logits agree."""
     config = MODELS[model]
-    size = llm_weights.bytes_per_token(config, context)
+    size = random_weights.bytes_per_token(config, context)
     print(
         f"  context {context}: a token reads {size / 1e6:.0f} MB, "
         f"a floor of {size / bandwidth * 1e3:.3f} ms"
@@ -134,7 +133,7 @@ def compare(model: str, context: int, folder: Path, bandwidth: float) -> bool:
     if size < 1e8 and context <= 256:
         import reference
 
-        weights = llm_weights.read(config, folder)
+        weights = random_weights.read(config, folder)
         others["NumPy"] = reference.logits(weights, prompt_of(config, context))[-2:]
     verdicts = [agree(name, ours["logits"], theirs) for name, theirs in others.items()]
     return all(verdicts)
@@ -151,7 +150,7 @@ def main() -> int:
         print(model, flush=True)
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            llm_weights.write(MODELS[model], folder)
+            random_weights.write(MODELS[model], folder)
             for side in options.sides:
                 try:
                     run_side(options, model, side, folder)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import wgpack
-from harness import PAST_CACHE, check
+from benchmarks.common.harness import PAST_CACHE, check
 
 BLOCK = 32
 # (K, N) of the targets. The first two are also timed with many rows.

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-import ort_peer
 import wgpack
-from ceilings import spin_up
-from harness import profile, time_sides
-from nbits_work import BLOCK, Ours, Work
+from benchmarks.common import ort_peer
+from benchmarks.common.ceilings import spin_up
+from benchmarks.common.harness import profile, time_sides
+from benchmarks.kernels.nbits_work import BLOCK, Ours, Work
 
 # ONNX Runtime may sum f16 in f16. Its error is published beside ours.
 _PEER_F16_TOLERANCE = 0.1

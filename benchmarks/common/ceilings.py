@@ -10,7 +10,7 @@ import numpy as np
 
 import wgpack
 import wgpack_aot
-from harness import check, replay_and_wait, time_sides
+from benchmarks.common.harness import check, replay_and_wait, time_sides
 
 
 @functools.cache

@@ -1,0 +1,1 @@
+"""What the benchmarks share: timing, the card's ceilings and the peer."""

@@ -1,0 +1,1 @@
+"""What the runtime itself costs, in time and memory."""
