@@ -12,8 +12,9 @@ from wgpack._bundle.container import MAGIC
 from wgpack._spec.limits import DeviceFacts
 
 from ._coverage import usage
-from ._coverage.profiles import gaps as find_gaps
+from ._coverage.gaps import find_gaps
 from ._coverage.profiles import read_profile
+from ._coverage.prune import prune
 from ._expand.expand import MAX_VARIANTS, check_product
 from ._expand.jobs import Fault, Variant
 from ._pack.pack import pack
@@ -131,7 +132,7 @@ def _run_stages(
     usage.require(options.used, variants)
     notes, warnings, baked = [], [], len(variants)
     if options.kept:
-        variants = usage.prune(options.kept, source.kernels, variants)
+        variants = prune(options.kept, source.kernels, variants)
         notes.append(
             f"usage: kept {len(variants):,} of {plural(baked, 'variant')} for "
             f"{plural(len(options.kept), 'key')}"

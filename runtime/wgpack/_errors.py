@@ -1,5 +1,11 @@
 """The exceptions that wgpack raises."""
 
+# `wgpack doctor` gives this advice too.
+NO_ADAPTER_HINT = (
+    "install your GPU's driver, or a software one "
+    "(on Debian and Ubuntu: apt-get install mesa-vulkan-drivers)"
+)
+
 
 class Error(Exception):
     """The base of every error that wgpack raises."""

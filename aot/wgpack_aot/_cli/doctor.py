@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import wgpack
-from wgpack._gpu.adapter import NO_ADAPTER_HINT, device_facts, request_device
-from wgpack._spec.limits import DeviceFacts
+from wgpack._errors import NO_ADAPTER_HINT
+from wgpack._spec.limits import DeviceFacts, facts_of
 
 from .._support.files import write_atomically
 from .._validate.validate import obstacle
@@ -28,13 +28,13 @@ def doctor(*, save_profile: Path | None = None) -> int:
     _section("Compilers", [_compiler("naga"), _compiler("Tint")])
     problems, facts = [], None
     try:
-        device = request_device()
-        facts = device_facts(device)
+        gpu = wgpack.Runtime()
     except (wgpack.Error, ImportError, OSError) as error:
         _section("Adapters", ["none that works"])
         problems.append(str(error))
     else:
-        _describe_device(device.adapter.info, facts)
+        facts = facts_of(gpu.device.features, gpu.device.limits)
+        _describe_device(gpu.device.adapter.info, facts)
     try:
         _section("Stock bundle", _stock(facts))
     except wgpack.Error as error:

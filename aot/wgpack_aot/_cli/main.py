@@ -7,7 +7,8 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import wgpack
+from wgpack import Bundle, Error, __version__
+from wgpack._spec.keys import belongs_to, typed_key
 
 Arguments = argparse.Namespace
 
@@ -19,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status = int(args.run(args) or 0)
         sys.stdout.flush()
-    except wgpack.Error as error:
+    except Error as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if args.run is _diff else 1
     except KeyboardInterrupt:
@@ -35,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="wgpack", description="Bake WebGPU kernels into bundles, and look inside."
     )
-    parser.add_argument("--version", action="version", version=wgpack.__version__)
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(run: Callable[[Arguments], int | None]) -> Callable[..., object]:
@@ -144,15 +145,13 @@ def _inspect(args: Arguments) -> None:
 
 def _show(args: Arguments) -> None:
     """Print one shader's WGSL."""
-    from .._coverage.usage import typed_key
-
-    bundle, key = wgpack.Bundle.open(args.file), typed_key(args.key)
+    bundle, key = Bundle.open(args.file), typed_key(args.key)
     keys = bundle.keys()
-    own = [k for k in keys if k.startswith((f"{key}[", f"{key}."))]
+    own = [k for k in keys if belongs_to(k, key)]
     if len(own) > 1:
-        raise wgpack.Error("\n  ".join([f"{key} has several shaders:", *own]))
+        raise Error("\n  ".join([f"{key} has several shaders:", *own]))
     if not own and key in bundle.kernels():
-        raise wgpack.Error(
+        raise Error(
             f"{key} has no shader of its own: it is made of steps, or a usage file "
             "left it out"
         )
@@ -163,7 +162,7 @@ def _diff(args: Arguments) -> int:
     """Compare two bundles. The status is 0 if they agree, 1 if not, 2 on an error."""
     from .inspect import diff
 
-    old, new = wgpack.Bundle.open(args.old), wgpack.Bundle.open(args.new)
+    old, new = Bundle.open(args.old), Bundle.open(args.new)
     lines = diff(old, new, sources=args.sources)
     print("\n".join(lines) or "no differences")
     return int(bool(lines))

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from wgpack._spec.limits import DeviceFacts
+from wgpack._spec.limits import Needs
 from wgpack._spec.records import Expr
+from wgpack._spec.tree import name_of, unpack
 
 from .._expand.expand import Axes, combinations
 from .._expand.jobs import Variant, limits
-from .._read.model import ANY_STRUCT, ELEMENTS, Kernel, Program, Step, free_axes
+from .._read.model import ANY_STRUCT, ELEMENTS, KernelDecl, Program, Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,21 +20,16 @@ class Candidate:
     variant: Variant | None
 
     @property
-    def features(self) -> list[str]:
-        return self.variant.rendered["features"] if self.variant else self.program.needs
-
-    @property
-    def limits(self) -> dict[str, int]:
-        return limits(self.variant.rendered) if self.variant else {}
-
-    def obstacle(self, device: DeviceFacts) -> str | None:
-        """Say why this cannot run on a device, leaving its steps aside."""
-        lack = device.lacks({"features": self.features, "limits": self.limits})
-        return str(lack) if lack else None
+    def needs(self) -> Needs:
+        """What this asks of a device, leaving its steps aside."""
+        if self.variant is None:
+            return {"features": self.program.needs, "limits": {}}
+        rendered = self.variant.rendered
+        return {"features": rendered["features"], "limits": limits(rendered)}
 
 
 def list_candidates(
-    kernels: dict[str, Kernel], variants: list[Variant]
+    kernels: dict[str, KernelDecl], variants: list[Variant]
 ) -> dict[str, list[Candidate]]:
     """Return each kernel's candidates, in the order that the runtime tries them."""
     baked: dict[str, list[Variant]] = {}
@@ -52,17 +48,8 @@ def list_candidates(
     return found
 
 
-def settled_axes(kernel: Kernel, program: Program | None = None) -> list[str]:
-    """Return the axes that a call decides, whatever the device."""
-    owner = program or kernel
-    open_ = free_axes(owner.axes, kernel.inputs, owner.names) | {"limits"}
-    for axis in owner.axes:
-        if axis.source and owner.names.uses(axis.source.expr) & open_:
-            open_.add(axis.name)
-    return [axis.name for axis in owner.axes if axis.name not in open_]
-
-
 def matches(axes: Axes, wanted: Axes) -> bool:
+    """Say whether they agree on the axes that both have."""
     return all(
         axes[name] not in ELEMENTS if value == ANY_STRUCT else axes[name] == value
         for name, value in wanted.items()
@@ -71,7 +58,7 @@ def matches(axes: Axes, wanted: Axes) -> bool:
 
 
 def passed_types(
-    step: Step, kernel: Kernel, program: Program, callee: Kernel
+    step: Step, kernel: KernelDecl, program: Program, callee: KernelDecl
 ) -> list[tuple[str, str]]:
     """Pair the declared type of each tensor that a step passes with the callee's."""
     own = {t.name: t.type for t in kernel.inputs + kernel.outputs + program.scratch}
@@ -79,8 +66,8 @@ def passed_types(
     for slot in callee.inputs + callee.outputs:
         arg = step.args.get(slot.name)
         expr: Expr = program.names.resolve(arg.expr) if arg else None
-        while isinstance(expr, list) and expr[0] == "reshape":
-            expr = program.names.resolve(expr[1])
+        while name_of(expr) == "reshape":
+            expr = program.names.resolve(unpack(expr)[1][0])
         if isinstance(expr, str) and expr in own:
             ours = ANY_STRUCT if own[expr] in kernel.structs else own[expr]
             theirs = ANY_STRUCT if slot.type in callee.structs else slot.type

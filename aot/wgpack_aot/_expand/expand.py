@@ -1,4 +1,9 @@
-"""Expand: from a program's axes to one job for each variant."""
+"""Expand: from a program's axes to one job for each variant.
+
+Every combination of the axes' values is a variant, unless `exclude` removes it. An axis
+that follows from other axes is worked out, and adds no combinations. A variant's job
+holds all that its rendering needs as plain data, to be cached and sent to a worker.
+"""
 
 import itertools
 import math
@@ -11,11 +16,17 @@ from wgpack._spec.expressions import Scope
 from wgpack._spec.keys import AxisValue, spell
 from wgpack._spec.layout import ITEMSIZE
 
-from .._read.model import ANY_STRUCT, ELEMENTS, Kernel, Program, Tensor, View
+from .._read.model import (
+    ANY_STRUCT,
+    ELEMENTS,
+    KernelDecl,
+    Program,
+    TensorDecl,
+    ViewDecl,
+)
 from .._read.names import Formula
-from .._render.prelude import vec
 from .._support.errors import choices, plural
-from .jobs import Job, UniformSpec, ViewSpec
+from .jobs import Job, UniformSpec, ViewSpec, vec
 
 MAX_VARIANTS = 4096
 MAX_WORKGROUP_SIZE = 1024
@@ -25,7 +36,7 @@ Axes = dict[str, AxisValue]
 
 
 def check_product(program: Program, limit: int) -> None:
-    following = _following(program)
+    following = program.axis_classes.following
     sizes = {a.name: len(a.values) for a in program.axes if a.name not in following}
     product = math.prod(sizes.values())
     if product > limit:
@@ -39,7 +50,7 @@ def check_product(program: Program, limit: int) -> None:
 
 def combinations(program: Program) -> Iterator[Axes]:
     """Yield the values of a program's axes for each variant, the last axis fastest."""
-    following = _following(program)
+    following = program.axis_classes.following
     options = [a.values[:1] if a.name in following else a.values for a in program.axes]
     names = [axis.name for axis in program.axes]
     for values in itertools.product(*options):
@@ -56,20 +67,11 @@ def combinations(program: Program) -> Iterator[Axes]:
                 yield point.axes
 
 
-def _following(program: Program) -> dict[str, Formula]:
-    """Return the axes whose values follow from other axes alone."""
-    return {
-        axis.name: axis.source
-        for axis in program.axes
-        if axis.source and program.names.is_static(axis.source.expr)
-    }
-
-
-def expand(kernel: Kernel, program: Program) -> Iterator[tuple[Axes, Job]]:
+def expand(kernel: KernelDecl, program: Program) -> Iterator[tuple[Axes, Job]]:
     shader, names = program.shader, program.names
     assert shader is not None
-    planned = list(shader.plan["values"]) if shader.plan else None
-    uniforms = [u for u in program.uniforms if u.name not in (planned or ())]
+    grid_values = list(shader.sizing["values"]) if shader.sizing else None
+    uniforms = [u for u in program.uniforms if u.name not in (grid_values or ())]
     fixed = [name for name in names.lets if names.is_static(name)]
     tensors = {t.name: t for t in kernel.inputs + kernel.outputs + program.scratch}
     views = dict.fromkeys(tensors) | shader.views
@@ -105,7 +107,7 @@ def expand(kernel: Kernel, program: Program) -> Iterator[tuple[Axes, Job]]:
                 for name, view in views.items()
             ],
             "uniforms": specs,
-            "planned": planned,
+            "grid_values": grid_values,
         }
         yield axes, job
 
@@ -146,7 +148,11 @@ class _Point:
 
 
 def _view(
-    name: str, view: View | None, tensor: Tensor | None, kernel: Kernel, point: _Point
+    name: str,
+    view: ViewDecl | None,
+    tensor: TensorDecl | None,
+    kernel: KernelDecl,
+    point: _Point,
 ) -> ViewSpec:
     spec: ViewSpec = {
         "name": name,

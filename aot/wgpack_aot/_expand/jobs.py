@@ -43,7 +43,8 @@ class Job(TypedDict):
     structs: dict[str, list[str]]
     views: list[ViewSpec]
     uniforms: list[UniformSpec]
-    planned: list[str] | None
+    # The uniforms that are in the grid block; None if there is no such block.
+    grid_values: list[str] | None
 
 
 class Rendered(TypedDict):
@@ -54,7 +55,7 @@ class Rendered(TypedDict):
     workgroup_memory: int
     bindings: list[Binding]
     uniforms: Layout
-    plan: Layout | None
+    grid_block: Layout | None
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,12 @@ class Variant:
     axes: dict[str, AxisValue]
     job: Job | None
     rendered: Rendered
+
+
+def vec(type: str, n: int) -> str:
+    if n not in (1, 2, 3, 4):
+        raise ValueError(f"vec() takes a width from 1 to 4, not {n!r}")
+    return str(type) if n == 1 else f"vec{n}<{type}>"
 
 
 def standard_source(rendered: Rendered) -> str:

@@ -1,7 +1,6 @@
 """The `[tool.wgpack]` table of pyproject.toml, and the build that it asks for."""
 
 import dataclasses
-import difflib
 import os
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -130,5 +129,8 @@ def _wrong(key: str, problem: str) -> ValueError:
 
 
 def _suggest(name: str, names: Iterable[str]) -> str:
-    near = difflib.get_close_matches(name, names, 1)
+    # Imported late, since setuptools loads this module for every project.
+    from wgpack._spec.spelling import nearest
+
+    near = nearest(name, names)
     return f"did you mean {near[0]!r}?" if near else f"there are: {', '.join(names)}"

@@ -8,9 +8,10 @@ import msgpack
 from wgpack import Bundle, BundleError
 from wgpack._bundle import container
 from wgpack._spec import records
+from wgpack._spec.capabilities import Contents, required
 
 from .._expand.jobs import Variant, limits, standard_source
-from .._read.model import Kernel
+from .._read.model import KernelDecl
 from .._support.cache import Cache
 from .._support.errors import BuildError
 
@@ -42,13 +43,13 @@ class _Blocks:
 
 
 def pack(
-    kernels: dict[str, Kernel], variants: list[Variant], cache: Cache
+    kernels: dict[str, KernelDecl], variants: list[Variant], cache: Cache
 ) -> tuple[bytes, str]:
     """Return a bundle's bytes and its digest."""
     blocks = _Blocks()
-    kernel_refs = {
-        name: blocks.add("kernel", k.record()) for name, k in kernels.items()
-    }
+    kernel_records = {name: kernel.record() for name, kernel in kernels.items()}
+    kernel_refs = {name: blocks.add("kernel", r) for name, r in kernel_records.items()}
+    variant_records: list[records.VariantRecord] = []
     shaders: dict[str, records.Ref] = {}
     for variant in variants:
         shader = variant.rendered
@@ -64,8 +65,9 @@ def pack(
             "workgroup_memory": shader["workgroup_memory"],
             "bindings": shader["bindings"],
             "uniforms": shader["uniforms"],
-            "plan": shader["plan"],
+            records.GRID_BLOCK: shader["grid_block"],
         }
+        variant_records.append(record)
         shaders[variant.key] = blocks.add("variant", record)
 
     known = cache.load("blocks")
@@ -96,7 +98,7 @@ def pack(
     outer = {
         "magic": container.MAGIC,
         "format": container.FORMAT,
-        "requires": ["core"],
+        "requires": required(Contents(list(kernel_records.values()), variant_records)),
         "index": packed_index,
         "index_size": index_size,
         "digest": digest,

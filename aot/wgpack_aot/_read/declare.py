@@ -12,7 +12,8 @@ from wgpack._spec.records import Field, Layout, ParamRecord
 
 from .._support.errors import choices
 from . import reserved
-from .model import ANY_STRUCT, ELEMENTS, SCALARS, Axis, Tensor, Uniform, types_of
+from .axes import Axis, types_of
+from .model import ANY_STRUCT, ELEMENTS, SCALARS, TensorDecl, UniformDecl
 from .names import Formula, Names
 from .toml import Node
 
@@ -130,15 +131,15 @@ def _check_type(node: Node, type: str, known: Sequence[str], axes: list[Axis]) -
             )
 
 
-def read_tensors(table: Node, names: Names, axes: list[Axis]) -> list[Tensor]:
+def read_tensors(table: Node, names: Names, axes: list[Axis]) -> list[TensorDecl]:
     structs = [name for name, kind in names.kinds.items() if kind == "struct"]
-    tensors: list[Tensor] = []
+    tensors: list[TensorDecl] = []
     for name, node in table.table().items():
         type, given = node.need("type").text(), names.kinds[name] == "input"
         _check_type(node.need("type"), type, [*ELEMENTS, *structs, ANY_STRUCT], axes)
         access = node.get("access", "read" if given else "read_write")
         start = node.get("start", "cleared")
-        tensor = Tensor(
+        tensor = TensorDecl(
             name,
             wgsl_name=node.get("wgsl_name", name).text(),
             type=type,
@@ -165,11 +166,11 @@ def read_tensors(table: Node, names: Names, axes: list[Axis]) -> list[Tensor]:
     return tensors
 
 
-def read_uniforms(table: Node, names: Names, axes: list[Axis]) -> list[Uniform]:
+def read_uniforms(table: Node, names: Names, axes: list[Axis]) -> list[UniformDecl]:
     uniforms = [
         _uniform(name, node, names, axes)
         if isinstance(node.value, dict)
-        else Uniform(name, "u32", Formula(1, node), True, None, None, node)
+        else UniformDecl(name, "u32", Formula(1, node), True, None, None, node)
         for name, node in table.get("uniforms", {}).table().items()
     ]
     for u in uniforms:
@@ -181,7 +182,7 @@ def read_uniforms(table: Node, names: Names, axes: list[Axis]) -> list[Uniform]:
     return uniforms
 
 
-def _uniform(name: str, node: Node, names: Names, axes: list[Axis]) -> Uniform:
+def _uniform(name: str, node: Node, names: Names, axes: list[Axis]) -> UniformDecl:
     keys, derived = node.table(), name in names.lets
     type_node = node.get("type", "u32") if derived else node.need("type")
     type, length = type_node.text(), names.static(node.get("length", 1))
@@ -208,7 +209,7 @@ def _uniform(name: str, node: Node, names: Names, axes: list[Axis]) -> Uniform:
         except Error as error:
             raise keys["default"].error(str(error).removeprefix("it ")) from None
         default = numbers[0] if len(numbers) == 1 else numbers
-    return Uniform(name, type, length, derived, default, most, node)
+    return UniformDecl(name, type, length, derived, default, most, node)
 
 
 def read_param(name: str, node: Node) -> ParamRecord:

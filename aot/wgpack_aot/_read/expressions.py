@@ -1,14 +1,16 @@
 """Parsing a manifest's expressions into the trees that a bundle stores."""
 
 import ast
+import itertools
 import re
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from wgpack._spec.expressions import ATTRIBUTES, FUNCTIONS, MAX_DEPTH
+from wgpack._spec.forms import ATTRIBUTES, FUNCTIONS
 from wgpack._spec.limits import BASELINE_LIMITS
 from wgpack._spec.records import Expr
+from wgpack._spec.tree import MAX_DEPTH, tuple_of, walk
 
 from .._support.errors import choices, suggest
 
@@ -58,12 +60,16 @@ def parse(text: str, kinds: Mapping[str, str], constants: Mapping[str, Any]) -> 
     except (RecursionError, MemoryError):
         raise ExpressionError(_TOO_DEEP) from None
     except (SyntaxError, ValueError) as error:
-        reason = getattr(error, "msg", str(error))
-        if "too many nested" in reason:
+        if _bracket_depth(text) > MAX_DEPTH:  # Python's parser has a limit too.
             raise ExpressionError(_TOO_DEEP) from None
+        reason = getattr(error, "msg", str(error))
         raise ExpressionError(f"cannot parse {text!r}: {reason}") from None
     check_size(expr)
     return expr
+
+
+def _bracket_depth(text: str) -> int:
+    return max(itertools.accumulate((c in "([{") - (c in ")]}") for c in text))
 
 
 def parse_message(
@@ -86,7 +92,7 @@ def parse_message(
 def literal(value: Any) -> Expr:
     """Return the expression for a plain value."""
     if isinstance(value, list):
-        return ["tuple", *map(literal, value)]
+        return tuple_of(*map(literal, value))
     if isinstance(value, str):
         if not value.isprintable():
             raise ExpressionError(f"the string {value!a} is not printable")
@@ -97,21 +103,6 @@ def literal(value: Any) -> Expr:
         return value
     kind = "table" if isinstance(value, dict) else f"{type(value).__name__} value"
     raise ExpressionError(f"an expression cannot hold a {kind}")
-
-
-def operands(expr: Expr) -> list[Expr]:
-    if not isinstance(expr, list) or expr[0] in ("str", "limit"):
-        return []
-    return expr[1:2] if expr[0] == "attr" else expr[1:]
-
-
-def walk(expr: Expr) -> Iterator[tuple[Expr, int]]:
-    """Yield every part of an expression, with its depth."""
-    stack = [(expr, 1)]
-    while stack:
-        part, depth = stack.pop()
-        yield part, depth
-        stack += [(operand, depth + 1) for operand in reversed(operands(part))]
 
 
 def check_size(expr: Expr) -> None:
@@ -127,6 +118,8 @@ def _unknown(what: str, word: str, known: Collection[str]) -> ExpressionError:
 
 
 class _Lowering:
+    """Turns Python's syntax tree into the forms of `wgpack._spec.forms`."""
+
     def __init__(self, kinds: Mapping[str, str], constants: Mapping[str, Any]) -> None:
         self.kinds = kinds
         self.constants = constants
@@ -209,8 +202,9 @@ class _Lowering:
             raise ExpressionError(f"{name}() takes the name of a gpu uniform")
         if name not in FUNCTIONS:
             raise _unknown("function", name, [*FUNCTIONS, *_COUNT_QUERIES])
-        _, least, most = FUNCTIONS[name]
-        if len(args) < least or (most is not None and len(args) > most):
+        form = FUNCTIONS[name]
+        if not form.takes(len(args)):
+            least, most = form.fewest, form.most
             span = {None: f"{least} or more", least: f"{least}"}
             wanted = span.get(most, f"{least} to {most}")
             noun = "argument" if wanted == "1" else "arguments"

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from wgpack._spec.keys import STOCK_PREFIX, planner_key
 from wgpack._spec.records import Check, Expr
+from wgpack._spec.tree import name_of, tuple_of, unpack
 
-from .._render import planner
 from .._support.errors import BuildError, suggest
 from . import declare, reserved, toml
 from .expressions import TENSORS
-from .model import Kernel, Program, Shader, Step, View
+from .model import KernelDecl, Program, ShaderDecl, Step, ViewDecl
 from .names import Formula, Names, one_or_many
+from .sizing import split_sizing
 from .templates import STOCK, Templates, relative_name
 from .toml import Node
 
@@ -39,7 +40,9 @@ _NEVER_NAMES = (
 _FEATURE_SPELLINGS = {"f16": "shader-f16", "subgroup": "subgroups"}
 
 
-def read_kernel(name: str, file: Path, folder: Path, templates: Templates) -> Kernel:
+def read_kernel(
+    name: str, file: Path, folder: Path, templates: Templates
+) -> KernelDecl:
     """Read `file` as the kernel `name`, which has a prefix if it is a stock copy."""
     if objection := reserved.python_objection(file.stem):
         raise BuildError(f"{file}: the kernel's name {file.stem!r} {objection}")
@@ -105,7 +108,7 @@ def _load(file: Path, folder: Path, trail: list[Path]) -> Node:
     return root.over(_load(base, folder, trail))
 
 
-def _interface(name: str, file: Path, root: Node) -> Kernel:
+def _interface(name: str, file: Path, root: Node) -> KernelDecl:
     names = Names()
     declare.declare_all(root, names)
     axes = declare.read_axes(root, names)
@@ -114,7 +117,7 @@ def _interface(name: str, file: Path, root: Node) -> Kernel:
         for title, node in root.get("structs", {}).table().items()
     }
     params = root.get("params", {}).table()
-    kernel = Kernel(
+    kernel = KernelDecl(
         name,
         file=f"manifests/{file.as_posix()}",
         doc=inspect.cleandoc(root.get("doc", "").text()).strip(),
@@ -137,15 +140,15 @@ def _interface(name: str, file: Path, root: Node) -> Kernel:
         test = names.parse(node.need("test"), "a check").expr
         check = Check(test=test, message=names.message(node.need("message")))
         kernel.checks.append(check)
-        early.append(Formula(["tuple", test, *check["message"]], node))
+        early.append(Formula(tuple_of(test, *check["message"]), node))
     for formula in early:
         _refuse_unmade(formula, "output", names)
     for tensor in kernel.outputs:
-        early.append(Formula(["tuple", tensor.type, tensor.shape], tensor.node))
+        early.append(Formula(tuple_of(tensor.type, tensor.shape), tensor.node))
     for tensor in kernel.inputs:
         if any(axis.name == tensor.type and axis.source for axis in axes):
             early.append(Formula(tensor.type, tensor.node))
-    late = kernel.late_axes()
+    late = kernel.axis_classes.late
     for formula in early:
         for axis in sorted(names.uses(formula.expr) & late):
             raise formula.node.error(
@@ -155,7 +158,9 @@ def _interface(name: str, file: Path, root: Node) -> Kernel:
     return kernel
 
 
-def _program(kernel: Kernel, name: str, table: Node, templates: Templates) -> Program:
+def _program(
+    kernel: KernelDecl, name: str, table: Node, templates: Templates
+) -> Program:
     keys, names = table.table(), kernel.names.child()
     declare.declare_all(table, names)
     axes = declare.read_axes(table, names, kernel.axes)
@@ -171,6 +176,7 @@ def _program(kernel: Kernel, name: str, table: Node, templates: Templates) -> Pr
         name,
         names,
         axes,
+        axis_classes=kernel.classify(axes, names),
         exclude=kernel.exclude + exclude,
         when=[names.parse(n, "'when'") for n in one_or_many(table.get("when", []))],
         needs=sorted({_feature(n) for n in one_or_many(table.get("needs", []))}),
@@ -216,7 +222,7 @@ def _step(node: Node, names: Names) -> Step:
     return Step(node.need("call").text(), args, when, node)
 
 
-def _shader(kernel: Kernel, program: Program, templates: Templates) -> Shader:
+def _shader(kernel: KernelDecl, program: Program, templates: Templates) -> ShaderDecl:
     table, names = program.node, program.names
     keys = table.table()
     if "threads" in keys and "workgroups" in keys:
@@ -230,7 +236,7 @@ def _shader(kernel: Kernel, program: Program, templates: Templates) -> Shader:
         raise keys["template"].error(templates.missing(template))
     work = names.parse(keys.get("threads") or keys["workgroups"])
     names.refuse_unless_integer(work)
-    expr, plan = work.expr, None
+    expr, sizing = work.expr, None
     if kernel.counts:
         values = {
             uniform.name: Formula(uniform.name, uniform.node)
@@ -238,20 +244,20 @@ def _shader(kernel: Kernel, program: Program, templates: Templates) -> Shader:
             if names.counts(uniform.name)
         }
         key = planner_key(kernel.name, program.name)
-        expr, plan = planner.plan(key, work, values, names)
+        expr, sizing = split_sizing(key, work, values, names)
     views = table.get("views", {}).table()
-    return Shader(
+    return ShaderDecl(
         template,
         unit="threads" if "threads" in keys else "workgroups",
         work=expr,
         workgroup_size=names.static(table.get("workgroup_size", 256)),
         workgroup_memory=names.static(table.get("workgroup_memory", "None")),
         views={name: _view(name, node, names) for name, node in views.items()},
-        plan=plan,
+        sizing=sizing,
     )
 
 
-def _view(name: str, node: Node, names: Names) -> View:
+def _view(name: str, node: Node, names: Names) -> ViewDecl:
     if not isinstance(node.value, dict):
         node = _table(node, {"shape": node})
     keys = node.table(_VIEW_KEYS)
@@ -270,7 +276,7 @@ def _view(name: str, node: Node, names: Names) -> View:
     rank = 1 if shape is None else _plain_rank(names.resolve(shape))
     if rank is None and "rank" not in keys:
         raise node.error("needs a 'rank', since its shape is not a plain tuple")
-    return View(
+    return ViewDecl(
         shape,
         strides=names.parse(node.get("strides", "None"), "a view").expr,
         rank=names.static(node.get("rank", rank)),
@@ -280,8 +286,7 @@ def _view(name: str, node: Node, names: Names) -> View:
 
 
 def _plain_rank(shape: Expr) -> int | None:
-    match shape:
-        case ["tuple", *items]:
-            if not any(isinstance(i, list) and i[0] == "star" for i in items):
-                return max(len(items), 1)
-    return None
+    name, items = unpack(shape)
+    if name != "tuple" or "star" in map(name_of, items):
+        return None
+    return max(len(items), 1)

@@ -1,14 +1,20 @@
-"""A manifest once it is read: what the later stages work from."""
+"""A manifest once it is read: what the later stages work from.
+
+A class whose name ends in Decl is what a manifest declares, as against the runtime's
+object of that name.
+"""
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from wgpack._spec import records
-from wgpack._spec.keys import STOCK_PREFIX, AxisValue, program_label
+from wgpack._spec.keys import STOCK_PREFIX, program_label
 from wgpack._spec.records import Expr
 
+from .axes import Axis, AxisClasses, classify
 from .names import Formula, Names, condition
 from .toml import Node
 
@@ -18,19 +24,7 @@ ANY_STRUCT = "struct"
 
 
 @dataclass
-class Axis:
-    name: str
-    values: list[AxisValue]
-    source: Formula | None
-    node: Node
-
-    def record(self) -> records.AxisRecord:
-        source = self.source.expr if self.source else None
-        return {"name": self.name, "values": self.values, "from": source}
-
-
-@dataclass
-class Tensor:
+class TensorDecl:
     name: str
     wgsl_name: str
     type: str
@@ -59,7 +53,7 @@ class Tensor:
 
 
 @dataclass
-class Uniform:
+class UniformDecl:
     name: str
     type: str
     length: Formula
@@ -80,7 +74,7 @@ class Uniform:
 
 
 @dataclass
-class View:
+class ViewDecl:
     shape: Expr
     strides: Expr
     rank: Formula
@@ -97,7 +91,7 @@ class Step:
 
 
 @dataclass
-class Shader:
+class ShaderDecl:
     """What a program with a template has and one with steps does not."""
 
     template: str
@@ -105,8 +99,8 @@ class Shader:
     work: Expr
     workgroup_size: Formula
     workgroup_memory: Formula
-    views: dict[str, View]
-    plan: records.Sizing | None
+    views: dict[str, ViewDecl]
+    sizing: records.Sizing | None
 
 
 @dataclass
@@ -115,13 +109,14 @@ class Program:
     name: str
     names: Names
     axes: list[Axis]
+    axis_classes: AxisClasses
     exclude: list[Formula]
     when: list[Formula]
     needs: list[str]
-    uniforms: list[Uniform]
-    scratch: list[Tensor]
+    uniforms: list[UniformDecl]
+    scratch: list[TensorDecl]
     node: Node
-    shader: Shader | None = None
+    shader: ShaderDecl | None = None
     steps: list[Step] = field(default_factory=list)
 
     @property
@@ -152,13 +147,13 @@ class Program:
             },
             "unit": shader.unit if shader else None,
             "work": shader.work if shader else None,
-            "plan": shader.plan if shader else None,
+            records.SIZING: shader.sizing if shader else None,
             "steps": None if shader else steps,
         }
 
 
 @dataclass
-class Kernel:
+class KernelDecl:
     name: str
     file: str
     doc: str
@@ -168,9 +163,9 @@ class Kernel:
     struct_members: dict[str, list[str]]
     axes: list[Axis]
     exclude: list[Formula]
-    inputs: list[Tensor]
-    outputs: list[Tensor]
-    uniforms: list[Uniform]
+    inputs: list[TensorDecl]
+    outputs: list[TensorDecl]
+    uniforms: list[UniformDecl]
     params: list[records.ParamRecord]
     checks: list[records.Check]
     programs: list[Program] = field(default_factory=list)
@@ -184,17 +179,16 @@ class Kernel:
     def counts(self) -> list[str]:
         return [uniform.name for uniform in self.uniforms if uniform.max]
 
-    def late_axes(self) -> set[str]:
-        """Return the axes that have no value until a program is tried."""
-        late = free_axes(self.axes, self.inputs, self.names)
-        outputs = {tensor.name for tensor in self.outputs}
-        for axis in self.axes:
-            if axis.source and self.names.uses(axis.source.expr) & (late | outputs):
-                late.add(axis.name)
-        return late
+    @functools.cached_property
+    def axis_classes(self) -> AxisClasses:
+        return self.classify(self.axes, self.names)
+
+    def classify(self, axes: list[Axis], names: Names) -> AxisClasses:
+        """Classify this kernel's own axes, or those of one of its programs."""
+        return classify(axes, {tensor.type for tensor in self.inputs}, names)
 
     def record(self) -> records.KernelRecord:
-        late = self.late_axes()
+        late = self.axis_classes.late
         axes = [a for a in self.axes if not a.source or a.name not in late]
         return {
             "doc": self.doc,
@@ -209,22 +203,3 @@ class Kernel:
             "checks": self.checks,
             "programs": [program.record(self.names) for program in self.programs],
         }
-
-
-def free_axes(axes: list[Axis], inputs: list[Tensor], names: Names) -> set[str]:
-    """Return the axes that a call does not settle, and those that follow from them."""
-    typed = {tensor.type for tensor in inputs}
-    free: set[str] = set()
-    for axis in axes:
-        if (
-            names.uses(axis.source.expr) & free
-            if axis.source
-            else axis.name not in typed
-        ):
-            free.add(axis.name)
-    return free
-
-
-def types_of(type: str, axes: list[Axis]) -> list[AxisValue]:
-    """Return the types that a declared type, perhaps an axis, can stand for."""
-    return next((axis.values for axis in axes if axis.name == type), [type])

@@ -5,15 +5,25 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from wgpack._spec.expressions import MAX_DEPTH
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.records import Condition, Expr
+from wgpack._spec.tree import (
+    MAX_DEPTH,
+    form_of,
+    label_of,
+    name_of,
+    tuple_of,
+    unpack,
+    walk,
+)
 
 from .._support.errors import choices
 from . import expressions, reserved
 from .toml import Node
 
 MAX_TOTAL_DEPTH = 4 * MAX_DEPTH
+# Stands for every device limit among the names that an expression uses.
+LIMITS = "limits"
 _TYPES = (*ITEMSIZE, "struct")
 # Besides these, a name may be an axis, a constant, a let or a view.
 _NOT_BUILTIN = (*expressions.TENSORS, "uniform", "count", "param", "struct", "alias")
@@ -29,6 +39,8 @@ class Formula:
 
 @dataclass
 class Names:
+    """Each name's kind and place, and the values of the constants and lets."""
+
     kinds: dict[str, str] = field(default_factory=dict)
     nodes: dict[str, Node] = field(default_factory=dict)
     constants: dict[str, Any] = field(default_factory=dict)
@@ -80,7 +92,7 @@ class Names:
             parts = expressions.parse_message(node.text(), self.kinds, self.constants)
         except expressions.ExpressionError as error:
             raise node.error(str(error)) from None
-        self.refuse_counts(Formula(["tuple", *parts], node), "a check")
+        self.refuse_counts(Formula(tuple_of(*parts), node), "a check")
         return parts
 
     def uses(self, expr: Expr) -> frozenset[str]:
@@ -104,17 +116,17 @@ class Names:
 
     def refuse_unless_integer(self, formula: Formula, advice: str = "") -> None:
         """Refuse what is plainly no integer, which would fail every call."""
-        match self.resolve(formula.expr):
-            case float() | ["/", _, _] | ["sqrt", _]:
-                what, advice = "a float", advice or "divide with // or ceil_div"
-            case ["tuple", *_] | ["attr", _, "shape"]:
-                what, advice = "a tuple", advice or "a grid is flat, so use prod(...)"
-            case str(name) if self.kinds.get(name) in expressions.TENSORS:
-                what, advice = "a tensor", f"did you mean {name}.size?"
-            case expr if self._is_type(expr):
-                what, advice = "a type", advice or "a tensor's itemsize is a number"
-            case _:
-                return
+        expr = self.resolve(formula.expr)
+        if isinstance(expr, float) or _gives(expr) == "float":
+            what, advice = "a float", advice or "divide with // or ceil_div"
+        elif _gives(expr) == "tuple":
+            what, advice = "a tuple", advice or "a grid is flat, so use prod(...)"
+        elif isinstance(expr, str) and self.kinds.get(expr) in expressions.TENSORS:
+            what, advice = "a tensor", f"did you mean {expr}.size?"
+        elif self._is_type(expr):
+            what, advice = "a type", advice or "a tensor's itemsize is a number"
+        else:
+            return
         raise formula.node.error(f"must be an integer, but is {what}; {advice}")
 
     def host_lets(self) -> dict[str, Expr]:
@@ -128,20 +140,21 @@ class Names:
 
     def _expr(self, node: Node) -> Expr:
         if isinstance(node.expect(str, int, float, bool, list), list):
-            return ["tuple", *map(self._expr, node.items())]
+            return tuple_of(*map(self._expr, node.items()))
         if not isinstance(node.value, str):
             return node.value
         try:
             expr = expressions.parse(node.value, self.kinds, self.constants)
         except expressions.ExpressionError as error:
             raise node.error(str(error)) from None
-        for part, _ in expressions.walk(expr):
-            match part:
-                case ["==" | "!=", side, ["str", text]] if self._is_type(side):
-                    if text not in _TYPES and self.kinds.get(text) != "struct":
-                        raise node.error(
-                            f"unknown type {text!r}{choices(text, _TYPES)}"
-                        )
+        for part, _ in walk(expr):
+            match unpack(part):
+                case "==" | "!=", [left, right] if name_of(right) == "str":
+                    text = label_of(right)
+                    known = text in _TYPES or self.kinds.get(text) == "struct"
+                    if self._is_type(left) and not known:
+                        hint = choices(text, _TYPES)
+                        raise node.error(f"unknown type {text!r}{hint}")
         return expr
 
     def _is_type(self, expr: Expr) -> bool:
@@ -149,7 +162,7 @@ class Names:
             values = self.nodes[expr].plain()
             values = values.get("values") if isinstance(values, dict) else values
             return isinstance(values, list) and all(v in _TYPES for v in values)
-        return isinstance(expr, list) and expr[0] == "attr" and expr[2] == "type"
+        return _gives(expr) == "type"
 
     def _follow(self, name: str, trail: list[str]) -> tuple[frozenset[str], int]:
         if name not in self._reach:
@@ -170,17 +183,22 @@ class Names:
     def _trace(self, expr: Expr, trail: list[str]) -> tuple[frozenset[str], int]:
         names: set[str] = set()
         deepest = 0
-        for part, depth in expressions.walk(expr):
+        for part, depth in walk(expr):
             if isinstance(part, str) and part in self.lets:
                 inner, below = self._follow(part, trail)
                 names |= inner
                 depth += below
             elif isinstance(part, str):
                 names.add(part)
-            elif isinstance(part, list) and part[0] == "limit":
-                names.add("limits")
+            elif name_of(part) == "limit":
+                names.add(LIMITS)
             deepest = max(deepest, depth)
         return frozenset(names), deepest
+
+
+def _gives(expr: Expr) -> str | None:
+    form = form_of(expr)
+    return form.gives if form else None
 
 
 def one_or_many(node: Node) -> list[Node]:

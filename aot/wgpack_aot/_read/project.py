@@ -10,14 +10,14 @@ from wgpack._spec.keys import STOCK_PREFIX
 
 from .._support.errors import BuildError, suggest
 from .manifest import read_kernel
-from .model import Kernel, Step
+from .model import KernelDecl, Step
 from .steps import check_cycles, check_outputs, check_step
 from .templates import Templates, relative_name, stock_root
 
 
 @dataclass(frozen=True)
 class Project:
-    kernels: dict[str, Kernel]
+    kernels: dict[str, KernelDecl]
     templates: Templates
 
 
@@ -65,7 +65,7 @@ def read_project(root: Path) -> Project:
     is_stock = root.resolve() == stock_root()
     stock = own if is_stock else _manifests(stock_root(), STOCK_PREFIX)
     templates = find_templates(root)
-    kernels: dict[str, Kernel] = {}
+    kernels: dict[str, KernelDecl] = {}
     problems: list[str] = []
     wanted = list(sources.values())
     for source in wanted:  # grows as steps call for more kernels

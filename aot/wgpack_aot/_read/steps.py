@@ -3,16 +3,18 @@
 import graphlib
 
 from wgpack._spec.records import Expr
+from wgpack._spec.tree import name_of, unpack
 
 from .._support.errors import choices
+from .axes import Axis, types_of
 from .expressions import TENSORS
-from .model import ANY_STRUCT, ELEMENTS, Axis, Kernel, Program, Step, Tensor, types_of
+from .model import ANY_STRUCT, ELEMENTS, KernelDecl, Program, Step, TensorDecl
 from .names import Formula, Names
 
 MAX_CALL_DEPTH = 16
 
 
-def check_cycles(kernels: dict[str, Kernel]) -> None:
+def check_cycles(kernels: dict[str, KernelDecl]) -> None:
     calls = {
         name: {step.call: step for p in kernel.programs for step in p.steps}
         for name, kernel in kernels.items()
@@ -31,7 +33,7 @@ def check_cycles(kernels: dict[str, Kernel]) -> None:
                 raise step.node.error(f"steps nest more than {MAX_CALL_DEPTH} deep")
 
 
-def check_outputs(kernel: Kernel) -> None:
+def check_outputs(kernel: KernelDecl) -> None:
     """Refuse an output that no step is given, since calls would just return zeros."""
     if any(program.shader for program in kernel.programs):
         return
@@ -47,7 +49,9 @@ def check_outputs(kernel: Kernel) -> None:
             raise output.node.error("no step writes it; pass it in a step's args")
 
 
-def check_step(step: Step, kernel: Kernel, program: Program, callee: Kernel) -> None:
+def check_step(
+    step: Step, kernel: KernelDecl, program: Program, callee: KernelDecl
+) -> None:
     slots = {tensor.name: tensor for tensor in callee.inputs + callee.outputs}
     uniforms = [uniform for uniform in callee.uniforms if not uniform.derived]
     required = {
@@ -66,7 +70,7 @@ def check_step(step: Step, kernel: Kernel, program: Program, callee: Kernel) -> 
         raise step.node.error(f"{callee.name} also needs {', '.join(missing)}")
 
     own = {t.name: t for t in kernel.inputs + kernel.outputs + program.scratch}
-    used: dict[str, Tensor] = {}
+    used: dict[str, TensorDecl] = {}
     for name, arg in step.args.items():
         if name in callee.counts and arg.expr in kernel.counts:
             continue
@@ -98,7 +102,11 @@ def check_step(step: Step, kernel: Kernel, program: Program, callee: Kernel) -> 
 
 
 def _check_tensor(
-    arg: Formula, tensor: Tensor, have: list[str], slot: Tensor, callee: Kernel
+    arg: Formula,
+    tensor: TensorDecl,
+    have: list[str],
+    slot: TensorDecl,
+    callee: KernelDecl,
 ) -> None:
     if slot.access == "read_write" and tensor.access == "read":
         raise arg.node.error(
@@ -122,17 +130,19 @@ def _tensors(
     expr: Expr, names: Names, lets: dict[str, set[str | None]]
 ) -> set[str | None]:
     """Return the tensors that an expression may be; None stands for anything else."""
-    match expr:
-        case str(name) if name in names.lets:
-            if name not in lets:
-                lets[name] = _tensors(names.lets[name], names, lets)
-            return lets[name]
-        case str(name) if names.kinds.get(name) in TENSORS:
-            return {name}
-        case ["reshape", tensor, _]:
-            return _tensors(tensor, names, lets)
-        case ["if", _, a, b] | ["or", a, b]:
-            return _tensors(a, names, lets) | _tensors(b, names, lets)
-        case ["index", ["tuple", *items], _]:
-            return set().union(*(_tensors(item, names, lets) for item in items))
-    return {None}
+    if isinstance(expr, str) and expr in names.lets:
+        if expr not in lets:
+            lets[expr] = _tensors(names.lets[expr], names, lets)
+        return lets[expr]
+    match unpack(expr):
+        case None, _ if names.kinds.get(expr) in TENSORS:
+            return {expr}
+        case "reshape", [tensor, _]:
+            options = [tensor]
+        case ("if", [_, a, b]) | ("or", [a, b]):
+            options = [a, b]
+        case "index", [items, _] if name_of(items) == "tuple":
+            options = unpack(items)[1]
+        case _:
+            return {None}
+    return set().union(*(_tensors(option, names, lets) for option in options))

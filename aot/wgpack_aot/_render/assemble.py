@@ -52,7 +52,7 @@ def assemble(job: Job, text: str, functions: dict[str, str]) -> Rendered:
 
     helpers = [code for name, code in functions.items() if name in words]
     members = _members(job, body, helpers)
-    planned = job["planned"]
+    planned = job["grid_values"]
     if planned:
         body = _MEMBER.sub(
             lambda m: f"wp_plan.{m[1]}" if m[1] in planned else m[0], body
@@ -109,7 +109,7 @@ def assemble(job: Job, text: str, functions: dict[str, str]) -> Rendered:
         "workgroup_memory": memory,
         "bindings": bindings,
         "uniforms": layout,
-        "plan": plan,
+        "grid_block": plan,
     }
 
 
@@ -159,7 +159,7 @@ def _workgroup_memory(job: Job, body: str) -> int:
 def _members(job: Job, body: str, helpers: list[str]) -> dict[str, UniformSpec]:
     """Return the uniform block's members, by their names in WGSL."""
     declared = {uniform["name"]: uniform for uniform in job["uniforms"]}
-    known = [*declared, *(job["planned"] or ())]
+    known = [*declared, *(job["grid_values"] or ())]
     mentioned = set(_MEMBER.findall("\n".join([body, *helpers])))
     members = {name: u for name, u in declared.items() if not u["derived"]}
     for view in job["views"]:
@@ -171,7 +171,7 @@ def _members(job: Job, body: str, helpers: list[str]) -> dict[str, UniformSpec]:
             body,
             rf"\buniforms\s*\.\s*{name}\b",
         )
-    if job["planned"] is None:
+    if job["grid_values"] is None:
         for name in ("workgroups", "threads")[: 1 + (job["unit"] == "threads")]:
             members[f"wp_{name}"] = UniformSpec(
                 name=f"grid.{name}", type="u32", length=1, derived=True

@@ -57,9 +57,9 @@ def bake(
             if stale:
                 tables[label] = kept
                 batches += [stale[i : i + _BATCH] for i in range(0, len(stale), _BATCH)]
-            if plan := program.shader.plan:
-                planner = render_planner(kernel.counts, program.shader.work, plan)
-                variants.append(Variant(plan["key"], label, {}, None, planner))
+            if sizing := program.shader.sizing:
+                planner = render_planner(kernel.counts, program.shader.work, sizing)
+                variants.append(Variant(sizing["key"], label, {}, None, planner))
 
     faults: dict[str, tuple[str, Fault]] = {}
     done, total = 0, sum(map(len, batches))

@@ -1,12 +1,15 @@
-"""Planners: one-thread shaders that turn counts on the GPU into a dispatch."""
+"""Planners: one-thread shaders that turn counts on the GPU into a dispatch.
 
-from wgpack._spec.fold import U32_MAX
+A planner clamps each count, works out the program's sizing (see `_read/sizing.py`) with
+one `let` for each distinct form, folds the grid as `wgpack._spec.fold` does, and writes
+the grid block.
+"""
+
 from wgpack._spec.layout import uniform_layout
-from wgpack._spec.records import Binding, Expr, Sizing
+from wgpack._spec.records import GRID_BLOCK, Binding, Expr, Sizing
+from wgpack._spec.tree import unpack
 
 from .._expand.jobs import Rendered
-from .._read.expressions import ExpressionError, check_size, operands
-from .._read.names import Formula, Names
 from . import prelude
 
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
@@ -31,51 +34,7 @@ let y = max(ceil_div(layer, uniforms.limit), 1u);
 let x = ceil_div(layer, y);"""
 
 
-def plan(
-    key: str, work: Formula, values: dict[str, Formula], names: Names
-) -> tuple[Expr, Sizing]:
-    """Split expressions into what the host gives and what the planner works out."""
-    given: list[Expr] = []
-    inlined: dict[str, Expr] = {}
-
-    def split(expr: Expr) -> Expr:
-        if not names.counts(expr):
-            if isinstance(expr, int) and 0 <= expr <= U32_MAX:
-                return expr
-            if isinstance(expr, int | float):
-                raise ExpressionError(
-                    f"the planner works in u32, and {expr} is not one"
-                )
-            if expr not in given:
-                given.append(expr)
-            return f"given.{given.index(expr)}"
-        if isinstance(expr, str):
-            if expr in names.lets and expr not in inlined:
-                inlined[expr] = split(names.lets[expr])
-            return inlined.get(expr, expr)
-        op = expr[0]
-        if op not in _WGSL or (op in ("min", "max") and len(expr) < 3):
-            raise ExpressionError(
-                f"{names.counts(expr)[0]} may be on the GPU, where only + - * // %, "
-                "comparisons, and, or, not, conditionals, min, max and ceil_div "
-                f"apply, and not {op!r}"
-            )
-        return [op, *map(split, operands(expr))]
-
-    def lower(formula: Formula) -> Expr:
-        try:
-            expr = split(formula.expr)
-            check_size(expr)
-        except ExpressionError as error:
-            raise formula.node.error(str(error)) from None
-        return expr
-
-    lowered = lower(work)
-    results = {name: lower(formula) for name, formula in values.items()}
-    return lowered, {"key": key, "given": given, "values": results}
-
-
-def render_planner(counts: list[str], work: Expr, plan: Sizing) -> Rendered:
+def render_planner(counts: list[str], work: Expr, sizing: Sizing) -> Rendered:
     members = {"limit": "limit", "unit": "unit"}
     leaves: dict[str, str] = {}
     body = []
@@ -86,7 +45,7 @@ def render_planner(counts: list[str], work: Expr, plan: Sizing) -> Rendered:
             f"let value{i} = clamp(count{i}[0], uniforms.low{i}, uniforms.high{i});",
             f"let clamped{i} = u32(count{i}[0] > uniforms.high{i});",
         ]
-    for i in range(len(plan["given"])):
+    for i in range(len(sizing["given"])):
         members[f"given.{i}"] = f"given{i}"
         leaves[f"given.{i}"] = f"uniforms.given{i}"
     temporaries: dict[str, str] = {}
@@ -98,23 +57,31 @@ def render_planner(counts: list[str], work: Expr, plan: Sizing) -> Rendered:
         return temporaries[text]
 
     def emit(expr: Expr) -> str:
-        if not isinstance(expr, list):
+        op, operands = unpack(expr)
+        if op is None:
             return leaves[expr] if isinstance(expr, str) else f"{int(expr)}u"
-        op, args = expr[0], [emit(operand) for operand in expr[1:]]
+        args = [emit(operand) for operand in operands]
         while op in ("min", "max") and len(args) > 2:
             args[:2] = [bind(_WGSL[op].format(*args))]
         return bind(_WGSL[op].format(*args))
 
     body += [f"let work = {emit(work)};", *_FOLD.splitlines()]
-    results = ["x", "y", "z", "workgroups", "work", *map(emit, plan["values"].values())]
-    body += [f"plan[{i}] = {result};" for i, result in enumerate(results)]
+    results = [
+        "x",
+        "y",
+        "z",
+        "workgroups",
+        "work",
+        *map(emit, sizing["values"].values()),
+    ]
+    body += [f"{GRID_BLOCK}[{i}] = {result};" for i, result in enumerate(results)]
 
     layout = uniform_layout((name, "u32", 1) for name in members)
     bindings = [Binding(name=name, kind="read", stride=4) for name in counts]
-    bindings.append(Binding(name="plan", kind="read_write", stride=4))
+    bindings.append(Binding(name=GRID_BLOCK, kind="read_write", stride=4))
     bindings.append(Binding(name="uniforms", kind="uniform", stride=0))
     variables = [f"count{i}: array<u32>" for i in range(len(counts))]
-    variables += ["plan: array<u32>", "uniforms: wp_Uniforms"]
+    variables += [f"{GRID_BLOCK}: array<u32>", "uniforms: wp_Uniforms"]
     lines = [
         *prelude.struct("wp_Uniforms", [f"{m}: u32" for m in members.values()]),
         *prelude.variables(bindings, variables),
@@ -132,5 +99,5 @@ def render_planner(counts: list[str], work: Expr, plan: Sizing) -> Rendered:
         "workgroup_memory": 0,
         "bindings": bindings,
         "uniforms": layout,
-        "plan": None,
+        "grid_block": None,
     }

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from wgpack._spec.fold import ceil_div
 from wgpack._spec.records import Binding
 
-from .._expand.jobs import Job, UniformSpec, ViewSpec
+from .._expand.jobs import Job, UniformSpec, ViewSpec, vec
 from .._support.errors import plural
 
 # Stands for the head of main() until the template's own text has been checked.
@@ -22,12 +22,6 @@ _SPACES = {
     "read_write": "storage, read_write",
     "uniform": "uniform",
 }
-
-
-def vec(type: str, n: int) -> str:
-    if n not in (1, 2, 3, 4):
-        raise ValueError(f"vec() takes a width from 1 to 4, not {n!r}")
-    return str(type) if n == 1 else f"vec{n}<{type}>"
 
 
 def struct(name: str, members: Iterable[str]) -> list[str]:
@@ -53,7 +47,7 @@ def uniform_type(type: str, length: int) -> str:
 
 def entry_point(job: Job, words: set[str]) -> list[str]:
     """Return the head of main(), up to where the template's body starts."""
-    grid = "uniforms" if job["planned"] is None else "wp_plan"
+    grid = "uniforms" if job["grid_values"] is None else "wp_plan"
     size = job["workgroup_size"]
     inputs = [
         "@builtin(workgroup_id) wp_id: vec3<u32>",
@@ -92,7 +86,7 @@ class Prelude:
             "vec": vec,
             "main": _main,
         }
-        for name in job["planned"] or ():
+        for name in job["grid_values"] or ():
             self.context[name] = Uniform(name, "u32", 1, self.functions)
         for u in job["uniforms"]:
             uniform = Uniform(u["name"], u["type"], u["length"], self.functions)

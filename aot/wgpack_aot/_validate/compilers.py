@@ -89,7 +89,7 @@ def _compile(compiler: str, shader: Rendered) -> Verdict:
 
 def _create_pipeline(device: Any, module: Any, shader: Rendered) -> None:
     """Have Tint compare the shader with the layouts that the bundle will record."""
-    blocks = {"uniforms": shader["uniforms"], "plan": shader["plan"]}
+    blocks = {"uniforms": shader["uniforms"], "plan": shader["grid_block"]}
     entries = []
     for number, binding in enumerate(shader["bindings"]):
         block = blocks[binding["name"]] if binding["kind"] == "uniform" else None

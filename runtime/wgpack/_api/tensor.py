@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._errors import Error
 from .._gpu.memory import COPY_DST, COPY_SRC, Lease
 from .._replay.engine import Engine
-from .._spec.expressions import MAX_TENSOR_RANK, overflows_though_empty
+from .._spec.shapes import MAX_TENSOR_RANK, overflows_though_empty
 from .dtypes import as_array, convert
 
 # A type's name and a shape: all that selection needs of a tensor.

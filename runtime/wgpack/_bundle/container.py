@@ -8,10 +8,10 @@ from typing import Any
 import msgpack
 
 from .._errors import BundleError
+from .._spec.capabilities import supported
 
 MAGIC = "wgpack"
 FORMAT = 1
-CAPABILITIES = ("core",)
 
 BLOCK_TARGET = 256 << 10
 MAX_BLOCK = 64 << 20
@@ -97,8 +97,9 @@ def read_container(data: bytes, name: str) -> dict[str, Any]:
     kinds = type(version), type(requires), type(blocks)
     if kinds != (int, list, list) or version != FORMAT:
         raise BundleError(f"{name} is damaged: its header is malformed")
+    known = supported()
     for capability in container["requires"]:
-        if capability not in CAPABILITIES:
+        if capability not in known:
             shown = capability[:80] if isinstance(capability, str) else "?"
             raise BundleError(
                 f"{name} requires the capability {shown!r}, which this wgpack "

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from .._errors import BundleError, MissingVariantError
 from .._lru import Lru
 from .._spec.records import Index, KernelRecord, Ref, VariantRecord
+from .._spec.spelling import nearest
 from . import container
 from .verify import checker
 
@@ -110,9 +111,7 @@ class Bundle:
     def _variant(self, key: str) -> VariantRecord:
         if not isinstance(key, str) or key not in self._variants:
             if key not in self:
-                import difflib
-
-                near = difflib.get_close_matches(str(key), self.keys(), 3)
+                near = nearest(str(key), self.keys(), 3)
                 hint = f"; the nearest are {', '.join(near)}" if near else ""
                 raise MissingVariantError(f"{self._name} has no shader {key}{hint}")
             ref = self._index["shaders"][key]

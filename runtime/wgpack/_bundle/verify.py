@@ -1,4 +1,8 @@
-"""Checking decoded records, so that the rest of the runtime can rely on them."""
+"""Checking decoded records, so that the rest of the runtime can rely on them.
+
+`checker` turns a record type of `_spec/records.py` into a test of decoded data, and
+`_RULES` adds what a type cannot say. Keys that a record type lacks are ignored.
+"""
 
 import functools
 import keyword
@@ -7,7 +11,6 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, is_typeddict
 
-from .._spec.expressions import FUNCTIONS, MAX_DEPTH, OPERATORS
 from .._spec.layout import ITEMSIZE
 from .._spec.records import (
     Index,
@@ -16,19 +19,15 @@ from .._spec.records import (
     ProgramRecord,
     VariantRecord,
     ViewRecord,
+    grid_block_of,
 )
+from .._spec.tree import LEAF_TYPES, is_expression
 
 MAX_RANK = 8
 MAX_UNIFORM_BYTES = 65536
 _MAX_STRUCT_BYTES = 2**31 - 1  # NumPy's limit
-# A manifest can wrap an expression of full depth in TOML lists.
-_MAX_STORED_DEPTH = 2 * MAX_DEPTH
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
-_LEAVES = frozenset([int, float, bool, str, type(None)])
-_FORMS = frozenset(
-    [*OPERATORS, *FUNCTIONS, "and", "attr", "if", "limit", "or", "star", "str", "tuple"]
-)
 
 
 @functools.cache
@@ -64,23 +63,8 @@ def checker(kind: Any) -> Callable[[Any], bool]:
     return lambda value: type(value) is kind
 
 
-def _expression(expr: Any) -> bool:
-    level = [expr]
-    for _ in range(_MAX_STORED_DEPTH):
-        forms = [part for part in level if type(part) not in _LEAVES]
-        if not forms:
-            return True
-        level = []
-        for form in forms:
-            op = form[0] if type(form) is list and form else None
-            if type(op) is not str or op not in _FORMS:
-                return False
-            level += form[1:]
-    return False
-
-
 def _default(value: Any) -> bool:
-    return _LEAVES.issuperset(map(type, value if type(value) is list else [value]))
+    return LEAF_TYPES.issuperset(map(type, value if type(value) is list else [value]))
 
 
 def _distinct(entries: Iterable[Any]) -> bool:
@@ -104,7 +88,7 @@ def _layout(layout: Layout) -> bool:
 
 
 def _variant(variant: VariantRecord) -> bool:
-    blocks = [variant["uniforms"], *filter(None, [variant["plan"]])]
+    blocks = [variant["uniforms"], *filter(None, [grid_block_of(variant)])]
     bindings = variant["bindings"]
     storage, uniform = bindings[: -len(blocks)], bindings[-len(blocks) :]
     return (
@@ -146,7 +130,7 @@ def _index(index: Index) -> bool:
 
 # What must hold beyond the types.
 _RULES: dict[Any, Callable[[Any], bool]] = {
-    "expression": _expression,
+    "expression": is_expression,
     "default": _default,
     Layout: _layout,
     VariantRecord: _variant,

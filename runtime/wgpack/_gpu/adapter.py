@@ -3,15 +3,11 @@
 import sys
 from typing import Any
 
-from .._errors import Error
+from .._errors import NO_ADAPTER_HINT, Error
 from .._spec.limits import BASELINE_LIMITS, DeviceFacts
 
 _WANTED_FEATURES = ("shader-f16", "subgroup", "subgroups", "timestamp-query")
 _SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
-NO_ADAPTER_HINT = (
-    "install your GPU's driver, or a software one "
-    "(on Debian and Ubuntu: apt-get install mesa-vulkan-drivers)"
-)
 
 
 def request_device(

@@ -1,4 +1,11 @@
-"""Proving that a planner's u32 arithmetic is exact for every count it may get."""
+"""Proving that a planner's u32 arithmetic is exact for every count it may get.
+
+This is interval arithmetic: each name has a range, and each form a rule that gives its
+result's range from its operands'. A range that leaves u32, or a divisor that may be 0,
+is only a suspicion, since ranges lose the link between two uses of a count, as in
+`n - n // 2`. So the widest range is halved and both pieces are tried, until all pieces
+are safe or one is a single value that really fails.
+"""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -6,11 +13,11 @@ from collections.abc import Callable, Mapping
 from .._errors import Error
 from .._spec.fold import U32_MAX, ceil_div
 from .._spec.records import Expr
+from .._spec.tree import unpack
 
 Range = tuple[int, int]
 
-# Ranges lose the link between two uses of a count, as in `n - n // 2`. Halving a
-# count's range restores it, and this many pieces decide most expressions.
+# This many pieces decide most expressions.
 _MAX_PIECES = 2048
 
 
@@ -55,33 +62,46 @@ _RULES: dict[str, Callable[[Range, Range], Range]] = {
 
 
 def _range(expr: Expr, names: Mapping[str, Range]) -> Range:
-    if isinstance(expr, str):
-        result = names[expr]
-    elif not isinstance(expr, list):
-        result = int(expr), int(expr)
-    elif expr[0] == "not":
-        return _not(_range(expr[1], names))
-    elif expr[0] == "and":
-        return _range(["if", expr[1], expr[2], 0], names)
-    elif expr[0] == "or":
-        low, high = _range(expr[1], names)
-        other = (low, high) if low else _range(expr[2], names)
-        return min(max(low, 1), other[0]) if high else other[0], max(high, other[1])
-    elif expr[0] == "if":
-        low, high = _range(expr[1], names)
-        taken = [expr[2]] * (high > 0) + [expr[3]] * (low == 0)
-        sides = [_range(side, names) for side in taken]
-        return min(side[0] for side in sides), max(side[1] for side in sides)
-    else:
-        args = [_range(arg, names) for arg in expr[1:]]
-        if expr[0] in ("//", "%", "ceil_div") and args[1][0] == 0:
-            raise _Unsafe("divide by zero")
-        result = functools.reduce(_RULES[expr[0]], args)
+    match unpack(expr):
+        case "not", [operand]:
+            return _not(_range(operand, names))
+        case "and", [left, right]:
+            return _choice(left, right, 0, names)
+        case "if", [test, then, otherwise]:
+            return _choice(test, then, otherwise, names)
+        case "or", [left, right]:
+            return _either(left, right, names)
+        case str(name), operands:
+            args = [_range(operand, names) for operand in operands]
+            if name in ("//", "%", "ceil_div") and args[1][0] == 0:
+                raise _Unsafe("divide by zero")
+            result = functools.reduce(_RULES[name], args)
+        case _:
+            result = names[expr] if isinstance(expr, str) else (int(expr), int(expr))
     if result[0] < 0:
         raise _Unsafe(f"go below zero (to {result[0]})")
     if result[1] > U32_MAX:
         raise _Unsafe(f"overflow u32 (reaching {result[1]})")
     return result
+
+
+def _choice(
+    test: Expr, then: Expr, otherwise: Expr, names: Mapping[str, Range]
+) -> Range:
+    """A side that is never taken may be unsafe, since the planner discards it."""
+    low, high = _range(test, names)
+    taken = [then] * (high > 0) + [otherwise] * (low == 0)
+    sides = [_range(side, names) for side in taken]
+    return min(side[0] for side in sides), max(side[1] for side in sides)
+
+
+def _either(left: Expr, right: Expr, names: Mapping[str, Range]) -> Range:
+    low, high = _range(left, names)
+    if low > 0:
+        return low, high
+    other = _range(right, names)
+    # Where the left side is the result, it is 1 or more.
+    return other if high == 0 else (min(1, other[0]), max(high, other[1]))
 
 
 def upper_bound(expr: Expr, names: Mapping[str, Range], what: str) -> int:

@@ -1,11 +1,14 @@
 """Shader keys: the one place where they are spelled."""
 
+import re
 from collections.abc import Mapping
+
+from .records import PLANNER_SUFFIX
 
 AxisValue = int | bool | str
 
 STOCK_PREFIX = "stock:"
-_PLANNER_SUFFIX = "@plan"
+_KEY = re.compile(r"[\w:.@]+\[[^\[\]]*\]")
 
 
 def spell(value: AxisValue) -> str:
@@ -22,16 +25,38 @@ def shader_key(kernel: str, program: str, axes: Mapping[str, AxisValue]) -> str:
 
 
 def planner_key(kernel: str, program: str) -> str:
-    return f"{program_label(kernel, program)}{_PLANNER_SUFFIX}[]"
+    return f"{program_label(kernel, program)}{PLANNER_SUFFIX}[]"
 
 
 def is_planner(key: str) -> bool:
-    return key.endswith(f"{_PLANNER_SUFFIX}[]")
+    return key.endswith(f"{PLANNER_SUFFIX}[]")
 
 
 def split_key(key: str) -> tuple[str, str, dict[str, str]]:
     """Return a key's kernel, program and spelled axes."""
     label, _, values = key.removesuffix("]").partition("[")
-    kernel, _, program = label.removesuffix(_PLANNER_SUFFIX).partition(".")
+    kernel, _, program = label.removesuffix(PLANNER_SUFFIX).partition(".")
     pairs = (pair.partition("=") for pair in values.split(",") if pair)
     return kernel, program, {name: value for name, _, value in pairs}
+
+
+def is_key(text: str) -> bool:
+    return _KEY.fullmatch(text) is not None
+
+
+def belongs_to(key: str, label: str) -> bool:
+    """Say whether a key is of the kernel or the program that `label` names."""
+    return key.startswith((f"{label}[", f"{label}."))
+
+
+def typed_key(text: str) -> str:
+    """Return a key that a person typed, with no spaces and with its axes sorted.
+
+    Nothing else is mended, so a repeated or an empty axis still matches no shader.
+    """
+    key = "".join(text.split())
+    if not is_key(key):
+        return key
+    label, _, axes = key[:-1].partition("[")
+    pairs = sorted(axes.split(","), key=lambda pair: pair.partition("=")[0])
+    return f"{label}[{','.join(pairs)}]"

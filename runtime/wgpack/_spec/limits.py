@@ -1,6 +1,6 @@
 """What selection knows of a device: its features and limits."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -71,3 +71,10 @@ class DeviceFacts:
                     f"{what} needs {nbytes} bytes, but the device's {name} "
                     f"is {self.limits[name]}"
                 )
+
+
+def facts_of(features: Iterable[str], limits: Mapping[str, int]) -> DeviceFacts:
+    """Return the facts of a device that lists these features and limits."""
+    # wgpu has its own name for WebGPU's "subgroups".
+    names = frozenset("subgroups" if name == "subgroup" else name for name in features)
+    return DeviceFacts(names, {name: int(limits[name]) for name in BASELINE_LIMITS})

@@ -4,7 +4,7 @@ Format 1 spells two things "plan": a program's sizing, and a variant's grid bloc
 spellings are kept here, since elsewhere a plan is what selection decides for a call.
 """
 
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Final, Literal, TypedDict
 
 # The annotations name rules in _bundle/verify.py.
 Expr = Annotated[Any, "expression"]
@@ -144,13 +144,20 @@ class Index(TypedDict):
     shaders: dict[str, Any]
 
 
-# The binding of the uniform block that holds a folded grid and its clamped counts.
-GRID_BLOCK = "plan"
+# The capability that stands for all of format 1 as it was first released.
+CORE: Final = "core"
+# The uniform block that holds a folded grid and its clamped counts: the name of its
+# binding, and the key of its layout in a variant.
+GRID_BLOCK: Final = "plan"
+# The key of a program's sizing.
+SIZING: Final = "plan"
+# What follows a program's label in its planner's key.
+PLANNER_SUFFIX: Final = "@plan"
 
 
 def sizing_of(program: ProgramRecord) -> Sizing | None:
-    return program["plan"]
+    return program[SIZING]
 
 
 def grid_block_of(variant: VariantRecord) -> Layout | None:
-    return variant["plan"]
+    return variant[GRID_BLOCK]

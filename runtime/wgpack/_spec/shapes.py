@@ -1,8 +1,30 @@
 """Arithmetic on shapes and strides, for manifests' expressions."""
 
+import math
 from itertools import zip_longest
+from typing import Any
 
 Shape = tuple[int, ...]
+
+MAX_TENSOR_RANK = 32
+_MAX_EMPTY_SPAN = 2**40
+
+
+def overflows_though_empty(shape: Shape) -> bool:
+    """NumPy refuses sizes whose product overflows, though another of them is 0."""
+    return 0 in shape and math.prod(filter(None, shape)) > _MAX_EMPTY_SPAN
+
+
+def as_shape(value: Any) -> Shape:
+    shape = value if isinstance(value, tuple) else (value,)
+    for dim in shape:
+        if type(dim) is not int or dim < 0:
+            raise ValueError(f"{value!r} is not a shape")
+    if len(shape) > MAX_TENSOR_RANK:
+        raise ValueError(f"a shape may have at most {MAX_TENSOR_RANK} dimensions")
+    if overflows_though_empty(shape):
+        raise ValueError(f"{list(shape)} is too large, even for an empty tensor")
+    return shape
 
 
 def strides(shape: Shape) -> Shape:

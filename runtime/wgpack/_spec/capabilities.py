@@ -1,0 +1,61 @@
+"""Capabilities: how the format grows, and what a bundle's `requires` lists.
+
+A bundle requires just what its records use. An older runtime therefore opens every
+bundle that it can run, and refuses the others by name. An expression form names its
+capability in `forms`; any other addition to the records needs a row in `USES`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args, get_origin, is_typeddict
+
+from .forms import ATTRIBUTES, FORMS
+from .records import CORE, Expr, KernelRecord, VariantRecord
+from .tree import form_of, walk
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All the records of a bundle."""
+
+    kernels: Sequence[KernelRecord]
+    variants: Sequence[VariantRecord]
+
+
+# Each capability, and the test of whether a bundle uses it.
+USES: dict[str, Callable[[Contents], bool]] = {
+    CORE: lambda contents: True,
+}
+
+
+def supported() -> list[str]:
+    """Return the capabilities that this runtime has."""
+    forms = [*FORMS.values(), *ATTRIBUTES.values()]
+    return sorted({*USES, *(form.capability for form in forms)})
+
+
+def required(contents: Contents) -> list[str]:
+    """Return the capabilities that a reader of these records must have."""
+    names = {name for name, is_used in USES.items() if is_used(contents)}
+    for kernel in contents.kernels:
+        for expr in _expressions(kernel, KernelRecord):
+            forms = (form_of(part) for part, _ in walk(expr))
+            names.update(form.capability for form in forms if form)
+    return sorted(names)
+
+
+def _expressions(value: Any, kind: Any) -> Iterator[Expr]:
+    """Find a record's expressions by its type, so that no new key can be missed."""
+    if value is None:
+        return
+    if kind == Expr:
+        yield value
+    elif is_typeddict(kind):
+        for key, inner in kind.__annotations__.items():
+            yield from _expressions(value.get(key), inner)
+    elif get_origin(kind) in (list, dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _expressions(item, get_args(kind)[-1])
+    else:
+        for option in get_args(kind):
+            yield from _expressions(value, option)
