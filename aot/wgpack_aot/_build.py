@@ -19,7 +19,7 @@ from ._expand.expand import MAX_VARIANTS, check_product
 from ._expand.jobs import Fault, Variant
 from ._pack.pack import pack
 from ._pack.stubs import write_stub
-from ._read.project import Project, find_templates, read_project, source_folders
+from ._read.project import Project, read_project, source_folders
 from ._render.driver import bake
 from ._report import Report
 from ._support.cache import Cache, code_stamp, fingerprint, folders_stamp, package_stamp
@@ -91,7 +91,7 @@ def build(
         max_variants=max_variants,
     )
     folder = root / CACHE_FOLDER if cache is True else Path(cache) if cache else None
-    store = Cache(folder, find_templates(root))
+    store = Cache(folder)
 
     def inputs() -> str:
         files = folders_stamp(source_folders(root)) if folder else ""

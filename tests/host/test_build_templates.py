@@ -3,7 +3,6 @@
 import pytest
 
 from projects import SCALE, crash_on_f16
-from wgpack_aot._render import wgsl
 
 KEY = "k[T=f32]"
 
@@ -31,6 +30,21 @@ def test_a_block_holds_arguments_and_only_what_the_text_asks_for(checked):
         **{"grid.workgroups": 112, "grid.threads": 116},
     }
     assert fields(bundle, "k[T=f16]")["seen"] == 48
+
+
+def test_a_member_named_uniforms_is_not_the_block(checked):
+    checked.more('uniforms.n = { type = "u32", gpu = true, max = "x.size" }')
+    checked.body(
+        "var a: A; let b = a.uniforms.n + a. uniforms.other + uniforms /**/ . n;",
+        "struct B { n: u32, other: u32 } struct A { uniforms: B }",
+    )
+    source = checked.bundle(strict=True).source(KEY)
+    assert "a.uniforms.n + a. uniforms.other + wp_plan.n;" in source
+
+
+def test_spaces_of_any_kind_become_plain(project):
+    project.body("let\xa0a\u200e=\u30001;")
+    assert "  let a = 1;\n" in project.bundle().source(KEY)
 
 
 def test_equal_sources_are_stored_once(project):
@@ -113,12 +127,13 @@ def test_tint_takes_experimental_extensions(checked):
         ("const N = 4; fn f() { const N = 99; } var<workgroup> a: array<u32, N>;", 16),
     ],
 )
-def test_workgroup_memory(text, size):
-    assert wgsl.workgroup_memory(text) == size
+def test_workgroup_memory(project, text, size):
+    project.body("", text)
+    assert project.bundle()._variant(KEY)["workgroup_memory"] == size
 
 
 def test_workgroup_memory_that_must_be_stated(project):
-    project.body("", "var<workgroup> tile: array<f32, select(4, 8, true)>;")
+    project.body("", "var<workgroup> tile: array<f32, u32(sqrt(64.0))>;")
     assert project.error().startswith(
         "templates/k.j2:1: cannot work out the size of tile; if its type is right, "
         "state the program's workgroup_memory in the manifest\n"

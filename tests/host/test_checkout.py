@@ -123,13 +123,34 @@ def test_an_unknown_command_gets_the_usage_from_a_bare_python():
     assert done.stderr == f"build.py: unknown command 'tests'\n{checkout.USAGE}\n"
 
 
-def test_requirements_are_compared_by_release():
+@pytest.mark.parametrize(
+    ("wanted", "met"),
+    [
+        (["a_b>=1.9", "d>=1", "f>=8.0.0", "c", "c>=0.9,<0.10"], True),
+        (["c>=0.10"], False),
+        (["e==3.1"], False),
+        (["c", "g"], False),
+    ],
+)
+def test_requirements_are_compared_by_release(tmp_path, monkeypatch, wanted, met):
     installed = {"A-b": "1.10", "c": "0.9.1", "d": "2.0rc1", "e": "3.1.1", "f": "8"}
-    wanted = ["a_b>=1.9", "c>=0.10", "d>=1", "e==3.1", "f>=8.0.0", "g", "c"]
-    assert provision.unmet(wanted, installed) == ["c>=0.10", "e==3.1", "g"]
+    for name, version in installed.items():
+        folder = tmp_path / f"{name.replace('-', '_')}-{version}.dist-info"
+        folder.mkdir()
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        (folder / "METADATA").write_text(metadata)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert provision.has_packages(sys.executable, wanted) == met
+
+
+def test_a_python_that_is_not_there_has_no_packages(tmp_path):
+    assert not provision.has_packages(str(tmp_path / "python"), ["numpy"])
 
 
 def test_every_requirement_of_the_project_can_be_read():
     wanted = provision.requirements(ROOT, "aot", "tint", "llm", "test", "bench")
     assert "numpy>=1.26" in wanted
-    assert provision.unmet(wanted, {}) == wanted
+    # The marker has pip read each requirement, and then pass over it.
+    ignored = [f"{requirement}; python_version < '3'" for requirement in wanted]
+    assert provision.has_packages(sys.executable, ignored)
+    assert not provision.has_packages(sys.executable, [f"?{ignored[0]}"])

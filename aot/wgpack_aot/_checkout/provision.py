@@ -5,18 +5,12 @@ This runs before anything is installed, so it uses only the standard library.
 
 import json
 import os
-import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
-
-_LIST_VERSIONS = """
-import importlib.metadata as m, json
-print(json.dumps([(d.name, d.version) for d in m.distributions() if d.name][::-1]))
-"""
 
 
 class SetupFailed(Exception):
@@ -34,21 +28,12 @@ def requirements(root: Path, *extras: str, base: bool = True) -> list[str]:
     return sorted({requirement for group in groups for requirement in group})
 
 
-def unmet(wanted: list[str], installed: dict[str, str]) -> list[str]:
-    """Return those of `wanted` (`name`, `name>=1.2` or `name==1.2`) not installed."""
-    versions = {_canonical(name): version for name, version in installed.items()}
-
-    def met(requirement: str) -> bool:
-        match = re.fullmatch(r"([\w.-]+)(?:(>=|==)([\d.]+))?", requirement)
-        if not match:
-            raise SetupFailed(f"cannot read the requirement {requirement!r}")
-        name, relation, bound = match.groups()
-        have = versions.get(_canonical(name))
-        if have is None or relation is None:
-            return have is not None
-        return have == bound if relation == "==" else _release(have) >= _release(bound)
-
-    return [requirement for requirement in wanted if not met(requirement)]
+def has_packages(python: str, wanted: list[str]) -> bool:
+    """Ask an interpreter's pip, offline, whether it would have nothing to install."""
+    # With a report, pip answers even for a Python that the system manages.
+    options = ["--dry-run", "--no-index", "--no-deps", "--quiet", "--report", "-"]
+    report = _ask_pip(python, "install", *options, *wanted)
+    return report is not None and not json.loads(report)["install"]
 
 
 def python_with(root: Path, needed: list[str], welcome: list[str]) -> str:
@@ -56,24 +41,23 @@ def python_with(root: Path, needed: list[str], welcome: list[str]) -> str:
 
     The `welcome` ones go into `.venv` too, but it is no error if pip has none.
     """
-    if not unmet(needed, _installed(sys.executable) or {}):
+    if has_packages(sys.executable, needed):
         return sys.executable
     folder = root / ".venv"
     python = str(folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
-    installed = _installed(python) or {}
-    if "pip" not in installed:
+    if has_packages(python, needed):
+        return python
+    if _ask_pip(python, "--version") is None:
         say(f"this Python lacks packages; making an environment in {folder}")
         if subprocess.run([sys.executable, "-m", "venv", str(folder)]).returncode:
             raise SetupFailed(
                 f"could not make {folder}; on Debian, run: "
                 "sudo apt-get install python3-venv"
             )
-        installed = _installed(python) or {}
-    if lacking := unmet(needed, installed):
-        if not _pip_install(python, lacking):
-            raise SetupFailed(f"pip could not install {' '.join(lacking)}")
-        if (lacking := unmet(welcome, installed)) and not _pip_install(python, lacking):
-            say(f"going on without {' '.join(lacking)}")
+    if not _pip_install(python, needed):
+        raise SetupFailed(f"pip could not install {' '.join(needed)}")
+    if welcome and not _pip_install(python, welcome):
+        say(f"going on without {' '.join(welcome)}")
     return python
 
 
@@ -108,20 +92,11 @@ def _pip_install(python: str, packages: list[str]) -> bool:
     return subprocess.run(command).returncode == 0
 
 
-def _installed(python: str) -> dict[str, str] | None:
-    """Return an interpreter's packages and versions, or None if it does not run."""
+def _ask_pip(python: str, *arguments: str) -> bytes | None:
+    """Return what pip prints, or None if it fails or there is no such pip."""
+    # Isolated, or a user's settings such as PIP_QUIET would change the answer.
+    pip = [python, "-P", "-m", "pip", "--isolated", "--disable-pip-version-check"]
     try:
-        return dict(
-            json.loads(subprocess.check_output([python, "-P", "-c", _LIST_VERSIONS]))
-        )
+        return subprocess.check_output([*pip, *arguments], stderr=subprocess.DEVNULL)
     except (OSError, subprocess.CalledProcessError):
         return None
-
-
-def _canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
-def _release(version: str) -> list[int]:
-    numbers = re.split(r"[^\d.]", version)[0].strip(".").split(".")
-    return [*(int(number or 0) for number in numbers), 0, 0, 0][:4]

@@ -1,4 +1,9 @@
-"""Putting the generated declarations and entry point around a template's text."""
+"""Putting the generated declarations and entry point around a template's text.
+
+The text is stripped of comments, tidied and checked. What it mentions then decides the
+rest: which helper functions, structs and derived uniforms the shader has, and which
+features it needs.
+"""
 
 import re
 
@@ -9,56 +14,43 @@ from wgpack._spec.records import Binding
 from .._expand.jobs import Fault, Job, Rendered, UniformSpec
 from .._read.reserved import BARRIERS, RAW_BUILTINS, SUBGROUP_CALLS
 from .._support.errors import suggest
-from . import prelude, wgsl
+from .._wgsl import tokens
+from .._wgsl.parser import DIRECTIVES, parse
+from .._wgsl.syntax import Module
+from .._wgsl.types import Types
+from . import prelude, text
 
 GRID_FIELDS = ("x", "y", "z", "workgroups", "threads")
-_DIRECTIVE = re.compile(
-    r"(?<![@\w])(?:(enable|requires)\s+([\w\s,]+)|diagnostic\s*\([^()]*\)\s*);"
-)
-_MEMBER = re.compile(r"\buniforms\s*\.\s*(\w+)")
-_BINDING = r"@\s*binding\b"
 _HALF_TYPE = re.compile(r"f16|(vec[234]|mat[234]x[234])h")
-_HALF_LITERAL = re.compile(r"[\d.]h\b")
-_HALF_NUMBER = re.compile(r"(?<![\w.])\.?\d[\w.+-]*?(?<=[\d.])h\b")
 _SUBGROUP_WORDS = SUBGROUP_CALLS | {"subgroup_size", "subgroup_lane"}
 
 
 class Refusal(Exception):
-    """The builder's own objection to a template's text."""
+    """The builder's own objection to a template's text, at a position in `body`."""
 
-    def __init__(self, message: str, body: str = "", pattern: str = "") -> None:
-        found = re.search(pattern, body) if pattern else None
-        before = body[: found.start()].split("\n") if found else []
-        column = len(before[-1]) + 1 if before else 0
-        self.fault = Fault(message, line=len(before), column=column, source=body)
+    def __init__(self, message: str, body: str = "", at: int | None = None) -> None:
+        line, column = (0, 0) if at is None else tokens.locate(body, at)
+        self.fault = Fault(message, line=line, column=column, source=body)
 
 
-def assemble(job: Job, text: str, functions: dict[str, str]) -> Rendered:
-    """Complete the rendered `text`, adding those of `functions` that it calls."""
-    body = wgsl.strip_comments(text)
-    words = wgsl.words(body)
+def assemble(job: Job, printed: str, functions: dict[str, str]) -> Rendered:
+    """Complete what a template printed, adding those of `functions` that it calls."""
+    body = text.tidy(tokens.blank_comments(printed))
+    spelled = tokens.spellings(body)
+    words = set(spelled)
     extensions: set[str] = set()
     directives: list[str] = []
-    if words & {"enable", "requires", "diagnostic"}:
-        for found in _DIRECTIVE.finditer(body):
-            if found[1] == "enable":
-                extensions |= wgsl.words(found[2])
-            else:
-                directives.append(" ".join(found[0].split()))
-        body = _DIRECTIVE.sub("", body)
-    body = wgsl.tidy(body)
+    if words.intersection(DIRECTIVES):
+        body, extensions, directives = _lift_directives(body)
     _check(job, body, words)
-    memory = _workgroup_memory(job, body)
+    memory = _workgroup_memory(job, body, words)
 
     helpers = [code for name, code in functions.items() if name in words]
-    members = _members(job, body, helpers)
-    planned = job["grid_values"]
-    if planned:
-        body = _MEMBER.sub(
-            lambda m: f"wp_plan.{m[1]}" if m[1] in planned else m[0], body
-        )
-    head = "\n".join(prelude.entry_point(job, words))
-    body = body.replace(f"{prelude.MAIN} {{", head)
+    members = _members(job, body, spelled + tokens.spellings("\n".join(helpers)))
+    grid_values = job["grid_values"]
+    if grid_values:
+        body = text.move_members(body, grid_values, "uniforms", "wp_plan")
+    body = body.replace(prelude.MAIN_HEAD, "\n".join(prelude.entry_point(job, words)))
 
     tensors = [view for view in job["views"] if view["access"]]
     bindings = [
@@ -85,17 +77,17 @@ def assemble(job: Job, text: str, functions: dict[str, str]) -> Rendered:
             f"the uniforms take {layout['size']} bytes, and the limit is "
             f"{MAX_UNIFORM_BYTES}; pass long ones as tensors"
         )
-    plan = None
-    if planned is not None:
+    grid_block = None
+    if grid_values is not None:
         grid = {f"grid.{name}": f"wp_{name}" for name in GRID_FIELDS}
-        plan = uniform_layout((name, "u32", 1) for name in [*grid, *planned])
-        fields = [f"{name}: u32" for name in [*grid.values(), *planned]]
+        grid_block = uniform_layout((name, "u32", 1) for name in [*grid, *grid_values])
+        fields = [f"{name}: u32" for name in [*grid.values(), *grid_values]]
         lines += prelude.struct("wp_Plan", fields)
         bindings.append(Binding(name="plan", kind="uniform", stride=0))
         variables.append("wp_plan: wp_Plan")
     lines += prelude.variables(bindings, variables) + helpers
 
-    if _uses_f16(words | wgsl.words("\n".join(lines)), body):
+    if _uses_f16(words.union(tokens.spellings("\n".join(lines)))):
         extensions.add("f16")
     if words & _SUBGROUP_WORDS:
         extensions.add("subgroups")
@@ -109,58 +101,80 @@ def assemble(job: Job, text: str, functions: dict[str, str]) -> Rendered:
         "workgroup_memory": memory,
         "bindings": bindings,
         "uniforms": layout,
-        "grid_block": plan,
+        "grid_block": grid_block,
     }
 
 
+def _lift_directives(body: str) -> tuple[str, set[str], list[str]]:
+    """Return the body less its directives, the extensions enabled, and the others."""
+    found = list(text.directives(body))
+    extensions = {name for d in found if d.keyword == "enable" for name in d.arguments}
+    others = [
+        " ".join(body[d.start : d.end].split()) for d in found if d.keyword != "enable"
+    ]
+    rest = text.edit(body, [(d.start, d.end, "") for d in found])
+    return text.tidy(rest), extensions, others
+
+
 def _check(job: Job, body: str, words: set[str]) -> None:
-    if "/*" in body:
-        raise Refusal("this comment is never closed", body, r"/\*")
+    if tokens.UNCLOSED_COMMENT in words:
+        at = text.find(body, tokens.UNCLOSED_COMMENT)
+        raise Refusal("this comment is never closed", body, at)
     if not body.replace("\n", "").isprintable():
         char = next(c for c in body.replace("\n", "") if not c.isprintable())
         message = f"the invisible character U+{ord(char):04X} is not WGSL"
-        raise Refusal(message, body, re.escape(char))
-    if body.count(f"{prelude.MAIN} {{") != 1:
+        raise Refusal(message, body, body.index(char))
+    if body.count(prelude.MAIN_HEAD) != 1:
         raise Refusal("a template needs exactly one {% call main() %} block")
-    if "binding" in words and re.search(_BINDING, body):
+    if "binding" in words and (at := text.find(body, "@", "binding")) is not None:
         message = "the builder writes every binding; declare this one in the manifest"
-        raise Refusal(message, body, _BINDING)
+        raise Refusal(message, body, at)
     for word in sorted(words & RAW_BUILTINS):
         raise Refusal(
             f"{word} is wrong once a grid is folded; use workgroup_idx, local_idx "
             "or global_idx",
             body,
-            rf"\b{word}\b",
+            text.find(body, word),
         )
     if job["unit"] == "threads" and words & BARRIERS:
-        for word in sorted(wgsl.reachable_words(body, prelude.MAIN) & BARRIERS):
+        for word in sorted(parse(body).reachable(prelude.MAIN) & BARRIERS):
             raise Refusal(
                 f"{word} needs every thread of a workgroup, but 'threads' turns the "
                 "surplus away; launch this program by 'workgroups'",
                 body,
-                rf"\b{word}\b",
+                text.find(body, word),
             )
 
 
-def _workgroup_memory(job: Job, body: str) -> int:
+def _workgroup_memory(job: Job, body: str, words: set[str]) -> int:
     if job["workgroup_memory"] is not None:
         return job["workgroup_memory"]
-    try:
-        return wgsl.workgroup_memory(body)
-    except wgsl.UnknownSize as error:
-        raise Refusal(
-            f"cannot work out the size of {error}; if its type is right, state the "
-            "program's workgroup_memory in the manifest",
-            body,
-            rf"\bvar\s*<\s*workgroup\s*>\s*{error}\b",
-        ) from None
+    return _measure_workgroup_memory(parse(body)) if "workgroup" in words else 0
 
 
-def _members(job: Job, body: str, helpers: list[str]) -> dict[str, UniformSpec]:
+def _measure_workgroup_memory(module: Module) -> int:
+    for piece in module.unreadable:
+        if "workgroup" in tokens.spellings(module.text(piece)):
+            raise Refusal(str(piece.error), module.code, piece.error.position)
+    types, total = Types(module), 0
+    for variable in module.variables("workgroup"):
+        try:
+            total += types.workgroup_bytes(variable)
+        except tokens.WgslError:
+            raise Refusal(
+                f"cannot work out the size of {variable.name}; if its type is right, "
+                "state the program's workgroup_memory in the manifest",
+                module.code,
+                variable.start,
+            ) from None
+    return total
+
+
+def _members(job: Job, body: str, spelled: list[str]) -> dict[str, UniformSpec]:
     """Return the uniform block's members, by their names in WGSL."""
     declared = {uniform["name"]: uniform for uniform in job["uniforms"]}
     known = [*declared, *(job["grid_values"] or ())]
-    mentioned = set(_MEMBER.findall("\n".join([body, *helpers])))
+    mentioned = set(text.members(spelled, "uniforms").values())
     members = {name: u for name, u in declared.items() if not u["derived"]}
     for view in job["views"]:
         declared |= prelude.view_fields(view)
@@ -169,7 +183,7 @@ def _members(job: Job, body: str, helpers: list[str]) -> dict[str, UniformSpec]:
         raise Refusal(
             f"the manifest declares no uniform {name!r}{suggest(name, known)}",
             body,
-            rf"\buniforms\s*\.\s*{name}\b",
+            text.find(body, "uniforms", ".", name),
         )
     if job["grid_values"] is None:
         for name in ("workgroups", "threads")[: 1 + (job["unit"] == "threads")]:
@@ -179,7 +193,9 @@ def _members(job: Job, body: str, helpers: list[str]) -> dict[str, UniformSpec]:
     return members
 
 
-def _uses_f16(words: set[str], body: str) -> bool:
-    if any(_HALF_TYPE.fullmatch(word) for word in words if word[-1] in "6h"):
-        return True
-    return bool(_HALF_LITERAL.search(body) and _HALF_NUMBER.search(body))
+def _uses_f16(words: set[str]) -> bool:
+    return any(
+        _HALF_TYPE.fullmatch(word) or (word[-1] == "h" and tokens.is_number(word))
+        for word in words
+        if word[-1] in "6h"
+    )

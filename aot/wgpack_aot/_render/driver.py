@@ -1,6 +1,13 @@
-"""Getting every variant's text: from the cache where it can be, else by rendering."""
+"""Getting every variant's text: from the cache where it can be, else by rendering.
+
+The cache has a table for each program. It maps a job's fingerprint to its result, and
+to the fingerprint of each template that the job read or looked for. A result stands
+while those are unchanged. The other jobs are rendered in batches, by child processes
+if there are enough of them.
+"""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor
 from typing import Any, cast
@@ -13,6 +20,7 @@ from .._read.project import Project
 from .._read.templates import Templates
 from .._support.cache import Cache, code_stamp, fingerprint
 from .._support.errors import BuildError
+from .._support.files import read_text
 from .._support.workers import WorkerDied, Workers
 from .planner import render_planner
 
@@ -33,6 +41,11 @@ def bake(
     batches: list[list[tuple[str, Variant]]] = []
     # For each program that changed: job's fingerprint -> [result, templates used]
     tables: dict[str, dict[str, Any]] = {}
+    now = functools.cache(functools.partial(_template_fingerprint, project.templates))
+
+    def is_current(used: dict[str, str]) -> bool:
+        return all(now(name) == then for name, then in used.items())
+
     for kernel in project.kernels.values():
         for program in kernel.programs:
             if program.shader is None:
@@ -44,7 +57,7 @@ def bake(
                 variant = Variant(key, label, axes, job, cast(Rendered, None))
                 variants.append(variant)
                 digest = fingerprint(f"{code_stamp()}{job}")
-                if digest in known and cache.is_current(known[digest][1]):
+                if digest in known and is_current(known[digest][1]):
                     kept[digest] = known[digest]
                     variant.rendered = known[digest][0]
                 else:
@@ -80,6 +93,15 @@ def bake(
     for label, table in tables.items():
         cache.save(f"program {label}", table)
     return variants, faults, total
+
+
+def _template_fingerprint(templates: Templates, name: str) -> str | None:
+    """Return "" for a template that is absent, and None for one that is unreadable."""
+    path = templates.find(name)
+    try:
+        return fingerprint(read_text(path)) if path else ""
+    except BuildError:
+        return None
 
 
 def _run(

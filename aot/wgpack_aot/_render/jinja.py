@@ -1,4 +1,4 @@
-"""Render: from a job and its templates to WGSL."""
+"""Running jinja on a job, and noting each template that it reads for the cache."""
 
 import functools
 import traceback
@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 from jinja2 import nodes
 from jinja2.compiler import CodeGenerator, Frame
+from jinja2.utils import missing
 
 from .._expand.jobs import Fault, Job, Place, Rendered
 from .._read.templates import STOCK, Templates
@@ -17,7 +18,7 @@ from .._support.cache import fingerprint
 from .._support.errors import BuildError, suggest
 from .._support.files import read_text
 from .assemble import Refusal, assemble
-from .prelude import Prelude, Uniform, View
+from .prelude import Prelude, UniformHelper, ViewHelper
 
 # The result, and the fingerprint of each template that went into it.
 Outcome = tuple[Rendered | Fault, dict[str, str]]
@@ -60,8 +61,8 @@ def _printed(value: object) -> object:
 
 
 def _is_none(value: object) -> bool:
-    # An optional tensor refuses to answer.
-    return not value if isinstance(value, View) else value is None
+    # Through bool(), so that an optional tensor raises its error here too.
+    return not value if isinstance(value, ViewHelper) else value is None
 
 
 class _Generator(CodeGenerator):
@@ -76,14 +77,30 @@ class _Generator(CodeGenerator):
         super().visit_FromImport(node, frame)
 
 
+class _UnknownName(jinja2.UndefinedError):
+    """A template used a variable that is not defined."""
+
+    def __init__(self, message: str, name: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
 class _Undefined(jinja2.StrictUndefined):
+    """An undefined value whose error can suggest what was meant."""
+
     __slots__ = ()
     __index__ = jinja2.StrictUndefined._fail_with_undefined_error
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if self._undefined_obj is missing and not self._undefined_hint:
+            error: Any = functools.partial(_UnknownName, name=str(self._undefined_name))
+            self._undefined_exception = error
 
     @property
     def _undefined_message(self) -> str:
         owner, name = self._undefined_obj, str(self._undefined_name)
-        if isinstance(owner, View | Uniform):
+        if isinstance(owner, ViewHelper | UniformHelper):
             known = [word for word in dir(owner) if not word.startswith("_")]
             hint = suggest(name, known) or f"; it has {', '.join(known)}"
             return f"{str(owner).removeprefix('uniforms.')} has no {name!r}{hint}"
@@ -91,6 +108,8 @@ class _Undefined(jinja2.StrictUndefined):
 
 
 class _Loader(jinja2.BaseLoader):
+    """Loads through `Templates`, and compiles each text once in a process."""
+
     def load(
         self,
         environment: jinja2.Environment,
@@ -163,9 +182,8 @@ class Renderer(jinja2.Environment):
         if isinstance(error, jinja2.TemplateSyntaxError):
             return Fault(str(error.message), ((str(error.filename), error.lineno),))
         message = str(error)
-        if isinstance(error, jinja2.UndefinedError):
-            if message.endswith("' is undefined"):
-                message += suggest(message.split("'")[1], context)
+        if isinstance(error, _UnknownName):
+            message += suggest(error.name, context)
         elif not isinstance(error, ValueError | jinja2.TemplateError):
             message = f"{type(error).__name__}: {error}"
         return Fault(message, tuple(dict.fromkeys(reversed(self._places(error)))))

@@ -13,7 +13,7 @@ from jinja2.lexer import Token, TokenStream
 
 from .._expand.jobs import Fault, Job, Place
 from .._read.templates import Templates
-from . import wgsl
+from .._wgsl.tokens import blank_comments, split_lines
 from .jinja import Renderer
 from .prelude import Prelude
 
@@ -60,6 +60,8 @@ class _Marks(jinja2.ext.Extension):
 
 
 class Tracer(Renderer):
+    """A renderer whose templates print marks."""
+
     def __init__(self, templates: Templates) -> None:
         super().__init__(templates)
         self.add_extension(_Marks)
@@ -74,7 +76,7 @@ class Tracer(Renderer):
             text = self.get_template(job["template"]).render(Prelude(job).context)
         except Exception:  # The template computes with its own output, marks and all.
             return unknown
-        lines = wgsl.strip_comments(text).split("\n")
+        lines = split_lines(blank_comments(text))
         index = _match(list(map(_bare, lines)), list(map(_bare, final)), fault.line - 1)
         if index is None:
             return unknown
@@ -84,14 +86,20 @@ class Tracer(Renderer):
             for mark in _MARK.finditer(lines[index])
             if len(_bare(lines[index][: mark.start()])) <= column
         ]
-        stack: list[str] = []
-        for kind, payload in marks:
-            if kind == _ENTER:
-                stack.append(payload)
-            while kind == _LEAVE and payload in stack and stack.pop() != payload:
-                pass  # Inner marks can be lost with a comment.
-        chain = [payload for _, payload in marks[-1:]] + stack[::-1]
+        chain = [payload for _, payload in marks[-1:]] + _still_open(marks)
         return tuple(map(_place, dict.fromkeys(chain))) or unknown
+
+
+def _still_open(marks: list[tuple[str, str]]) -> list[str]:
+    """Return the places that were entered and not left, innermost first."""
+    entered: list[str] = []
+    for kind, payload in marks:
+        if kind == _ENTER:
+            entered.insert(0, payload)
+        elif kind == _LEAVE and payload in entered:
+            # Those inside it go too: a comment may have swallowed their last marks.
+            del entered[: entered.index(payload) + 1]
+    return entered
 
 
 def _bare(line: str) -> str:

@@ -1,4 +1,9 @@
-"""The prelude: what every template is given, in jinja and in WGSL."""
+"""The prelude: what every template is given, in jinja and in WGSL.
+
+In jinja, a tensor or a uniform is a helper object that prints as WGSL. A helper that
+needs a WGSL function, as `x.index()` does, adds it to `Prelude.functions`, and
+`assemble` puts those that the text calls into the shader.
+"""
 
 import copy
 from collections.abc import Callable, Iterable
@@ -10,8 +15,9 @@ from wgpack._spec.records import Binding
 from .._expand.jobs import Job, UniformSpec, ViewSpec, vec
 from .._support.errors import plural
 
-# Stands for the head of main() until the template's own text has been checked.
+# main() has this name and head until the template's own text has been checked.
 MAIN = "wp_main"
+MAIN_HEAD = f"fn {MAIN}() {{"
 # (a + b - 1) / b would overflow near 2**32.
 CEIL_DIV = """\
 fn ceil_div(a: u32, b: u32) -> u32 {
@@ -87,19 +93,19 @@ class Prelude:
             "main": _main,
         }
         for name in job["grid_values"] or ():
-            self.context[name] = Uniform(name, "u32", 1, self.functions)
+            self.context[name] = UniformHelper(name, "u32", 1, self.functions)
         for u in job["uniforms"]:
-            uniform = Uniform(u["name"], u["type"], u["length"], self.functions)
+            uniform = UniformHelper(u["name"], u["type"], u["length"], self.functions)
             self.context[u["name"]] = uniform
         for spec in job["views"]:
-            view = View(spec, self.functions)
+            view = ViewHelper(spec, self.functions)
             self.context[spec["name"]] = self.context[spec["wgsl_name"]] = view
 
 
 def _main(caller: Callable[[], str] | None = None) -> str:
     if caller is None:
         raise ValueError("write {% call main() %} ... {% endcall %}")
-    return f"\n{MAIN} {{\n{caller()}\n}}\n"
+    return f"\n{MAIN_HEAD}\n{caller()}\n}}\n"
 
 
 def view_fields(spec: ViewSpec) -> dict[str, UniformSpec]:
@@ -117,13 +123,17 @@ def view_fields(spec: ViewSpec) -> dict[str, UniformSpec]:
 
 
 class _Late:
-    """WGSL for a value that jinja would otherwise test or compare as mere text."""
+    """A value that is known only when the kernel runs, and prints as WGSL for it.
+
+    jinja would test or compare that text without complaint, so both are refused.
+    """
+
+    _subject = "this number"
 
     def _refuse(self, *_: object) -> NoReturn:
-        what = "this number" if "wp_" in str(self) else self
         raise ValueError(
-            f"{what} has no value until the kernel runs, so jinja can only print it; "
-            "compute with it in WGSL, or use an axis"
+            f"{self._subject} has no value until the kernel runs, so jinja can only "
+            "print it; compute with it in WGSL, or use an axis"
         )
 
     def __eq__(self, other: object) -> bool:
@@ -146,7 +156,9 @@ class _Text(_Late, str):
     """A size or an item of a uniform."""
 
 
-class Uniform(_Late):
+class UniformHelper(_Late):
+    """What a template sees of a uniform."""
+
     def __init__(
         self, name: str, type: str, length: int, functions: dict[str, str]
     ) -> None:
@@ -154,12 +166,17 @@ class Uniform(_Late):
         self._name = name
         self._type = type
         self._functions = functions
+        self._subject = str(self)
 
     def __str__(self) -> str:
         return f"uniforms.{self._name}"
 
     def at(self, i: int | str) -> str:
-        return _Text(self._item(i))
+        item = _Text(self._item(i))
+        # Errors do not show generated names, which the author never wrote.
+        if "wp_" not in item:
+            item._subject = str(item)
+        return item
 
     def _item(self, i: int | str) -> str:
         if isinstance(i, int):
@@ -182,7 +199,9 @@ class Uniform(_Late):
         return f"{name}(u32({i}))"
 
 
-class View:
+class ViewHelper:
+    """What a template sees of a tensor, or of a view that is only a shape."""
+
     def __init__(self, spec: ViewSpec, functions: dict[str, str]) -> None:
         self._name = spec["wgsl_name"]
         self._strided = spec["strided"]
@@ -233,8 +252,9 @@ class View:
     def _indices(self) -> str:
         return f"array<u32, {self.rank}>"
 
-    def _field(self, part: str) -> Uniform:
-        return Uniform(f"wp_{self._name}_{part}", "u32", self.rank, self._functions)
+    def _field(self, part: str) -> UniformHelper:
+        name = f"wp_{self._name}_{part}"
+        return UniformHelper(name, "u32", self.rank, self._functions)
 
     def _define(self, part: str, signature: str, body: list[str]) -> str:
         name = f"wp_{self._name}_{part}"

@@ -15,9 +15,7 @@ import msgpack
 
 from wgpack._bundle.container import checksum
 
-from .._read.templates import Templates
-from .errors import BuildError
-from .files import read_text, sweep, write_atomically
+from .files import sweep, write_atomically
 
 _ERRORS = "surrogatepass"  # A path need not be valid Unicode.
 
@@ -86,10 +84,8 @@ def folders_stamp(folders: Iterable[Path]) -> str:
 class Cache:
     """Named tables, each in a checksummed file that is replaced in one step."""
 
-    def __init__(self, folder: Path | None, templates: Templates) -> None:
+    def __init__(self, folder: Path | None) -> None:
         self._folder = folder
-        self._templates = templates
-        self._fingerprints: dict[str, str | None] = {}
         self._prepared = False
         self.problem: str | None = None
 
@@ -116,19 +112,6 @@ class Cache:
             write_atomically(path, checksum(data) + data, durable=False)
         except OSError as error:
             self.problem = f"cannot write the cache in {self._folder}: {error.strerror}"
-
-    def is_current(self, used: dict[str, str]) -> bool:
-        """Say whether templates still have the fingerprints that a result lists."""
-        return all(self._fingerprint(name) == then for name, then in used.items())
-
-    def _fingerprint(self, name: str) -> str | None:
-        if name not in self._fingerprints:
-            path = self._templates.find(name)
-            try:
-                self._fingerprints[name] = fingerprint(read_text(path)) if path else ""
-            except BuildError:
-                self._fingerprints[name] = None
-        return self._fingerprints[name]
 
     def _prepare(self, folder: Path) -> None:
         self._prepared = True

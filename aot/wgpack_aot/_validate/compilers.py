@@ -3,6 +3,7 @@
 import functools
 import importlib
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from .._expand.jobs import Fault, Rendered, limits, standard_source
@@ -16,8 +17,17 @@ _BUFFER_TYPES = {
     "uniform": "uniform",
 }
 
-# None if a shader compiles, a fault if it does not, or why it was not checked.
-Verdict = Fault | str | None
+
+@dataclass(frozen=True)
+class Unchecked:
+    """Why a compiler passed over a shader. It is `lasting` if no adapter would help."""
+
+    reason: str
+    lasting: bool = False
+
+
+# None if a shader compiles, and a fault if it does not.
+Verdict = Fault | Unchecked | None
 
 
 def is_experimental(rendered: Rendered) -> bool:
@@ -72,7 +82,7 @@ def _compile(compiler: str, shader: Rendered) -> Verdict:
     try:
         device = _device(compiler, experimental, offered)
     except Exception:
-        return f"the adapter refuses {', '.join(wanted.values())}"
+        return Unchecked(f"the adapter refuses {', '.join(wanted.values())}")
     source = standard_source(shader) if tint else shader["source"]
     try:
         module = device.create_shader_module(code=source)
@@ -81,7 +91,7 @@ def _compile(compiler: str, shader: Rendered) -> Verdict:
             _create_pipeline(device, module, shader)
     except Exception as error:
         if lacking:
-            return f"the adapter lacks {lacking}"
+            return Unchecked(f"the adapter lacks {lacking}")
         message, line, column = (parse_tint if tint else parse_naga)(str(error))
         return Fault(message, line=line, column=column, source=source)
     return None

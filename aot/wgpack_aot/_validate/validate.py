@@ -1,4 +1,9 @@
-"""Validate: compile every distinct source with each compiler that can run here."""
+"""Validate: compile every distinct source with each compiler that can run here.
+
+Only passes are cached, so a failure is always found again. The other sources go to
+child processes in batches. If a child crashes, its batch is retried one shader at a
+time, to find the one at fault.
+"""
 
 import contextlib
 from collections import Counter
@@ -9,17 +14,17 @@ from dataclasses import dataclass, field
 from .._expand.jobs import Fault, Rendered, Variant
 from .._support.cache import Cache, code_stamp, fingerprint, package_stamp
 from .._support.workers import WorkerDied, Workers
-from .compilers import PACKAGES, Verdict, compile_all, is_experimental, probe
+from .compilers import PACKAGES, Unchecked, Verdict, compile_all, is_experimental, probe
 
 _BATCH = 50
 # A child takes about as long to start as to compile this many shaders.
 _WORTH_A_CHILD = 500
 _ENVIRONMENTS = {"naga": {}, "Tint": {"WGPU_BACKEND_TYPE": "Null"}}
 _NOT_INSTALLED = {
-    "naga": "wgpu is not installed",
-    "Tint": "wgpack[tint] is not installed",
+    "naga": Unchecked("wgpu is not installed", lasting=True),
+    "Tint": Unchecked("wgpack[tint] is not installed", lasting=True),
 }
-_TINT_ONLY = "for Tint only"
+_TINT_ONLY = Unchecked("for Tint only", lasting=True)
 
 
 @dataclass
@@ -27,7 +32,7 @@ class Validation:
     """For each compiler, how many variants passed, and why others were not tried."""
 
     passed: dict[str, int] = field(default_factory=dict)
-    skipped: dict[str, Counter[str]] = field(default_factory=dict)
+    skipped: dict[str, Counter[Unchecked]] = field(default_factory=dict)
     faults: dict[str, tuple[str, Fault]] = field(default_factory=dict)
     unchecked: int = 0
     compiled: int = 0
@@ -35,12 +40,11 @@ class Validation:
     @property
     def final(self) -> bool:
         """Whether another adapter would have nothing more to check."""
-        lasting = {_TINT_ONLY, *_NOT_INSTALLED.values()}
-        return all(reasons.keys() <= lasting for reasons in self.skipped.values())
+        return all(why.lasting for whys in self.skipped.values() for why in whys)
 
     def summary(self) -> Iterator[str]:
         for compiler, passed in self.passed.items():
-            skipped = self.skipped[compiler]
+            skipped = {why.reason: n for why, n in self.skipped[compiler].items()}
             if skipped and not passed:
                 yield f"{compiler}: did not run ({'; '.join(skipped)})"
             else:
@@ -55,7 +59,7 @@ def compiler_stamps() -> dict[str, str | None]:
 def obstacle(compiler: str) -> str | None:
     """Say why a compiler cannot run here, or return None if it can."""
     if package_stamp(PACKAGES[compiler]) is None:
-        return _NOT_INSTALLED[compiler]
+        return _NOT_INSTALLED[compiler].reason
     with Workers(1, _ENVIRONMENTS[compiler]) as pool:
         return _probed(pool.submit(probe, compiler, False))
 
@@ -108,12 +112,12 @@ def validate(
             verdict = known[digest]
             if verdict is None:
                 result.passed[compiler] += 1
-            elif isinstance(verdict, str):
+            elif isinstance(verdict, Unchecked):
                 result.skipped[compiler][verdict] += 1
             else:
                 result.faults[variant.key] = (compiler, verdict)
     result.unchecked = sum(
-        all(isinstance(known[digest], str) for known in verdicts.values())
+        all(isinstance(known[digest], Unchecked) for known in verdicts.values())
         for digest in digests
     )
     return result
@@ -149,7 +153,7 @@ def _compile_rest(
         for started in as_completed(probes):
             compiler, pool, digests = probes[started]
             if reason := _probed(started):
-                verdicts[compiler] |= dict.fromkeys(digests, reason)
+                verdicts[compiler] |= dict.fromkeys(digests, Unchecked(reason))
                 continue
             for start in range(0, len(digests), _BATCH):
                 submit(compiler, pool, digests[start : start + _BATCH])

@@ -1,0 +1,154 @@
+"""Types that live in memory, and their layout by WGSL's rules.
+
+`Types.resolve` finds a type's structure, and evaluates nothing. So an array whose
+length is beyond `Constants` still has a type, and only measuring it fails.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from wgpack._spec.fold import round_up
+
+from .constants import Constants
+from .syntax import Attributes, Declaration, Expression, Module
+from .tokens import WgslError
+
+_SCALAR_SIZES = {"bool": 4, "f16": 2, "f32": 4, "i32": 4, "u32": 4}
+_SUFFIXES = {"f": "f32", "h": "f16", "i": "i32", "u": "u32"}
+_VECTOR_OR_MATRIX = re.compile(r"(?:vec|mat([234])x)([234])([fhiu]?)")
+
+
+@dataclass(frozen=True)
+class PlainType:
+    """A scalar, a vector of `rows` of them, or a matrix of `columns` such vectors."""
+
+    scalar: str
+    rows: int = 1
+    columns: int = 1
+    atomic: bool = False
+
+    def __str__(self) -> str:
+        if self.columns > 1:
+            return f"mat{self.columns}x{self.rows}<{self.scalar}>"
+        if self.rows > 1:
+            return f"vec{self.rows}<{self.scalar}>"
+        return f"atomic<{self.scalar}>" if self.atomic else self.scalar
+
+
+@dataclass(frozen=True)
+class ArrayType:
+    element: "Type"
+    length: Expression | None  # None if the binding's size decides it.
+
+
+@dataclass(frozen=True)
+class StructMember:
+    name: str
+    type: "Type"
+    attributes: Attributes
+
+
+@dataclass(frozen=True)
+class StructType:
+    name: str
+    members: tuple[StructMember, ...]
+
+
+Type = PlainType | ArrayType | StructType
+
+
+class Footprint(NamedTuple):
+    size: int
+    alignment: int
+    offsets: tuple[int, ...] = ()  # Of a struct's members.
+
+    @property
+    def stride(self) -> int:
+        """The distance between the elements of an array of this type."""
+        return round_up(self.size, self.alignment)
+
+
+class Types:
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self.constants = Constants(module)
+
+    def of(self, variable: Declaration) -> Type:
+        if variable.type is None:
+            raise WgslError(f"{variable.name} has no stated type", variable.start)
+        return self.resolve(variable.type)
+
+    def resolve(self, node: Expression) -> Type:
+        try:
+            return self._resolve(node)
+        except RecursionError:
+            raise WgslError(f"{node.text} contains itself", node.start) from None
+
+    def _resolve(self, written: Expression) -> Type:
+        node = self._module.unalias(written)
+        declared = self._module.names.get(node.text)
+        if declared and declared.keyword == "struct":
+            members = (
+                StructMember(m.name, self._resolve(m.type), m.attributes)
+                for m in declared.members
+            )
+            return StructType(declared.name, tuple(members))
+        shape = _VECTOR_OR_MATRIX.fullmatch(node.text)
+        match node.text, node.operands:
+            case name, () if name in _SCALAR_SIZES:
+                return PlainType(name)
+            case "atomic", (scalar,):
+                return PlainType(self._scalar(scalar), atomic=True)
+            case "array", (element,):
+                return ArrayType(self._resolve(element), None)
+            case "array", (element, length):
+                return ArrayType(self._resolve(element), length)
+            case _, () if shape and shape[3]:
+                return PlainType(_SUFFIXES[shape[3]], int(shape[2]), int(shape[1] or 1))
+            case _, (scalar,) if shape:
+                rows, columns = int(shape[2]), int(shape[1] or 1)
+                return PlainType(self._scalar(scalar), rows, columns)
+        text = self._module.text(node)
+        raise WgslError(f"{text} is not a type that memory can hold", node.start)
+
+    def _scalar(self, node: Expression) -> str:
+        name = self._module.unalias(node).text
+        if name not in _SCALAR_SIZES:
+            raise WgslError(f"{name} is not a scalar type", node.start)
+        return name
+
+    def measure(self, type: Type) -> Footprint:
+        """Lay a type out. An array with no length counts as one element, its least."""
+        if isinstance(type, StructType):
+            return self._measure_struct(type)
+        if isinstance(type, ArrayType):
+            element = self.measure(type.element)
+            length = self._positive(type.length) if type.length else 1
+            return Footprint(element.stride * length, element.alignment)
+        scalar = _SCALAR_SIZES[type.scalar]
+        alignment = scalar * (4 if type.rows == 3 else type.rows)
+        size = alignment * type.columns if type.columns > 1 else scalar * type.rows
+        return Footprint(size, alignment)
+
+    def _measure_struct(self, struct: StructType) -> Footprint:
+        offsets, end, widest = [], 0, 1
+        for member in struct.members:
+            size, alignment, _ = self.measure(member.type)
+            if stated := member.attributes.get("size"):
+                size = self._positive(stated[0])
+            if stated := member.attributes.get("align"):
+                alignment = self._positive(stated[0])
+            offsets.append(round_up(end, alignment))
+            end, widest = offsets[-1] + size, max(widest, alignment)
+        return Footprint(round_up(end, widest), widest, tuple(offsets))
+
+    def _positive(self, node: Expression) -> int:
+        number = self.constants.integer(node)
+        if number < 1:
+            raise WgslError(f"a size must be 1 or more, but is {number}", node.start)
+        return number
+
+    def workgroup_bytes(self, variable: Declaration) -> int:
+        """Return what a variable counts for in WebGPU's limit on workgroup memory."""
+        return round_up(self.measure(self.of(variable)).size, 16)
