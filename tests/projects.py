@@ -69,6 +69,15 @@ class Project:
         return text.replace(f"{self.root}{os.sep}", "").replace(os.sep, "/")
 
 
+def link(path, target):
+    try:
+        path.symlink_to(target)
+    except OSError as error:
+        pytest.skip(f"this system makes no links: {error}")
+    if not path.is_symlink():
+        pytest.skip("this system makes no links")
+
+
 def crash_on_f16(compiler, shaders):
     """A compiler for a child process to run."""
     if any(shader["features"] for shader in shaders):

@@ -93,18 +93,22 @@ def build(
     folder = root / CACHE_FOLDER if cache is True else Path(cache) if cache else None
     store = Cache(folder)
 
-    def inputs() -> str:
-        files = folders_stamp(source_folders(root)) if folder else ""
-        return fingerprint(f"{code_stamp()}{compiler_stamps()}{options}{files}")
+    def inputs() -> str | None:
+        """Identify all that the result depends on, if that can be done."""
+        files = folders_stamp(source_folders(root)) if folder else None
+        if files is None:
+            return None
+        # Warnings spell paths as the caller did, so `root` counts as well.
+        return fingerprint(f"{code_stamp()}{compiler_stamps()}{options}{root}{files}")
 
     before = inputs()
-    if last := store.load("last build").get(before):
+    if before and (last := store.load("last build").get(before)):
         data, facts = last[0], last[1] | {"rendered": 0, "compiled": 0}
     else:
         workers = executor, jobs or cpu_count(), progress or (lambda *_: None)
         data, facts, final = _run_stages(root, options, store, *workers)
         # A file saved during the build may or may not be in the result.
-        if final and inputs() == before:
+        if final and before and inputs() == before:
             store.save("last build", {before: [data, facts]})
     _write(target, data)
     facts["notes"] = tuple(facts["notes"])
@@ -130,7 +134,7 @@ def _run_stages(
     _raise_faults(faults, variants, source)
 
     usage.require(options.used, variants)
-    notes, warnings, baked = [], [], len(variants)
+    notes, warnings, baked = [], list(source.warnings), len(variants)
     if options.kept:
         variants = prune(options.kept, source.kernels, variants)
         notes.append(

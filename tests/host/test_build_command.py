@@ -1,5 +1,7 @@
 """The `wgpack` command."""
 
+import errno
+import io
 import json
 import os
 import re
@@ -157,3 +159,30 @@ def test_a_machine_with_no_driver_builds(project):
         "naga: did not run (there is no adapter)",
         "Tint: 2 passed",
     ]
+
+
+@pytest.mark.parametrize("line", ["show out.wgpack k[T=f32]", "--version"])
+@pytest.mark.parametrize(
+    ("platform", "number", "status", "message"),
+    [
+        ("linux", errno.EPIPE, 141, ""),
+        ("win32", errno.EINVAL, 141, ""),
+        ("linux", errno.EINVAL, 1, f"error: [Errno {errno.EINVAL}] no\n"),
+        ("win32", errno.ENOSPC, 1, f"error: [Errno {errno.ENOSPC}] no\n"),
+    ],
+)
+def test_output_that_cannot_be_written(
+    project, run, line, platform, number, status, message
+):
+    class Failing(io.StringIO):
+        def flush(self):
+            raise OSError(number, "no")
+
+        def fileno(self):
+            return file.fileno()
+
+    project.build()
+    with open(os.devnull, "w") as file, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "platform", platform)
+        patch.setattr(sys, "stdout", Failing())
+        assert run(line) == (status, "", message)

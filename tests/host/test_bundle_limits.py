@@ -10,6 +10,7 @@ import pytest
 from bundles import Parts, with_header, with_index
 from runtime_support import isolated, raises
 from wgpack import Bundle, BundleError
+from wgpack_aot._cli.inspect import diff
 
 MIB = 1 << 20
 UNREADABLE = "the index of the data cannot be read as msgpack"
@@ -106,6 +107,25 @@ def test_large_blocks_are_not_all_kept():
     del parts
     cap_memory(64 * MIB)
     assert all(bundle.source(f"large[N={i}]") == text for i in range(16))
+
+
+@isolated(environment=lambda: {"MSGPACK_PUREPYTHON": "1"})
+def test_nesting_under_pure_python_msgpack():
+    assert msgpack.Unpacker.__module__ == "msgpack.fallback"
+    data = with_index(b"\x91" * 100_000 + b"\0")
+    refused(data, f"{UNREADABLE} (nested too deeply)")
+    # As in msgpack 1.0, which lets the RecursionError out.
+    msgpack.Unpacker.skip = lambda self: self._unpack(msgpack.fallback.EX_SKIP)
+    refused(data, f"{UNREADABLE} (nested too deeply)")
+
+
+def test_diff_of_a_record_too_deep_for_repr():
+    bundle, deep = Bundle.open(Parts().seal()), []
+    for _ in range(100_000):
+        deep = [deep]
+    bundle._kernel("drift")["unknown"] = deep
+    with raises("a record is nested too deeply to compare", BundleError):
+        diff(bundle, bundle, sources=False)
 
 
 def test_a_large_index_within_the_limits_opens():

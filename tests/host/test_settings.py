@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from projects import link
 from wgpack_aot._hooks.settings import Settings, read_table
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -64,6 +65,12 @@ def test_the_package_is_required():
         "[tool.wgpack] package is missing, but must name one of the packages; "
         "there are: demo, other"
     )
+
+
+def test_an_sdist_does_not_lose_a_kernel_to_a_dangling_link():
+    link(Path("manifests/a.toml"), "nowhere")
+    with pytest.raises(ValueError, match=r"a\.toml: it is a link that leads nowhere$"):
+        parse("").source_files()
 
 
 def test_the_sources_are_the_kernels_and_the_files_that_options_name():

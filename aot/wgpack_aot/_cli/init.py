@@ -1,6 +1,7 @@
 """`wgpack init`: a small package with one kernel and its test."""
 
 import keyword
+import os
 import re
 import shlex
 import sys
@@ -36,7 +37,7 @@ from your checkout of wgpack, then install and test:
 
 def init(directory: Path) -> str:
     """Write the package, named after its folder, and return what to do next."""
-    package = _package_name(directory.resolve().name)
+    package = _package_name(os.path.basename(os.path.realpath(directory)))
     values = {"package": package, "version": __version__}
     scaffold = Path(__file__).with_name("scaffold")
     files = {
@@ -45,7 +46,7 @@ def init(directory: Path) -> str:
         ).substitute(values)
         for source, target in _FILES.items()
     }
-    if taken := [str(path) for path in files if path.is_symlink() or path.exists()]:
+    if taken := [str(path) for path in files if os.path.lexists(path)]:
         raise Error(
             f"nothing was written, since init never overwrites: {', '.join(taken)}"
         )

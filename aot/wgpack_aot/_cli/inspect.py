@@ -5,7 +5,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from wgpack import Bundle
+from wgpack import Bundle, BundleError
 from wgpack._spec.keys import is_planner, split_key
 
 from .._support.errors import plural
@@ -108,4 +108,7 @@ def _variant(bundle: Bundle, key: str) -> dict[str, Any]:
 
 def _changed(a: dict[str, Any], b: dict[str, Any]) -> list[str]:
     # By repr, since a default of NaN does not equal itself.
-    return [key for key in a | b if repr(a.get(key)) != repr(b.get(key))]
+    try:
+        return [key for key in a | b if repr(a.get(key)) != repr(b.get(key))]
+    except RecursionError:  # Nothing checks what a key that we do not know holds.
+        raise BundleError("a record is nested too deeply to compare") from None

@@ -1,6 +1,7 @@
 """The `wgpack` command. Each sub-command imports only what it needs."""
 
 import argparse
+import errno
 import io
 import os
 import sys
@@ -14,22 +15,38 @@ Arguments = argparse.Namespace
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    args = Arguments(run=None)
     try:
-        status = int(args.run(args) or 0)
-        sys.stdout.flush()
-    except Error as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if args.run is _diff else 1
+        try:
+            args = _parser().parse_args(argv)
+            return int(args.run(args) or 0)
+        finally:
+            _flush()
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
+    except (Error, OSError) as error:
+        if _is_closed_pipe(error):
+            return 141
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if args.run is _diff else 1
+
+
+def _flush() -> None:
+    try:
+        print(end="", flush=True)
+    except OSError:
         # Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    return status
+        raise
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    """Say whether the reader of our output has gone, as `head` does."""
+    if sys.platform == "win32" and isinstance(error, OSError) and not error.filename:
+        return error.errno in (errno.EINVAL, errno.EPIPE)
+    return isinstance(error, BrokenPipeError)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -8,6 +8,7 @@ from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts, facts_of
 
 from .._support.errors import BuildError, choices, suggest
 from .._support.files import read_text
+from .._support.folders import is_missing
 
 PROFILES = {"baseline": (), "no-f16": ("subgroups",), "no-subgroups": ("shader-f16",)}
 
@@ -16,7 +17,7 @@ def read_profile(source: str | os.PathLike[str]) -> DeviceFacts:
     if isinstance(source, str) and source in PROFILES:
         return DeviceFacts(frozenset(PROFILES[source]), BASELINE_LIMITS)
     file = Path(source)
-    if not file.exists():
+    if is_missing(file):
         hint = choices(str(source), PROFILES)
         raise BuildError(f"{str(source)!r} is neither a profile nor a file{hint}")
     try:

@@ -76,12 +76,26 @@ class Settings:
         return words
 
     def source_files(self) -> list[Path]:
-        """Return what an sdist must hold for this build to be repeated."""
+        """Return what an sdist must hold for this build to be repeated.
+
+        Raises ValueError.
+        """
+        from .._read.manifest import is_manifest
+        from .._support.folders import list_files, why_no_file
+
         files = [Path(name) for names in self._lists().values() for name in names]
-        for name in ("manifests", "templates"):
-            for folder, _, names in os.walk(Path(self.source, name), followlinks=True):
-                files += [Path(folder, n) for n in names if not n.startswith(".")]
-        return sorted({file for file in files if file.is_file()})
+        for part in ("manifests", "templates"):
+            listing = list_files(Path(self.source, part))
+            for name in listing.files:
+                file = listing.folder / name
+                if file.name.startswith("."):
+                    continue
+                # Any other loss fails the sdist's build, but a kernel would just go.
+                is_kernel = part == "manifests" and "/" not in name
+                if is_kernel and is_manifest(name) and not os.path.isfile(file):
+                    raise ValueError(why_no_file(file))
+                files.append(file)
+        return sorted({file for file in files if os.path.isfile(file)})
 
     def products(self) -> list[str]:
         from .._pack.stubs import stub_path
@@ -112,8 +126,14 @@ class Settings:
                         "must be a path within the project, so that an sdist can "
                         f"hold it, but has {str(path)!r}",
                     )
-        if not Path(self.source, "manifests").is_dir():
-            raise _wrong("source", f"is {self.source!r}, which has no manifests folder")
+        folder = Path(self.source, "manifests")
+        try:
+            os.listdir(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            problem = f"is {self.source!r}, which has no manifests folder"
+            raise _wrong("source", problem) from None
+        except OSError as error:
+            raise ValueError(f"cannot read {folder}: {error.strerror}") from None
 
 
 def _is_a(kind: type, value: Any) -> bool:

@@ -71,7 +71,10 @@ class BuildKernels(Command):
             )
 
     def get_source_files(self) -> list[str]:
-        return [path.as_posix() for path in self.settings.source_files()]
+        try:
+            return [path.as_posix() for path in self.settings.source_files()]
+        except ValueError as error:
+            raise SetupError(str(error)) from None
 
     def get_outputs(self) -> list[str]:
         return [str(self._built() / name) for name in self.settings.products()]

@@ -9,6 +9,7 @@ from wgpack._spec.records import Check, Expr
 from wgpack._spec.tree import name_of, tuple_of, unpack
 
 from .._support.errors import BuildError, suggest
+from .._support.folders import list_files
 from . import declare, reserved, toml
 from .expressions import TENSORS
 from .model import KernelDecl, Program, ShaderDecl, Step, ViewDecl
@@ -38,6 +39,10 @@ _NEVER_NAMES = (
     *("workgroup_size", "workgroup_memory"),
 )
 _FEATURE_SPELLINGS = {"f16": "shader-f16", "subgroup": "subgroups"}
+
+
+def is_manifest(name: str) -> bool:
+    return name.lower().endswith(".toml")
 
 
 def read_kernel(
@@ -95,8 +100,11 @@ def _load(file: Path, folder: Path, trail: list[Path]) -> Node:
     if link is None:
         return root
     name = relative_name(link.text())
-    known = [path.relative_to(folder).as_posix() for path in folder.rglob("*.toml")]
+    listing = list_files(folder)
+    known = list(filter(is_manifest, listing.files))
     if name not in known:
+        if obstacle := listing.obstacle(name or ""):
+            raise link.error(obstacle)
         hint = suggest(link.value, set(known) - {file.relative_to(folder).as_posix()})
         raise link.error(f"there is no {link.value!r} under {folder}{hint}")
     base, trail = folder / str(name), [*trail, file]

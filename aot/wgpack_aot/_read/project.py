@@ -3,13 +3,15 @@
 A step may call a stock kernel, or a manifest in a subfolder. Those are read only then.
 """
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from wgpack._spec.keys import STOCK_PREFIX
 
 from .._support.errors import BuildError, suggest
-from .manifest import read_kernel
+from .._support.folders import list_files
+from .manifest import is_manifest, read_kernel
 from .model import KernelDecl, Step
 from .steps import check_cycles, check_outputs, check_step
 from .templates import Templates, relative_name, stock_root
@@ -19,6 +21,7 @@ from .templates import Templates, relative_name, stock_root
 class Project:
     kernels: dict[str, KernelDecl]
     templates: Templates
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -43,27 +46,51 @@ class _Source:
         return self.file.parent != self.folder
 
 
+class _Manifests:
+    """Every manifest under a project."""
+
+    def __init__(self, root: Path, prefix: str) -> None:
+        self.listing = list_files(root / "manifests")
+        folder = self.listing.folder
+        files = (folder / name for name in self.listing.files if is_manifest(name))
+        self.by_path: dict[str, _Source] = {}
+        self.warnings: list[str] = []
+        for file in sorted(files, key=lambda file: (file.stem, file.as_posix())):
+            # Editors and archivers leave hidden files such as ._scale.toml.
+            if file.name.startswith("."):
+                continue
+            source = _Source(file, folder, prefix)
+            if twin := self.by_path.get(source.path):
+                self.warnings.append(
+                    f"{twin.file} is ignored, since {file} is the kernel "
+                    f"{file.stem} too; remove or rename one"
+                )
+            self.by_path[source.path] = source
+
+
 def find_templates(root: Path) -> Templates:
     return Templates(root / "templates", stock_root() / "templates")
 
 
 def source_folders(root: Path) -> list[Path]:
     """Return the folders that hold everything a build of this project may read."""
-    bases = dict.fromkeys([root.resolve(), stock_root()])
+    bases = dict.fromkeys([_real(root), stock_root()])
     return [base / name for base in bases for name in ("manifests", "templates")]
 
 
 def read_project(root: Path) -> Project:
-    own = _manifests(root, "")
-    sources = {s.name: s for s in own.values() if not s.in_subfolder}
+    own = _Manifests(root, "")
+    sources = {s.name: s for s in own.by_path.values() if not s.in_subfolder}
     if not sources:
+        if obstacle := own.listing.obstacle("*.toml"):
+            raise BuildError(obstacle)
         raise BuildError(
             f"{root} is not a wgpack project: it has no manifests/*.toml"
-            if root.is_dir()
+            if os.path.isdir(root)
             else f"{root} is not a folder"
         )
-    is_stock = root.resolve() == stock_root()
-    stock = own if is_stock else _manifests(stock_root(), STOCK_PREFIX)
+    is_stock = _real(root) == stock_root()
+    stock = own if is_stock else _Manifests(stock_root(), STOCK_PREFIX)
     templates = find_templates(root)
     kernels: dict[str, KernelDecl] = {}
     problems: list[str] = []
@@ -88,38 +115,37 @@ def read_project(root: Path) -> Project:
             for step in program.steps:
                 check_step(step, kernel, program, kernels[step.call])
         check_outputs(kernel)
-    return Project(dict(sorted(kernels.items())), templates)
+    warnings = own.warnings + templates.warnings()
+    return Project(dict(sorted(kernels.items())), templates, warnings)
 
 
-def _manifests(root: Path, prefix: str) -> dict[str, _Source]:
-    """Return every manifest under a project, by its path."""
-    folder = root / "manifests"
-    files = sorted(folder.rglob("*.[Tt][Oo][Mm][Ll]"), key=lambda f: (f.stem, f))
-    # Editors and archivers leave hidden files such as ._scale.toml.
-    found = (_Source(f, folder, prefix) for f in files if not f.name.startswith("."))
-    return {source.path: source for source in found}
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a circle of links.
 
 
-def _callee(step: Step, own: dict[str, _Source], stock: dict[str, _Source]) -> _Source:
+def _callee(step: Step, own: _Manifests, stock: _Manifests) -> _Source:
     """Find what a step calls: among its caller's manifests, or else the stock ones."""
     call = step.node.need("call")
     path = relative_name(step.call.removeprefix(STOCK_PREFIX))
     if path is None:
         raise call.error(f"{step.call!r} is not a path under manifests/")
+    near = own.by_path
     if step.call.startswith(STOCK_PREFIX) and own is not stock:
-        own = {}
-    if path in own:
-        return own[path]
-    public = {name: s for name, s in stock.items() if not s.in_subfolder}
+        near = {}
+    elif obstacle := own.listing.obstacle(path):
+        raise call.error(obstacle)
+    if path in near:
+        return near[path]
+    public = {name: s for name, s in stock.by_path.items() if not s.in_subfolder}
     if path in public:
         return public[path]
-    for source in own.values():
+    for source in near.values():
         if source.file.stem == path:
             raise call.error(f"{path} is in a subfolder, so call it as {source.path!r}")
     # Any release may change the stock library's steps, so projects are kept off them.
-    if path in stock or f"steps/{path}" in stock:
+    if path in stock.by_path or f"steps/{path}" in stock.by_path:
         raise call.error(f"the stock kernel {path} is private")
-    hint = suggest(path, {*own, *public})
+    hint = suggest(path, {*near, *public})
     raise call.error(f"there is no kernel {step.call!r}{hint}")
 
 

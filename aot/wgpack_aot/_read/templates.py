@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._support.errors import suggest
+from .._support.folders import list_files, why_no_file
 
 STOCK = "stock/"
 
@@ -46,11 +47,28 @@ class Templates:
         return None
 
     def missing(self, name: str) -> str:
-        known = [
-            prefix + path.relative_to(folder).as_posix()
-            for prefix, folder in (("", self.own), (STOCK, self.stock))
-            for path in folder.rglob("*")
-            if path.is_file() and (not prefix or name.startswith(STOCK))
-        ]
-        place = "in the stock library" if name.startswith(STOCK) else f"in {self.own}"
+        """Say why `find` found nothing."""
+        is_stock, own = name.startswith(STOCK), list_files(self.own)
+        listing = list_files(self.stock) if is_stock else own
+        relative = relative_name(name.removeprefix(STOCK)) or ""
+        if obstacle := listing.obstacle(relative):
+            return obstacle
+        if relative in listing.files:
+            return why_no_file(listing.folder / relative)
+        if is_stock and STOCK + relative in own.files:
+            return self._not_yours(STOCK + relative)
+        known = [f"./{n}" if n.startswith(STOCK) else n for n in own.files]
+        known += [STOCK + n for n in listing.files if is_stock]
+        place = "in the stock library" if is_stock else f"in {self.own}"
         return f"there is no template {name!r} {place}{suggest(name, known)}"
+
+    def warnings(self) -> list[str]:
+        """Point out the project's files that the stock library's would stand in for."""
+        names = (STOCK + name for name in list_files(self.own / STOCK).files)
+        return [self._not_yours(name) for name in names if self.find(name)]
+
+    def _not_yours(self, name: str) -> str:
+        return (
+            f"{name!r} does not mean {self.own / name}, since {STOCK} stands for the "
+            f"stock library; write './{name}', or rename that folder"
+        )

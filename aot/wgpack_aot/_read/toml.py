@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tomllib
 from collections.abc import Collection, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 
 from .._support.errors import BuildError, choices
 from .._support.files import read_text
+from .._support.folders import why_no_file
 
 KeyPath = tuple[str | int, ...]
 
@@ -114,6 +116,8 @@ class Node:
 
 
 def load(file: Path) -> Node:
+    if not os.path.isfile(file):
+        raise BuildError(why_no_file(file))
     document = read_text(file)
 
     def wrap(value: Any, path: KeyPath) -> Node:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import os
 import zlib
 from collections.abc import Iterable, Iterator
 from importlib import resources
@@ -16,6 +15,7 @@ import msgpack
 from wgpack._bundle.container import checksum
 
 from .files import sweep, write_atomically
+from .folders import list_files
 
 _ERRORS = "surrogatepass"  # A path need not be valid Unicode.
 
@@ -62,23 +62,26 @@ def _modules(folder: Traversable) -> Iterator[Traversable]:
             yield from _modules(entry)
 
 
-def folders_stamp(folders: Iterable[Path]) -> str:
-    """Identify the names and contents of all files under some folders."""
+def folders_stamp(folders: Iterable[Path]) -> str | None:
+    """Identify the names and contents of all files under some folders.
+
+    Return None if a folder cannot be listed, since a build may still read from it.
+    """
     digest = hashlib.sha256()
-    seen: dict[str, str] = {}
-    for folder in folders:
-        for parent, children, names in os.walk(folder, followlinks=True):
-            first = seen.setdefault(os.path.realpath(parent), parent)
-            digest.update(ascii((parent, first)).encode())
-            children.sort()
-            if first != parent:  # Links may lead in a circle.
-                children.clear()
-            for path in (Path(parent, name) for name in sorted(names)):
-                with contextlib.suppress(OSError):
-                    if path.is_file():
-                        content = checksum(path.read_bytes())
-                        digest.update(ascii((path.name, content)).encode())
+    for listing in map(list_files, folders):
+        if listing.unreadable:
+            return None
+        files = [(name, _content(listing.folder / name)) for name in listing.files]
+        digest.update(ascii((listing.folder, files)).encode())
     return digest.hexdigest()
+
+
+def _content(path: Path) -> bytes | None:
+    """A file that cannot be read counts too, since it may be what fails a build."""
+    try:
+        return checksum(path.read_bytes()) if path.is_file() else None
+    except OSError:
+        return None
 
 
 class Cache:

@@ -32,7 +32,7 @@ def decode(data: bytes, what: str) -> Any:
     try:
         _survey(data)
         return msgpack.unpackb(data, max_array_len=MAX_ARRAY, max_ext_len=0)
-    except msgpack.StackError:
+    except (msgpack.StackError, RecursionError):  # Pure-Python msgpack recurses.
         reason = "nested too deeply"
     except msgpack.OutOfData:
         reason = "it ends too soon"
