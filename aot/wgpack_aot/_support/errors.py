@@ -1,9 +1,9 @@
 """The builder's exception, and helpers for wording it."""
 
-import difflib
 from collections.abc import Iterable
 
 from wgpack import Error
+from wgpack._spec.spelling import nearest
 
 
 class BuildError(Error):
@@ -14,9 +14,8 @@ class BuildError(Error):
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return "; did you mean ...?" if a known word is spelled much like this one."""
-    folded = {name.lower(): name for name in sorted(known)}
-    near = difflib.get_close_matches(word.lower(), folded, 1)
-    return f"; did you mean {folded[near[0]]!r}?" if near else ""
+    near = nearest(word, known)
+    return f"; did you mean {near[0]!r}?" if near else ""
 
 
 def choices(word: str, known: Iterable[str]) -> str:
