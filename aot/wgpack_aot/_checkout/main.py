@@ -7,13 +7,16 @@ import sys
 import tempfile
 from pathlib import Path
 
+from . import wine
 from .provision import SetupFailed, install_debian, python_with, requirements, say
 
 USAGE = """\
 usage: python3 build.py                 bake the stock kernels and check them
        python3 build.py test [ARG ...]  run the tests; each ARG goes to pytest
+       python3 build.py wine [ARG ...]  run most of them under Wine, on Direct3D 12
 
-Both install the packages that they lack, into .venv."""
+The first two install the packages that they lack into .venv, and the third into
+~/.cache/wgpack/wine."""
 
 # In a subprocess, because a process looks for drivers only once.
 _FIND_ADAPTER = """
@@ -27,11 +30,16 @@ def main(root: Path, arguments: list[str]) -> int:
     if arguments in (["-h"], ["--help"]):
         print(USAGE)
         return 0
-    if arguments and arguments[0] != "test":
+    if arguments and arguments[0] not in ("test", "wine"):
         print(f"build.py: unknown command {arguments[0]!r}\n{USAGE}", file=sys.stderr)
         return 2
     try:
-        return _test(root, arguments[1:]) if arguments else _bake_and_check(root)
+        match arguments:
+            case ["test", *for_pytest]:
+                return _test(root, for_pytest)
+            case ["wine", *for_pytest]:
+                return wine.run_tests(root, for_pytest)
+        return _bake_and_check(root)
     except SetupFailed as error:
         print(f"build.py: {error}", file=sys.stderr)
         return 1

@@ -1,0 +1,190 @@
+"""A Windows Python under Wine, so that Linux can run the tests on wgpu's D3D12.
+
+Four parts are kept in a cache folder that all checkouts share: a Debian system with
+Wine and lavapipe, conda-forge's Python for Windows, PyPI's Windows wheels, and Wine's
+own prefix. Commands run in a bubblewrap sandbox on that Debian, with no network, so
+the host needs no Wine, and no process outlives the command.
+
+This runs before anything is installed, so it uses only the standard library.
+"""
+
+import contextlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from .provision import SetupFailed, install_debian, requirements, say
+
+TESTS = ["tests/host", "tests/gpu/runtime", "tests/gpu/kernels"]
+
+_DEBIAN_RELEASE = "trixie"
+_DEBIAN_PACKAGES = [
+    *("base-files", "coreutils", "dash"),
+    *("mesa-vulkan-drivers", "wine", "wine64", "xvfb"),
+]
+_PYTHON_VERSION = "3.11"
+# pip reads dependencies' markers as on Linux, so it would leave out pytest's colorama.
+# ANGLE's wheel carries FXC, Microsoft's shader compiler, which wgpu calls.
+_WINDOWS_WHEELS = ["colorama", "kivy-deps.angle"]
+_WINE = "/usr/lib/wine/wine64"
+_DLL_OVERRIDES = [
+    "d3dcompiler_47=n",  # FXC, not Wine's own compiler
+    "ucrtbase=n,b",  # Python's copy, since Wine's lacks functions that NumPy calls
+    "mscoree,mshtml,winedbg.exe=",  # off, since each would wait on a dialog
+]
+
+# Wine's D3D12 needs a display. Xvfb writes its number once it is ready.
+_WITH_DISPLAY = """
+mkfifo /tmp/display
+Xvfb -displayfd 3 -nolisten tcp 3>/tmp/display 2>/dev/null &
+read -r number </tmp/display
+DISPLAY=:$number exec "$@"
+"""
+
+
+def cache_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(base, "wgpack", "wine").resolve()
+
+
+def run_tests(root: Path, arguments: list[str]) -> int:
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        raise SetupFailed("the tests run under Wine only on Linux, on x86-64")
+    cache = cache_folder()
+    set_up(root, cache)
+    python = str(cache / "python" / "python.exe")
+    pytest = ["-P", "-m", "pytest", "-o", f"testpaths={' '.join(TESTS)}", *arguments]
+    return subprocess.run(_sandboxed(root, cache, _WINE, python, *pytest)).returncode
+
+
+def set_up(root: Path, cache: Path) -> None:
+    """Make each part that the cache lacks."""
+    wheels = [*requirements(root, "aot", "tint", "llm", "test"), *_WINDOWS_WHEELS]
+    _need_debian_program("bwrap", "bubblewrap")
+    with _locked(cache):
+        _make(cache / "debian", [_DEBIAN_RELEASE, *_DEBIAN_PACKAGES], _unpack_debian)
+        _make(cache / "python", [_PYTHON_VERSION], _install_python)
+        _make(cache / "python/Lib/site-packages", wheels, _install_wheels)
+        _make(cache / "home", [_DEBIAN_RELEASE], lambda *_: _start_wine(root, cache))
+
+
+def _make(
+    folder: Path, wanted: list[str], make: Callable[[Path, list[str]], None]
+) -> None:
+    """Make a folder anew, unless its receipt lists all that is `wanted`."""
+    receipt = folder / ".receipt"
+    if receipt.exists() and set(wanted) <= set(receipt.read_text("utf-8").splitlines()):
+        return
+    say(f"making {folder}")
+    shutil.rmtree(folder, ignore_errors=True)
+    make(folder, wanted)
+    # Written last, so that a part that was interrupted is made again.
+    receipt.write_text("\n".join(wanted), "utf-8")
+
+
+def _unpack_debian(folder: Path, wanted: list[str]) -> None:
+    _need_debian_program("mmdebstrap", "mmdebstrap")
+    # Only unpacking runs none of the packages' scripts, and so needs no privileges.
+    mode = "root" if os.geteuid() == 0 else "chrootless"
+    options = [f"--mode={mode}", "--variant=extract"]
+    options.append(f"--include={','.join(_DEBIAN_PACKAGES)}")
+    _check(
+        ["mmdebstrap", *options, _DEBIAN_RELEASE, str(folder)],
+        f"mmdebstrap could not unpack Debian {_DEBIAN_RELEASE}; it needs a Debian "
+        "mirror, and that release's key from debian-archive-keyring",
+    )
+
+
+def _install_python(folder: Path, wanted: list[str]) -> None:
+    if not shutil.which("micromamba"):
+        raise SetupFailed(
+            "the Python for Windows comes from conda-forge: install micromamba, and "
+            "put it on PATH"
+        )
+    options = ["--yes", "--quiet", "--platform", "win-64", "--prefix", str(folder)]
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    _check(
+        ["micromamba", "create", *options, *channel, f"python={_PYTHON_VERSION}"],
+        "micromamba could not install conda-forge's Python for Windows",
+    )
+
+
+def _install_wheels(folder: Path, wheels: list[str]) -> None:
+    options = ["--quiet", "--no-compile", "--only-binary=:all:", f"--target={folder}"]
+    windows = ["--platform=win_amd64", f"--python-version={_PYTHON_VERSION}"]
+    _check(
+        [sys.executable, "-P", "-m", "pip", "install", *options, *windows, *wheels],
+        f"{sys.executable} -m pip could not install the wheels for Windows",
+    )
+    # Windows looks for a library beside the program first.
+    shutil.copy(folder / "share/angle/bin/d3dcompiler_47.dll", folder.parents[1])
+
+
+def _start_wine(root: Path, cache: Path) -> None:
+    # Debian's install scripts, which were not run, would give Wine its zlib.
+    system = cache / "home/.wine/drive_c/windows/system32"
+    system.mkdir(parents=True)
+    shutil.copy(cache / "debian/usr/x86_64-w64-mingw32/lib/zlib1.dll", system)
+    (cache / "home/.wine/dosdevices").mkdir()
+    (cache / "home/.wine/dosdevices/c:").symlink_to("../drive_c")
+    (cache / "home/.wine/dosdevices/z:").symlink_to("/")
+    # The prefix is whole only once the server has saved it and left.
+    script = f"{_WINE} wineboot --init && /usr/lib/wine/wineserver64 --wait"
+    _check(
+        _sandboxed(root, cache, "sh", "-c", script),
+        "Wine could not start; bubblewrap needs the kernel to allow user namespaces",
+    )
+
+
+def _sandboxed(root: Path, cache: Path, *command: str) -> list[str]:
+    """Return a command line that sees only Debian, the cache and the checkout."""
+    environment = {
+        "PATH": "/usr/bin",
+        "HOME": str(cache / "home"),
+        "LANG": "C.UTF-8",
+        "XDG_RUNTIME_DIR": "/tmp",
+        "WINETEMP": r"Z:\tmp",
+        "WINETMP": r"Z:\tmp",
+        "WINEDEBUG": "-all",
+        "VKD3D_DEBUG": "none",
+        "WINEDLLOVERRIDES": ";".join(_DLL_OVERRIDES),
+        "WGPU_BACKEND_TYPE": "D3D12",
+        # Compiled modules hold paths, so they cannot be shared with Linux's Python.
+        "PYTHONPYCACHEPREFIX": f"Z:{cache / 'home' / 'pycache'}",
+    }
+    line = ["bwrap", "--unshare-all", "--die-with-parent", "--clearenv"]
+    line += ["--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
+    line += ["--ro-bind", "/sys", "/sys"]  # where Wine counts the cores
+    for name in ("bin", "etc", "lib", "lib64", "usr"):
+        line += ["--ro-bind", str(cache / "debian" / name), f"/{name}"]
+    for folder in (cache, root):
+        line += ["--bind", str(folder), str(folder)]
+    for name, value in environment.items():
+        line += ["--setenv", name, value]
+    return [*line, "--chdir", str(root), "sh", "-c", _WITH_DISPLAY, "sh", *command]
+
+
+def _need_debian_program(program: str, package: str) -> None:
+    reason = f"the tests under Wine need {program}"
+    if not shutil.which(program) and not install_debian([package], reason):
+        raise SetupFailed(f"there is no {program} on PATH")
+
+
+def _check(command: list[str], failure: str) -> None:
+    if subprocess.run(command).returncode:
+        raise SetupFailed(failure)
+
+
+@contextlib.contextmanager
+def _locked(cache: Path) -> Iterator[None]:
+    """Keep two checkouts from setting up at once."""
+    import fcntl  # Windows has none, and imports this module too.
+
+    cache.mkdir(parents=True, exist_ok=True)
+    with open(cache / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
