@@ -9,7 +9,7 @@ from pathlib import Path
 
 import wgpack
 import wgpack_aot
-from wgpack._api.kernel import _signature
+from wgpack._api.naming import signature_of
 from wgpack._spec.keys import split_key
 
 PAGE = Path(__file__).resolve().with_name("kernels.md")
@@ -32,7 +32,7 @@ def table(bundle: wgpack.Bundle) -> str:
         record = bundle._kernel(name)
         types = next(axis["values"] for axis in record["axes"] if axis["name"] == "T")
         cells = [
-            f"`{name}{_signature(record)}`",
+            f"`{name}{signature_of(record)}`",
             " ".join(map(str, types)),
             str(sum(variants[kernel] for kernel in with_steps(bundle, name))),
             " ".join(record["doc"].split()).replace("|", r"\|"),

@@ -118,7 +118,7 @@ def surface():
     import wgpack
     import wgpack.testing
     import wgpack_aot
-    from wgpack._api import kernel as kernel_module
+    from wgpack._api.naming import signature_of
     from wgpack._spec import expressions
     from wgpack_aot._cli import main as cli
     from wgpack_aot._hooks import settings as settings_module
@@ -135,9 +135,7 @@ def surface():
         lines.add(f"[tool.wgpack] {field.name.replace('_', '-')}")
     stock = wgpack.Bundle.open()
     for name in stock.kernels():
-        lines.update(
-            describe(f"kernel {name}", kernel_module._signature(stock._kernel(name)))
-        )
+        lines.update(describe(f"kernel {name}", signature_of(stock._kernel(name))))
     return lines
 
 

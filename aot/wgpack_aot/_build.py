@@ -134,11 +134,11 @@ def _run_stages(
     _raise_faults(faults, variants, source)
 
     usage.require(options.used, variants)
-    notes, warnings, baked = [], list(source.warnings), len(variants)
+    notes, warnings, baked = [], list(source.warnings), variants
     if options.kept:
         variants = prune(options.kept, source.kernels, variants)
         notes.append(
-            f"usage: kept {len(variants):,} of {plural(baked, 'variant')} for "
+            f"usage: kept {len(variants):,} of {plural(len(baked), 'variant')} for "
             f"{plural(len(options.kept), 'key')}"
         )
     for name, device in options.devices.items():
@@ -156,7 +156,9 @@ def _run_stages(
             raise BuildError("\n  ".join([problem, *validation.summary()]))
         warnings.append(problem)
 
-    data, digest = pack(source.kernels, variants, store)
+    kept = {variant.key for variant in variants}
+    left_out = [v for v in baked if v.job and v.key not in kept]
+    data, digest = pack(source, variants, left_out, store)
     facts = {
         "digest": digest,
         "kernels": len(source.kernels),

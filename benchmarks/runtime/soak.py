@@ -92,7 +92,7 @@ def sample(gpu: wgpack.Runtime) -> Sample:
         "GPU buffers": buffers,
         "bind groups": groups,
         "other wgpu objects": objects["total"]["count"] - buffers - groups,
-        "cache entries": len(engine.prepared) + len(engine._bound),
+        "cache entries": len(engine.calls) + len(engine._bound),
     }
 
 

@@ -25,7 +25,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ._api.capture import Capture
-    from ._api.kernel import Kernel, Library
+    from ._api.kernel import Kernel
+    from ._api.library import Library
     from ._api.runtime import Runtime
     from ._api.scalar import Scalar
     from ._api.tensor import Tensor
@@ -38,7 +39,7 @@ else:
         "Dispatch": "_select.explain",
         "Explanation": "_select.explain",
         "Kernel": "_api.kernel",
-        "Library": "_api.kernel",
+        "Library": "_api.library",
         "Runtime": "_api.runtime",
         "Scalar": "_api.scalar",
         "StepTime": "_replay.timing",

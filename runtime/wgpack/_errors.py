@@ -1,5 +1,7 @@
 """The exceptions that wgpack raises."""
 
+from typing import Any
+
 # `wgpack doctor` gives this advice too.
 NO_ADAPTER_HINT = (
     "install your GPU's driver, or a software one "
@@ -23,3 +25,5 @@ class MissingVariantError(Error):
     """No baked variant fits both the call and the device."""
 
     __module__ = "wgpack"
+    # The rejections behind the message, where selection raised this.
+    _miss: Any = None

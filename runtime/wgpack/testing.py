@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._api.kernel import Kernel
 from ._api.runtime import Runtime
 from ._api.tensor import Tensor
 from ._bundle.reader import Bundle
 from ._errors import Error, MissingVariantError
 from ._gpu.adapter import request_device
-from ._gpu.memory import Block
 from ._select.explain import Explanation
+from ._select.rejections import lacks_f16
 from ._spec.fold import TooManyWorkgroupsError
 from ._spec.keys import is_planner, split_key
 from ._spec.limits import BASELINE_LIMITS
@@ -28,8 +29,6 @@ _DEVICES: dict[str, dict[str, Any]] = {
     "tiny": {"limits": {"max-compute-workgroups-per-dimension": 7}},
     "baseline": {"features": False, "limits": BASELINE_LIMITS},
 }
-# NaN as an f32 and as two f16.
-_POISON = b"\xc1\xff"
 
 
 def check_kernel(
@@ -76,8 +75,8 @@ def check_kernel(
         expected = _by_name(opened, name, reference(**copy.deepcopy(dict(case))))
         for device in devices:
             trial = _Trial(opened, name, case, device, f"case {number}")
-            for variants, explanation in trial.choices(every_variant):
-                reached |= trial.run(variants, explanation, expected, rtol, atol)
+            for kernel, explanation in trial.choices(every_variant):
+                reached |= trial.run(kernel, explanation, expected, rtol, atol)
                 ran = True
     if not ran:
         raise AssertionError(f"{name}: no case could run on {', '.join(devices)}")
@@ -97,19 +96,14 @@ def check_kernel(
     return reached
 
 
+class _PoisoningRuntime(Runtime):
+    _poisons = True
+
+
 @functools.cache
 def _runtime(device: str) -> Runtime:
     indirect: Any = "auto" if device == "normal" else "always"
-    gpu = Runtime(request_device(**_DEVICES[device]), indirect=indirect)
-    engine, take = gpu._engine, gpu._engine.pool.take
-
-    def take_poisoned(size: int) -> Block:
-        block = take(size)
-        engine.queue.write(block.buffer, 0, _POISON * (block.buffer.size // 2))
-        return block
-
-    engine.pool.take = take_poisoned  # type: ignore[method-assign]
-    return gpu
+    return _PoisoningRuntime(request_device(**_DEVICES[device]), indirect=indirect)
 
 
 def _output_names(bundle: Bundle, name: str) -> list[str]:
@@ -144,6 +138,7 @@ class _Trial:
     ) -> None:
         self._bundle, self._name, self._case = bundle, name, case
         self._device, self._gpu = device, _runtime(device)
+        self._library = self._gpu.load(bundle)
         shown = ", ".join(
             f"{k}={v.dtype}{list(v.shape)}"
             if isinstance(v, np.ndarray)
@@ -152,8 +147,8 @@ class _Trial:
         )
         self._label = f"{name}, {label} ({shown}), on the {device} device"
 
-    def choices(self, every: bool) -> Iterator[tuple[Bundle, Explanation]]:
-        """Yield bundles that hide ever more variants, so that each gets its turn."""
+    def choices(self, every: bool) -> Iterator[tuple[Kernel, Explanation]]:
+        """Yield kernels that pass over ever more variants, so that each gets a turn."""
         if self._is_beyond_device():
             return
         args = self._upload()
@@ -161,24 +156,21 @@ class _Trial:
         pending: list[frozenset[str]] = [frozenset()]
         while pending:
             hidden = pending.pop()
-            variants = self._hide(hidden)
+            kernel = self._library._passing_over(self._name, hidden)
             try:
-                explanation = self._gpu.load(variants)[self._name].explain(**args)
+                explanation = kernel.explain(**args)
             except (MissingVariantError, TooManyWorkgroupsError) as error:
-                too_large = isinstance(error, TooManyWorkgroupsError)
-                if hidden or (too_large and self._device == "tiny"):
-                    continue
-                if "lacks shader-f16" in str(error):
+                if hidden or self._is_excused(error):
                     continue
                 raise AssertionError(f"{self._label}: {error}") from None
             if not hidden or not seen.issuperset(explanation.keys):
-                yield variants, explanation
+                yield kernel, explanation
                 seen.update(explanation.keys)
                 pending += [hidden | {key} for key in explanation.keys if every]
 
     def run(
         self,
-        variants: Bundle,
+        kernel: Kernel,
         explanation: Explanation,
         expected: dict[str, Any],
         rtol: float | None,
@@ -186,7 +178,7 @@ class _Trial:
     ) -> set[str]:
         """Run and compare, and return the keys that did some work."""
         args = self._upload()
-        result = self._gpu.load(variants)[self._name](**args)
+        result = kernel(**args)
         outputs = result if isinstance(result, tuple) else (result,)
         tensors = args | dict(zip(explanation.outputs, outputs, strict=False))
         for name, wanted in expected.items():
@@ -196,6 +188,12 @@ class _Trial:
             _compare(tensors[name].numpy(), np.asarray(wanted), rtol, atol, where)
         busy = [d for d in explanation.dispatches if d.grid[0]]
         return {d.key for d in busy} | {d.planner for d in busy if d.planner}
+
+    def _is_excused(self, error: Error) -> bool:
+        """Whether the device, and not the kernel, is why a case cannot run."""
+        if isinstance(error, MissingVariantError):
+            return bool(error._miss) and any(map(lacks_f16, error._miss.reasons()))
+        return self._device == "tiny"
 
     def _is_beyond_device(self) -> bool:
         most = self._gpu._engine.facts.limits["max-storage-buffer-binding-size"]
@@ -212,13 +210,6 @@ class _Trial:
             else value
             for name, value in self._case.items()
         }
-
-    def _hide(self, keys: frozenset[str]) -> Bundle:
-        variants = copy.copy(self._bundle)
-        variants._index = self._bundle._index.copy()
-        shaders = self._bundle._index["shaders"]
-        variants._index["shaders"] = {k: v for k, v in shaders.items() if k not in keys}
-        return variants
 
 
 def _compare(

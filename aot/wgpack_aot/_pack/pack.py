@@ -10,8 +10,8 @@ from wgpack._bundle import container
 from wgpack._spec import records
 from wgpack._spec.capabilities import Contents, required
 
-from .._expand.jobs import Variant, limits, standard_source
-from .._read.model import KernelDecl
+from .._expand.jobs import Rendered, Variant, limits, standard_source
+from .._read.project import Project
 from .._support.cache import Cache
 from .._support.errors import BuildError
 
@@ -43,9 +43,10 @@ class _Blocks:
 
 
 def pack(
-    kernels: dict[str, KernelDecl], variants: list[Variant], cache: Cache
+    project: Project, variants: list[Variant], left_out: list[Variant], cache: Cache
 ) -> tuple[bytes, str]:
     """Return a bundle's bytes and its digest."""
+    kernels = project.kernels
     blocks = _Blocks()
     kernel_records = {name: kernel.record() for name, kernel in kernels.items()}
     kernel_refs = {name: blocks.add("kernel", r) for name, r in kernel_records.items()}
@@ -69,6 +70,8 @@ def pack(
         }
         variant_records.append(record)
         shaders[variant.key] = blocks.add("variant", record)
+    outlines = {v.key: blocks.add("outline", _outline(v.rendered)) for v in left_out}
+    outlines_ref = blocks.add("outline", outlines) if outlines else None
 
     known = cache.load("blocks")
     deflated: dict[str, bytes] = {}
@@ -92,6 +95,10 @@ def pack(
         "public": [name for name, kernel in kernels.items() if kernel.public],
         "shaders": shaders,
     }
+    if outlines_ref:
+        index["left_out"] = outlines_ref
+    if project.is_stock:
+        index["stock"] = True
     packed_index, (index_size, digest) = deflate(msgpack.packb(index))
     if deflated != known:
         cache.save("blocks", deflated)
@@ -113,3 +120,11 @@ def pack(
     except BundleError as error:
         raise BuildError(f"the project is too large for a bundle: {error}") from None
     return data, digest.hex()
+
+
+def _outline(shader: Rendered) -> records.Outline:
+    return {
+        "features": shader["features"],
+        "limits": limits(shader),
+        "bindings": shader["bindings"],
+    }

@@ -22,6 +22,7 @@ class Project:
     kernels: dict[str, KernelDecl]
     templates: Templates
     warnings: list[str]
+    is_stock: bool
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def read_project(root: Path) -> Project:
                 check_step(step, kernel, program, kernels[step.call])
         check_outputs(kernel)
     warnings = own.warnings + templates.warnings()
-    return Project(dict(sorted(kernels.items())), templates, warnings)
+    return Project(dict(sorted(kernels.items())), templates, warnings, is_stock)
 
 
 def _real(path: Path) -> Path:

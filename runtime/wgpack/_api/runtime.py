@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -13,11 +12,11 @@ from numpy.typing import ArrayLike
 from .._bundle.reader import Bundle
 from .._errors import Error
 from .._gpu.adapter import request_device
-from .._gpu.memory import STORAGE, Block, Lease
+from .._gpu.flags import STORAGE
 from .._replay.engine import Engine, check_process
 from .capture import Capture
 from .dtypes import as_array, as_dtype, convert, type_name
-from .kernel import Library
+from .library import Library
 from .scalar import Scalar, plain_value
 from .tensor import Signature, Tensor, bytes_of, dimensions
 
@@ -38,6 +37,8 @@ class Runtime:
     """
 
     __module__ = "wgpack"
+    # `testing` turns this on, to catch kernels that rely on memory they did not write.
+    _poisons = False
 
     def __init__(
         self,
@@ -55,7 +56,7 @@ class Runtime:
             raise Error(f"pool_bytes is a whole number, but got {pool_bytes!r}")
         check_process()
         device = request_device() if device is None else device
-        self._engine = Engine(device, indirect, pool_bytes)
+        self._engine = Engine(device, indirect, pool_bytes, poison=self._poisons)
 
     @property
     def device(self) -> Any:
@@ -80,19 +81,20 @@ class Runtime:
         engine.enter()
         array, element = as_array(data, None if dtype is None else as_dtype(dtype))
         signature = self._signature(dimensions(array.shape), element)
-        array = convert(array, element)
-        with engine.lock:
-            lease = engine.allocate(array.nbytes, "overwritten", None)
-            engine.queue.write(lease.block.buffer, 0, bytes_of(array))
-        return Tensor(engine, lease, signature, array.dtype)
+        lease = engine.upload(bytes_of(convert(array, element)))
+        return Tensor(engine, lease, signature, element)
 
     def empty(self, shape: ShapeLike, dtype: TypeLike = "f32") -> Tensor:
         """Return a tensor to write into. It never shows another tensor's data."""
-        return self._allocate(shape, dtype, "cleared")
+        return self.zeros(shape, dtype)
 
     def zeros(self, shape: ShapeLike, dtype: TypeLike = "f32") -> Tensor:
         """Return zeros. Inside a capture they are zeros again on every replay."""
-        return self._allocate(shape, dtype, "zeroed")
+        self._engine.enter()
+        element = as_dtype(dtype)
+        signature = self._signature(dimensions(shape), element)
+        lease = self._engine.zeros(math.prod(signature[1]) * element.itemsize)
+        return Tensor(self._engine, lease, signature, element)
 
     def wrap(
         self, buffer: Any, shape: ShapeLike, dtype: TypeLike, *, offset: int = 0
@@ -105,33 +107,24 @@ class Runtime:
         nbytes = math.prod(signature[1]) * element.itemsize
         offset = plain_value(offset)
         self._check_range(buffer, offset, nbytes)
-        block = Block(engine.pool, buffer, nbytes, offset)
-        with engine.lock:
-            engine.pool.collect()
-            engine.pool.probe(buffer)
-            engine.pool.expose(block)
-        return Tensor(engine, Lease(block), signature, element)
+        return Tensor(engine, engine.wrap(buffer, offset, nbytes), signature, element)
 
     def scalar(self, value: float | Sequence[float]) -> Scalar:
         """Return a stand-in for a number, which `set` changes between replays."""
         return Scalar(value)
 
     def capture(self) -> Capture:
-        """Return a context manager that records this thread's calls."""
+        """Return a context manager that records the calls made in its block."""
         self._engine.enter()
         return Capture(self._engine)
 
     def flush(self) -> None:
         """Submit the calls and writes that are batched."""
-        self._engine.enter()
-        with self._engine.lock:
-            self._engine.pool.collect()
-            self._engine.queue.flush()
+        self._engine.flush()
 
     def wait(self) -> None:
         """Submit what is batched, and wait until the GPU has done it all."""
-        self.flush()
-        self._engine.queue.wait()
+        self._engine.wait()
 
     def warm(
         self, library: Any, keys: Iterable[str] | None = None, *, threads: int = 8
@@ -142,19 +135,20 @@ class Runtime:
         """
         engine = self._engine
         engine.enter()
-        bundle = self._own(library)._bundle
+        recipes = self._own(library)._recipes
+        bundle = recipes.bundle
         keys = bundle.keys() if keys is None else keys
         if isinstance(keys, str) or not isinstance(keys, Iterable):
             raise Error(f"warm needs a list of keys, but got {keys!r}")
         threads = plain_value(threads)
         if not isinstance(threads, int) or threads < 1:
             raise Error(f"warm needs at least one thread, but got {threads!r}")
-        shaders = [
-            (bundle, key)
+        usable = [
+            recipes[key]
             for key in map(str, keys)
             if engine.facts.lacks(bundle._variant(key)) is None
         ]
-        engine.pipelines.warm(shaders, threads)
+        engine.warm(usable, threads)
 
     def used_keys(self, library: Any) -> list[str]:
         """Return the shader keys that calls have chosen: what a usage file lists."""
@@ -162,13 +156,7 @@ class Runtime:
 
     def close(self) -> None:
         """Finish all work and drop the caches. The device is left as it is."""
-        engine = self._engine
-        if not engine.closed:
-            check_process()
-            with engine.lock:
-                with contextlib.suppress(Error):  # a lost device has nothing to finish
-                    engine.queue.drain()
-                engine.close()
+        self._engine.close()
 
     def __enter__(self) -> Runtime:
         return self
@@ -188,16 +176,6 @@ class Runtime:
         what = f"a tensor of {name} {list(shape)}"
         self._engine.facts.check_size(what, math.prod(shape) * dtype.itemsize)
         return name, shape
-
-    def _allocate(self, shape: ShapeLike, dtype: TypeLike, start: str) -> Tensor:
-        engine = self._engine
-        recording = engine.enter()
-        element = as_dtype(dtype)
-        signature = self._signature(dimensions(shape), element)
-        nbytes = math.prod(signature[1]) * element.itemsize
-        with engine.lock:
-            lease = engine.allocate(nbytes, start, recording)
-        return Tensor(engine, lease, signature, element)
 
     def _check_range(self, buffer: Any, offset: int, nbytes: int) -> None:
         if not hasattr(buffer, "map_state"):

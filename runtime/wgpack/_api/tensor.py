@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._errors import Error
-from .._gpu.memory import COPY_DST, COPY_SRC, Lease
+from .._gpu.memory import Lease
 from .._replay.engine import Engine
 from .._spec.shapes import MAX_TENSOR_RANK, overflows_though_empty
 from .dtypes import as_array, convert
@@ -77,14 +77,9 @@ class Tensor:
 
     def numpy(self) -> NDArray[Any]:
         """Wait for earlier work, and return a copy of the data."""
-        engine = self._engine
-        engine.enter_outside_capture("read a tensor")
+        self._engine.enter_outside_capture("read a tensor")
         array = np.empty(self.shape, self._dtype)
-        with engine.lock:
-            block = self._lease.block
-            engine.check_block(block, "the tensor", None)
-            block.require(COPY_SRC, "read")
-            engine.queue.read(block.buffer, block.offset, bytes_of(array))
+        self._engine.read(self._lease, bytes_of(array))
         return array
 
     def item(self) -> Any:
@@ -97,21 +92,13 @@ class Tensor:
 
     def write(self, data: ArrayLike) -> None:
         """Replace the data, after all earlier work. The shape must be the same."""
-        engine = self._engine
-        engine.enter_outside_capture("write to a tensor")
+        self._engine.enter_outside_capture("write to a tensor")
         array, _ = as_array(data, self._dtype)
         if array.shape != self.shape and not array.size == self.size == 1:
             raise Error(
                 f"write needs the shape {list(self.shape)}, but got {list(array.shape)}"
             )
-        array = convert(array, self._dtype)
-        with engine.lock:
-            block = self._lease.block
-            engine.check_block(block, "the tensor", None)
-            block.require(COPY_DST, "written")
-            engine.queue.write(block.buffer, block.offset, bytes_of(array))
-            if block.exposed:
-                engine.queue.flush()
+        self._engine.write(self._lease, bytes_of(convert(array, self._dtype)))
 
     def reshape(self, *shape: Any) -> Tensor:
         """Return the same memory under another shape, of which one size may be -1."""
@@ -127,33 +114,21 @@ class Tensor:
 
     def copy(self, *, out: Tensor | None = None) -> Tensor:
         """Copy the data on the device, into a new tensor or `out`."""
-        engine = self._engine
-        recording = engine.enter()
         if out is not None and getattr(out, "_signature", None) != self._signature:
             raise Error(f"copy: out must be like {self!r}, but got {out!r}")
-        with engine.lock:
-            engine.check_block(self._lease.block, "copy: the tensor", recording)
-            if out is None:
-                lease = engine.allocate(self.nbytes, "overwritten", recording)
-                out = Tensor(engine, lease, self._signature, self._dtype)
-            engine.check_block(out._lease.block, "copy: out", recording)
-            engine.copy(self._lease, out._lease, self.nbytes, recording)
-        return out
+        if out is not None:
+            self._engine.copy(self._lease, out._lease, self.nbytes)
+            return out
+        lease = self._engine.copy(self._lease, None, self.nbytes)
+        return Tensor(self._engine, lease, self._signature, self._dtype)
 
     def buffer(self) -> Any:
         """Submit earlier work and hand out the `GPUBuffer`, which is never reused.
 
         The data is `nbytes` long from `offset`; the buffer may be longer.
         """
-        engine = self._engine
-        engine.enter_outside_capture("hand out a buffer")
-        with engine.lock:
-            block = self._lease.block
-            engine.check_block(block, "the tensor", None)
-            if not block.exposed:
-                engine.hand_out(block, self.nbytes)
-            engine.queue.flush()
-        return block.buffer
+        self._engine.enter_outside_capture("hand out a buffer")
+        return self._engine.hand_out(self._lease, self.nbytes)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 from .._errors import BundleError, MissingVariantError
 from .._lru import Lru
-from .._spec.records import Index, KernelRecord, Ref, VariantRecord
+from .._spec.keys import STOCK_PREFIX
+from .._spec.records import Index, KernelRecord, Outline, Ref, VariantRecord
 from .._spec.spelling import nearest
 from . import container
 from .verify import checker
@@ -117,6 +118,16 @@ class Bundle:
             ref = self._index["shaders"][key]
             self._variants[key] = self._item(ref, VariantRecord, f"the variant {key}")
         return self._variants[key]
+
+    def _left_out(self, key: str) -> Outline | None:
+        """Return the outline of a variant that a usage file left out, if known."""
+        if "left_out" not in self._index:
+            return None
+        refs = self._item(self._index["left_out"], dict, "the keys left out")
+        return self._item(refs[key], Outline, key) if key in refs else None
+
+    def _is_stock(self, kernel: str) -> bool:
+        return kernel.startswith(STOCK_PREFIX) or self._index.get("stock") is True
 
     def _item(self, ref: Any, kind: Any, what: str) -> Any:
         if checker(Ref)(ref) and len(ref) == 2 and 0 <= ref[0] < len(self._blocks):

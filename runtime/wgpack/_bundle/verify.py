@@ -39,7 +39,8 @@ def checker(kind: Any) -> Callable[[Any], bool]:
     if origin is Annotated:
         return _RULES[args[1]]
     if is_typeddict(kind):
-        keys = [(key, checker(item)) for key, item in kind.__annotations__.items()]
+        types_of = kind.__annotations__
+        keys = [(key, checker(types_of[key])) for key in kind.__required_keys__]
         rule = _RULES.get(kind, checker(Any))
         return lambda value: (
             type(value) is dict

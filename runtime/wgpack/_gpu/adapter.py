@@ -1,13 +1,15 @@
-"""Making a device, and learning what any device offers."""
+"""Making a device, and choosing the backend object for any device."""
 
 import sys
 from typing import Any
 
 from .._errors import NO_ADAPTER_HINT, Error
-from .._spec.limits import BASELINE_LIMITS, DeviceFacts
+from .backend import Backend
+from .dawn import Dawn
+from .failures import device_error
+from .wgpu_native import RawWgpu, Wgpu
 
 _WANTED_FEATURES = ("shader-f16", "subgroup", "subgroups", "timestamp-query")
-_SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
 
 
 def request_device(
@@ -31,52 +33,13 @@ def request_device(
         raise device_error("making a device", error) from error
 
 
-def device_facts(device: Any) -> DeviceFacts:
-    try:
-        features = {"subgroups" if f == "subgroup" else f for f in device.features}
-        limits = {name: int(device.limits[name]) for name in BASELINE_LIMITS}
-    except (AttributeError, KeyError, TypeError):
-        device = None
-    if not hasattr(device, "queue"):
+def backend_for(device: Any) -> Backend:
+    if not all(hasattr(device, name) for name in ("queue", "features", "limits")):
         raise Error("Runtime(device) needs a wgpu GPUDevice")
-    if _SUBGROUP_MATRIX in features:
-        features |= _matrix_features(device)
-    return DeviceFacts(frozenset(features), limits)
-
-
-def _matrix_features(device: Any) -> set[str]:
-    """Name each matrix shape as a feature, so that a manifest's `needs` can ask."""
-    if not is_dawn(device):
-        return set()
-    __import__("wgpudawn.backends.dawn.extras")
-    extras = sys.modules["wgpudawn.backends.dawn.extras"]
-    names = set()
-    properties = extras.get_adapter_properties(device.adapter)
-    for c in properties.get("subgroup_matrix_configs", ()):
-        types = f"{c['component_type']}-{c['result_component_type']}"
-        names.add(f"subgroup-matrix-{types}-{c['m']}x{c['n']}x{c['k']}")
-        if c["min_subgroup_size"] == c["max_subgroup_size"]:
-            names.add(f"subgroup-size-{c['min_subgroup_size']}")
-    return names
-
-
-def is_dawn(device: Any) -> bool:
-    return type(device).__module__.startswith("wgpudawn")
-
-
-def is_thread_safe(device: Any) -> bool:
-    return not is_dawn(device) or "implicit-device-synchronization" in device.features
-
-
-def is_software(device: Any) -> bool:
-    info = getattr(getattr(device, "adapter", None), "info", {})
-    return bool(info.get("adapter_type") == "CPU")
-
-
-def device_error(doing: str, error: Exception) -> Error:
-    """Restate whatever the backend raised as our error."""
-    detail = " ".join(str(error).split()) or type(error).__name__
-    # A destroyed wgpu device has stopped or dropped its poller, and says only that.
-    if "lost" in detail.lower() or "get_token" in detail or "PollThread" in detail:
-        return Error(f"the device was lost or destroyed (noticed while {doing})")
-    return Error(f"the device failed while {doing}: {detail}")
+    module = type(device).__module__
+    if module.startswith("wgpudawn."):
+        return Dawn(device)
+    if module.startswith("wgpu.backends.wgpu_native."):
+        tested = sys.modules["wgpu"].version_info[:2] == (0, 33)
+        return RawWgpu(device) if tested else Wgpu(device)
+    return Backend(device)

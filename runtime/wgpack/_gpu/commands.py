@@ -1,4 +1,4 @@
-"""Prepared commands, and encoding them through wgpu's public API."""
+"""Commands on buffers, and encoding them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -47,19 +47,6 @@ class Transfer:
 
 Command = Compute | Transfer
 PassEncoder = Callable[[Any, Sequence[Compute]], None]
-
-
-def encode_pass(compute_pass: Any, run: Sequence[Compute]) -> None:
-    current = None
-    for command in run:
-        if command.pipeline is not current:
-            current = command.pipeline
-            compute_pass.set_pipeline(current)
-        compute_pass.set_bind_group(0, command.group)
-        if command.indirect is None:
-            compute_pass.dispatch_workgroups(*command.grid)
-        else:
-            compute_pass.dispatch_workgroups_indirect(command.indirect, 0)
 
 
 def encode(encoder: Any, commands: Sequence[Command], fill: PassEncoder) -> None:

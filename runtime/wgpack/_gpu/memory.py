@@ -1,4 +1,8 @@
-"""Buffers: who owns them, and the pool that reuses them."""
+"""Buffers: who owns them, and the pool that reuses them.
+
+A block is a place in a buffer, and a lease is the right to use one. Tensors hold
+leases. When the last holder drops a lease, its block goes back to the pool.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +11,20 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import Error
+from .._lru import Lru
 from .._spec.fold import round_up
-from .adapter import device_error, is_dawn
+from .backend import Backend
 from .commands import Transfer
+from .failures import device_error
+from .flags import COPY_DST, COPY_SRC, INDEX, INDIRECT, STORAGE, UNIFORM, VERTEX
+from .queue import Queue
 
-# WebGPU's buffer usage flags.
-MAP_READ, COPY_SRC, COPY_DST, VERTEX, INDEX = 1, 4, 8, 32, 16
-UNIFORM, STORAGE, INDIRECT, QUERY_RESOLVE = 64, 128, 256, 512
-COMPUTE_STAGE = 4
+# No device needs a coarser alignment for a binding's offset.
+ALIGNMENT = 256
 _TENSOR_USAGE = STORAGE | COPY_SRC | COPY_DST | VERTEX | INDEX | UNIFORM | INDIRECT
-
+_PAGE_USAGE = UNIFORM | STORAGE | COPY_SRC | COPY_DST
+# Small, since one call that is still in use keeps its whole page.
+_PAGE_BYTES = 16 << 10
 _MAX_FREE_BLOCKS = 1024
 # A dropped buffer lives on until the work that uses it is done.
 _MAX_DROPPED_BYTES = 256 << 20
@@ -25,10 +33,10 @@ _MAX_DROPPED_BYTES = 256 << 20
 class Block:
     """A place in a buffer. Until its capture ends, a new tensor's has no buffer."""
 
-    __slots__ = ("buffer", "exposed", "offset", "pool", "reusable", "size")
+    __slots__ = ("buffer", "exposed", "offset", "reusable", "size")
 
-    def __init__(self, pool: Pool, buffer: Any, size: int, offset: int = 0) -> None:
-        self.pool, self.buffer, self.size, self.offset = pool, buffer, size, offset
+    def __init__(self, buffer: Any, size: int, offset: int = 0) -> None:
+        self.buffer, self.size, self.offset = buffer, size, offset
         # The host has the buffer too, so it may map or destroy it at any time.
         self.exposed = False
         # False once the host has the buffer, or commands that use it.
@@ -52,80 +60,101 @@ class Block:
             raise Error(f"a wrapped buffer needs the usage {flag} to be {purpose}")
 
     def clear(self, nbytes: int) -> Transfer:
-        self.require(COPY_DST, "zeroed")
         return Transfer(None, 0, self.buffer, self.offset, round_up(nbytes, 4))
-
-    def copy_to(self, target: Block, nbytes: int) -> Transfer:
-        size = round_up(nbytes, 4)
-        return Transfer(self.buffer, self.offset, target.buffer, target.offset, size)
 
 
 class Lease:
     """The right to use a block, which goes back to the pool when the lease dies."""
 
-    __slots__ = ("__weakref__", "block")
+    __slots__ = ("__weakref__", "block", "pool")
 
-    def __init__(self, block: Block) -> None:
-        self.block = block
+    def __init__(self, pool: Pool, block: Block) -> None:
+        self.pool, self.block = pool, block
 
     def __del__(self) -> None:
         # This may run on any thread and inside any lock, so it only leaves a note.
         block = getattr(self, "block", None)  # Ctrl-C may have stopped __init__
         if block is not None and block.buffer is not None:
-            block.pool.returned.append(block)
+            self.pool.returned.append(block)
 
 
 def size_class(nbytes: int) -> int:
     """Round up by at most a sixteenth, so that near sizes share buffers."""
-    return round_up(max(nbytes, 1), max(256, 1 << max(nbytes.bit_length() - 5, 0)))
+    step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - 5, 0))
+    return round_up(max(nbytes, 1), step)
 
 
 class Pool:
-    """Hands out blocks, and keeps a bounded number of free ones. Not thread-safe."""
+    """Hands out blocks, and keeps a bounded number of free ones. Not thread-safe.
+
+    `forget` is told of the blocks that are dropped, so that no cache keeps them alive.
+    """
 
     def __init__(
         self,
-        device: Any,
+        backend: Backend,
+        queue: Queue,
         capacity: int,
         forget: Callable[[set[Block]], None],
-        drain: Callable[[], None],
     ) -> None:
-        self._device, self._capacity = device, capacity
-        self._forget, self._drain = forget, drain
-        self._largest = int(device.limits["max-buffer-size"]) // 4 * 4
+        self._device, self._queue = backend.device, queue
+        self._capacity, self._forget = capacity, forget
+        self._largest = backend.facts.limits["max-buffer-size"] // 4 * 4
         self._by_size: dict[int, dict[Block, None]] = {}
         self._by_age: dict[Block, None] = {}
         # A leased block must be reachable from here too. Otherwise collecting a cycle
         # that holds its tensor would release the buffer, and then return the block.
         self._owned: set[Block] = set()
         self._free_bytes = self._dropped_bytes = 0
-        self._probe_layout: Any = None
+        self._stand_ins: Lru[tuple[int, int], Any] = Lru(64)
+        self._page: Any = None
+        self._page_used = 0
         self.returned: deque[Block] = deque()
         self.exposures = 0
 
-    def take(self, size: int) -> Block:
-        """Return a block of a `size_class`, with whatever it last held."""
+    def take(self, size: int) -> Lease:
+        """Lease a block of a `size_class`, with whatever it last held."""
         if self.returned:
             self.collect()
         free = self._by_size.get(size)
-        if not free:
+        if free:
+            block = next(reversed(free))
+            self._remove(block)
+        else:
             buffer = self.create_buffer(min(size, self._largest), _TENSOR_USAGE)
-            block = Block(self, buffer, size)
+            block = Block(buffer, size)
             self._owned.add(block)
-            return block
-        block = next(reversed(free))
-        self._remove(block)
-        return block
+        return Lease(self, block)
+
+    def stand_in(self, which: int, size: int) -> Any:
+        """Return a buffer to bind in place of an absent or empty tensor."""
+        return self._stand_ins.get((which, size)) or self._stand_ins.put(
+            (which, size), self.create_buffer(size, STORAGE)
+        )
+
+    def store(self, data: bytes) -> tuple[Any, int]:
+        """Upload uniforms, a multiple of `ALIGNMENT` long. Return a buffer and offset.
+
+        Calls share pages, since a buffer and an upload for each would cost more than
+        all else in a new call. A page is freed when nothing refers to it.
+        """
+        page, offset = self._page, self._page_used
+        if page is None or offset + len(data) > page.size:
+            size = max(len(data), _PAGE_BYTES)
+            page, offset = self.create_buffer(size, _PAGE_USAGE), 0
+        self._page, self._page_used = page, offset + len(data)
+        self._queue.write_unordered(page, offset, data)
+        return page, offset
 
     def create_buffer(self, size: int, usage: int) -> Any:
         if self._dropped_bytes > _MAX_DROPPED_BYTES:
             self._dropped_bytes = 0
-            self._drain()
+            self._queue.drain()
         try:
             return self._device.create_buffer(size=size, usage=usage)
         except Exception:
             self.collect(keep=0)
-            self._drain()
+            self._queue.drain()
         try:
             return self._device.create_buffer(size=size, usage=usage)
         except Exception as error:
@@ -159,41 +188,13 @@ class Pool:
         if not free:
             del self._by_size[block.size]
 
-    def close(self) -> None:
-        self.collect(keep=0)
-        self.returned = deque(maxlen=0)
-        self._owned.clear()
-
     def expose(self, block: Block) -> None:
         block.exposed, block.reusable = True, False
         self.exposures += 1
 
-    def probe(self, buffer: Any) -> None:
-        """Refuse a host's buffer that would abort the process when submitted."""
-        if buffer.map_state != "unmapped":
-            raise Error("a tensor's buffer is mapped: unmap it first")
-        try:
-            if self._probe_layout is None:
-                entry = {"binding": 0, "visibility": COMPUTE_STAGE}
-                self._probe_layout = self._device.create_bind_group_layout(
-                    entries=[entry | {"buffer": {"type": "read-only-storage"}}]
-                )
-            resource = {"buffer": buffer, "offset": 0, "size": 4}
-            group = self._device.create_bind_group(
-                layout=self._probe_layout,
-                entries=[{"binding": 0, "resource": resource}],
-            )
-            if is_dawn(self._device):
-                self._submit_alone(group)
-        except Exception as error:
-            if "destroyed" in str(error).lower() and "lost" not in str(error).lower():
-                raise Error("a tensor's buffer has been destroyed") from error
-            raise device_error("checking a host's buffer", error) from error
-
-    def _submit_alone(self, group: Any) -> None:
-        """Dawn notices a destroyed buffer only at submit, and then drops the batch."""
-        encoder = self._device.create_command_encoder()
-        compute_pass = encoder.begin_compute_pass()
-        compute_pass.set_bind_group(0, group)
-        compute_pass.end()
-        self._device.queue.submit([encoder.finish()])
+    def close(self) -> None:
+        self.collect(keep=0)
+        self.returned = deque(maxlen=0)
+        self._owned.clear()
+        self._stand_ins.clear()
+        self._page = None

@@ -3,13 +3,13 @@
 import concurrent.futures
 import contextlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from .._bundle.reader import Bundle
 from .._lru import Lru
-from .adapter import device_error, is_thread_safe
-from .memory import COMPUTE_STAGE
+from .backend import Backend
+from .failures import device_error
+from .flags import COMPUTE_STAGE
 
 _BUFFER_TYPES = {
     "read": "read-only-storage",
@@ -17,8 +17,15 @@ _BUFFER_TYPES = {
     "uniform": "uniform",
 }
 
-# A shader's text and the kind of each binding: all that a pipeline is made from.
-_Recipe = tuple[str, tuple[str, ...]]
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """All that a pipeline is made from: a shader's text and its bindings' kinds."""
+
+    text: str
+    kinds: tuple[str, ...]
+    # Only a label, so that keys with the same text share a pipeline.
+    key: str = field(compare=False)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -28,65 +35,51 @@ class Pipeline:
 
 
 class Pipelines:
-    def __init__(self, device: Any) -> None:
-        self._device = device
-        # wgpu calls the feature "subgroup", and refuses the directive that others need.
-        self._standard = "subgroups" in device.features
-        self._by_key: Lru[tuple[bytes, str], Pipeline] = Lru(4096)
-        self._by_recipe: Lru[_Recipe, Pipeline] = Lru(2048)
+    """Compiles each recipe once. Threads may use it with no lock."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._compiled: Lru[Recipe, Pipeline] = Lru(2048)
         self._layouts: Lru[tuple[str, ...], tuple[Any, Any]] = Lru(256)
 
-    def get(self, bundle: Bundle, key: str) -> Pipeline:
-        pipeline = self._by_key.get((bundle._digest, key))
-        if pipeline is None:
-            pipeline = self._compile(self._recipe(bundle, key), key)
-            self._by_key.put((bundle._digest, key), pipeline)
-        return pipeline
+    def get(self, recipe: Recipe) -> Pipeline:
+        return self._compiled.get(recipe) or self._compile(recipe)
 
-    def warm(self, shaders: Iterable[tuple[Bundle, str]], threads: int) -> None:
-        recipes = {
-            self._recipe(bundle, key): key
-            for bundle, key in dict.fromkeys(shaders)
-            if self._by_key.get((bundle._digest, key)) is None
-        }
-        if min(threads, len(recipes)) > 1 and is_thread_safe(self._device):
+    def warm(self, recipes: Iterable[Recipe], threads: int) -> None:
+        missing = [r for r in dict.fromkeys(recipes) if not self._compiled.get(r)]
+        if min(threads, len(missing)) > 1 and self._backend.is_thread_safe:
             # Longest first, so that no slow shader is left to compile alone at the end.
-            order = sorted(recipes, key=lambda recipe: -len(recipe[0]))
+            missing.sort(key=lambda recipe: -len(recipe.text))
             # Once the main thread has ended, Python refuses even to import the pool.
             with (
                 contextlib.suppress(RuntimeError),
                 concurrent.futures.ThreadPoolExecutor(threads, "wgpack-warm") as pool,
             ):
-                list(pool.map(self._compile, order, [recipes[r] for r in order]))
+                list(pool.map(self.get, missing))
                 return
-        for recipe, key in recipes.items():
-            self._compile(recipe, key)
+        for recipe in missing:
+            self.get(recipe)
 
     def clear(self) -> None:
-        for cache in (self._by_key, self._by_recipe, self._layouts):
-            cache.clear()
+        self._compiled.clear()
+        self._layouts.clear()
 
-    def _recipe(self, bundle: Bundle, key: str) -> _Recipe:
-        kinds = tuple(b["kind"] for b in bundle._variant(key)["bindings"])
-        return bundle.source(key, standard=self._standard), kinds
-
-    def _compile(self, recipe: _Recipe, key: str) -> Pipeline:
-        if pipeline := self._by_recipe.get(recipe):
-            return pipeline
-        source, kinds = recipe
+    def _compile(self, recipe: Recipe) -> Pipeline:
+        device, kinds = self._backend.device, recipe.kinds
         try:
             group, layout = self._layouts.get(kinds) or self._make_layouts(kinds)
-            module = self._device.create_shader_module(label=key, code=source)
-            handle = self._device.create_compute_pipeline(
-                label=key,
+            module = device.create_shader_module(label=recipe.key, code=recipe.text)
+            handle = device.create_compute_pipeline(
+                label=recipe.key,
                 layout=layout,
                 compute={"module": module, "entry_point": "main"},
             )
         except Exception as error:
-            raise device_error(f"compiling {key}", error) from error
-        return self._by_recipe.put(recipe, Pipeline(handle, group))
+            raise device_error(f"compiling {recipe.key}", error) from error
+        return self._compiled.put(recipe, Pipeline(handle, group))
 
     def _make_layouts(self, kinds: tuple[str, ...]) -> tuple[Any, Any]:
+        device = self._backend.device
         entries = [
             {
                 "binding": i,
@@ -95,6 +88,6 @@ class Pipelines:
             }
             for i, kind in enumerate(kinds)
         ]
-        group = self._device.create_bind_group_layout(entries=entries)
-        layout = self._device.create_pipeline_layout(bind_group_layouts=[group])
+        group = device.create_bind_group_layout(entries=entries)
+        layout = device.create_pipeline_layout(bind_group_layouts=[group])
         return self._layouts.put(kinds, (group, layout))

@@ -1,33 +1,33 @@
 """Ordering: batches of commands, uploads, readbacks and waiting."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 from .._spec.fold import round_up
-from .adapter import device_error, is_software
-from .backend import Native
-from .commands import Command, Transfer, encode, encode_pass
-from .memory import COPY_DST, MAP_READ
+from .backend import Backend
+from .commands import Command, Transfer, encode
+from .failures import device_error
+from .flags import COPY_DST, MAP_READ
 
 _BATCH = 128
 # Bounds on what the host may run ahead by. A submit counts as several commands.
 _MAX_IN_FLIGHT = 16384
 _SUBMIT_WEIGHT = 32
 _MAX_STAGED_BYTES = 64 << 20
-_TRANSFER_CHUNK = 16 << 20
+TRANSFER_CHUNK = 16 << 20
 
 
 class Queue:
-    """Keeps everything in program order on the device's queue. Not thread-safe."""
+    """Keeps everything in program order on the device's queue.
 
-    def __init__(self, device: Any) -> None:
-        self.device = device
-        self.native = Native.for_device(device)
-        self.fill = self.native.encode_pass if self.native else encode_pass
-        # Spinning would take a core from a software adapter.
-        self._spins = self.native is not None and not is_software(device)
+    Only `wait` and `finish_read` are safe to call from several threads at once.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self._pending: list[Command] = []
+        # Small uploads that have not been made yet: a buffer, an offset and the data.
+        self._deferred: list[tuple[Any, int, bytearray]] = []
         self._in_flight = self._staged = 0
         self._unsubmitted_writes = False
         self._readback: Any = None
@@ -40,6 +40,7 @@ class Queue:
     def flush(self, also: Sequence[Command] = ()) -> None:
         """Submit the batch and then `also`, which no failure leaves behind in it."""
         commands = [*self._pending, *also]
+        self._upload_deferred()
         if commands or self._unsubmitted_writes:
             try:
                 finished = self.finish(self.record(commands))
@@ -53,18 +54,20 @@ class Queue:
         """Submit the batch, but let writes ride with whatever is submitted next."""
         if self._pending:
             self.flush()
+        elif self._deferred:
+            self._upload_deferred()
 
-    def record(self, commands: Sequence[Command]) -> Any:
+    def record(self, commands: Sequence[Command], encoder: Any = None) -> Any:
         """Return an open encoder. Unlike a finished one, it may be dropped unused."""
         try:
-            encoder = self.device.create_command_encoder()
-            encode(encoder, commands, self.fill)
+            encoder = encoder or self._backend.device.create_command_encoder()
+            encode(encoder, commands, self._backend.encode_pass)
         except Exception as error:
             raise device_error("encoding commands", error) from error
         return encoder
 
     def finish(self, encoder: Any) -> Any:
-        """Finish an encoder. A lost device raises here; at submit it would abort."""
+        """Finish an encoder. A destroyed device raises here, and aborts at submit."""
         try:
             return encoder.finish()
         except Exception as error:
@@ -72,10 +75,7 @@ class Queue:
 
     def submit(self, finished: Any, count: int) -> None:
         """Submit a command buffer, which must include whatever is batched."""
-        if self.native:
-            send = self.native.submission(finished)
-        else:
-            send = functools.partial(self.device.queue.submit, [finished])
+        send = self._backend.submission(finished)
         try:
             # With no call between these two, Ctrl-C neither loses nor repeats a batch.
             self._pending = []
@@ -92,70 +92,72 @@ class Queue:
         self.wait()
 
     def wait(self) -> None:
-        """Wait for what has been submitted. Safe to call with no lock held."""
+        """Wait for what has been submitted."""
         self._in_flight = self._staged = 0
-        if self._spins and self.native and self.native.spin_until_idle():
-            return
         try:
-            if self.native:
-                self.native.sleep_until_idle()
-            else:
-                self.device.queue.on_submitted_work_done_sync()
+            self._backend.wait()
         except Exception as error:
             raise device_error("waiting for the GPU", error) from error
 
     def write(self, buffer: Any, offset: int, data: bytes | memoryview) -> None:
         # A write lands before all of the next submit, so earlier commands go first.
         self.flush_commands()
-        for start in range(0, len(data), _TRANSFER_CHUNK):
-            chunk = data[start : start + _TRANSFER_CHUNK]
+        for start in range(0, len(data), TRANSFER_CHUNK):
+            chunk = data[start : start + TRANSFER_CHUNK]
             if len(chunk) % 4:
                 chunk = bytes(chunk).ljust(round_up(len(chunk), 4), b"\0")
-            self.write_unordered(buffer, offset + start, chunk)
+            self._upload(buffer, offset + start, chunk)
+            if self._staged > _MAX_STAGED_BYTES:
+                self.drain()
 
-    def write_unordered(
-        self, buffer: Any, offset: int, data: bytes | memoryview
-    ) -> None:
-        """Write to a buffer that no batched command uses."""
+    def write_unordered(self, buffer: Any, offset: int, data: bytes) -> None:
+        """Write to a range that no command has used. Neighbours share one upload."""
+        if self._deferred:
+            last, start, gathered = self._deferred[-1]
+            if last is buffer and start + len(gathered) == offset:
+                gathered += data
+                return
+        self._upload_deferred()
+        if self._staged > _MAX_STAGED_BYTES:
+            self.drain()
+        self._deferred.append((buffer, offset, bytearray(data)))
+
+    def _upload_deferred(self) -> None:
+        for buffer, offset, data in self._deferred:
+            self._upload(buffer, offset, bytes(data))
+        self._deferred = []
+
+    def _upload(self, buffer: Any, offset: int, data: bytes | memoryview) -> None:
         try:
-            self.device.queue.write_buffer(buffer, offset, data)
+            self._backend.device.queue.write_buffer(buffer, offset, data)
         except Exception as error:
             raise device_error("uploading", error) from error
         self._unsubmitted_writes = True
         # Each write has a staging buffer of its own, however little it holds.
         self._staged += max(len(data), 64 << 10)
-        if self._staged > _MAX_STAGED_BYTES:
-            self.drain()
 
-    def read(self, buffer: Any, offset: int, into: memoryview) -> None:
-        for start in range(0, len(into), _TRANSFER_CHUNK):
-            chunk = into[start : start + _TRANSFER_CHUNK]
-            size = round_up(len(chunk), 4)
-            # Taken out while mapped, so that an interrupted read cannot leave it so.
-            staging, self._readback = self._readback, None
-            try:
-                if staging is None or staging.size < size:
-                    staging = self.device.create_buffer(
-                        size=1 << max(size - 1, 255).bit_length(),
-                        usage=MAP_READ | COPY_DST,
-                    )
-            except Exception as error:
-                raise device_error("reading", error) from error
-            self.flush([Transfer(buffer, offset + start, staging, 0, size)])
-            try:
-                self._read_staged(staging, size, chunk)
-            except Exception as error:
-                raise device_error("reading", error) from error
-            self._readback = staging
-            self._in_flight = self._staged = 0
+    def start_read(self, buffer: Any, offset: int, nbytes: int) -> Any:
+        """Submit a copy to a staging buffer, and return that for `finish_read`."""
+        size = round_up(nbytes, 4)
+        # Taken out while mapped, so that an interrupted read cannot leave it so.
+        staging, self._readback = self._readback, None
+        try:
+            if staging is None or staging.size < size:
+                staging = self._backend.device.create_buffer(
+                    size=1 << max(size - 1, 255).bit_length(), usage=MAP_READ | COPY_DST
+                )
+        except Exception as error:
+            raise device_error("reading", error) from error
+        self.flush([Transfer(buffer, offset, staging, 0, size)])
+        self._in_flight = self._staged = 0
+        return staging
 
-    def _read_staged(self, staging: Any, size: int, into: memoryview) -> None:
-        if self.native:
-            self.native.read(staging, size, into, self.wait)
-        else:
-            staging.map_sync(MAP_READ, 0, size)
-            into[:] = staging.read_mapped(0, size, copy=False)[: len(into)]
-            staging.unmap()
+    def finish_read(self, staging: Any, into: memoryview) -> None:
+        try:
+            self._backend.read(staging, round_up(len(into), 4), into)
+        except Exception as error:
+            raise device_error("reading", error) from error
+        self._readback = staging
 
     def close(self) -> None:
-        self._pending, self._readback = [], None
+        self._pending, self._deferred, self._readback = [], [], None

@@ -1,37 +1,38 @@
-"""The state behind a Runtime, and how calls, copies and clears are issued."""
+"""The boundary between the public classes and the device.
 
-from __future__ import annotations
+An `Engine` owns a runtime's queue, pool and caches, and the lock that orders their
+use. Its methods take that lock themselves, and no other module does.
+"""
 
-import itertools
-import math
+import contextlib
 import os
 import threading
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 from .._errors import Error
-from .._gpu.adapter import device_facts, is_software
+from .._gpu.adapter import backend_for
 from .._gpu.commands import Command, Transfer
-from .._gpu.memory import COPY_DST, COPY_SRC, STORAGE, Block, Lease, Pool, size_class
-from .._gpu.pipelines import Pipelines
-from .._gpu.queue import Queue
+from .._gpu.flags import COPY_DST, COPY_SRC
+from .._gpu.memory import Block, Lease, Pool, size_class
+from .._gpu.pipelines import Pipelines, Recipe
+from .._gpu.queue import TRANSFER_CHUNK, Queue
 from .._lru import Lru
 from .._spec.fold import round_up
 from .bind import Binder
-from .prepared import Prepared
-
-if TYPE_CHECKING:
-    from .recording import Adjustable, Recording
-
-# Up to this many workgroups, launching a count's bound and letting the guard turn
-# the surplus away beats wgpu's check of an indirect dispatch (docs/performance.md).
-_DIRECT_BOUND = 8192
-_DIRECT_BOUND_IN_SOFTWARE = 64
+from .placement import place
+from .prepared import Prepared, Routine, prepare_copy, prepare_zeros
+from .recorder import Recorder, open_recorder
+from .recording import Run
+from .sequence import CommandSequence
+from .timing import StepTime, time_commands
 
 _FORKED = (
     "the GPU cannot be used after fork: start worker processes with "
     'multiprocessing\'s "spawn" method'
 )
+# NaN as an f32 and as two f16.
+_POISON = b"\xc1\xff"
 _first_pid: int | None = None
 
 
@@ -44,166 +45,242 @@ def check_process() -> None:
 
 
 class Engine:
-    def __init__(self, device: Any, indirect: str, pool_bytes: int) -> None:
-        self.device = device
-        self.facts = device_facts(device)
-        usual = _DIRECT_BOUND_IN_SOFTWARE if is_software(device) else _DIRECT_BOUND
-        self.direct_bound = {"auto": usual, "always": -1, "never": math.inf}[indirect]
-        self.lock = threading.RLock()
-        self.closed = False
-        self.queue = Queue(device)
-        if self.queue.native and self.queue.native.is_inherited():
+    """With `poison`, memory starts as NaN wherever nothing promises zeros."""
+
+    def __init__(
+        self, device: Any, indirect: str, pool_bytes: int, *, poison: bool = False
+    ) -> None:
+        self._backend = backend = backend_for(device)
+        if backend.is_inherited():
             raise Error(_FORKED)
-        self.pipelines = Pipelines(device)
-        self.prepared: Lru[tuple[Any, ...], Prepared] = Lru(1024)
-        self.recordings: dict[int, Recording] = {}
-        self._stand_ins: Lru[tuple[int, int], Any] = Lru(64)
-        # The commands for a prepared call on particular blocks.
-        bound: Lru[tuple[Any, ...], list[Command]] = Lru(2048)
-        self._bound = bound
+        self.device, self.facts = device, backend.facts
+        self.facts_to_try = backend.facts_to_try()
+        self.takes_standard_text = backend.takes_standard_text
+        # What kernels have planned, by their arguments. All kernels share one bound.
+        self.calls: Lru[Hashable, Any] = Lru(1024)
+        self._lock = threading.RLock()
+        self._closed, self._poison = False, poison
+        # The commands for a routine on particular blocks.
+        self._bound: Lru[tuple[Any, ...], list[Command]] = Lru(2048)
+        self._transfers: Lru[Hashable, Prepared] = Lru(256)
+        bound = self._bound
 
         def forget(blocks: set[Block]) -> None:
             bound.discard_if(lambda key: not blocks.isdisjoint(key))
 
-        self.pool = Pool(device, pool_bytes, forget, self.queue.drain)
+        self._queue = Queue(backend)
+        self._pool = Pool(backend, self._queue, pool_bytes, forget)
+        self._pipelines = Pipelines(backend)
+        self._binder = Binder(backend, self._pool, self._pipelines, indirect)
 
-    def enter(self) -> Recording | None:
-        """Check that the runtime is usable, and return this thread's open capture."""
+    def enter(self) -> Recorder | None:
+        """Check that the runtime is usable, and return the caller's open capture."""
         if os.getpid() != _first_pid:
             check_process()
-        if self.closed:
+        if self._closed:
             raise Error("the runtime is closed")
-        return self.recordings.get(threading.get_ident()) if self.recordings else None
+        return open_recorder(self._pool)
 
     def enter_outside_capture(self, action: str) -> None:
         if self.enter() is not None:
             raise Error(f"cannot {action} inside a capture, which runs nothing")
 
-    def close(self) -> None:
-        self.closed = True
-        self.pool.close()
-        self.queue.close()
-        for cache in (self.prepared, self._bound, self._stand_ins, self.pipelines):
-            cache.clear()
+    # Work that a capture records, and that otherwise runs at once.
 
-    def stand_in(self, which: int, size: int) -> Any:
-        return self._stand_ins.get((which, size)) or self._stand_ins.put(
-            (which, size), self.pool.create_buffer(size, STORAGE)
+    def issue(
+        self, prepared: Prepared, leases: list[Lease], recorder: Recorder | None
+    ) -> list[Lease]:
+        """Run or record a call, and return a lease for each new tensor."""
+        blocks = [lease.block for lease in leases]
+        routine = prepared.routine_for(blocks)
+        with self._lock:
+            if recorder is not None:
+                self._check_arguments(prepared, routine, leases, recorder)
+                return recorder.add(routine, leases)
+            placement = routine.placement(apart=self._poison)
+            taken = [self._take(size) for size in placement.sizes]
+            key = (routine, *blocks, *[lease.block for lease in taken])
+            exposed = [block.buffer for block in blocks if block.exposed]
+            # Only arguments that passed every check are ever cached.
+            if (commands := self._bound.get(key)) is None:
+                self._check_arguments(prepared, routine, leases, None)
+                given = dict(enumerate(blocks))
+                commands, _ = self._binder.bind(
+                    routine.recording, placement, given, taken
+                )
+                self._bound.put(key, commands)
+            else:
+                for buffer in exposed:
+                    self._backend.probe(buffer)
+            if exposed:
+                # Left in a batch, they could meet a buffer that the host has destroyed.
+                self._queue.flush(commands)
+            else:
+                self._queue.add(commands)
+            return taken[: len(routine.results)]
+
+    def zeros(self, nbytes: int) -> Lease:
+        prepared = self._transfers.get(nbytes) or self._transfers.put(
+            nbytes, prepare_zeros(nbytes)
         )
+        return self.issue(prepared, [], self.enter())[0]
 
-    def check_block(self, block: Block, what: str, recording: Recording | None) -> None:
-        if block.pool is not self.pool:
-            raise Error(f"{what} belongs to another Runtime")
-        if block.buffer is None and not (recording and recording.owns(block)):
-            raise Error(f"{what} was made in a capture that is still open or failed")
-        if block.exposed:
-            self.pool.probe(block.buffer)
+    def copy(self, source: Lease, target: Lease | None, nbytes: int) -> Lease:
+        key = nbytes, target is not None
+        prepared = self._transfers.get(key) or self._transfers.put(
+            key, prepare_copy(*key)
+        )
+        leases = [source, target] if target else [source]
+        return [*leases, *self.issue(prepared, leases, self.enter())][-1]
 
-    def hand_out(self, block: Block, nbytes: int) -> None:
-        # Past the tensor's end lies whatever the buffer held before.
-        used = round_up(nbytes, 4)
-        if block.buffer.size > used:
-            rest = block.buffer.size - used
-            self.queue.add([Transfer(None, 0, block.buffer, used, rest)])
-        self.pool.expose(block)
+    # Memory, as the host sees it.
 
-    def allocate(self, nbytes: int, start: str, recording: Recording | None) -> Lease:
-        if recording:
-            return recording.allocate(nbytes, start)
-        lease = Lease(self.pool.take(size_class(nbytes)))
-        if nbytes and start != "overwritten":
-            self.queue.add([lease.block.clear(nbytes)])
+    def upload(self, data: memoryview) -> Lease:
+        with self._lock:
+            lease = self._take(size_class(len(data)))
+            self._queue.write(lease.block.buffer, 0, data)
         return lease
 
-    def copy(
-        self, source: Lease, target: Lease, nbytes: int, recording: Recording | None
-    ) -> None:
-        source.block.require(COPY_SRC, "copied")
-        target.block.require(COPY_DST, "copied to")
-        if not nbytes:
+    def write(self, lease: Lease, data: memoryview) -> None:
+        with self._lock:
+            block = self._usable(lease, "the tensor", None)
+            block.require(COPY_DST, "written")
+            self._queue.write(block.buffer, block.offset, data)
+            if block.exposed:
+                self._queue.flush()
+
+    def read(self, lease: Lease, into: memoryview) -> None:
+        """Copy out what a block holds now. Other threads go on while this waits."""
+        with self._lock:
+            self._usable(lease, "the tensor", None).require(COPY_SRC, "read")
+            if len(into) > TRANSFER_CHUNK:
+                # Another thread could write to the tensor between two chunks.
+                lease = self.copy(lease, None, len(into))
+        for start in range(0, len(into), TRANSFER_CHUNK):
+            block, chunk = lease.block, into[start : start + TRANSFER_CHUNK]
+            with self._lock:
+                offset = block.offset + start
+                staging = self._queue.start_read(block.buffer, offset, len(chunk))
+            self._queue.finish_read(staging, chunk)
+
+    def wrap(self, buffer: Any, offset: int, nbytes: int) -> Lease:
+        block = Block(buffer, nbytes, offset)
+        with self._lock:
+            self._pool.collect()
+            self._backend.probe(buffer)
+            self._pool.expose(block)
+        return Lease(self._pool, block)
+
+    def hand_out(self, lease: Lease, nbytes: int) -> Any:
+        with self._lock:
+            block, used = self._usable(lease, "the tensor", None), round_up(nbytes, 4)
+            if not block.exposed:
+                # Past the tensor's end lies whatever the buffer held before.
+                if (rest := block.buffer.size - used) > 0:
+                    self._queue.add([Transfer(None, 0, block.buffer, used, rest)])
+                self._pool.expose(block)
+            self._queue.flush()
+        return block.buffer
+
+    # Captures.
+
+    def new_recorder(self) -> Recorder:
+        return Recorder(self._pool)
+
+    def finish(self, recorder: Recorder) -> CommandSequence:
+        """Compile, place and bind all that a stopped recorder has."""
+        self.enter()
+        recording = recorder.recording
+        recipes = (op.stage.recipe for op in recording.ops if isinstance(op, Run))
+        self._pipelines.warm(recipes, min(os.cpu_count() or 1, 8))
+        given = {slot: lease.block for slot, lease in recorder.given.items()}
+        held = {slot: lease for slot, ref in recorder.made.items() if (lease := ref())}
+        recording.share_planners({slot: block.root for slot, block in given.items()})
+        placement = place(recording, held, apart=self._poison)
+        with self._lock:
+            taken = [self._take(size) for size in placement.sizes]
+            commands, dispatches = self._binder.bind(recording, placement, given, taken)
+            results, shared = taken[: len(held)], taken[len(held) :]
+            # A result that is read before any replay must not show old data.
+            self._queue.flush([r.block.clear(r.block.buffer.size) for r in results])
+        # Only now that nothing can fail do the caller's tensors get their memory.
+        for lease, result in zip(held.values(), results, strict=True):
+            lease.block, result.block = result.block, lease.block
+        leases = [*recorder.given.values(), *held.values(), *shared]
+        return CommandSequence(
+            commands, dispatches, leases, recorder.adjustables.values()
+        )
+
+    def replay(self, sequence: CommandSequence) -> None:
+        with self._lock:
+            sequence.refresh(self._backend, self._pool, self._queue)
+            sequence.replay(self._queue)
+
+    def encode(self, sequence: CommandSequence, encoder: Any) -> None:
+        with self._lock:
+            sequence.refresh(self._backend, self._pool, self._queue)
+            sequence.encode(encoder, self._pool, self._queue)
+
+    def profile(self, sequence: CommandSequence) -> list[StepTime]:
+        with self._lock:
+            sequence.refresh(self._backend, self._pool, self._queue)
+            commands = sequence.live_commands()
+            return time_commands(commands, self._backend, self._pool, self._queue)
+
+    # The runtime as a whole.
+
+    def warm(self, recipes: Iterable[Recipe], threads: int) -> None:
+        self._pipelines.warm(recipes, threads)
+
+    def flush(self) -> None:
+        self.enter()
+        with self._lock:
+            self._pool.collect()
+            self._queue.flush()
+
+    def wait(self) -> None:
+        self.flush()
+        self._queue.wait()
+
+    def close(self) -> None:
+        if self._closed:
             return
-        if source.block.root is target.block.root:
-            # WebGPU refuses a copy within one buffer.
-            source = self._snapshot(source, nbytes, recording)
-        if recording:
-            recording.copy(source, target, nbytes)
-        else:
-            blocks = source.block, target.block
-            self._issue([blocks[0].copy_to(blocks[1], nbytes)], blocks)
+        check_process()
+        with self._lock:
+            with contextlib.suppress(Error):  # a lost device has nothing to finish
+                self._queue.drain()
+            self._closed = True
+            self._pool.close()
+            self._queue.close()
+            for cache in (self.calls, self._bound, self._transfers, self._pipelines):
+                cache.clear()
 
-    def call(
-        self,
-        prepared: Prepared,
-        leases: list[Lease],
-        recording: Recording | None,
-        adjustable: Adjustable | None = None,
-    ) -> list[Lease]:
-        """Run or record a call, and return a lease for each of its plan's slots."""
-        if recording:
-            safe = self._check_arguments(prepared, leases, recording)
-            return leases + recording.call(prepared, safe, adjustable)
-        temps = [Lease(self.pool.take(size)) for size in prepared.sizes]
-        blocks = [lease.block for lease in leases + temps]
-        commands = self._bound.get((prepared, *blocks))
-        if commands is not None:
-            # Only arguments that passed every check are ever cached.
-            self._issue(commands, blocks, probe=True)
-            return leases + temps
-        safe = self._check_arguments(prepared, leases, None)
-        blocks = [lease.block for lease in safe + temps]
-        commands = self._bound.get((prepared, *blocks)) or self._bind(prepared, blocks)
-        self._issue(commands, blocks)
-        return leases + temps
+    def _take(self, size: int) -> Lease:
+        lease = self._pool.take(size)
+        if self._poison:
+            buffer = lease.block.buffer
+            self._queue.write(buffer, 0, _POISON * (buffer.size // 2))
+        return lease
 
-    def _bind(self, prepared: Prepared, blocks: list[Block]) -> list[Command]:
-        binder = Binder(self)
-        for temp in prepared.plan.temps:
-            if temp.start == "cleared":
-                binder.clear(blocks[temp.operand.slot], temp.operand.nbytes)
-        binder.call(prepared, blocks)
-        return self._bound.put((prepared, *blocks), binder.commands)
-
-    def _issue(
-        self, commands: Sequence[Command], blocks: Iterable[Block], probe: bool = False
-    ) -> None:
-        exposed = [block for block in blocks if block.exposed]
-        for block in exposed if probe else ():
-            self.pool.probe(block.buffer)
-        if exposed:
-            # Left in a batch, it could meet a buffer that the host has since destroyed.
-            self.queue.flush(commands)
-        else:
-            self.queue.add(commands)
+    def _usable(self, lease: Lease, what: str, recorder: Recorder | None) -> Block:
+        block = lease.block
+        if lease.pool is not self._pool:
+            raise Error(f"{what} belongs to another Runtime")
+        if block.buffer is None and not (recorder and recorder.knows(block)):
+            raise Error(f"{what} was made in a capture that is still open or failed")
+        if block.exposed:
+            self._backend.probe(block.buffer)
+        return block
 
     def _check_arguments(
-        self, prepared: Prepared, leases: list[Lease], recording: Recording | None
-    ) -> list[Lease]:
-        """Return the arguments, with a copy of each input that the call also writes."""
-        names, given = prepared.names, prepared.plan.given
-        for name, lease in zip(names, leases, strict=True):
-            self.check_block(lease.block, f"{prepared.kernel}: {name}", recording)
-        used = [i for i, operand in enumerate(given) if operand.nbytes]
-        written = [i for i in used if i in prepared.written]
-        for i, j in itertools.combinations(written, 2):
-            a, b = leases[i].block, leases[j].block
-            # No dispatch may bind one buffer both read-only and read-write.
-            if a.overlaps(b) or (a.root is b.root and prepared.read & {i, j}):
-                raise Error(
-                    f"{prepared.kernel}: {names[i]} and {names[j]} are both written, "
-                    f"so they cannot share {'memory' if a.overlaps(b) else 'a buffer'}"
-                )
-        for i in prepared.zeroed.intersection(used):
-            leases[i].block.require(COPY_DST, "zeroed")
-        roots = [leases[i].block.root for i in written]
-        safe = list(leases)
-        for i in used:
-            if i not in written and any(leases[i].block.root is r for r in roots):
-                safe[i] = self._snapshot(leases[i], given[i].nbytes, recording)
-        return safe
-
-    def _snapshot(
-        self, lease: Lease, nbytes: int, recording: Recording | None
-    ) -> Lease:
-        snapshot = self.allocate(nbytes, "overwritten", recording)
-        self.copy(lease, snapshot, nbytes, recording)
-        return snapshot
+        self,
+        prepared: Prepared,
+        routine: Routine,
+        leases: Sequence[Lease],
+        recorder: Recorder | None,
+    ) -> None:
+        blocks = [
+            self._usable(lease, f"{prepared.title}: {name}", recorder)
+            for lease, (name, _) in zip(leases, prepared.arguments, strict=True)
+        ]
+        prepared.check(routine, blocks)

@@ -1,153 +1,144 @@
-"""Recording a capture, and giving its tensors buffers once their lives are known."""
+"""Recordings: work for the GPU as plain data, before it has any memory.
+
+Operations refer to memory by slot number. A slot is either the caller's, or a `Space`
+that `placement` will find room for. One call is a small recording, and a capture is
+those of its calls joined.
+"""
 
 from __future__ import annotations
 
-import os
-import weakref
-from collections.abc import Callable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
-from .._gpu.commands import Command, Compute
-from .._gpu.memory import Block, Lease, size_class
-from .bind import Binder
-from .prepared import Prepared
-
-if TYPE_CHECKING:
-    from .._api.scalar import Scalar
-    from .engine import Engine
-
-# An intermediate that must start as zeros costs a clear on each replay if it shares
-# a buffer. Below this size a buffer of its own is cheaper.
-_SHARE_CLEARED_FROM = 64 << 10
+from .._gpu.pipelines import Recipe
+from .._spec.fold import Grid
 
 
-@dataclass
-class Adjustable:
-    """A recorded call that uses scalars, and how to plan it for their new values."""
+class Space(NamedTuple):
+    """Memory that a recording needs. If `cleared`, it starts as zeros on every run."""
 
-    scalars: list[Scalar]
-    prepare: Callable[[], Prepared]
-    prepared: Prepared
-    versions: list[int]
-    dispatches: list[Compute] = field(default_factory=list)
-
-
-@dataclass
-class _New:
-    """A tensor made while recording."""
-
-    lease: weakref.ref[Lease]
     nbytes: int
-    start: str
-    last_use: int = -1
+    cleared: bool
 
 
-@dataclass
-class _Op:
-    """A call, a copy from the first block to the second, or a clear of one block."""
+@dataclass(eq=False, slots=True)
+class Constants:
+    """One call's uniform blocks and number operands, and where they were uploaded."""
 
-    blocks: list[Block]
-    prepared: Prepared | None = None
-    adjustable: Adjustable | None = None
-    nbytes: int = 0
+    data: bytes = b""
+    place: tuple[Any, int] | None = None
 
 
+class FromSlot(NamedTuple):
+    """A binding of the memory at this position among an operation's slots."""
+
+    position: int
+    size: int
+
+
+class FromConstants(NamedTuple):
+    offset: int
+    size: int
+
+
+class StandIn(NamedTuple):
+    """A binding for an absent or empty tensor. Those of one `which` share a buffer."""
+
+    which: int
+    size: int
+
+
+@dataclass(eq=False, slots=True)
+class Stage:
+    """A dispatch with everything settled but its memory."""
+
+    recipe: Recipe
+    bindings: tuple[FromSlot | FromConstants | StandIn, ...]
+    constants: Constants
+    # The positions among its slots that it may write.
+    writes: tuple[int, ...]
+    grid: Grid
+    # Whether its last slot is a planner's grid block. `grid` is then only a bound.
+    counted: bool = False
+    # Planners with an equal identity turn equal counts into equal grid blocks.
+    identity: Hashable = None
+
+
+class Run(NamedTuple):
+    slots: tuple[int, ...]
+    stage: Stage
+
+
+class Copy(NamedTuple):
+    """A copy from the first slot to the second."""
+
+    slots: tuple[int, ...]
+    nbytes: int
+
+
+class Clear(NamedTuple):
+    slots: tuple[int, ...]
+    nbytes: int
+
+
+Operation = Run | Copy | Clear
+
+
+def written(op: Operation) -> Sequence[int]:
+    if isinstance(op, Run):
+        return [op.slots[position] for position in op.stage.writes]
+    return op.slots[-1:]
+
+
+def on_slots(op: Operation, slots: tuple[int, ...]) -> Operation:
+    """Return the same operation on other slots."""
+    return Run(slots, op.stage) if isinstance(op, Run) else type(op)(slots, op.nbytes)
+
+
+@dataclass(slots=True)
 class Recording:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._new: dict[Block, _New] = {}
-        self._ops: list[_Op] = []
-        # Holding these keeps the pool from giving their blocks to anyone else.
-        self.leases: dict[Block, Lease] = {}
-        self.adjustables: list[Adjustable] = []
+    # None stands for memory of the caller's.
+    slots: list[Space | None] = field(default_factory=list)
+    ops: list[Operation] = field(default_factory=list)
 
-    def owns(self, block: Block) -> bool:
-        return block in self._new
+    def add_slot(self, space: Space | None) -> int:
+        self.slots.append(space)
+        return len(self.slots) - 1
 
-    def allocate(self, nbytes: int, start: str) -> Lease:
-        lease = self._declare(nbytes, start)
-        if start == "zeroed":
-            self._add(_Op([lease.block], nbytes=nbytes), [lease])
-        return lease
+    def extend(self, other: Recording, given: Sequence[int]) -> list[int]:
+        """Append `other`, whose first slots are `given`. Return its slots' numbers."""
+        numbers = [*given, *map(self.add_slot, other.slots[len(given) :])]
+        for op in other.ops:
+            self.ops.append(on_slots(op, tuple([numbers[slot] for slot in op.slots])))
+        return numbers
 
-    def copy(self, source: Lease, target: Lease, nbytes: int) -> None:
-        self._add(_Op([source.block, target.block], nbytes=nbytes), [source, target])
+    def share_planners(self, buffers: Mapping[int, Hashable]) -> None:
+        """Drop each planner that would repeat an earlier one on unchanged counts.
 
-    def call(
-        self, prepared: Prepared, leases: list[Lease], adjustable: Adjustable | None
-    ) -> list[Lease]:
-        temps = [self._declare(t.operand.nbytes, t.start) for t in prepared.plan.temps]
-        leases = leases + temps
-        self._add(_Op([lease.block for lease in leases], prepared, adjustable), leases)
-        return temps
-
-    def _declare(self, nbytes: int, start: str) -> Lease:
-        lease = Lease(Block(self._engine.pool, None, size_class(nbytes)))
-        self._new[lease.block] = _New(weakref.ref(lease), nbytes, start)
-        return lease
-
-    def _add(self, op: _Op, leases: list[Lease]) -> None:
-        for lease in leases:
-            if lease.block in self._new:
-                self._new[lease.block].last_use = len(self._ops)
-            else:
-                self.leases[lease.block] = lease
-        self._ops.append(op)
-
-    def finish(self) -> list[Command]:
-        """Compile, place and bind everything. Call this with the engine's lock."""
-        engine = self._engine
-        calls = dict.fromkeys(op.prepared for op in self._ops if op.prepared)
-        shaders = [(call.bundle, s.key) for call in calls for s in call.shaders]
-        engine.pipelines.warm(shaders, min(os.cpu_count() or 1, 8))
-        held = {b: lease for b, new in self._new.items() if (lease := new.lease())}
-        placed = {
-            block: engine.allocate(new.nbytes, "cleared", None)
-            for block, new in self._new.items()
-            if block in held
-            or (new.start == "cleared" and new.nbytes < _SHARE_CLEARED_FROM)
-        }
-        binder = Binder(engine)
-        self._bind(binder, placed)
-        for block, lease in held.items():
-            # The tensor's own lease takes over, and this one dies holding nothing.
-            lease.block, placed[block].block = placed[block].block, block
-            placed[block] = lease
-        self.leases |= {lease.block: lease for lease in placed.values()}
-        self._new, self._ops = {}, []
-        return binder.commands
-
-    def _bind(self, binder: Binder, placed: dict[Block, Lease]) -> None:
-        """Bind each op; blocks not yet `placed` share buffers where lives allow."""
-        free: list[Lease] = []
-        shared: set[Block] = set()
-        for number, op in enumerate(self._ops):
-            for block in op.blocks:
-                if block in self._new and block not in placed:
-                    placed[block] = self._reuse(free, block.size)
-                    shared.add(block)
-                    if self._new[block].start == "cleared":
-                        binder.clear(placed[block].block, self._new[block].nbytes)
-            blocks = [placed[b].block if b in placed else b for b in op.blocks]
-            if op.prepared and op.adjustable:
-                made = binder.call(op.prepared, blocks, adjustable=True)
-                op.adjustable.dispatches = made
-                self.adjustables.append(op.adjustable)
-            elif op.prepared:
-                binder.call(op.prepared, blocks)
-            elif len(blocks) == 2:
-                binder.copy(blocks[0], blocks[1], op.nbytes)
-            else:
-                binder.clear(blocks[0], op.nbytes)
-            for block in dict.fromkeys(op.blocks):
-                if block in shared and self._new[block].last_use == number:
-                    free.append(placed[block])
-
-    def _reuse(self, free: list[Lease], size: int) -> Lease:
-        fitting = [lease for lease in free if lease.block.size >= size]
-        if not fitting:
-            return Lease(self._engine.pool.take(size))
-        lease = min(fitting, key=lambda lease: lease.block.size)
-        free.remove(lease)
-        return lease
+        `buffers` names the buffer of each slot that may overlap another slot.
+        """
+        kept: list[Operation] = []
+        # For a planner and its counts, the grid block that is still right.
+        valid: dict[Hashable, int] = {}
+        # For some memory, the entries of `valid` that a write to it would spoil.
+        readers: dict[Hashable, list[Hashable]] = {}
+        replaced: dict[int, int] = {}
+        for op in self.ops:
+            if isinstance(op, Run) and op.stage.identity is not None:
+                counts, grid_block = op.slots[:-1], op.slots[-1]
+                key = op.stage.identity, counts
+                if key in valid:
+                    replaced[grid_block] = valid[key]
+                    continue
+                valid[key] = grid_block
+                for slot in counts:
+                    readers.setdefault(buffers.get(slot, slot), []).append(key)
+            elif readers:
+                if op.slots and op.slots[-1] in replaced:
+                    op = on_slots(op, (*op.slots[:-1], replaced[op.slots[-1]]))
+                for slot in written(op):
+                    for spoiled in readers.pop(buffers.get(slot, slot), ()):
+                        valid.pop(spoiled, None)
+            kept.append(op)
+        self.ops = kept

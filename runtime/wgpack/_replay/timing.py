@@ -1,17 +1,19 @@
 """GPU time by dispatch, from timestamp queries."""
 
+import struct
 from dataclasses import dataclass
 
-import numpy as np
-
 from .._errors import Error
-from .._gpu.adapter import device_error
+from .._gpu.backend import Backend
 from .._gpu.commands import Command, Compute
-from .._gpu.memory import COPY_SRC, QUERY_RESOLVE
-from .engine import Engine
+from .._gpu.failures import device_error
+from .._gpu.flags import COPY_SRC, QUERY_RESOLVE
+from .._gpu.memory import Pool
+from .._gpu.queue import Queue
 
-# A query set holds at most 4096 timestamps.
-_PER_QUERY_SET = 2048
+# Each timed pass opens two command buffers, and Metal loses the device past 4,096.
+_PER_SUBMIT = 256
+_SPAN = struct.Struct("<qq")
 
 
 @dataclass(frozen=True)
@@ -24,23 +26,34 @@ class StepTime:
     seconds: float
 
 
-def time_commands(engine: Engine, commands: list[Command]) -> list[StepTime]:
-    if "timestamp-query" not in engine.facts.features:
+def time_commands(
+    commands: list[Command], backend: Backend, pool: Pool, queue: Queue
+) -> list[StepTime]:
+    if "timestamp-query" not in backend.facts.features:
         raise Error("profiling needs a device with the feature timestamp-query")
-    engine.queue.flush()
+    seconds_per_tick = backend.nanoseconds_per_tick() * 1e-9
+    queue.flush()
     times = []
-    for start in range(0, len(commands), _PER_QUERY_SET):
-        times += _time_part(engine, commands[start : start + _PER_QUERY_SET])
+    for start in range(0, len(commands), _PER_SUBMIT):
+        part = commands[start : start + _PER_SUBMIT]
+        spans = _SPAN.iter_unpack(_timestamps(part, backend, pool, queue))
+        keys = [command.key for command in part if isinstance(command, Compute)]
+        times += [
+            StepTime(key, (end - begin) * seconds_per_tick)
+            for key, (begin, end) in zip(keys, spans, strict=False)
+        ]
     return times
 
 
-def _time_part(engine: Engine, commands: list[Command]) -> list[StepTime]:
-    device, queue = engine.device, engine.queue
-    ticks = np.zeros((len(commands), 2), np.int64)
-    resolved = engine.pool.create_buffer(ticks.nbytes, QUERY_RESOLVE | COPY_SRC)
-    keys: list[str] = []
+def _timestamps(
+    commands: list[Command], backend: Backend, pool: Pool, queue: Queue
+) -> bytearray:
+    """Run commands, and return the ticks at which each dispatch began and ended."""
+    device, ticks = backend.device, bytearray(len(commands) * _SPAN.size)
+    resolved = pool.create_buffer(len(ticks), QUERY_RESOLVE | COPY_SRC)
+    used = 0
     try:
-        queries = device.create_query_set(type="timestamp", count=ticks.size)
+        queries = device.create_query_set(type="timestamp", count=2 * len(commands))
         encoder = device.create_command_encoder()
         for command in commands:
             if not isinstance(command, Compute):
@@ -49,20 +62,18 @@ def _time_part(engine: Engine, commands: list[Command]) -> list[StepTime]:
             compute_pass = encoder.begin_compute_pass(
                 timestamp_writes={
                     "query_set": queries,
-                    "beginning_of_pass_write_index": 2 * len(keys),
-                    "end_of_pass_write_index": 2 * len(keys) + 1,
+                    "beginning_of_pass_write_index": used,
+                    "end_of_pass_write_index": used + 1,
                 }
             )
-            queue.fill(compute_pass, [command])
+            backend.encode_pass(compute_pass, [command])
             compute_pass.end()
-            keys.append(command.key)
-        if keys:
-            encoder.resolve_query_set(queries, 0, 2 * len(keys), resolved, 0)
+            used += 2
+        if used:
+            encoder.resolve_query_set(queries, 0, used, resolved, 0)
         finished = encoder.finish()
     except Exception as error:
         raise device_error("encoding a profile", error) from error
     queue.submit(finished, len(commands))
-    queue.read(resolved, 0, ticks.data.cast("B"))
-    tick = (queue.native.nanoseconds_per_tick() if queue.native else 1.0) * 1e-9
-    spans = (ticks[:, 1] - ticks[:, 0]).tolist()
-    return [StepTime(key, span * tick) for key, span in zip(keys, spans, strict=False)]
+    queue.finish_read(queue.start_read(resolved, 0, len(ticks)), memoryview(ticks))
+    return ticks

@@ -1,34 +1,57 @@
-"""Choosing the programs and variants for a call. Needs no adapter."""
+"""Choosing the programs and variants for a call.
+
+A candidate is a program with a value for each free axis. Candidates are tried in the
+manifest's order, and the first that fits the call and the device adds its dispatch to
+the plan. A program of steps chooses again for each step, and is undone if one misses.
+"""
 
 import itertools
-import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from .._bundle.reader import Bundle
 from .._errors import BundleError, Error, MissingVariantError
 from .._spec.expressions import Operand, Scope
-from .._spec.keys import STOCK_PREFIX, shader_key, spell, split_key
-from .._spec.limits import DeviceFacts
+from .._spec.keys import shader_key
+from .._spec.limits import DeviceFacts, Needs
 from .._spec.records import AxisRecord, Expr, KernelRecord, ProgramRecord
 from .arguments import Arguments
-from .launch import Misfit, launch
+from .launch import launch
 from .plan import Plan, Zero
+from .rejections import (
+    Excluded,
+    FalseCondition,
+    LeftOut,
+    Misfit,
+    Miss,
+    Rejection,
+    StepMissed,
+    UnbakedValue,
+)
+from .views import fit_views
+from .wording import word_left_out, word_miss
 
 _MAX_NESTING = 32
-_SHOWN_REJECTIONS = 6
-_ADD_TO_USAGE = "add it to the usage file"
-_NO_F16 = "the device lacks shader-f16"
 # What only records that contradict each other can cause.
 _INCONSISTENT = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 
 
-@dataclass(frozen=True)
-class _Rejection:
-    key: str
-    reason: str
-    edit: str
+@dataclass(slots=True)
+class _Selection:
+    """What a call and all its steps share."""
+
+    bundle: Bundle
+    device: DeviceFacts
+    plan: Plan
+    passed_over: Collection[str]
+    # Whether to choose as if no usage file had left a variant out.
+    as_if_whole: bool = False
+
+
+class _Missed(Exception):
+    def __init__(self, miss: Miss) -> None:
+        self.miss = miss
 
 
 def select(
@@ -37,28 +60,45 @@ def select(
     args: dict[str, Any],
     given: list[Operand],
     device: DeviceFacts,
+    passed_over: Collection[str] = (),
 ) -> Plan:
     """Plan a call. `given` lists the operands among `args`, in slot order."""
-    plan = Plan(given)
-    plan.outputs = _Call(bundle, name, device, plan, 0).run(args)
-    return plan
+
+    def attempt(*, as_if_whole: bool) -> Plan | Miss:
+        selection = _Selection(bundle, device, Plan(given), passed_over, as_if_whole)
+        try:
+            selection.plan.outputs = _Chooser(selection, name, 0).run(args)
+        except _Missed as missed:
+            return missed.miss
+        return selection.plan
+
+    outcome = attempt(as_if_whole=False)
+    if isinstance(outcome, Miss) and LeftOut() in outcome.reasons():
+        # Only the whole bundle can tell which keys the call needs, and all of them.
+        outcome = attempt(as_if_whole=True)
+        if isinstance(outcome, Plan):
+            keys = list(dict.fromkeys(outcome.left_out))
+            raise MissingVariantError(word_left_out(name, keys))
+    if isinstance(outcome, Miss):
+        error = MissingVariantError(word_miss(outcome))
+        error._miss = outcome
+        raise error
+    return outcome
 
 
 def _derived(axes: list[AxisRecord]) -> dict[str, Expr]:
     return {axis["name"]: axis["from"] for axis in axes if axis["from"] is not None}
 
 
-class _Call:
-    """Adds one kernel's commands to a plan; a step is a `_Call` of its own."""
+class _Chooser:
+    """Adds one kernel's work to the plan. Each step has a chooser of its own."""
 
-    def __init__(
-        self, bundle: Bundle, name: str, device: DeviceFacts, plan: Plan, depth: int
-    ) -> None:
+    def __init__(self, selection: _Selection, name: str, depth: int) -> None:
         if depth > _MAX_NESTING:
             raise Error(f"steps are nested more than {_MAX_NESTING} deep")
-        self._bundle, self._name, self._device = bundle, name, device
-        self._plan, self._depth = plan, depth
-        self._kernel: KernelRecord = bundle._kernel(name)
+        self._selection, self._name, self._depth = selection, name, depth
+        self._plan, self._device = selection.plan, selection.device
+        self._kernel: KernelRecord = selection.bundle._kernel(name)
 
     def run(self, args: dict[str, Any]) -> dict[str, Operand]:
         try:
@@ -85,12 +125,13 @@ class _Call:
         arguments.check_derived_types()
         outputs = {}
         for entry in kernel["outputs"]:
-            name = entry["name"]
-            outputs[name] = arguments.tensor(entry, scope, args.get(name))
-            scope.values[name] = outputs[name]
-            self._device.check_size(f"{name}, {outputs[name]},", outputs[name].nbytes)
-            if entry["start"] == "zeroed":
-                plan.ops.append(Zero(outputs[name]))
+            name, given = entry["name"], args.get(entry["name"])
+            output = arguments.tensor(entry, scope, given)
+            scope.values[name] = outputs[name] = output
+            if output.nbytes > self._device.largest_tensor:
+                self._device.check_size(f"{name}, {output},", output.nbytes)
+            if entry["start"] == "zeroed" and given is not None:
+                plan.ops.append(Zero(output))
         self._choose(scope)
         return outputs
 
@@ -99,24 +140,22 @@ class _Call:
             self._axis_values(axes, scope)
         except Misfit as misfit:
             key = self._key("", self._kernel["axes"], scope)
-            raise self._missing([_Rejection(key, str(misfit), misfit.edit)]) from None
+            raise self._missed([Rejection(key, misfit.reason)]) from None
 
     def _choose(self, scope: Scope) -> None:
         plan, rejections = self._plan, []
-        lists: list[list[Any]] = [plan.temps, plan.constants, plan.ops]
-        lengths = [len(items) for items in lists]
+        mark = plan.mark()
         for program, candidate in self._candidates(scope):
             try:
                 self._attempt(program, candidate)
             except Misfit as misfit:
                 key = self._key(program["name"], program["axes"], candidate)
-                rejections.append(_Rejection(key, str(misfit), misfit.edit))
-                for items, length in zip(lists, lengths, strict=True):
-                    del items[length:]
+                rejections.append(Rejection(key, misfit.reason))
+                plan.undo(mark)
             else:
-                plan.rejected += [f"{r.key}: {r.reason}" for r in rejections]
+                plan.rejected += rejections
                 return
-        raise self._missing(rejections)
+        raise self._missed(rejections)
 
     def _candidates(self, scope: Scope) -> Iterator[tuple[ProgramRecord, Scope]]:
         for program in self._kernel["programs"]:
@@ -135,34 +174,39 @@ class _Call:
     def _attempt(self, program: ProgramRecord, scope: Scope) -> None:
         for condition in program["when"]:
             if not scope.evaluate(condition["test"], f"`{condition['text']}`"):
-                raise Misfit(f"`{condition['text']}` is false")
+                raise Misfit(FalseCondition(condition["text"]))
         axes = self._axis_values(program["axes"], scope)
         for condition in program["exclude"]:
             if scope.evaluate(condition["test"], f"`{condition['text']}`"):
-                text = f"`{condition['text']}`"
-                raise Misfit(f"{text} excludes it", f"take {text} out of exclude")
-        if lack := self._device.lacks({"features": program["needs"], "limits": {}}):
-            raise Misfit(str(lack), "add a program that needs less of the device")
+                raise Misfit(Excluded(condition["text"]))
+        if program["needs"]:
+            self._require({"features": program["needs"], "limits": {}})
         for entry in program["scratch"]:
             operand = self._arguments.tensor(entry, scope)
             scope.values[entry["name"]] = operand
             self._device.check_size(f"the scratch {entry['name']}", operand.nbytes)
-            if entry["start"] == "zeroed":
-                self._plan.ops.append(Zero(operand))
         if program["steps"] is None:
-            key = shader_key(self._name, program["name"], axes)
-            self._launch(key, program, scope)
+            self._launch(shader_key(self._name, program["name"], axes), program, scope)
         for step in program["steps"] or ():
             if scope.evaluate(step["when"], f"the `when` of the step {step['call']}"):
                 self._step(step["call"], step["args"], scope)
 
     def _launch(self, key: str, program: ProgramRecord, scope: Scope) -> None:
-        if key not in self._bundle:
-            raise Misfit("a usage file left it out of the bundle", _ADD_TO_USAGE)
-        dispatch = launch(self._bundle, key, program, scope)
-        if lack := self._device.lacks(self._bundle._variant(key)):
-            raise Misfit(str(lack), "add a program that needs less of the device")
-        self._plan.ops.append(dispatch)
+        selection, bundle = self._selection, self._selection.bundle
+        if key in bundle and key not in selection.passed_over:
+            dispatch = launch(bundle, key, program, scope)
+            self._require(bundle._variant(key))
+            self._plan.ops.append(dispatch)
+        elif selection.as_if_whole and (outline := bundle._left_out(key)):
+            fit_views(outline["bindings"], program, scope)
+            self._require(outline)
+            self._plan.left_out.append(key)
+        else:
+            raise Misfit(LeftOut())
+
+    def _require(self, needs: Needs) -> None:
+        if lack := self._device.lacks(needs):
+            raise Misfit(lack)
 
     def _step(self, name: str, exprs: dict[str, Expr], scope: Scope) -> None:
         args = {
@@ -170,11 +214,9 @@ class _Call:
             for arg, expr in exprs.items()
         }
         try:
-            _Call(self._bundle, name, self._device, self._plan, self._depth + 1).run(
-                args
-            )
-        except MissingVariantError as error:
-            raise Misfit("its step " + str(error).replace("\n", "\n    ")) from None
+            _Chooser(self._selection, name, self._depth + 1).run(args)
+        except _Missed as missed:
+            raise Misfit(StepMissed(missed.miss)) from None
 
     def _axis_values(self, axes: list[AxisRecord], scope: Scope) -> dict[str, Any]:
         chosen = {}
@@ -184,12 +226,8 @@ class _Call:
             if value not in baked:
                 typed_by = self._arguments.typed_by.get(name)
                 origin = typed_by[0] if typed_by else axis["from"]
-                subject = origin if isinstance(origin, str) else f"this call's {name}"
-                raise Misfit(
-                    f"{subject} is {spell(value)}, and {name} is baked for "
-                    f"{', '.join(map(spell, baked))}",
-                    f"add {json.dumps(value, default=str)} to the axis {name}",
-                )
+                source = origin if isinstance(origin, str) else None
+                raise Misfit(UnbakedValue(name, value, baked, source, bool(typed_by)))
             chosen[name] = baked[baked.index(value)]
         return chosen
 
@@ -198,32 +236,7 @@ class _Call:
         names = (axis["name"] for axis in axes if axis["name"] in scope.values)
         return shader_key(self._name, program, {n: scope.values[n] for n in names})
 
-    def _missing(self, rejections: list[_Rejection]) -> MissingVariantError:
-        # The nearest are those that an edit would mend, the most general first.
-        nearest = sorted(reversed(rejections), key=lambda r: not r.edit)
-        # Of those that only a usage file left out, the first would have been chosen.
-        nearest = [r for r in rejections if r.edit == _ADD_TO_USAGE] + [
-            r for r in nearest if r.edit != _ADD_TO_USAGE
-        ]
-        best = nearest[0]
-        halves = [r.key for r in nearest if _NO_F16 in r.reason]
-        if halves and best.edit != _ADD_TO_USAGE:
-            # No manifest can mend this, and the other reasons would only mislead.
-            return MissingVariantError(
-                f"no variant fits this call, which asks for {halves[0]}\n"
-                f"  {halves[0]}: {_NO_F16}\n"
-                "Ask for that feature when the device is made, or use f32."
-            )
-        lines = [f"no variant fits this call, which asks for {best.key}"]
-        lines += [f"  {r.key}: {r.reason}" for r in nearest[:_SHOWN_REJECTIONS]]
-        if len(nearest) > _SHOWN_REJECTIONS:
-            lines.append(f"  and {len(nearest) - _SHOWN_REJECTIONS} more")
-        stock = "the stock " if self._name.startswith(STOCK_PREFIX) else ""
-        where = f"{stock}{self._kernel['file']}"
-        if best.edit == _ADD_TO_USAGE:
-            lines.append(f"To bake it, add {best.key} to the usage file and rebuild.")
-        elif best.edit or not best.reason.startswith("its step"):
-            program = split_key(best.key)[1]
-            edit = best.edit or f"widen the `when` of {program or 'the kernel'}"
-            lines.append(f"To bake it, {edit} in {where} and rebuild.")
-        return MissingVariantError("\n".join(lines))
+    def _missed(self, rejections: list[Rejection]) -> _Missed:
+        is_stock = self._selection.bundle._is_stock(self._name)
+        file = None if is_stock else self._kernel["file"]
+        return _Missed(Miss(self._name, file, tuple(rejections)))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from .._spec.keys import split_key
 from .plan import Launch, Plan
+from .wording import word_rejection
 
 
 @dataclass(frozen=True)
@@ -64,4 +65,4 @@ def explain(plan: Plan) -> Explanation:
         if isinstance(op, Launch)
     )
     shapes = {name: operand.shape for name, operand in plan.outputs.items()}
-    return Explanation(dispatches, shapes, tuple(plan.rejected))
+    return Explanation(dispatches, shapes, tuple(map(word_rejection, plan.rejected)))

@@ -1,10 +1,13 @@
 """What selection decides for a call, as plain data that needs no device."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from .._spec.expressions import Operand
 from .._spec.fold import Grid
 from .._spec.records import Layout
+from .rejections import Rejection
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,16 +23,18 @@ class Temp:
     """A tensor that the call allocates: an output or scratch."""
 
     operand: Operand
-    start: str
+    cleared: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Zero:
+    """A clear of a tensor that the caller gave, for an output that starts zeroed."""
+
     operand: Operand
 
 
 @dataclass(frozen=True, slots=True)
-class Shader:
+class ShaderCall:
     """One shader's arguments, with an operand or None for each storage binding."""
 
     key: str
@@ -41,16 +46,17 @@ class Shader:
 class Launch:
     """One dispatch. With a planner, `grid` covers the most that it could ask for."""
 
-    shader: Shader
+    shader: ShaderCall
     grid: Grid
     views: dict[str, tuple[int, ...]]
-    plan: bytes | None
-    planner: Shader | None
+    # Made on the host, unless a planner makes it or the kernel takes no GPU count.
+    grid_block: bytes | None
+    planner: ShaderCall | None
 
 
 @dataclass(slots=True)
 class Plan:
-    """A call's commands.
+    """A call's work.
 
     Slots number the caller's tensors and then `temps`. A number that stands for a
     tensor has slot -1 - i, and its bytes are `constants[i]`.
@@ -62,13 +68,31 @@ class Plan:
     ops: list[Launch | Zero] = field(default_factory=list)
     outputs: dict[str, Operand] = field(default_factory=dict)
     structs: dict[str, Layout] = field(default_factory=dict)
-    rejected: list[str] = field(default_factory=list)
+    rejected: list[Rejection] = field(default_factory=list)
+    # The keys that it would use, had a usage file not left them out.
+    left_out: list[str] = field(default_factory=list)
+
+    def mark(self) -> list[int]:
+        """Return the present state, for `undo`."""
+        return [len(items) for items in self._growing()]
+
+    def undo(self, mark: list[int]) -> None:
+        for items, length in zip(self._growing(), mark, strict=True):
+            del items[length:]
+
+    def _growing(self) -> tuple[list[Any], ...]:
+        return self.temps, self.constants, self.ops, self.left_out
+
+    def shader_keys(self) -> Iterator[str]:
+        for op in self.ops:
+            if isinstance(op, Launch):
+                yield from (call.key for call in (op.planner, op.shader) if call)
 
     def allocate(
         self, type: str, itemsize: int, shape: tuple[int, ...], start: str
     ) -> Operand:
         operand = Operand(len(self.given) + len(self.temps), type, itemsize, shape)
-        self.temps.append(Temp(operand, start))
+        self.temps.append(Temp(operand, cleared=start != "overwritten"))
         return operand
 
     def constant(self, type: str, data: bytes) -> Operand:

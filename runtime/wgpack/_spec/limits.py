@@ -1,5 +1,6 @@
 """What selection knows of a device: its features and limits."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypedDict
@@ -19,6 +20,7 @@ BASELINE_LIMITS = {
     "min-storage-buffer-offset-alignment": 256,
     "min-uniform-buffer-offset-alignment": 256,
 }
+_SIZE_LIMITS = "max-storage-buffer-binding-size", "max-buffer-size"
 
 
 class Needs(TypedDict):
@@ -64,8 +66,12 @@ class DeviceFacts:
         missing = tuple(name for name in needs["features"] if name not in self.features)
         return MissingFeatures(missing) if missing else None
 
+    @functools.cached_property
+    def largest_tensor(self) -> int:
+        return min(self.limits[name] for name in _SIZE_LIMITS) // 4 * 4
+
     def check_size(self, what: str, nbytes: int) -> None:
-        for name in ("max-storage-buffer-binding-size", "max-buffer-size"):
+        for name in _SIZE_LIMITS:
             if nbytes > self.limits[name] // 4 * 4:
                 raise Error(
                     f"{what} needs {nbytes} bytes, but the device's {name} "

@@ -4,7 +4,7 @@ Format 1 spells two things "plan": a program's sizing, and a variant's grid bloc
 spellings are kept here, since elsewhere a plan is what selection decides for a call.
 """
 
-from typing import Annotated, Any, Final, Literal, TypedDict
+from typing import Annotated, Any, Final, Literal, NotRequired, TypedDict
 
 # The annotations name rules in _bundle/verify.py.
 Expr = Annotated[Any, "expression"]
@@ -40,6 +40,14 @@ class VariantRecord(TypedDict):
     bindings: list[Binding]
     uniforms: Layout
     plan: Layout | None
+
+
+class Outline(TypedDict):
+    """Of a variant that a usage file left out, enough to tell which calls it fits."""
+
+    features: list[str]
+    limits: dict[str, int]
+    bindings: list[Binding]
 
 
 class InputRecord(TypedDict):
@@ -142,6 +150,9 @@ class Index(TypedDict):
     kernels: dict[str, Any]
     public: list[str]
     shaders: dict[str, Any]
+    # These two only improve the advice in errors.
+    left_out: NotRequired[Any]
+    stock: NotRequired[Any]
 
 
 # The capability that stands for all of format 1 as it was first released.

@@ -167,7 +167,7 @@ def test_a_wrong_call_is_refused_before_anything_is_issued(gpu, lab, ops, call):
     names = {"lab": lab, "ops": ops, "np": np, "one": gpu.zeros(1)}
     names |= {"x": gpu.zeros((2, 3)), "i": gpu.zeros((2, 3), "i32")}
     with (
-        watching(gpu._engine.queue, "add", "submit", "write_unordered") as calls,
+        watching(gpu._engine._queue, "add", "submit", "write_unordered") as calls,
         raises(WRONG_CALLS[call]),
     ):
         eval(call, names)

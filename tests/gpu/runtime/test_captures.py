@@ -171,6 +171,7 @@ def test_a_replay_creates_nothing_and_repacks_only_what_changed(gpu, lab):
             x = lab.head(lab.affine(x, gain=scalar), n=count)
     with (
         watching(gpu.device, *CREATORS) as made,
+        watching(gpu._engine._backend, "bind_group") as bound,
         watching(gpu.device.queue, "write_buffer") as written,
         watching(kernel_module, "select") as planned,
     ):
@@ -180,7 +181,7 @@ def test_a_replay_creates_nothing_and_repacks_only_what_changed(gpu, lab):
         scalars[1].set(4.0)
         step.replay()
         step.replay()
-    assert not made
+    assert not made and not bound
     assert len(written["write_buffer"]) == len(planned["select"]) == 1
     same(x, floats(8) * 4)
 
@@ -191,12 +192,13 @@ def test_eager_calls_are_cached_pooled_and_batched(fresh, lab_bundle):
         x = lab.affine(x, shift=1.0)
     with (
         watching(fresh.device, *CREATORS) as made,
+        watching(fresh._engine._backend, "bind_group") as bound,
         watching(kernel_module, "select") as planned,
-        watching(fresh._engine.queue, "submit") as submitted,
+        watching(fresh._engine._queue, "submit") as submitted,
     ):
         for _ in range(996):
             x = lab.affine(x, shift=1.0)
-    assert not made and not planned
+    assert not made and not bound and not planned
     assert 1 <= len(submitted["submit"]) <= 40
     same(x, np.full(8, 1000))
 
@@ -250,7 +252,7 @@ def test_work_in_flight_is_bounded(fresh, lab_bundle, monkeypatch):
         for _ in range(50):
             lab.visit(hits, n=1)
     for issue in (step.replay, lambda: [lab.visit(hits, n=1) for _ in range(50)]):
-        with watching(fresh._engine.queue, "wait") as calls:
+        with watching(fresh._engine._queue, "wait") as calls:
             for _ in range(40):
                 issue()
         assert 4 <= len(calls["wait"]) < 20

@@ -31,7 +31,7 @@ def test_one_capture_serves_every_count(gpu, lab_bundle, indirect, encoder):
         with runtime.capture() as step:
             hits = runtime.zeros(most, "u32")
             lab.visit(hits, n=lab.total(wanted))
-        with watching(runtime._engine.queue, "read") as reads:
+        with watching(runtime._engine._queue, "start_read") as reads:
             for count in counts:
                 wanted.write([count])
                 step.replay()
@@ -54,7 +54,7 @@ def test_which_counts_are_dispatched_indirectly(gpu, lab_bundle, indirect):
     with runtime.capture() as step:
         for hits in (small, large):
             lab.visit(hits, n=count)
-    visits = [command for command in step._commands if command.key == "visit[]"]
+    visits = [command for command in step._state._commands if command.key == "visit[]"]
     expected = {"auto": [False, True], "always": [True] * 2, "never": [False] * 2}
     assert [c.indirect is not None for c in visits] == expected[indirect]
     # An indirect dispatch ignores the host's grid, in the fast encoder too.
@@ -123,7 +123,7 @@ def test_none_of_16_777_217_workgroups_is_lost(fresh, lab_bundle):
 def test_the_planner_folds_as_the_host_does(gpu, lab_bundle):
     """The planner runs by itself here, so that it can be given any limit."""
     bundle, device, key = wgpack.Bundle.open(lab_bundle), gpu.device, "visit@plan[]"
-    pipeline = gpu._engine.pipelines.get(bundle, key)
+    pipeline = gpu._engine._pipelines.get(gpu.load(bundle)._recipes[key])
     random = np.random.default_rng(3)
     cases = [(65535, 1, n) for n in (0, 1, 65535, 65536, 2**24 + 1, 2**31)]
     cases += [(65535, 256, 2**32 - 1), (2**31 - 1, 1, 2**31), (1, 1, 1)]

@@ -125,7 +125,7 @@ def test_shapes(gpu):
 
 def test_reshape_shares_memory_and_copy_does_not(gpu):
     x = gpu.tensor(floats(6))
-    with watching(gpu._engine.pool, "take") as calls:
+    with watching(gpu._engine._pool, "take") as calls:
         views = x.reshape(2, 3), x.reshape((-1, 3)), x.reshape([2, -1])
     assert not calls
     duplicate = x.copy()

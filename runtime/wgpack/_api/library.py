@@ -1,0 +1,59 @@
+"""A bundle that is loaded on a runtime."""
+
+from collections.abc import Iterator
+
+from .._bundle.reader import Bundle
+from .._errors import Error
+from .._replay.engine import Engine
+from .._replay.lower import Recipes
+from .kernel import Kernel
+from .naming import suggest
+
+
+class _UnknownKernel(Error, AttributeError, KeyError):
+    """Also Python's own errors, so that `hasattr` and `getattr` work."""
+
+    __str__ = Error.__str__
+
+
+class Library:
+    """A bundle loaded on a runtime. Its only public attributes are its kernels."""
+
+    __module__ = "wgpack"
+
+    def __init__(self, engine: Engine, bundle: Bundle) -> None:
+        self._engine, self._bundle = engine, bundle
+        self._recipes = Recipes(bundle, engine.takes_standard_text)
+        self._used: set[str] = set()
+        self.__doc__ = f"A loaded bundle. Its kernels: {', '.join(self)}."
+
+    def __getattr__(self, name: str) -> Kernel:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+    def __getitem__(self, name: str) -> Kernel:
+        kernel = self.__dict__.get(name)
+        if not isinstance(kernel, Kernel):
+            if name not in self:
+                hint = suggest(str(name), list(self))
+                raise _UnknownKernel(f"the bundle has no kernel {name}; {hint}")
+            kernel = Kernel(self._engine, self._recipes, name, self._used)
+            self.__dict__[name] = kernel
+        return kernel
+
+    def _passing_over(self, name: str, keys: frozenset[str]) -> Kernel:
+        """Return a kernel that chooses as if these variants had not been baked."""
+        return Kernel(self._engine, self._recipes, name, self._used, keys)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._bundle.kernels())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._bundle.kernels()
+
+    def __dir__(self) -> list[str]:
+        return list(self)
+
+    def __repr__(self) -> str:
+        return f"<wgpack.Library: {', '.join(self)}>"

@@ -1,0 +1,27 @@
+"""Restating what a backend raised as our own errors.
+
+Both backends raise one class for most causes, so only their text tells the causes
+apart. No other module reads it.
+"""
+
+from .._errors import Error
+
+# A destroyed wgpu device has stopped or dropped its poller, and says only that.
+_SIGNS_OF_LOSS = ("lost", "get_token", "pollthread")
+
+
+def device_error(doing: str, error: Exception) -> Error:
+    if _is_loss(error):
+        return Error(f"the device was lost or destroyed (noticed while {doing})")
+    detail = " ".join(str(error).split()) or type(error).__name__
+    return Error(f"the device failed while {doing}: {detail}")
+
+
+def host_buffer_error(error: Exception) -> Error:
+    if "destroyed" in str(error).lower() and not _is_loss(error):
+        return Error("a tensor's buffer has been destroyed")
+    return device_error("checking a host's buffer", error)
+
+
+def _is_loss(error: Exception) -> bool:
+    return any(sign in str(error).lower() for sign in _SIGNS_OF_LOSS)

@@ -1,0 +1,55 @@
+"""Calls straight into webgpu.h, which both backends implement behind cffi.
+
+They skip the Python wrappers, not validation: a pass's errors still surface at the
+wrapped `finish()`.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from .backend import Backend, BufferRange
+from .commands import Compute
+
+
+class RawBackend(Backend):
+    """The fast paths, for the versions whose insides have been tested."""
+
+    def __init__(self, device: Any) -> None:
+        super().__init__(device)
+        self._api = api = sys.modules[type(device).__module__]
+        self._lib, self._ffi = api.lib, api.ffi
+
+    def bind_group(self, layout: Any, ranges: Sequence[BufferRange]) -> Any:
+        entries = self._ffi.new(
+            "WGPUBindGroupEntry[]",
+            [
+                {"binding": i, "buffer": b._internal, "offset": offset, "size": size}
+                for i, (b, offset, size) in enumerate(ranges)
+            ],
+        )
+        request = self._ffi.new(
+            "WGPUBindGroupDescriptor *",
+            {"layout": layout._internal, "entryCount": len(ranges), "entries": entries},
+        )
+        # `libf` has the same functions as `lib`, and raises their errors.
+        group = self._api.libf.wgpuDeviceCreateBindGroup(self.device._internal, request)
+        return self._api.GPUBindGroup("", group, self.device)
+
+    def encode_pass(self, compute_pass: Any, run: Sequence[Compute]) -> None:
+        lib, null, handle = self._lib, self._ffi.NULL, compute_pass._internal
+        set_pipeline = lib.wgpuComputePassEncoderSetPipeline
+        set_group = lib.wgpuComputePassEncoderSetBindGroup
+        direct = lib.wgpuComputePassEncoderDispatchWorkgroups
+        indirect = lib.wgpuComputePassEncoderDispatchWorkgroupsIndirect
+        current = None
+        for command in run:
+            if command.pipeline is not current:
+                current = command.pipeline
+                set_pipeline(handle, current._internal)
+            set_group(handle, 0, command.group._internal, 0, null)
+            if command.indirect is None:
+                x, y, z = command.grid
+                direct(handle, x, y, z)
+            else:
+                indirect(handle, command.indirect._internal, 0)

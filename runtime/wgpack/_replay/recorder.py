@@ -1,0 +1,90 @@
+"""An open capture: it joins its calls' recordings, and knows whose calls are its own.
+
+A capture belongs to the context that opened it, so asyncio's other tasks are left
+alone. A task or thread may inherit a context, so the thread is compared as well.
+"""
+
+import threading
+import weakref
+from collections.abc import Hashable, Sequence
+from contextvars import ContextVar
+from typing import Protocol
+
+from .._gpu.memory import Block, Lease, Pool
+from .prepared import Prepared, Routine
+from .recording import Recording
+
+
+class Adjustable(Protocol):
+    """A recorded call whose numbers may change between replays."""
+
+    prepared: Prepared
+    # What `version` returned when `prepared` was last made right.
+    applied: object
+
+    def version(self) -> object: ...
+
+    def prepare_again(self) -> Prepared:
+        """Plan with the present numbers. Only constants and grids will differ."""
+
+
+class Recorder:
+    def __init__(self, pool: Pool) -> None:
+        self.is_open = False
+        self._pool, self._thread = pool, threading.current_thread()
+        self.recording = Recording()
+        # Holding these keeps the pool from giving their blocks to anyone else.
+        self.given: dict[int, Lease] = {}
+        # Weak, since a tensor that the caller drops needs no memory of its own.
+        self.made: dict[int, weakref.ref[Lease]] = {}
+        self.adjustables: dict[Hashable, Adjustable] = {}
+        self._slots: dict[Block, int] = {}
+
+    def install(self) -> None:
+        """Make this known to the running context, which uses it while it is open."""
+        others = [ref for ref in _installed.get() if (r := ref()) and r.is_open]
+        _installed.set((*others, weakref.ref(self)))
+
+    def knows(self, block: Block) -> bool:
+        return block in self._slots
+
+    def add(self, routine: Routine, leases: Sequence[Lease]) -> list[Lease]:
+        """Record a routine, and return leases for its results, with no memory yet."""
+        numbers = self.recording.extend(
+            routine.recording, [self._slot(lease) for lease in leases]
+        )
+        results = []
+        for slot in (numbers[slot] for slot in routine.results):
+            space = self.recording.slots[slot]
+            assert space is not None
+            results.append(Lease(self._pool, Block(None, space.nbytes)))
+            self._slots[results[-1].block] = slot
+            self.made[slot] = weakref.ref(results[-1])
+        return results
+
+    def _slot(self, lease: Lease) -> int:
+        if lease.block not in self._slots:
+            slot = self.recording.add_slot(None)
+            self.given[slot] = lease
+            self._slots[lease.block] = slot
+        return self._slots[lease.block]
+
+
+# Weak, since a context can outlive its captures by far.
+_installed: ContextVar[tuple[weakref.ref[Recorder], ...]] = ContextVar(
+    "wgpack_captures", default=()
+)
+
+
+def open_recorder(pool: Pool) -> Recorder | None:
+    """Return the capture that the running code has open on a runtime, if any."""
+    for ref in _installed.get():
+        recorder = ref()
+        if (
+            recorder is not None
+            and recorder.is_open
+            and recorder._pool is pool
+            and recorder._thread is threading.current_thread()
+        ):
+            return recorder
+    return None

@@ -1,0 +1,127 @@
+"""A finished capture: commands that are bound for good, and replayed in chunks."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from .._gpu.backend import Backend
+from .._gpu.commands import Command, Compute, Transfer
+from .._gpu.flags import COPY_DST, COPY_SRC
+from .._gpu.memory import Lease, Pool
+from .._gpu.queue import Queue
+from .bind import Dispatches
+from .recorder import Adjustable
+from .recording import Stage
+
+# The GPU starts on a short first chunk while the host encodes the rest.
+_FIRST_CHUNK = 64
+_CHUNK = 256
+_CHUNKS_AHEAD = 4
+
+
+class CommandSequence:
+    """Only `Engine` calls its methods, with its lock held."""
+
+    def __init__(
+        self,
+        commands: list[Command],
+        dispatches: Dispatches,
+        leases: list[Lease],
+        adjustables: Iterable[Adjustable],
+    ) -> None:
+        self._commands, self._leases = commands, leases
+        self._adjustables = [a for a in adjustables if a.prepared.runs]
+        self._dispatches_of: dict[Stage, list[Compute]] = {
+            run.stage: [] for call in self._adjustables for run in call.prepared.runs
+        }
+        for (stage, _), dispatch in dispatches.items():
+            if stage in self._dispatches_of:
+                self._dispatches_of[stage].append(dispatch)
+        self._exposed: list[Any] = []
+        self._exposures = 0
+        self._chunks: list[list[Command]] = []
+        # Open encoders that hold the first chunks of the next replay.
+        self._ready: list[Any] = []
+        self._split()
+
+    def live_commands(self) -> list[Command]:
+        return [c for c in self._commands if not isinstance(c, Compute) or c.grid[0]]
+
+    def refresh(self, backend: Backend, pool: Pool, queue: Queue) -> None:
+        """Check the host's buffers, and bring changed scalars up to date."""
+        if self._exposures != pool.exposures:
+            blocks = (lease.block for lease in self._leases)
+            self._exposed = list({b.buffer: None for b in blocks if b.exposed})
+            self._exposures = pool.exposures
+        for buffer in self._exposed:
+            backend.probe(buffer)
+        for call in self._adjustables:
+            if (version := call.version()) != call.applied:
+                call.applied = None  # unknown, should Ctrl-C stop the adjusting
+                self._adjust(call, queue)
+                call.applied = version
+        if self._grids_changed:
+            self._split()
+
+    def replay(self, queue: Queue) -> None:
+        queue.flush_commands()
+        ready, self._ready = self._ready, []
+        for i, chunk in enumerate(self._chunks):
+            encoder = ready[i] if i < len(ready) else queue.record(chunk)
+            queue.submit(queue.finish(encoder), len(chunk))
+        # Half of the next replay's encoding is done while the GPU runs this one.
+        self._ready = [queue.record(chunk) for chunk in self._chunks[:_CHUNKS_AHEAD]]
+
+    def encode(self, encoder: Any, pool: Pool, queue: Queue) -> None:
+        before, after = self._pin_scalars(pool, queue)
+        queue.flush()
+        for lease in self._leases:
+            lease.block.reusable = False  # the host may submit after this is gone
+        queue.record([*before, *self.live_commands(), *after], encoder)
+
+    def _pin_scalars(
+        self, pool: Pool, queue: Queue
+    ) -> tuple[list[Transfer], list[Transfer]]:
+        """Return commands that swap in the present uniforms, and swap them out again.
+
+        Before the host submits, the scalars may be set for another encode or replay,
+        whose uniforms would not match the grids encoded here.
+        """
+        pinned = [call.prepared.constants for call in self._adjustables]
+        data = b"".join(constants.data for constants in pinned)
+        before: list[Transfer] = []
+        after: list[Transfer] = []
+        if not data:
+            return before, after
+        store = pool.create_buffer(2 * len(data), COPY_SRC | COPY_DST)
+        queue.write_unordered(store, 0, data)
+        offset = 0
+        for constants in pinned:
+            assert constants.place is not None
+            size, saved = len(constants.data), len(data) + offset
+            before.append(Transfer(*constants.place, store, saved, size))
+            before.append(Transfer(store, offset, *constants.place, size))
+            after.append(Transfer(store, saved, *constants.place, size))
+            offset += size
+        return before, after
+
+    def _split(self) -> None:
+        live = self.live_commands()
+        starts = [0, *range(_FIRST_CHUNK, len(live) - _FIRST_CHUNK, _CHUNK)]
+        ends = [*starts[1:], len(live)]
+        self._ready = []
+        self._chunks = [live[a:b] for a, b in zip(starts, ends, strict=True) if b > a]
+        self._grids_changed = False
+
+    def _adjust(self, call: Adjustable, queue: Queue) -> None:
+        old, new = call.prepared, call.prepare_again()
+        constants = old.constants
+        if new.constants.data != constants.data:
+            assert constants.place is not None
+            constants.data = b""  # unknown, should Ctrl-C stop the write
+            queue.write(*constants.place, new.constants.data)
+            constants.data = new.constants.data
+        for was, now in zip(old.runs, new.runs, strict=True):
+            for dispatch in self._dispatches_of[was.stage]:
+                if dispatch.grid != now.stage.grid:
+                    self._grids_changed = True  # first, so that Ctrl-C cannot lose it
+                    dispatch.grid = now.stage.grid
