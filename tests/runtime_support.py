@@ -13,10 +13,13 @@ import numpy as np
 import pytest
 
 import wgpack
+from platforms import WINDOWS
 
 
 def swiftshader():
     """Return the environment in which SwiftShader is the only adapter."""
+    if WINDOWS:
+        pytest.skip("SwiftShader, for its subgroups, comes from Debian's chromium")
     driver = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
     assert driver.exists(), "this test needs SwiftShader: apt-get install chromium"
     drivers = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), str(driver))

@@ -1,6 +1,6 @@
 """What is past the reader's limits is refused before it can take the memory."""
 
-import resource
+import sys
 import zlib
 from pathlib import Path
 
@@ -18,8 +18,11 @@ UNREADABLE = "the index of the data cannot be read as msgpack"
 
 def cap_memory(spare=192 * MIB):
     """Allow this process only so much more. Only Linux both tells and enforces it."""
-    if (status := Path("/proc/self/statm")).exists():
-        most = int(status.read_text().split()[0]) * resource.getpagesize() + spare
+    if sys.platform == "linux":
+        import resource
+
+        pages = int(Path("/proc/self/statm").read_text().split()[0])
+        most = pages * resource.getpagesize() + spare
         resource.setrlimit(resource.RLIMIT_AS, (most, most))
         with pytest.raises(MemoryError):
             bytes(spare + 256 * MIB)

@@ -64,17 +64,17 @@ def test_an_empty_view_merges_to_one_dimension():
 def test_broadcasting():
     rng, refused = random.Random(2), 0
     for _ in range(1000):
-        shapes = [random_shape(rng, (0, 1, 1, 1, 1, 2, 2, 3)) for _ in range(2)]
+        pair = [random_shape(rng, (0, 1, 1, 1, 1, 2, 2, 3)) for _ in range(2)]
         try:
-            expected = np.broadcast_shapes(*shapes)
+            expected = np.broadcast_shapes(*pair)
         except ValueError:
             refused += 1
-            assert not shapes.can_broadcast(*shapes)
+            assert not shapes.can_broadcast(*pair)
             with pytest.raises(ValueError, match="do not broadcast"):
-                shapes.broadcast(*shapes)
+                shapes.broadcast(*pair)
             continue
-        assert shapes.broadcast(*shapes) == expected
-        for shape in shapes:
+        assert shapes.broadcast(*pair) == expected
+        for shape in pair:
             strides = np.array(shapes.broadcast_strides(shape, expected), int)
             found = np.tensordot(strides, np.indices(expected), 1)
             wanted = np.broadcast_to(counting(shape), expected)

@@ -57,8 +57,10 @@ def run_tests(root: Path, arguments: list[str]) -> int:
     cache = cache_folder()
     set_up(root, cache)
     python = str(cache / "python" / "python.exe")
-    pytest = ["-P", "-m", "pytest", "-o", f"testpaths={' '.join(TESTS)}", *arguments]
-    return subprocess.run(_sandboxed(root, cache, _WINE, python, *pytest)).returncode
+    # The report names each test that is set aside, with its reason.
+    options = ["-rsfE", "--no-fold-skipped", "-o", f"testpaths={' '.join(TESTS)}"]
+    pytest = [_WINE, python, "-P", "-m", "pytest", *options, *arguments]
+    return subprocess.run(_sandboxed(root, cache, *pytest)).returncode
 
 
 def set_up(root: Path, cache: Path) -> None:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import wgpack
+from platforms import f16_case, needs
 from wgpack.testing import check_kernel
 
 TENSORS = ("q", "k", "v", "key_cache", "value_cache")
@@ -44,7 +45,7 @@ def check(cases, **options):
     return check_kernel("attention", attention, cases, complete=False, **options)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f2"])
+@pytest.mark.parametrize("dtype", ["f4", f16_case("f2")])
 def test_every_variant(dtype):
     cases = [
         on_gpu(case(1, heads, kv, size, past, batch=2, dtype=dtype))
@@ -92,7 +93,7 @@ def test_scale():
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize("dtype", ["f4", "f2"])
+@pytest.mark.parametrize("dtype", ["f4", f16_case("f2")])
 def test_scores_far_beyond_exp_and_f16(sign, dtype):
     given = case(1, 3, 1, 8, 70, dtype=dtype, scale=1.0)
     # Whole numbers, so that the scores are exact: near 262,144 or its negative.
@@ -102,6 +103,7 @@ def test_scores_far_beyond_exp_and_f16(sign, dtype):
     check([given], devices=["normal"])
 
 
+@needs("shader-f16")
 def test_values_whose_sum_overflows_f16():
     given = case(1, 3, 1, 8, 70, dtype="f2", scale=0.0)
     given["v"][:] = given["value_cache"][:, :, :70] = 60000

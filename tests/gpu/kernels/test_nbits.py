@@ -7,9 +7,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 import nbits_reference as reference
 import wgpack
+from platforms import f16_case, needs
 from wgpack.testing import check_kernel
 
 TYPES = ["f4", "f2"]
+TYPE_CASES = ["f4", f16_case("f2")]
 
 
 def product(rng, lead, k, n, bits=4, block_size=32, dtype="f4", extras=False, **more):
@@ -25,7 +27,7 @@ def check(cases, **options):
     return check_kernel("matmul_nbits", reference.matmul_nbits, cases, **options)
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", TYPE_CASES)
 @pytest.mark.parametrize("bits", [2, 4, 8])
 def test_every_program_agrees_with_numpy(bits, dtype):
     rng = np.random.default_rng(bits)
@@ -45,14 +47,14 @@ def test_every_program_agrees_with_numpy(bits, dtype):
     )
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", TYPE_CASES)
 @pytest.mark.parametrize("bits", [4, 8])
 def test_the_wide_tile_serves_four_and_eight_bits(bits, dtype):
     case = product(np.random.default_rng(1), (520,), 36, 1030, bits, 16, dtype, True)
     assert any(".wide[" in key for key in check([case], every_variant=False))
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", TYPE_CASES)
 @pytest.mark.parametrize("bits", [4, 8])
 def test_few_rows_of_many_weights(bits, dtype):
     case = product(np.random.default_rng(1), (15,), 544, 2050, bits, 32, dtype, True)
@@ -68,7 +70,7 @@ def int8_exact(rng, lead, k, n, bits, block_size, dtype, extras):
     return case | {"a": (levels * steps).reshape(*lead, k).astype(dtype)}
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", TYPE_CASES)
 @pytest.mark.parametrize("bits", [4, 8])
 def test_int8_products(bits, dtype):
     rng = np.random.default_rng(2)
@@ -87,7 +89,7 @@ def test_int8_activations_lose_about_one_part_in_a_hundred(gpu, ops):
     assert not error[7].any()
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", TYPE_CASES)
 def test_int8_does_not_hide_activations_that_are_not_finite(gpu, ops, dtype):
     case = int8_exact(np.random.default_rng(3), (40,), 64, 5, 4, 32, dtype, False)
     for row in range(32):
@@ -120,6 +122,7 @@ def test_empty_products(m, k, n):
 
 @pytest.mark.parametrize("m", [1, 8, 70])
 @pytest.mark.parametrize("level", [0, 4])
+@needs("shader-f16")
 def test_f16_sums_are_formed_in_f32(m, level):
     b = np.array([[[0xFF] * 16, [0x11] * 16]], np.uint8)  # 32 of +7, then 32 of -7
     a, scales = np.full((m, 64), 1000, "f2"), np.ones((1, 2), "f2")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpu.kernels.cases import FLOATS, INF, NAN, RANK_8, check, noise, random_shapes
+from platforms import f16_case, needs
 
 # Rows for each way of holding one, and the shortest that take three steps.
 SHAPES = [(), (0, 4), (3, 0), (5, 1), (5, 7), (300, 12), (3, 576), (260, 132), RANK_8]
@@ -44,7 +45,7 @@ def hard_logits(n, dtype):
     return rows
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", ["f4", f16_case("f2")])
 def test_softmax(dtype):
     cases = [{"x": noise(shape, dtype)} for shape in SHAPES]
     layouts = [((70, 33), 0), ((3, 50, 2), -2), ((2, 700, 9), 1), (RANK_8, 4)]
@@ -62,6 +63,9 @@ def test_softmax_on_more_workgroups_than_a_dimension_holds(gpu, ops):
     x = noise((65537, 4), "f4")
     np.testing.assert_allclose(ops.softmax(gpu.tensor(x)), softmax(x), rtol=1e-5)
 
+
+@needs("shader-f16")
+def test_packed_rows_on_more_workgroups_than_a_dimension_holds(gpu, ops):
     # Rows are packed 256 to a workgroup, so that one needs more of them to fold.
     ones = ops.softmax(gpu.zeros((65537 * 256, 1), "f16"))
     assert ops.softmax.explain(ones).dispatches[0].grid[1] > 1
@@ -102,6 +106,7 @@ def test_norm(reference):
     check(reference.__name__, reference, cases, everywhere=folded)
 
 
+@needs("shader-f16")
 def test_rms_norm_squares_in_f32(gpu, ops):
     x = gpu.tensor(np.array([800, 0, 0, 0], "f2"))
     for scale in (1, gpu.tensor(np.ones(4, "f2"))):

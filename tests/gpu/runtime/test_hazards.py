@@ -2,7 +2,6 @@
 
 import gc
 import os
-import resource
 import signal
 import sys
 import threading
@@ -12,6 +11,7 @@ import pytest
 import wgpu
 
 import wgpack
+from platforms import posix_only
 from runtime_support import floats, host_buffer, isolated, raises, read_floats, same
 
 FORKED = (
@@ -230,6 +230,7 @@ def in_a_fork(action):
         os._exit(1)
 
 
+@posix_only("fork")
 @isolated
 def test_use_after_fork(lab_bundle):
     device = wgpu.gpu.request_adapter_sync().request_device_sync()
@@ -252,6 +253,8 @@ def test_a_failed_allocation(lab_bundle):
     gpu._engine._pool.collect(keep=0)
     gpu.wait()
     if gpu.device.adapter.info["adapter_type"] == "CPU" and sys.platform == "linux":
+        import resource
+
         # A software adapter's memory is the process's own, so it can really run out.
         with open("/proc/self/statm") as file:
             used = int(file.read().split()[0]) * resource.getpagesize()
