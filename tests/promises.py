@@ -119,7 +119,7 @@ def surface():
     import wgpack.testing
     import wgpack_aot
     from wgpack._api.naming import signature_of
-    from wgpack._spec import expressions
+    from wgpack._spec import forms
     from wgpack_aot._cli import main as cli
     from wgpack_aot._hooks import settings as settings_module
 
@@ -129,8 +129,8 @@ def surface():
         *_manifest_keys(),
         *_macros(),
     }
-    lines |= {f"expression {name}()" for name in expressions.FUNCTIONS}
-    lines |= {f"expression .{name}" for name in expressions.ATTRIBUTES}
+    lines |= {f"expression {name}()" for name in forms.FUNCTIONS}
+    lines |= {f"expression .{name}" for name in forms.ATTRIBUTES}
     for field in dataclasses.fields(settings_module.Settings):
         lines.add(f"[tool.wgpack] {field.name.replace('_', '-')}")
     stock = wgpack.Bundle.open()

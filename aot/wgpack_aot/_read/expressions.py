@@ -56,7 +56,7 @@ def parse(text: str, kinds: Mapping[str, str], constants: Mapping[str, Any]) -> 
                 # Square brackets first, or "a) + (b" would pass in round ones.
                 ast.parse(f"[{text}\n]", mode="eval")
             tree = ast.parse(f"({text}\n)" if "\n" in text else text, mode="eval")
-        expr = _Lowering(kinds, constants).lower(tree.body, 1)
+        expr = _Translator(kinds, constants).lower(tree.body, 1)
     except (RecursionError, MemoryError):
         raise ExpressionError(_TOO_DEEP) from None
     except (SyntaxError, ValueError) as error:
@@ -117,7 +117,7 @@ def _unknown(what: str, word: str, known: Collection[str]) -> ExpressionError:
     return ExpressionError(f"unknown {what} {word!r}{choices(word, known)}")
 
 
-class _Lowering:
+class _Translator:
     """Turns Python's syntax tree into the forms of `wgpack._spec.forms`."""
 
     def __init__(self, kinds: Mapping[str, str], constants: Mapping[str, Any]) -> None:

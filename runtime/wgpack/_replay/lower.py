@@ -10,8 +10,8 @@ from .._spec.fold import Grid, round_up
 from .._spec.records import grid_block_of
 from .prepared import Prepared
 from .recording import (
+    CallConstants,
     Clear,
-    Constants,
     FromConstants,
     FromSlot,
     Recording,
@@ -65,7 +65,7 @@ def lower(
 class _Lowering:
     def __init__(self, plan: Plan, recipes: Recipes, adjustable: bool) -> None:
         self._recipes, self._adjustable = recipes, adjustable
-        self.constants, self.data = Constants(), bytearray()
+        self.constants, self.data = CallConstants(), bytearray()
         self._numbers = [self._store(data).offset for data in plan.constants]
         self.recording = Recording([None] * len(plan.given))
         self.recording.slots += [Space(t.operand.nbytes, t.cleared) for t in plan.temps]

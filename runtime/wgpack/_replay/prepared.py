@@ -8,7 +8,7 @@ from .._errors import Error
 from .._gpu.flags import COPY_DST, COPY_SRC
 from .._gpu.memory import Block
 from .placement import Placement, place
-from .recording import Clear, Constants, Copy, Recording, Run, Space, written
+from .recording import CallConstants, Clear, Copy, Recording, Run, Space, written
 
 
 @dataclass(eq=False, slots=True)
@@ -39,10 +39,10 @@ class Prepared:
         arguments: Sequence[tuple[str, int]],
         recording: Recording,
         results: Sequence[int],
-        constants: Constants | None = None,
+        constants: CallConstants | None = None,
     ) -> None:
         self.title, self.arguments = title, arguments
-        self.constants = constants or Constants()
+        self.constants = constants or CallConstants()
         self.routine = Routine(recording, results)
         self._with_copies: dict[tuple[int, ...], Routine] = {}
         given = len(arguments)

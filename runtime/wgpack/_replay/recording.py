@@ -23,7 +23,7 @@ class Space(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Constants:
+class CallConstants:
     """One call's uniform blocks and number operands, and where they were uploaded."""
 
     data: bytes = b""
@@ -55,7 +55,7 @@ class Stage:
 
     recipe: Recipe
     bindings: tuple[FromSlot | FromConstants | StandIn, ...]
-    constants: Constants
+    constants: CallConstants
     # The positions among its slots that it may write.
     writes: tuple[int, ...]
     grid: Grid
