@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -33,6 +34,8 @@ def main(root: Path, arguments: list[str]) -> int:
     if arguments and arguments[0] not in ("test", "wine"):
         print(f"build.py: unknown command {arguments[0]!r}\n{USAGE}", file=sys.stderr)
         return 2
+    # As an exception, SIGTERM also ends the command that is running.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         match arguments:
             case ["test", *for_pytest]:
@@ -45,6 +48,8 @@ def main(root: Path, arguments: list[str]) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _bake_and_check(root: Path) -> int:

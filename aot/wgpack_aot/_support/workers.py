@@ -13,7 +13,8 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from queue import SimpleQueue
+from typing import Any, BinaryIO, Self, TypeVar
 
 from wgpack import Error
 
@@ -38,18 +39,30 @@ def cpu_count() -> int:
 
 def serve() -> None:
     """Answer calls until the parent closes the pipe, or is killed."""
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Drivers print.
-    with contextlib.suppress(EOFError, BrokenPipeError):
+    # The pipes leave the standard streams: drivers print, and on Windows loading a
+    # library waits for any read of standard input to end.
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    calls: SimpleQueue[bytes] = SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, calls), daemon=True).start()
+    while True:
+        function, args = pickle.loads(calls.get())
+        try:
+            answer = function(*args)
+        except Error as error:
+            answer = error
+        pickle.dump(answer, answers)
+        answers.flush()
+
+
+def _listen(requests: BinaryIO, calls: SimpleQueue[bytes]) -> None:
+    """Pass calls on, and end the process, even in mid-call, when the pipe closes."""
+    try:
         while True:
-            function, args = pickle.load(sys.stdin.buffer)
-            try:
-                answer = function(*args)
-            except Error as error:
-                answer = error
-            pickle.dump(answer, answers)
-            answers.flush()
-    os._exit(0)
+            calls.put(pickle.load(requests))
+    finally:
+        os._exit(0)
 
 
 class _Child:
@@ -67,7 +80,8 @@ class _Child:
         assert self.process.stdin and self.process.stdout
         logged = os.fstat(self.log.fileno()).st_size
         try:
-            pickle.dump((function, args), self.process.stdin)
+            # Wrapped as bytes, so that the child's listening thread imports nothing.
+            pickle.dump(pickle.dumps((function, args)), self.process.stdin)
             self.process.stdin.flush()
             return pickle.load(self.process.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
