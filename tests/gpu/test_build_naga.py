@@ -29,6 +29,25 @@ def test_both_kinds_of_error_point_at_the_template(project):
     assert validation[0].startswith("templates/lib.j2:1: Operation Add can't work with")
 
 
+def test_overrides_that_can_never_make_a_pipeline(project):
+    project.manifest(SCALE.replace(', "f16"', "") + "axes.CASE = [0, 1, 2, 3]")
+    cases = [
+        "override a = 1u / N;",
+        "override a = 3e38f * f32(N + 2);",
+        "var<private> a: array<u32, 1>;",
+        "override a = N + 1;",
+    ]
+    project.body(
+        "y[0] = f32(a{{ '[N + 9]' if CASE == 2 }});",
+        f"override N = 0u; {{{{ {cases}[CASE] }}}}",
+    )
+    causes = [cause.split("\n") for cause in project.error(strict=True).split("\n\n")]
+    assert causes[0][0] == "templates/k.j2: Division by zero (naga)"
+    assert [cause[-1] for cause in causes] == [
+        f"  k: 1 of 4 variants fails: k[CASE={case},T=f32]" for case in range(3)
+    ]
+
+
 def test_what_the_adapter_cannot_compile_is_not_a_failure(project):
     project.manifest(SCALE.replace(', "f16"', "") + "axes.CASE = [0, 1, 2]")
     extensions = ["", "enable made_up;", "enable chromium_experimental_made_up;"]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import wgpack
+from projects import SCALE
 
 DTYPES = {"f32": "f4", "f16": "f2", "i32": "i4", "u32": "u4"}
 
@@ -119,3 +120,21 @@ def test_the_planner_agrees_with_python(gpu, bake, indirect):
             texts = (re.sub(r"(clamped|on_gpu)\((.)\)", r"\1_\2", f) for f in FORMULAS)
             expected = [eval(text, names | values) for text in texts]
             assert k(c=names["c"], **args).numpy().tolist() == expected
+
+
+def test_a_form_feed_ends_a_comment(gpu, bake):
+    template = "{% call main() %}y[0] = {{ T }}(1); // note\fy[0] = 2;\n{% endcall %}"
+    bundle = bake({"manifests/k.toml": SCALE, "templates/k.j2": template})
+    assert gpu.load(bundle).k(gpu.zeros(1)).item() == 2
+
+
+def test_two_includes_may_share_a_third(gpu, bake):
+    files = {
+        "manifests/k.toml": SCALE,
+        "templates/c.j2": "const TWO = 2.0;\n",
+        "templates/a.j2": '{% include "c.j2" %}fn a() -> f32 { return TWO; }\n',
+        "templates/b.j2": '{% include "c.j2" %}fn b() -> f32 { return TWO; }\n',
+        "templates/k.j2": '{% include "a.j2" %}{% include "b.j2" %}'
+        "{% call main() %}y[0] = {{ T }}(a() * b());{% endcall %}",
+    }
+    assert gpu.load(bake(files)).k(gpu.zeros(1)).item() == 4

@@ -143,6 +143,82 @@ def test_workgroup_memory_that_must_be_stated(project):
     assert limits["max-compute-workgroup-storage-size"] == 32
 
 
+def test_stated_workgroup_memory_cannot_hide_what_is_used(project):
+    project.more("workgroup_memory = 32")
+    project.body(
+        "a[0] = 1;", "var<workgroup> a: array<u32, 16>; var<workgroup> b: u32;"
+    )
+    assert project.bundle()._variant(KEY)["workgroup_memory"] == 64
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("var<workgroup> a array<u32, 4>;", "expected ';', but found 'array'"),
+        ("var<workgroup> a: Tile;", "Tile is not a type that memory can hold"),
+        ("var<workgroup> a: S; struct S { s: S }", "S contains itself"),
+        (
+            "override n: u32; override a = n + 1;",
+            "the override n has no value, and a call cannot give it one; write one "
+            "here, or use an axis or a uniform",
+        ),
+    ],
+)
+def test_declarations_that_no_compiler_is_needed_to_refuse(project, text, message):
+    project.body("_ = a;", text)
+    assert project.error().split("\n")[0] == f"templates/k.j2:1: {message}"
+
+
+def test_an_override_may_have_a_value_or_be_unused(checked):
+    checked.body("_ = a;", "override a = 1; override b: u32;")
+    assert checked.build(strict=True).validated["Tint"] == 2
+
+
+def test_workgroup_start_is_a_key_and_still_a_name(project):
+    project.more('workgroup_start = "overwriten"')
+    assert project.error() == (
+        "manifests/k.toml:6: workgroup_start: 'overwriten' is not a start; did you "
+        "mean 'overwritten'?"
+    )
+    project.more("[constants]\nworkgroup_start = 7")
+    project.body("a = {{ workgroup_start }};", "var<workgroup> a: u32;")
+    source = project.bundle().source(KEY)
+    assert "a = 7;" in source and "a = u32();" in source
+
+
+SHARED = """
+alias A = u32; struct S { a: A } const C = 1; override O = 2;
+var<private> p: S; var<workgroup> w: A;
+@must_use fn f() -> A { return p.a + w + C; }
+"""
+
+
+def test_declarations_that_two_includes_share_are_kept_once(checked):
+    checked.template(SHARED, "c.j2")
+    checked.template("{% macro m() %}fn g() {}{% endmacro %}", "m.j2")
+    use = '{% import "m.j2" as m %}{{ m.m() }}'
+    checked.template('{% include "c.j2" %}' + use, "a.j2")
+    checked.template('{% include "./c.j2" without context %}' + use, "b.j2")
+    checked.template("{ var v = f(); p.a += v; }", "step.j2")
+    checked.body(
+        '{% for _ in range(3) %}{% include "step.j2" %}{% endfor %}',
+        '{% include "a.j2" %}{% include "b.j2" %}',
+    )
+    source = checked.bundle(strict=True).source(KEY)
+    assert [source.count(text) for text in ("fn f", "fn g", "p.a += v")] == [1, 1, 3]
+
+
+@pytest.mark.parametrize(
+    "second", ['{% include "b.j2" %}', '{% set N = 2 %}{% include "a.j2" %}']
+)
+def test_what_only_shares_a_name_is_not_merged(checked, second):
+    checked.template("var<private> p: u32; const C = {{ N }};", "a.j2")
+    checked.template("var<private> p: u32;", "b.j2")
+    checked.body("", '{% set N = 1 %}{% include "a.j2" %}' + second)
+    name = "p" if "b.j2" in second else "C"
+    assert f"redeclaration of '{name}'" in checked.error()
+
+
 def test_macros_see_axes_tensors_and_fixed_lets(project):
     project.more("let.HALF = \"T == 'f16'\"\nconstants.L = [1]")
     project.template(
@@ -154,6 +230,12 @@ def test_macros_see_axes_tensors_and_fixed_lets(project):
     bundle = project.bundle()
     assert "  x: f32 false 2\n" in bundle.source(KEY)
     assert "  x: f16 true 2\n" in bundle.source("k[T=f16]")
+
+
+def test_an_include_without_context_in_main(project):
+    project.template("let seen = {{ T is defined }};", "a.j2")
+    project.body('{% include ["none.j2", "a.j2"] without context %}')
+    assert "  let seen = false;\n" in project.bundle().source(KEY)
 
 
 def test_stock_templates_include_within_stock(project, tmp_path, monkeypatch):

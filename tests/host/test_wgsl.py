@@ -125,9 +125,10 @@ def test_damaged_code_raises_nothing_else():
     for _ in range(200):
         damaged = [rng.choice(words) if rng.random() < 0.03 else w for w in words]
         module = parse(" ".join(damaged))
+        types = Types(module)
         for declaration in module.declarations:
             try:
-                measured += Types(module).workgroup_bytes(declaration) > 0
+                measured += types.workgroup_bytes(types.of(declaration)) > 0
             except WgslError as error:
                 assert 0 <= error.position <= len(module.code)
     assert measured > 200

@@ -100,6 +100,7 @@ def expand(kernel: KernelDecl, program: Program) -> Iterator[tuple[Axes, Job]]:
                 shader.workgroup_size, 1, MAX_WORKGROUP_SIZE
             ),
             "workgroup_memory": memory,
+            "workgroup_start": shader.workgroup_start,
             "needs": program.needs,
             "structs": kernel.struct_members,
             "views": [

@@ -39,6 +39,7 @@ class Job(TypedDict):
     unit: str
     workgroup_size: int
     workgroup_memory: int | None
+    workgroup_start: str
     needs: list[str]
     structs: dict[str, list[str]]
     views: list[ViewSpec]
@@ -53,6 +54,7 @@ class Rendered(TypedDict):
     features: list[str]
     workgroup_size: int
     workgroup_memory: int
+    poison: bool  # Whether the source has the override that poisons workgroup memory.
     bindings: list[Binding]
     uniforms: Layout
     grid_block: Layout | None

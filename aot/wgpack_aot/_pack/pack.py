@@ -68,6 +68,8 @@ def pack(
             "uniforms": shader["uniforms"],
             records.GRID_BLOCK: shader["grid_block"],
         }
+        if shader["poison"]:
+            record["poison"] = True
         variant_records.append(record)
         shaders[variant.key] = blocks.add("variant", record)
     outlines = {v.key: blocks.add("outline", _outline(v.rendered)) for v in left_out}

@@ -25,7 +25,7 @@ _INTERFACE_KEYS = (
 _SHARED_KEYS = ("axes", "exclude", "constants", "let", "uniforms")
 _SHADER_KEYS = (
     *("template", "threads", "workgroups", "workgroup_size", "workgroup_memory"),
-    "views",
+    *("workgroup_start", "views"),
 )
 _PROGRAM_KEYS = ("name", "when", "needs", "scratch", "steps", *_SHADER_KEYS)
 _VIEW_KEYS = ("shape", "strides", "rank", "vector", "as")
@@ -254,12 +254,14 @@ def _shader(kernel: KernelDecl, program: Program, templates: Templates) -> Shade
         key = planner_key(kernel.name, program.name)
         expr, sizing = split_sizing(key, work, values, names)
     views = table.get("views", {}).table()
+    start = table.get("workgroup_start", "zeroed")
     return ShaderDecl(
         template,
         unit="threads" if "threads" in keys else "workgroups",
         work=expr,
         workgroup_size=names.static(table.get("workgroup_size", 256)),
         workgroup_memory=names.static(table.get("workgroup_memory", "None")),
+        workgroup_start=start.choice(("zeroed", "overwritten"), "a start"),
         views={name: _view(name, node, names) for name, node in views.items()},
         sizing=sizing,
     )

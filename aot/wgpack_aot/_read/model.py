@@ -99,6 +99,7 @@ class ShaderDecl:
     work: Expr
     workgroup_size: Formula
     workgroup_memory: Formula
+    workgroup_start: str
     views: dict[str, ViewDecl]
     sizing: records.Sizing | None
 

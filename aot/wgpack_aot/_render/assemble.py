@@ -17,8 +17,8 @@ from .._support.errors import suggest
 from .._wgsl import tokens
 from .._wgsl.parser import DIRECTIVES, parse
 from .._wgsl.syntax import Module
-from .._wgsl.types import Types
 from . import prelude, text
+from .workgroup import Filling, UnknownSize, WorkgroupMemory
 
 GRID_FIELDS = ("x", "y", "z", "workgroups", "threads")
 _HALF_TYPE = re.compile(r"f16|(vec[234]|mat[234]x[234])h")
@@ -33,8 +33,13 @@ class Refusal(Exception):
         self.fault = Fault(message, line=line, column=column, source=body)
 
 
-def assemble(job: Job, printed: str, functions: dict[str, str]) -> Rendered:
-    """Complete what a template printed, adding those of `functions` that it calls."""
+def assemble(
+    job: Job, printed: str, functions: dict[str, str], printings: list[list[str]]
+) -> Rendered:
+    """Complete what a template printed, adding those of `functions` that it calls.
+
+    `printings` is what each file printed on the way, as `text.drop_repeats` takes it.
+    """
     body = text.tidy(tokens.blank_comments(printed))
     spelled = tokens.spellings(body)
     words = set(spelled)
@@ -43,14 +48,20 @@ def assemble(job: Job, printed: str, functions: dict[str, str]) -> Rendered:
     if words.intersection(DIRECTIVES):
         body, extensions, directives = _lift_directives(body)
     _check(job, body, words)
-    memory = _workgroup_memory(job, body, words)
+    body = text.drop_repeats(body, printings)
+    if "override" in words:
+        _check_overrides(parse(body))
+    memory, filling = job["workgroup_memory"] or 0, None
+    if "workgroup" in words:
+        memory, filling = _workgroup_memory(job, body)
 
     helpers = [code for name, code in functions.items() if name in words]
     members = _members(job, body, spelled + tokens.spellings("\n".join(helpers)))
     grid_values = job["grid_values"]
     if grid_values:
         body = text.move_members(body, grid_values, "uniforms", "wp_plan")
-    body = body.replace(prelude.MAIN_HEAD, "\n".join(prelude.entry_point(job, words)))
+    head = prelude.entry_point(job, words, filling.statement if filling else None)
+    body = body.replace(prelude.MAIN_HEAD, "\n".join(head))
 
     tensors = [view for view in job["views"] if view["access"]]
     bindings = [
@@ -86,6 +97,7 @@ def assemble(job: Job, printed: str, functions: dict[str, str]) -> Rendered:
         bindings.append(Binding(name="plan", kind="uniform", stride=0))
         variables.append("wp_plan: wp_Plan")
     lines += prelude.variables(bindings, variables) + helpers
+    lines += filling.declarations if filling else []
 
     if _uses_f16(words.union(tokens.spellings("\n".join(lines)))):
         extensions.add("f16")
@@ -99,6 +111,7 @@ def assemble(job: Job, printed: str, functions: dict[str, str]) -> Rendered:
         "features": sorted(features.union(job["needs"])),
         "workgroup_size": job["workgroup_size"],
         "workgroup_memory": memory,
+        "poison": filling is not None and job["workgroup_start"] == "overwritten",
         "bindings": bindings,
         "uniforms": layout,
         "grid_block": grid_block,
@@ -146,28 +159,33 @@ def _check(job: Job, body: str, words: set[str]) -> None:
             )
 
 
-def _workgroup_memory(job: Job, body: str, words: set[str]) -> int:
-    if job["workgroup_memory"] is not None:
-        return job["workgroup_memory"]
-    return _measure_workgroup_memory(parse(body)) if "workgroup" in words else 0
-
-
-def _measure_workgroup_memory(module: Module) -> int:
-    for piece in module.unreadable:
-        if "workgroup" in tokens.spellings(module.text(piece)):
-            raise Refusal(str(piece.error), module.code, piece.error.position)
-    types, total = Types(module), 0
-    for variable in module.variables("workgroup"):
-        try:
-            total += types.workgroup_bytes(variable)
-        except tokens.WgslError:
+def _check_overrides(module: Module) -> None:
+    used = module.reachable(prelude.MAIN)
+    for found in module.declarations:
+        if found.keyword == "override" and found.value is None and found.name in used:
             raise Refusal(
-                f"cannot work out the size of {variable.name}; if its type is right, "
-                "state the program's workgroup_memory in the manifest",
+                f"the override {found.name} has no value, and a call cannot give it "
+                "one; write one here, or use an axis or a uniform",
                 module.code,
-                variable.start,
-            ) from None
-    return total
+                found.start,
+            )
+
+
+def _workgroup_memory(job: Job, body: str) -> tuple[int, Filling | None]:
+    """Return the bytes of workgroup memory, and the code that fills it."""
+    threads = job["workgroup_size"]
+    try:
+        memory = WorkgroupMemory(parse(body), prelude.MAIN)
+        size = memory.size(job["workgroup_memory"])
+        if job["workgroup_start"] == "zeroed":
+            return size, memory.zeroing(threads, "local_idx")
+        return size, memory.poisoning(threads, "local_idx", "workgroup_idx")
+    except UnknownSize as error:
+        advice = "if its type is right, state the program's workgroup_memory"
+        message = f"{error}; {advice} in the manifest"
+        raise Refusal(message, body, error.position) from None
+    except tokens.WgslError as error:
+        raise Refusal(str(error), body, error.position) from None
 
 
 def _members(job: Job, body: str, spelled: list[str]) -> dict[str, UniformSpec]:

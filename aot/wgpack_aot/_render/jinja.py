@@ -3,13 +3,14 @@
 import functools
 import traceback
 from collections import Counter
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping
 from types import CodeType
 from typing import Any
 
 import jinja2
 from jinja2 import nodes
 from jinja2.compiler import CodeGenerator, Frame
+from jinja2.runtime import Context
 from jinja2.utils import missing
 
 from .._expand.jobs import Fault, Job, Place, Rendered
@@ -29,12 +30,13 @@ def render_all(templates: Templates, jobs: list[Job]) -> list[Outcome]:
     renderer = Renderer(templates)
     outcomes: list[Outcome] = []
     for job in jobs:
-        renderer.used = {}
+        renderer.used, renderer.printings = {}, {}
         prelude = Prelude(job)
         result: Rendered | Fault
         try:
             text = renderer.get_template(job["template"]).render(prelude.context)
-            result = assemble(job, text, prelude.functions)
+            printings = list(renderer.printings.values())
+            result = assemble(job, text, prelude.functions, printings)
         except Refusal as refusal:
             result = refusal.fault
         except BuildError:
@@ -66,7 +68,22 @@ def _is_none(value: object) -> bool:
 
 
 class _Generator(CodeGenerator):
-    """Imports always see the context, so macros can use axes and tensors."""
+    """Compiles imports and includes so that each runs its file anew.
+
+    Imports always see the context, so that macros can use axes and tensors.
+    """
+
+    def visit_Include(self, node: nodes.Include, frame: Frame) -> None:
+        if node.with_context:
+            super().visit_Include(node, frame)
+            return
+        # jinja's own code keeps such a file's text for later variants, which then do
+        # not know what it came from. In a macro, it also prints a generator's address.
+        self.start_write(frame, node)
+        self.write("environment.include_alone(")
+        self.visit(node.template, frame)
+        self.write(f", {self.name!r}, {node.ignore_missing})")
+        self.end_write(frame)
 
     def visit_Import(self, node: nodes.Import, frame: Frame) -> None:
         node.with_context = True
@@ -129,7 +146,16 @@ class _Loader(jinja2.BaseLoader):
             raise jinja2.TemplateSyntaxError(
                 str(code.message), code.lineno, name, str(path)
             )
-        return jinja2.Template.from_code(environment, code, globals or {})
+        template = jinja2.Template.from_code(environment, code, globals or {})
+        render = template.root_render_func
+
+        def render_and_note(context: Context) -> Iterator[str]:
+            printed = "".join(render(context))
+            environment.printings.setdefault(str(path), []).append(printed)
+            yield printed
+
+        template.root_render_func = render_and_note
+        return template
 
 
 @functools.lru_cache(maxsize=256)
@@ -163,10 +189,22 @@ class Renderer(jinja2.Environment):
         self.files: set[str] = set()
         self.fingerprints: dict[str, str] = {}
         self.used: dict[str, str] = {}
+        # By file, what it printed each time that it was run.
+        self.printings: dict[str, list[str]] = {}
 
     def join_path(self, template: str, parent: str) -> str:
         inside = parent.startswith(STOCK) and not template.startswith(STOCK)
         return STOCK + template if inside else template
+
+    def include_alone(self, names: Any, parent: str, ignore_missing: bool) -> str:
+        """Return the text of an include `without context`."""
+        try:
+            template = self.get_or_select_template(names, parent)
+        except jinja2.TemplateNotFound:
+            if ignore_missing:
+                return ""
+            raise
+        return "".join(template.root_render_func(template.new_context()))
 
     def _load_template(
         self, name: str, globals: MutableMapping[str, Any] | None

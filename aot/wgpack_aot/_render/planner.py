@@ -97,6 +97,7 @@ def render_planner(counts: list[str], work: Expr, sizing: Sizing) -> Rendered:
         "features": [],
         "workgroup_size": 1,
         "workgroup_memory": 0,
+        "poison": False,
         "bindings": bindings,
         "uniforms": layout,
         "grid_block": None,

@@ -23,6 +23,16 @@ CEIL_DIV = """\
 fn ceil_div(a: u32, b: u32) -> u32 {
   return a / b + u32(a % b != 0u);
 }"""
+_FLAT_INDEX = [
+    "  let workgroup_idx = (wp_id.z * wp_grid.y + wp_id.y) * wp_grid.x + wp_id.x;"
+]
+# On D3D12 an indirect dispatch can see num_workgroups as zeros, and its grid is then
+# the grid block's. A direct one sees its own grid, which may be any larger one.
+_FLAT_INDEX_WITH_GRID_BLOCK = [
+    "  let wp_block = vec2(wp_plan.wp_x, wp_plan.wp_y);",
+    "  let wp_xy = select(wp_grid.xy, wp_block, wp_grid.x == 0u);",
+    "  let workgroup_idx = (wp_id.z * wp_xy.y + wp_id.y) * wp_xy.x + wp_id.x;",
+]
 _SPACES = {
     "read": "storage, read",
     "read_write": "storage, read_write",
@@ -51,8 +61,11 @@ def uniform_type(type: str, length: int) -> str:
     return f"array<vec4<{type}>, {ceil_div(length, 4)}>"
 
 
-def entry_point(job: Job, words: set[str]) -> list[str]:
-    """Return the head of main(), up to where the template's body starts."""
+def entry_point(job: Job, words: set[str], first: str | None) -> list[str]:
+    """Return the head of main(), up to where the template's body starts.
+
+    `first` is a statement for all the threads of each workgroup that has work.
+    """
     grid = "uniforms" if job["grid_values"] is None else "wp_plan"
     size = job["workgroup_size"]
     inputs = [
@@ -69,10 +82,12 @@ def entry_point(job: Job, words: set[str]) -> list[str]:
         "fn main(",
         *(f"  {parameter}," for parameter in inputs),
         ") {",
-        "  let workgroup_idx = (wp_id.z * wp_grid.y + wp_id.y) * wp_grid.x + wp_id.x;",
+        *(_FLAT_INDEX if job["grid_values"] is None else _FLAT_INDEX_WITH_GRID_BLOCK),
         f"  if workgroup_idx >= {grid}.wp_workgroups {{ return; }}",
         f"  let global_idx = workgroup_idx * {size}u + local_idx;",
     ]
+    if first:
+        lines.append(f"  {first}")
     if job["unit"] == "threads":
         # Not by global_idx, which can wrap in the last workgroup.
         left = f"{grid}.wp_threads - workgroup_idx * {size}u"

@@ -2,15 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 
-from .._wgsl.parser import DIRECTIVES, directive_at
+from .._wgsl.parser import DIRECTIVES, directive_at, pieces
 from .._wgsl.syntax import Directive
-from .._wgsl.tokens import BLANKSPACE, is_name, split_lines, tokenize
+from .._wgsl.tokens import (
+    BLANKSPACE,
+    blank_comments,
+    is_name,
+    spellings,
+    split_lines,
+    tokenize,
+)
 
 # A start, an end, and the text to put in place of what lies between them.
 Edit = tuple[int, int, str]
 
 # The blankspace that str.split() does not know.
 _MARKS = [char for char in BLANKSPACE if not char.isspace()]
+# How a declaration starts if it holds no state, so that a second copy adds nothing.
+_STATELESS = ("@", "alias", "const", "fn", "override", "struct")
 
 
 def tidy(code: str) -> str:
@@ -55,6 +64,35 @@ def directives(code: str) -> Iterator[Directive]:
         if possible and (directive := directive_at(code, token.start)):
             yield directive
         before = token.text
+
+
+def drop_repeats(code: str, printings: list[list[str]]) -> str:
+    """Keep only the first of module-scope declarations that are word for word alike.
+
+    Two files may each mean a `var` as their own, so that is dropped only if one file
+    printed it twice. `printings` has, for each file, the text of each time it was run.
+    """
+    seen: set[str] = set()
+    edits = []
+    for start, _, end in pieces(code):
+        piece = code[start:end].strip()
+        if piece and piece in seen:
+            words = tuple(spellings(piece))
+            shared = words[0] == "var" and any(_repeats(words, p) for p in printings)
+            if shared or words[0] in _STATELESS:
+                edits.append((start, end, "\n"))
+        seen.add(piece)
+    return tidy(edit(code, edits)) if edits else code
+
+
+def _repeats(declaration: tuple[str, ...], printings: list[str]) -> bool:
+    """Say whether a declaration is in more than one of a file's printings."""
+    count = 0
+    for printed in printings:
+        code = tidy(blank_comments(printed))
+        found = (tuple(spellings(code[start:end])) for start, _, end in pieces(code))
+        count += declaration in found
+    return count > 1
 
 
 def members(words: list[str], variable: str) -> dict[int, str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._expand.jobs import Fault, Rendered, limits, standard_source
+from .._wgsl.tokens import spellings
 
 PACKAGES = {"naga": "wgpu", "Tint": "wgpudawn"}
 # The runtime derives these from the adapter; no compiler knows them.
@@ -87,7 +88,7 @@ def _compile(compiler: str, shader: Rendered) -> Verdict:
     try:
         module = device.create_shader_module(code=source)
         fits = all(device.limits[name] >= n for name, n in limits(shader).items())
-        if tint and fits and not experimental:
+        if fits and not experimental and (tint or _has_own_override(shader)):
             _create_pipeline(device, module, shader)
     except Exception as error:
         if lacking:
@@ -97,8 +98,17 @@ def _compile(compiler: str, shader: Rendered) -> Verdict:
     return None
 
 
+def _has_own_override(shader: Rendered) -> bool:
+    """Say whether naga has more to check once it makes a pipeline.
+
+    It works overrides out only then. Other shaders are spared, since a pipeline
+    also runs the driver's compiler, which can take seconds.
+    """
+    return spellings(shader["source"]).count("override") > shader["poison"]
+
+
 def _create_pipeline(device: Any, module: Any, shader: Rendered) -> None:
-    """Have Tint compare the shader with the layouts that the bundle will record."""
+    """Make a pipeline with the layouts that the bundle will record."""
     blocks = {"uniforms": shader["uniforms"], "plan": shader["grid_block"]}
     entries = []
     for number, binding in enumerate(shader["bindings"]):
@@ -126,7 +136,7 @@ def parse_tint(text: str) -> tuple[str, int, int]:
 
 def parse_naga(text: str) -> tuple[str, int, int]:
     """Return the message, line and column in one of naga's errors."""
-    head = re.search(r"(?:parsing|validation) error: (.*)", text)
+    head = re.search(r"(?:parsing|validation|Pipeline constant) error: (.*)", text)
     place = re.search(r"┌─ \w*:(\d+):(\d+)", text)
     line, column = (int(place[1]), int(place[2])) if place else (0, 0)
     causes = re.findall(r"^ *= (?!note: )(.*)", text, re.MULTILINE)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, as_completed
 from dataclasses import dataclass, field
 
-from .._expand.jobs import Fault, Rendered, Variant
+from .._expand.jobs import Fault, Rendered, Variant, limits
 from .._support.cache import Cache, code_stamp, fingerprint, package_stamp
 from .._support.workers import WorkerDied, Workers
 from .compilers import PACKAGES, Unchecked, Verdict, compile_all, is_experimental, probe
@@ -81,9 +81,8 @@ def validate(
     digests = []
     for variant in variants:
         shader = variant.rendered
-        digest = fingerprint(
-            f"{shader['features']}{shader['uniforms']['size']}{shader['source']}"
-        )
+        facts = shader["features"], shader["uniforms"]["size"], limits(shader)
+        digest = fingerprint(f"{facts}{shader['source']}")
         shaders.setdefault(digest, shader)
         digests.append(digest)
 

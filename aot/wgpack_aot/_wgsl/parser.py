@@ -35,7 +35,7 @@ _PREFIXES = ("-", "!", "~", "*", "&")
 
 def parse(text: str) -> Module:
     module = Module(blank_comments(text))
-    for start, brace, end in _pieces(module.code):
+    for start, brace, end in pieces(module.code):
         tokens = tokenize(module.code, start, end if brace is None else brace + 1)
         if brace is not None and all(token.text != "fn" for token in tokens):
             tokens += tokenize(module.code, brace + 1, end)
@@ -63,7 +63,7 @@ def directive_at(code: str, start: int) -> Directive | None:
         return None
 
 
-def _pieces(code: str) -> Iterator[tuple[int, int | None, int]]:
+def pieces(code: str) -> Iterator[tuple[int, int | None, int]]:
     """Yield where each piece starts, where its first brace is, and where it ends."""
     start, brace, depth = 0, None, 0
     for mark in _PUNCTUATION.finditer(code):

@@ -15,6 +15,7 @@ from .syntax import Attributes, Declaration, Expression, Module
 from .tokens import WgslError
 
 _SCALAR_SIZES = {"bool": 4, "f16": 2, "f32": 4, "i32": 4, "u32": 4}
+_SCALAR_SIZES |= {"f64": 8, "i64": 8, "u64": 8}  # Extensions of wgpu's.
 _SUFFIXES = {"f": "f32", "h": "f16", "i": "i32", "u": "u32"}
 _VECTOR_OR_MATRIX = re.compile(r"(?:vec|mat([234])x)([234])([fhiu]?)")
 
@@ -27,6 +28,10 @@ class PlainType:
     rows: int = 1
     columns: int = 1
     atomic: bool = False
+
+    @property
+    def is_float(self) -> bool:
+        return self.scalar in ("f16", "f32", "f64")
 
     def __str__(self) -> str:
         if self.columns > 1:
@@ -149,6 +154,6 @@ class Types:
             raise WgslError(f"a size must be 1 or more, but is {number}", node.start)
         return number
 
-    def workgroup_bytes(self, variable: Declaration) -> int:
+    def workgroup_bytes(self, type: Type) -> int:
         """Return what a variable counts for in WebGPU's limit on workgroup memory."""
-        return round_up(self.measure(self.of(variable)).size, 16)
+        return round_up(self.measure(type).size, 16)

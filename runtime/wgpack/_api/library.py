@@ -23,7 +23,7 @@ class Library:
 
     def __init__(self, engine: Engine, bundle: Bundle) -> None:
         self._engine, self._bundle = engine, bundle
-        self._recipes = Recipes(bundle, engine.takes_standard_text)
+        self._recipes = Recipes(bundle, engine.takes_standard_text, engine.poison)
         self._used: set[str] = set()
         self.__doc__ = f"A loaded bundle. Its kernels: {', '.join(self)}."
 

@@ -9,7 +9,16 @@ import keyword
 import re
 import types
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, is_typeddict
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NotRequired,
+    Union,
+    get_args,
+    get_origin,
+    is_typeddict,
+)
 
 from .._spec.layout import ITEMSIZE
 from .._spec.records import (
@@ -38,13 +47,16 @@ def checker(kind: Any) -> Callable[[Any], bool]:
         return lambda value: True
     if origin is Annotated:
         return _RULES[args[1]]
+    if origin is NotRequired:
+        return checker(args[0])
     if is_typeddict(kind):
         types_of = kind.__annotations__
         keys = [(key, checker(types_of[key])) for key in kind.__required_keys__]
         rule = _RULES.get(kind, checker(Any))
         return lambda value: (
             type(value) is dict
-            and all(k in value and ok(value[k]) for k, ok in keys)
+            and value.keys() >= kind.__required_keys__
+            and all(k not in value or ok(value[k]) for k, ok in keys)
             and rule(value)
         )
     if origin is Literal:

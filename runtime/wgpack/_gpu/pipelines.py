@@ -26,6 +26,8 @@ class Recipe:
     kinds: tuple[str, ...]
     # Only a label, so that keys with the same text share a pipeline.
     key: str = field(compare=False)
+    # The shader's boolean overrides to set to true.
+    switches: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -72,7 +74,11 @@ class Pipelines:
             handle = device.create_compute_pipeline(
                 label=recipe.key,
                 layout=layout,
-                compute={"module": module, "entry_point": "main"},
+                compute={
+                    "module": module,
+                    "entry_point": "main",
+                    "constants": dict.fromkeys(recipe.switches, 1),
+                },
             )
         except Exception as error:
             raise device_error(f"compiling {recipe.key}", error) from error

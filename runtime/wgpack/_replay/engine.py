@@ -59,7 +59,7 @@ class Engine:
         # What kernels have planned, by their arguments. All kernels share one bound.
         self.calls: Lru[Hashable, Any] = Lru(1024)
         self._lock = threading.RLock()
-        self._closed, self._poison = False, poison
+        self._closed, self.poison = False, poison
         # The commands for a routine on particular blocks.
         self._bound: Lru[tuple[Any, ...], list[Command]] = Lru(2048)
         self._transfers: Lru[Hashable, Prepared] = Lru(256)
@@ -97,7 +97,7 @@ class Engine:
             if recorder is not None:
                 self._check_arguments(prepared, routine, leases, recorder)
                 return recorder.add(routine, leases)
-            placement = routine.placement(apart=self._poison)
+            placement = routine.placement(apart=self.poison)
             taken = [self._take(size) for size in placement.sizes]
             key = (routine, *blocks, *[lease.block for lease in taken])
             exposed = [block.buffer for block in blocks if block.exposed]
@@ -196,7 +196,7 @@ class Engine:
         given = {slot: lease.block for slot, lease in recorder.given.items()}
         held = {slot: lease for slot, ref in recorder.made.items() if (lease := ref())}
         recording.share_planners({slot: block.root for slot, block in given.items()})
-        placement = place(recording, held, apart=self._poison)
+        placement = place(recording, held, apart=self.poison)
         with self._lock:
             taken = [self._take(size) for size in placement.sizes]
             commands, dispatches = self._binder.bind(recording, placement, given, taken)
@@ -257,7 +257,7 @@ class Engine:
 
     def _take(self, size: int) -> Lease:
         lease = self._pool.take(size)
-        if self._poison:
+        if self.poison:
             buffer = lease.block.buffer
             self._queue.write(buffer, 0, _POISON * (buffer.size // 2))
         return lease

@@ -7,7 +7,7 @@ from .._gpu.memory import ALIGNMENT
 from .._gpu.pipelines import Recipe
 from .._select.plan import Launch, Plan, ShaderCall, Zero
 from .._spec.fold import Grid, round_up
-from .._spec.records import grid_block_of
+from .._spec.records import POISON_OVERRIDE, grid_block_of
 from .prepared import Prepared
 from .recording import (
     CallConstants,
@@ -25,13 +25,15 @@ from .recording import (
 class Recipes(dict[str, Recipe]):
     """A bundle's shaders by key, as one backend takes them."""
 
-    def __init__(self, bundle: Bundle, standard: bool) -> None:
-        self.bundle, self._standard = bundle, standard
+    def __init__(self, bundle: Bundle, standard: bool, poison: bool) -> None:
+        self.bundle, self._standard, self._poison = bundle, standard, poison
 
     def __missing__(self, key: str) -> Recipe:
-        kinds = tuple(b["kind"] for b in self.bundle._variant(key)["bindings"])
+        variant = self.bundle._variant(key)
+        kinds = tuple(b["kind"] for b in variant["bindings"])
+        switches = (POISON_OVERRIDE,) if self._poison and variant.get("poison") else ()
         text = self.bundle.source(key, standard=self._standard)
-        return self.setdefault(key, Recipe(text, kinds, key))
+        return self.setdefault(key, Recipe(text, kinds, key, switches))
 
 
 def lower(

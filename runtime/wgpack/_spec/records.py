@@ -11,6 +11,9 @@ Expr = Annotated[Any, "expression"]
 Default = Annotated[Any, "default"]
 Ref = list[int]
 
+# Set to true, this override fills workgroup memory that a shader claims to overwrite.
+POISON_OVERRIDE: Final = "wp_poison"
+
 
 class Field(TypedDict):
     name: str
@@ -40,6 +43,7 @@ class VariantRecord(TypedDict):
     bindings: list[Binding]
     uniforms: Layout
     plan: Layout | None
+    poison: NotRequired[bool]  # Whether the source declares POISON_OVERRIDE.
 
 
 class Outline(TypedDict):
