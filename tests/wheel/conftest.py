@@ -108,6 +108,7 @@ def once(tmp_path_factory):
 def third_party(once):
     def fill(folder):
         wanted = [*requirements(ROOT, "aot", "tint"), "build", "pytest", "setuptools"]
+        wanted.append("pyinstaller")
         Shell(folder).run(sys.executable, "-m", "pip", "wheel", *wanted)
 
     return once("third-party", fill)
@@ -181,3 +182,9 @@ def author(once, third_party, release):
     """What the author of a package of kernels has."""
     packages = ["wgpack[aot]", "build", "pytest", "setuptools"]
     return installed(once, "author", (third_party, release), *packages)
+
+
+@pytest.fixture(scope="session")
+def freezer(once, third_party, release):
+    """What the author of a frozen app has: the runtime alone, and PyInstaller."""
+    return installed(once, "freezer", (third_party, release), "wgpack", "pyinstaller")

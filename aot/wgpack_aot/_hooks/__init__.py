@@ -1,1 +1,1 @@
-"""Plug-ins for the tools that build wheels."""
+"""Plug-ins for the tools that build wheels and freeze apps."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -167,9 +168,14 @@ def _stock_resource() -> Traversable:
     from importlib.resources import files
 
     resource = files("wgpack") / STOCK_FILE
-    if not resource.is_file():
+    if resource.is_file():
+        return resource
+    if getattr(sys, "frozen", False):
         raise BundleError(
-            "the stock bundle has not been baked: run `python3 build.py` in the "
-            "checkout, or install wgpack with pip"
+            "the stock bundle was left out of this frozen app: freeze it with wgpack's "
+            "data files (for PyInstaller, add `--collect-data wgpack`)"
         )
-    return resource
+    raise BundleError(
+        "the stock bundle has not been baked: run `python3 build.py` in the "
+        "checkout, or install wgpack with pip"
+    )
