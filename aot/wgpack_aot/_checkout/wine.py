@@ -15,12 +15,13 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from .provision import SetupFailed, install_debian, requirements, say
 
-TESTS = ["tests/host", "tests/gpu/runtime", "tests/gpu/kernels"]
-
+_TESTS = ["tests/host", "tests/gpu/runtime", "tests/gpu/kernels"]
 _DEBIAN_RELEASE = "trixie"
 _DEBIAN_PACKAGES = [
     *("base-files", "coreutils", "dash"),
@@ -41,54 +42,80 @@ _DLL_OVERRIDES = [
 _WITH_DISPLAY = """
 mkfifo /tmp/display
 Xvfb -displayfd 3 -nolisten tcp 3>/tmp/display 2>/dev/null &
-read -r number </tmp/display
+read -r number </tmp/display || { echo "Xvfb did not start" >&2; exit 1; }
 DISPLAY=:$number exec "$@"
 """
 
 
-def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(base, "wgpack", "wine").resolve()
+@dataclass(frozen=True)
+class _Part:
+    """A folder of the cache, with a receipt that lists what it holds."""
+
+    folder: Path
+    contents: list[str]
+    fill: Callable[[Path], None]
+
+    def is_ready(self) -> bool:
+        receipt = self.folder / ".receipt"
+        listed = receipt.read_text("utf-8").splitlines() if receipt.exists() else []
+        return set(self.contents) <= set(listed)
+
+    def make(self) -> None:
+        say(f"making {self.folder}")
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.fill(self.folder)
+        # Written last, so that a part that was interrupted is made again.
+        (self.folder / ".receipt").write_text("\n".join(self.contents), "utf-8")
 
 
 def run_tests(root: Path, arguments: list[str]) -> int:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise SetupFailed("the tests run under Wine only on Linux, on x86-64")
-    cache = cache_folder()
-    set_up(root, cache)
+    _need_debian_program("bwrap", "bubblewrap")
+    cache = _cache_folder()
     python = str(cache / "python" / "python.exe")
     # The report names each test that is set aside, with its reason.
-    options = ["-rsfE", "--no-fold-skipped", "-o", f"testpaths={' '.join(TESTS)}"]
+    options = ["-rsfE", "--no-fold-skipped", "-o", f"testpaths={' '.join(_TESTS)}"]
     pytest = [_WINE, python, "-P", "-m", "pytest", *options, *arguments]
-    return subprocess.run(_sandboxed(root, cache, *pytest)).returncode
+    with _using(cache, _parts(root, cache)):
+        return subprocess.run(_sandboxed(root, cache, *pytest)).returncode
 
 
-def set_up(root: Path, cache: Path) -> None:
-    """Make each part that the cache lacks."""
+def _cache_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(base, "wgpack", "wine").resolve()
+
+
+def _parts(root: Path, cache: Path) -> list[_Part]:
     wheels = [*requirements(root, "aot", "tint", "llm", "test"), *_WINDOWS_WHEELS]
-    _need_debian_program("bwrap", "bubblewrap")
-    with _locked(cache):
-        _make(cache / "debian", [_DEBIAN_RELEASE, *_DEBIAN_PACKAGES], _unpack_debian)
-        _make(cache / "python", [_PYTHON_VERSION], _install_python)
-        _make(cache / "python/Lib/site-packages", wheels, _install_wheels)
-        _make(cache / "home", [_DEBIAN_RELEASE], lambda *_: _start_wine(root, cache))
+    packages = cache / "python" / "Lib" / "site-packages"
+    return [
+        _Part(cache / "debian", [_DEBIAN_RELEASE, *_DEBIAN_PACKAGES], _unpack_debian),
+        _Part(cache / "python", [_PYTHON_VERSION], _install_python),
+        _Part(packages, wheels, partial(_install_wheels, wheels)),
+        _Part(cache / "home", [_DEBIAN_RELEASE], partial(_start_wine, root, cache)),
+    ]
 
 
-def _make(
-    folder: Path, wanted: list[str], make: Callable[[Path, list[str]], None]
-) -> None:
-    """Make a folder anew, unless its receipt lists all that is `wanted`."""
-    receipt = folder / ".receipt"
-    if receipt.exists() and set(wanted) <= set(receipt.read_text("utf-8").splitlines()):
-        return
-    say(f"making {folder}")
-    shutil.rmtree(folder, ignore_errors=True)
-    make(folder, wanted)
-    # Written last, so that a part that was interrupted is made again.
-    receipt.write_text("\n".join(wanted), "utf-8")
+@contextlib.contextmanager
+def _using(cache: Path, parts: list[_Part]) -> Iterator[None]:
+    """Make the parts that are not ready, and keep other runs from replacing any."""
+    import fcntl  # Windows has none, and imports this module too.
+
+    cache.mkdir(parents=True, exist_ok=True)
+    with open(cache / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        if not all(part.is_ready() for part in parts):
+            say(f"setting up {cache}, once no other run is using it")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            for part in parts:
+                if not part.is_ready():
+                    part.make()
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        yield
 
 
-def _unpack_debian(folder: Path, wanted: list[str]) -> None:
+def _unpack_debian(folder: Path) -> None:
     _need_debian_program("mmdebstrap", "mmdebstrap")
     # Only unpacking runs none of the packages' scripts, and so needs no privileges.
     mode = "root" if os.geteuid() == 0 else "chrootless"
@@ -101,7 +128,7 @@ def _unpack_debian(folder: Path, wanted: list[str]) -> None:
     )
 
 
-def _install_python(folder: Path, wanted: list[str]) -> None:
+def _install_python(folder: Path) -> None:
     if not shutil.which("micromamba"):
         raise SetupFailed(
             "the Python for Windows comes from conda-forge: install micromamba, and "
@@ -115,8 +142,11 @@ def _install_python(folder: Path, wanted: list[str]) -> None:
     )
 
 
-def _install_wheels(folder: Path, wheels: list[str]) -> None:
+def _install_wheels(wheels: list[str], folder: Path) -> None:
     options = ["--quiet", "--no-compile", "--only-binary=:all:", f"--target={folder}"]
+    options.append(
+        "--no-warn-conflicts"
+    )  # with the host's packages, which are not used
     windows = ["--platform=win_amd64", f"--python-version={_PYTHON_VERSION}"]
     _check(
         [sys.executable, "-P", "-m", "pip", "install", *options, *windows, *wheels],
@@ -126,14 +156,14 @@ def _install_wheels(folder: Path, wheels: list[str]) -> None:
     shutil.copy(folder / "share/angle/bin/d3dcompiler_47.dll", folder.parents[1])
 
 
-def _start_wine(root: Path, cache: Path) -> None:
+def _start_wine(root: Path, cache: Path, home: Path) -> None:
     # Debian's install scripts, which were not run, would give Wine its zlib.
-    system = cache / "home/.wine/drive_c/windows/system32"
+    system, drives = home / ".wine/drive_c/windows/system32", home / ".wine/dosdevices"
     system.mkdir(parents=True)
     shutil.copy(cache / "debian/usr/x86_64-w64-mingw32/lib/zlib1.dll", system)
-    (cache / "home/.wine/dosdevices").mkdir()
-    (cache / "home/.wine/dosdevices/c:").symlink_to("../drive_c")
-    (cache / "home/.wine/dosdevices/z:").symlink_to("/")
+    drives.mkdir()
+    (drives / "c:").symlink_to("../drive_c")
+    (drives / "z:").symlink_to("/")
     # The prefix is whole only once the server has saved it and left.
     script = f"{_WINE} wineboot --init && /usr/lib/wine/wineserver64 --wait"
     _check(
@@ -179,14 +209,3 @@ def _need_debian_program(program: str, package: str) -> None:
 def _check(command: list[str], failure: str) -> None:
     if subprocess.run(command).returncode:
         raise SetupFailed(failure)
-
-
-@contextlib.contextmanager
-def _locked(cache: Path) -> Iterator[None]:
-    """Keep two checkouts from setting up at once."""
-    import fcntl  # Windows has none, and imports this module too.
-
-    cache.mkdir(parents=True, exist_ok=True)
-    with open(cache / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
