@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import wgpack
 from platforms import f16_case
+from runtime_support import isolated, swiftshader
 from wgpack.testing import check_kernel
 
 # A declaration, then WGSL for cell `i`, the number of cells and a value that is not 0.
@@ -139,3 +141,13 @@ def test_a_false_claim_fails(bundle, name, reference, x):
     check_kernel(name, reference, **options)
     with pytest.raises(AssertionError, match=f"of false_{name}, case 0"):
         check_kernel(f"false_{name}", reference, **options)
+
+
+@isolated(environment=swiftshader)
+def test_dawn_runs_both_forms_and_leaves_poison_off(bundle):
+    import wgpudawn
+
+    device = wgpudawn.gpu.request_adapter_sync().request_device_sync()
+    mine = wgpack.Runtime(device).load(bundle)
+    for name in ("zeroed_structs", "overwritten_structs"):
+        assert not mine[name]().numpy().any()
