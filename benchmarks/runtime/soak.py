@@ -1,4 +1,4 @@
-"""Check that memory stays flat over many replays, and many calls with new shapes.
+"""Check that memory is flat over many replays, new shapes, libraries and runtimes.
 
     python -m benchmarks.runtime.soak [--rounds 100000]
 
@@ -13,6 +13,7 @@ import itertools
 import mmap
 import sys
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -37,7 +38,7 @@ ALLOWANCES = {
 }
 
 Sample = dict[str, int]
-# Each `next` does one round.
+# Each `next` takes one turn.
 Workload = Callable[[wgpack.Runtime, wgpack.Library], Iterator[None]]
 
 
@@ -76,7 +77,33 @@ def eager_calls(gpu: wgpack.Runtime, mine: wgpack.Library) -> Iterator[None]:
         yield
 
 
-WORKLOADS: dict[str, Workload] = {"replays": replays, "eager calls": eager_calls}
+def libraries(gpu: wgpack.Runtime, mine: wgpack.Library) -> Iterator[None]:
+    """Read the stock bundle anew, call one of its kernels, and drop it."""
+    x = gpu.tensor([2.0])
+    while True:
+        np.testing.assert_equal(gpu.load().add(x, x).item(), 4)
+        yield
+
+
+def runtimes(gpu: wgpack.Runtime, mine: wgpack.Library) -> Iterator[None]:
+    """Open a runtime on a device of its own, use it and close it."""
+    while True:
+        with wgpack.Runtime() as own:
+            np.testing.assert_equal(own.load().neg(own.tensor([2.0])).item(), -2)
+        device = weakref.ref(own.device)
+        del own
+        # The gauges are read after a collection, which would hide this.
+        np.testing.assert_equal(device(), None)
+        yield
+
+
+# Each workload, and how many rounds one of its turns counts for.
+WORKLOADS: dict[str, tuple[Workload, int]] = {
+    "replays": (replays, 1),
+    "eager calls": (eager_calls, 1),
+    "libraries": (libraries, 25),
+    "runtimes": (runtimes, 150),
+}
 
 
 def sample(gpu: wgpack.Runtime) -> Sample:
@@ -96,10 +123,12 @@ def sample(gpu: wgpack.Runtime) -> Sample:
     }
 
 
-def soak(gpu: wgpack.Runtime, work: Iterator[None], rounds: int) -> list[Sample]:
+def soak(
+    gpu: wgpack.Runtime, work: Iterator[None], rounds: int, weight: int
+) -> list[Sample]:
     samples = []
     for length in (WARM_UP, *[rounds // SAMPLES] * SAMPLES):
-        for _ in range(length):
+        for _ in range(-(-length // weight)):
             next(work)
         samples.append(sample(gpu))
     return samples[1:]
@@ -131,10 +160,12 @@ def main(argv: list[str] | None = None) -> int:
         bundle = wgpack.Bundle.open(Path(folder, "first.wgpack"))
 
     device, flat = wgpack.Runtime().device, True
-    for name, workload in WORKLOADS.items():
-        print(f"\n{rounds:,} {name} on {device.adapter.summary}\n", flush=True)
+    for name, (workload, weight) in WORKLOADS.items():
+        print(
+            f"\n{rounds // weight:,} {name} on {device.adapter.summary}\n", flush=True
+        )
         with wgpack.Runtime(device, indirect="always") as gpu:
-            flat &= report(soak(gpu, workload(gpu, gpu.load(bundle)), rounds))
+            flat &= report(soak(gpu, workload(gpu, gpu.load(bundle)), rounds, weight))
     return 0 if flat else 1
 
 

@@ -55,7 +55,7 @@ class _PlannedCall:
     """What every call with the same key shares."""
 
     def __init__(self, plan: Plan, prepared: Prepared) -> None:
-        self.prepared = prepared
+        self.prepared, self.keys = prepared, frozenset(plan.shader_keys())
         types = [operand.type for operand in plan.given]
         # For each output: its slot, its signature, and its dtype or else the slot of
         # the argument to take that from. Two struct dtypes can have one layout.
@@ -113,8 +113,8 @@ class Kernel:
         self._passed_over = passed_over
         self._engine, self._recipes, self._used = engine, recipes, used
         self._record: KernelRecord = recipes.bundle._kernel(name)
-        # Not `self`: the engine's cache should keep neither the engine nor the bundle.
-        self._token = object()
+        # By content, so that the engine's cache keeps no library or bundle alive.
+        self._token = " ".join([recipes.bundle.digest, name, *sorted(passed_over)])
         self.__name__ = name
         self.__signature__ = signature_of(self._record)
         self.__doc__ = f"{name}{self.__signature__}\n\n{self._record['doc']}"
@@ -127,7 +127,7 @@ class Kernel:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         engine = self._engine
         recorder = engine.enter()
-        parts = [self._token, *kwargs]
+        parts: list[Any] = [self._token, *kwargs]
         tensors, scalars = [], []
         for value in (*args, *kwargs.values()):
             if type(value) is Tensor:
@@ -147,6 +147,7 @@ class Kernel:
         elif (call := engine.calls.get(key)) is None:
             call = _PlannedCall(*self._prepare(self._name(args, kwargs)))
             engine.calls.put(key, call)
+        self._used |= call.keys
         leases = [tensor._lease for tensor in tensors]
         made = iter(engine.issue(call.prepared, leases, recorder))
         if recorder is not None and scalars:
@@ -181,7 +182,6 @@ class Kernel:
         self, named: dict[str, Any], *, adjustable: bool = False
     ) -> tuple[Plan, Prepared]:
         plan = self._plan(named)
-        self._used.update(plan.shader_keys())
         names = [name for name, value in named.items() if isinstance(value, Operand)]
         recipes = self._recipes
         return plan, lower(self.__name__, plan, names, recipes, adjustable=adjustable)

@@ -15,10 +15,11 @@ from .._gpu.adapter import request_device
 from .._gpu.flags import STORAGE
 from .._replay.engine import Engine, check_process
 from .capture import Capture
-from .dtypes import as_array, as_dtype, convert, type_name
+from .dtypes import as_dtype, type_name
+from .host_data import as_array, bytes_of, convert
 from .library import Library
 from .scalar import Scalar, plain_value
-from .tensor import Signature, Tensor, bytes_of, dimensions
+from .tensor import Signature, Tensor, dimensions
 
 if TYPE_CHECKING:
     from .._bundle.reader import BundleSource

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 import operator
 from typing import Any
 
@@ -13,10 +14,12 @@ from .._errors import Error
 from .._gpu.memory import Lease
 from .._replay.engine import Engine
 from .._spec.shapes import MAX_TENSOR_RANK, overflows_though_empty
-from .dtypes import as_array, convert
+from .host_data import as_array, bytes_of, convert
+from .scalar import Scalar
 
 # A type's name and a shape: all that selection needs of a tensor.
 Signature = tuple[str, tuple[int, ...]]
+_LIKE_DATA = numbers.Number, np.generic, np.ndarray, list, tuple, Scalar
 
 
 def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
@@ -32,10 +35,6 @@ def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
     if overflows_though_empty(dims):
         raise Error(f"the shape {list(dims)} is too large, even for an empty tensor")
     return dims
-
-
-def bytes_of(array: NDArray[Any]) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
 
 
 class Tensor:
@@ -134,6 +133,17 @@ class Tensor:
         if copy is False:
             raise ValueError("a tensor cannot be read without a copy")
         return np.asarray(self.numpy(), dtype)
+
+    def __eq__(self, other: object) -> bool:
+        # A silent False would pass for a mask of zeros.
+        if isinstance(other, _LIKE_DATA):
+            raise Error(
+                "== and != do not compare a tensor's elements: use ops.equal(a, b), "
+                "or read it with numpy()"
+            )
+        return True if self is other else NotImplemented
+
+    __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
         raise Error("a tensor has no truth value: read it with item() or numpy()")

@@ -50,8 +50,7 @@ def checker(kind: Any) -> Callable[[Any], bool]:
     if origin is NotRequired:
         return checker(args[0])
     if is_typeddict(kind):
-        types_of = kind.__annotations__
-        keys = [(key, checker(types_of[key])) for key in kind.__required_keys__]
+        keys = [(key, checker(item)) for key, item in kind.__annotations__.items()]
         rule = _RULES.get(kind, checker(Any))
         return lambda value: (
             type(value) is dict

@@ -1,6 +1,7 @@
 """Making a device, and choosing the backend object for any device."""
 
 import sys
+import weakref
 from typing import Any
 
 from .._errors import NO_ADAPTER_HINT, Error
@@ -26,11 +27,14 @@ def request_device(
         name for name in _WANTED_FEATURES if features and name in adapter.features
     ]
     try:
-        return adapter.request_device_sync(
+        device = adapter.request_device_sync(
             required_features=wanted, required_limits=adapter.limits | (limits or {})
         )
     except Exception as error:
         raise device_error("making a device", error) from error
+    # Both refer back to the device, which would keep it until a garbage collection.
+    device._device = device.queue._device = weakref.proxy(device)
+    return device
 
 
 def backend_for(device: Any) -> Backend:

@@ -5,7 +5,7 @@ from typing import Any
 from .._errors import Error
 from .._spec.expressions import Operand, Scope
 from .._spec.fold import U32_MAX
-from .._spec.layout import ITEMSIZE, pack_number, pack_values, struct_type
+from .._spec.layout import ITEMSIZE, SPELLED_OUT, pack_number, pack_values, struct_type
 from .._spec.records import KernelRecord, OutputRecord, ParamRecord, UniformRecord
 from .plan import Count, Plan
 
@@ -144,7 +144,7 @@ class Arguments:
             type = self._element(declared, self._scope)[0]
         if type not in ITEMSIZE:
             raise Error(f"{name} must be a Tensor of {type}, but got {value!r}")
-        operand = self._plan.constant(type, pack_number(name, type, value))
+        operand = self._plan.constant(type, value, pack_number(name, type, value))
         self._scope.values[name] = operand
         self._match_type(name, declared, operand)
 
@@ -167,6 +167,8 @@ class Arguments:
             return tuple(default) if type(default) is list else default
         if kind == "ints" and type(value) is int:
             value = (value,)
+        if kind == "dtype" and type(value) is str:
+            value = SPELLED_OUT.get(value, value)
         fits = {
             "int": type(value) is int,
             "float": type(value) in (int, float),

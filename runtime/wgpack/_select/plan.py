@@ -95,6 +95,6 @@ class Plan:
         self.temps.append(Temp(operand, cleared=start != "overwritten"))
         return operand
 
-    def constant(self, type: str, data: bytes) -> Operand:
+    def constant(self, type: str, number: float, data: bytes) -> Operand:
         self.constants.append(data)
-        return Operand(-len(self.constants), type, len(data), ())
+        return Operand(-len(self.constants), type, len(data), (), number)

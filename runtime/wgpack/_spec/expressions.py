@@ -26,6 +26,8 @@ class Operand:
     type: str
     itemsize: int
     shape: tuple[int, ...]
+    # The number that stands for the tensor, before it is rounded to `type`.
+    number: float | None = None
 
     @property
     def size(self) -> int:

@@ -218,6 +218,7 @@ ATTRIBUTES = _by_name(
     Form("rank", operator.attrgetter("rank")),
     Form("type", operator.attrgetter("type"), gives="type"),
     Form("itemsize", operator.attrgetter("itemsize")),
+    Form("number", operator.attrgetter("number"), capability="numbers"),
 )
 
 FORMS = _SYNTAX | FUNCTIONS

@@ -10,6 +10,14 @@ from .fold import round_up
 from .records import Field, Layout
 
 ITEMSIZE = {"f32": 4, "f16": 2, "i32": 4, "u32": 4, "u8": 1}
+# NumPy's names that count bits, as ours do.
+SPELLED_OUT = {
+    "float32": "f32",
+    "float16": "f16",
+    "int32": "i32",
+    "uint32": "u32",
+    "uint8": "u8",
+}
 INT_RANGE = {"i32": (-(2**31), 2**31 - 1), "u32": (0, 2**32 - 1), "u8": (0, 255)}
 _CODE = {"f32": "f", "f16": "e", "i32": "i", "u32": "I", "u8": "B"}
 

@@ -49,7 +49,7 @@ export function evaluator(names, lets, limit) {
       case "tuple":
         return args.flatMap((item) => (item?.[0] === "star" ? walk(item[1]) : [walk(item)]));
       case "attr":
-        return walk(a)[b];
+        return walk(a)[b] ?? null; // this loader takes no number for a tensor
       case "limit":
         return limit(a);
       case "if":

@@ -175,3 +175,22 @@ def test_the_output_may_be_an_input(gpu, ops):
     ops.mul(x, x, out=x)
     ops.neg(x, out=x)
     np.testing.assert_array_equal(x.numpy(), -((b - a) * (b - a)))
+
+
+@pytest.mark.parametrize("size", [1, 8])
+def test_a_number_beside_f16_is_not_rounded_first(gpu, ops, size):
+    for name, a, b, expected in [
+        ("div", [50000], 100000, 0.5),
+        ("div", 100000, [50000], 2),
+        ("mul", [32768], 1e-8, 3.2768e-4),
+        ("sub", [2048], 2048.75, -0.75),
+        ("add", 70000, [-60000], 10000),
+        ("pow", 1.0001, [1000], 1.105),
+    ]:
+        operands = [
+            gpu.tensor(v * size, "f16") if type(v) is list else v for v in (a, b)
+        ]
+        result = ops[name](*operands).numpy()
+        assert result.dtype == np.float16
+        np.testing.assert_allclose(result, expected, rtol=1e-3, err_msg=name)
+    assert ops.equal(gpu.tensor([0.1] * size, "f16"), 0.1).numpy().all()

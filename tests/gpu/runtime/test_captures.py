@@ -1,6 +1,7 @@
 """Captures: what they keep, in what order things happen, and what a replay costs."""
 
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -285,3 +286,63 @@ def test_a_capture_is_recorded_once(gpu):
         pass
     with raises("a capture is recorded only once"), step:
         pytest.fail("the block ran")
+
+
+@pytest.mark.parametrize("size", [4, 16383, 16384])
+def test_a_replay_shows_nothing_of_the_last_one(gpu, lab, ops, size):
+    x, n = gpu.tensor(np.ones(size, "f4")), gpu.tensor([size], "u32")
+    with gpu.capture() as step:
+        held, blank = lab.head(x, n=n), gpu.empty(size)
+        lab.add_reversed(blank, x)
+        total = ops.sum(lab.head(lab.head(x, n=n), n=size))
+    for count in (size, 2):
+        n.write([count])
+        step.replay()
+        same(held, floats(size) < count)
+        same(blank, np.ones(size))
+        assert total.item() == count
+
+
+def test_small_cleared_temporaries_share_their_clears(fresh, lab_bundle):
+    lab, x = fresh.load(lab_bundle), fresh.tensor(floats(8))
+    with fresh.capture() as step:
+        for _ in range(300):
+            x = lab.head(x, n=5)
+    # One for the result, and one for each of the two packs that take turns.
+    assert [command.key for command in step._state._commands] == [
+        *["(clear)"] * 3,
+        *["head[]"] * 300,
+    ]
+    step.replay()
+    same(x, floats(8) * (floats(8) < 5))
+
+
+def test_equal_calls_share_bind_groups(fresh, lab_bundle):
+    lab, shift = fresh.load(lab_bundle), fresh.scalar(0.0)
+    count = fresh.tensor([3], "u32")
+
+    def groups_for(calls):
+        x = fresh.zeros(4)
+        with (
+            watching(fresh._engine._backend, "bind_group") as made,
+            fresh.capture() as step,
+        ):
+            for _ in range(calls):
+                x = lab.head(lab.affine(x, shift=shift), n=count)
+        shift.set(1.0)
+        step.replay()
+        same(x, [calls] * 3 + [0])
+        return len(made["bind_group"])
+
+    # The one more is for the last call, whose result has a buffer of its own.
+    assert groups_for(4096) <= groups_for(2048) + 1 < 1100
+
+
+def test_dropped_libraries_are_freed(fresh, lab_bundle):
+    x, bundles = fresh.zeros(1), weakref.WeakSet()
+    for _ in range(5):
+        bundle = wgpack.Bundle.open(lab_bundle)
+        bundles.add(bundle)
+        same(fresh.load(bundle).affine(x, shift=1.0), [1])
+    del bundle
+    assert not bundles

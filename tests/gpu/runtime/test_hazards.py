@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -400,3 +401,19 @@ def test_aliased_arguments(lab_bundle):
     a.copy(out=gpu.wrap(buffer, 64, "f32", offset=512))
     expected = np.concatenate([np.full(64, 127), floats(64), np.full(64, 127)])
     np.testing.assert_array_equal(read_floats(gpu.device, buffer), expected)
+
+
+@isolated
+def test_a_dropped_runtime_frees_its_device_at_once(lab_bundle):
+    gc.disable()
+    for close in (True, False):
+        gpu, lab, x = start(lab_bundle)
+        with gpu.capture() as step:
+            y = lab.head(lab.affine(x, gain=gpu.scalar(2.0)), n=gpu.tensor([9], "u32"))
+        step.replay()
+        same(lab.affine(y), floats(64) * 2 * (floats(64) < 9))
+        device = weakref.ref(gpu.device)
+        if close:
+            gpu.close()
+        del gpu, lab, x, y, step
+        assert device() is None, gc.get_referrers(device())

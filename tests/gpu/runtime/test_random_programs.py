@@ -14,7 +14,7 @@ import pytest
 import wgpack
 
 SHAPES = [(), (1,), (0,), (3,), (6,), (2, 3), (3, 2), (1, 3), (3, 3), (0, 3), (2, 1, 3)]
-SHAPES += [(6001, 3)]  # past the size at which captured intermediates share buffers
+SHAPES += [(6001, 3)]  # past the size at which cleared temporaries share a clear
 TYPES = {"i32": np.int32, "u32": np.uint32, "f32": np.float32}
 
 
@@ -26,8 +26,9 @@ class Pair(NamedTuple):
 
 
 class Program:
-    def __init__(self, gpu, first_bundle, seed):
+    def __init__(self, gpu, first_bundle, lab_bundle, seed):
         self.gpu, self.ops, self.first = gpu, gpu.load(), gpu.load(first_bundle)
+        self.lab = gpu.load(lab_bundle)
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.live, self.captures = [], []
         self.scalars = [Pair(gpu.scalar(1), np.array(1)) for _ in range(2)]
@@ -188,12 +189,41 @@ class Program:
         flat, n = x.model.reshape(-1), count.model
         self.effect(lambda: np.negative(flat[: n.item()], out=flat[: n.item()]))
 
+    def head(self, x, count, given=None):
+        """Copy the first elements, and leave the rest of the output unwritten."""
+        made = self.lab.head(x.ours, n=count.ours, y=given and given.ours)
+        out = given or Pair(made, np.zeros(x.model.shape, np.float32))
+        source, target, n = x.model.reshape(-1), out.model.reshape(-1), count.model
+        is_new = given is None
+
+        def action():
+            kept = source[: n.item()].copy()
+            if is_new:
+                target.fill(0)
+            target[: n.item()] = kept
+
+        self.effect(action)
+        return out
+
+    def do_leave_unwritten(self):
+        x = self.pick(np.float32)
+        for _ in range(self.random.randrange(1, 4)):
+            count = self.pick(np.uint32, (1,))
+            if x.model.size > 7 and self.random.random() < 0.4:
+                count = self.number()
+            reuse = self.random.random() < 0.2
+            x = self.head(
+                x, count, self.pick(np.float32, x.model.shape) if reuse else None
+            )
+        self.live.append(x)
+
     def do_copy(self):
         self.call(wgpack.Tensor.copy, np.copy, self.pick())
 
     def do_zeros(self):
         model = np.zeros(self.random.choice(SHAPES), np.uint32)
-        self.live.append(Pair(self.gpu.zeros(model.shape, "u32"), model))
+        make = self.random.choice([self.gpu.zeros, self.gpu.empty])
+        self.live.append(Pair(make(model.shape, "u32"), model))
         self.effect(lambda: model.fill(0))
 
     def reshaped(self, x, shape):
@@ -206,8 +236,8 @@ class Program:
     def do_drop(self):
         self.live = [pair for pair in self.live if self.random.random() < 0.7]
 
-    def host_write(self):
-        x = self.pick()
+    def host_write(self, x=None):
+        x = x or self.pick()
         x.model[...] = self.values(x.model.shape, x.model.dtype)
         x.ours.write(x.model)
 
@@ -237,6 +267,9 @@ class Program:
     def host_replay(self):
         for step, actions in self.random.sample(self.captures, len(self.captures)):
             self.host_set()
+            for count in self.live:
+                if count.model.shape == (1,) and self.random.random() < 0.5:
+                    self.host_write(count)
             if self.random.random() < 0.8:
                 step.replay()
             else:
@@ -261,10 +294,10 @@ class Program:
 @pytest.mark.parametrize(
     ("indirect", "pool_bytes"), [("auto", 1 << 30), ("always", 1024)]
 )
-def test_random_programs(gpu, first_bundle, indirect, pool_bytes):
+def test_random_programs(gpu, first_bundle, lab_bundle, indirect, pool_bytes):
     with wgpack.Runtime(gpu.device, indirect=indirect, pool_bytes=pool_bytes) as fresh:
         for seed in range(int(os.environ.get("WGPACK_PROGRAMS", "8"))):
             print("seed", seed)
-            program = Program(fresh, first_bundle, seed)
+            program = Program(fresh, first_bundle, lab_bundle, seed)
             program.run(150)
             program.check()

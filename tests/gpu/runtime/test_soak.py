@@ -25,7 +25,7 @@ def test_memory_is_flat():
         timeout=600,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("| flat |") == 2 * GAUGES
+    assert done.stdout.count("| flat |") == 4 * GAUGES
 
 
 def test_growing_shapes_keep_the_pool_within_its_bytes(gpu, lab_bundle):
@@ -50,7 +50,7 @@ def leaky(gpu, mine):
 
 @isolated(environment=lambda: {"PYTHONPATH": os.pathsep.join(sys.path)})
 def test_each_gauge_can_fail():
-    soak.WORKLOADS, soak.WARM_UP = {"leaky rounds": leaky}, 0
+    soak.WORKLOADS, soak.WARM_UP = {"leaky rounds": (leaky, 1)}, 0
     with contextlib.redirect_stdout(io.StringIO()) as output:
         assert soak.main(["--rounds", "300"]) == 1
     assert output.getvalue().count("| GROWS |") == GAUGES, output.getvalue()

@@ -2,11 +2,14 @@
 
 import array
 import copy
+import operator
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 
+import wgpack
 from runtime_support import floats, raises, same, watching
 
 GRID = np.arange(24).reshape(2, 3, 4)
@@ -63,12 +66,12 @@ def test_bytes_travel_packed(gpu):
 def test_type_arguments(gpu):
     for name, dtype in {"f32": "f4", "f16": "f2", "i32": "i4", "u32": "u4"}.items():
         dtype = np.dtype(dtype)
-        for spelling in (name, dtype, dtype.type, dtype.newbyteorder(">")):
+        for spelling in (name, dtype.name, dtype, dtype.type, dtype.newbyteorder(">")):
             assert gpu.empty(1, spelling).dtype == dtype
             assert gpu.tensor([1], spelling).numpy().dtype == dtype
     assert gpu.zeros(3, "u8").dtype == np.uint8
     same(gpu.tensor([1e9, 2.0], "f16"), [np.inf, 2])
-    for wrong in ("f4", "float32", float, None):
+    for wrong in ("f4", "double", float, None):
         with raises(
             "a type is a NumPy dtype or one of f32, f16, i32, u32, u8, "
             f"but got {wrong!r}"
@@ -79,6 +82,7 @@ def test_type_arguments(gpu):
 
 
 I32 = "does not fit i32 (-2147483648 to 2147483647)"
+WHOLE = "is not a whole number, which i32 needs: round it first, as with np.rint"
 
 
 @pytest.mark.parametrize(
@@ -86,7 +90,12 @@ I32 = "does not fit i32 (-2147483648 to 2147483647)"
     [
         ([1, 2**31], None, f"the value 2147483648 {I32}"),
         ([-(2**31) - 1], None, f"the value -2147483649 {I32}"),
-        ([1.0, 1.5, 2.0], "i32", f"the value 1.5 {I32}"),
+        ([1.0, 1.5, 2.0], "i32", f"the value 1.5 {WHOLE}"),
+        (
+            np.array([1, 12.7], "f4"),
+            "u8",
+            f"the value 12.7 {WHOLE}".replace("i32", "u8"),
+        ),
         ([np.nan], "i32", f"the value nan {I32}"),
         ([-1], "u32", "the value -1 does not fit u32 (0 to 4294967295)"),
         ([256], "u8", "the value 256 does not fit u8 (0 to 255)"),
@@ -149,7 +158,7 @@ def test_a_refused_write_changes_nothing(gpu):
     x = gpu.tensor([1, 2])
     with raises("write needs the shape [2], but got [3]"):
         x.write([1, 2, 3])
-    with raises(f"the value 0.5 {I32}"):
+    with raises(f"the value 0.5 {WHOLE}"):
         x.write([7, 0.5])
     same(x, [1, 2])
 
@@ -178,3 +187,80 @@ def test_large_transfers_go_in_chunks(fresh):
         tensor = fresh.tensor(data)
     assert [len(args[2]) >> 20 for args, _ in calls["write_buffer"]] == [16, 16, 1]
     assert np.array_equal(tensor.numpy(), data)
+
+
+def test_types_that_other_packages_add_to_numpy(gpu, ops):
+    for kind in (ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn):
+        data = np.array([1.5, -2, 256], kind)
+        assert gpu.tensor(data).dtype == np.float32
+        same(gpu.tensor(data), [1.5, -2, 256])
+        same(gpu.tensor(data, "f16"), [1.5, -2, 256])
+        with raises(f"the value 1.5 {WHOLE}"):
+            gpu.tensor(data, "i32")
+    assert gpu.tensor(np.array([-3], ml_dtypes.int4)).numpy().dtype == np.int32
+    assert ops.cast(gpu.zeros(1), to="uint32").dtype == np.uint32
+
+
+RECORD = np.dtype([("id", "i4"), ("at", "f4", (2,))])
+SPREAD = (
+    "a struct of id, at is made from a tuple, or from a structured array with those "
+    "fields, but got "
+)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (
+            np.array([(2**32 + 5, (0, 0))], [("id", "i8"), ("at", "f8", (2,))]),
+            f"the value 4294967301 in the field id {I32}",
+        ),
+        ([(2**31, (0, 0))], f"the value 2147483648.0 in the field id {I32}"),
+        ([(1.5, (0, 0))], f"the value 1.5 in the field id {WHOLE}"),
+        (
+            np.zeros(1, [("id", "i4"), ("at", "f4", (3,))]),
+            "the field at needs 2 numbers, but has 3",
+        ),
+        (
+            np.zeros(1, [("id", "c8"), ("at", "f4", (2,))]),
+            "tensors hold real numbers or structs, but got complex64",
+        ),
+        ([7], SPREAD + "int"),
+        ([[1, 2, 3]], SPREAD + "int"),
+        (np.ones(1), SPREAD + "ndarray"),
+    ],
+)
+def test_struct_data_that_does_not_fit(gpu, data, message):
+    tensor = gpu.tensor([(3, (4, 5))], RECORD)
+    for upload in (lambda: gpu.tensor(data, RECORD), lambda: tensor.write(data)):
+        with raises(message):
+            upload()
+    assert tensor.numpy().tobytes() == np.array([(3, (4, 5))], RECORD).tobytes()
+
+
+def test_struct_data_is_converted_field_by_field(gpu):
+    wide = np.array([(-7, [[0.5], [2]])], [("id", ">i8"), ("at", "f8", (2, 1))])
+    expected = np.array([(-7, (0.5, 2))], RECORD)
+    for data in (wide, [(-7, (0.5, 2))], list(expected)):
+        assert gpu.tensor(data, RECORD).numpy().tobytes() == expected.tobytes()
+
+
+def test_a_result_has_its_own_calls_struct_dtype(gpu, ops):
+    first = gpu.tensor([0])
+    for shape in [(2, 3), (3, 2), (6,)]:
+        x = gpu.tensor(np.zeros(2, [("m", "f4", shape)]))
+        assert ops.gather(x, first).dtype == x.dtype
+
+
+def test_comparing_with_data_is_never_a_silent_answer(gpu):
+    x, y = gpu.zeros(2), gpu.zeros(2)
+    for other in (0, 0.0, True, np.float32(0), np.zeros(2), [0, 0], gpu.scalar(0)):
+        for compare in (operator.eq, operator.ne):
+            with raises(
+                "== and != do not compare a tensor's elements: use ops.equal(a, b), "
+                "or read it with numpy()"
+            ):
+                compare(x, other)
+    with pytest.raises(wgpack.Error, match="equal"):
+        operator.eq(0, x)
+    assert x == x and x != y and x not in (None, "x", y) and {x: 1}[x] == 1

@@ -1,5 +1,6 @@
 """Threads that share a runtime."""
 
+import asyncio
 import subprocess
 import sys
 import threading
@@ -83,3 +84,58 @@ def test_a_thread_may_outlive_the_main_one(lab_bundle):
     command = [sys.executable, "-c", OUTLIVING, lab_bundle]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (result.returncode, result.stdout) == (0, "6.0\n"), result.stderr
+
+
+def test_a_capture_leaves_other_tasks_alone(gpu, lab):
+    ours, theirs, later = (gpu.zeros(1, "u32") for _ in range(3))
+
+    async def visit(hits, after=None):
+        if after:
+            await after.wait()
+        lab.visit(hits, n=1)
+
+    async def main():
+        opened, closed = asyncio.Event(), asyncio.Event()
+        other = asyncio.create_task(visit(theirs, opened))
+        with gpu.capture() as step:
+            opened.set()
+            await other
+            await asyncio.to_thread(lab.visit, theirs, n=1)
+            # A task that the block starts is part of it, for as long as it is open.
+            await asyncio.gather(visit(ours))
+            late = asyncio.create_task(visit(later, closed))
+        closed.set()
+        await late
+        return step
+
+    step = asyncio.run(main())
+    assert [hits.item() for hits in (ours, theirs, later)] == [0, 2, 1]
+    step.replay()
+    assert [hits.item() for hits in (ours, theirs, later)] == [1, 2, 1]
+
+
+def test_a_dead_thread_passes_its_capture_to_no_other(gpu, lab):
+    hits, abandoned = gpu.zeros(1, "u32"), gpu.capture()
+    # A new thread usually gets the number of one that has just ended.
+    for action in (abandoned.__enter__, *[lambda: lab.visit(hits, n=1)] * 5):
+        thread = threading.Thread(target=action)
+        thread.start()
+        thread.join()
+    assert hits.item() == 5
+
+
+def test_a_read_that_waits_holds_up_no_other_thread(fresh, lab_bundle, monkeypatch):
+    lab, x = fresh.load(lab_bundle), fresh.tensor(floats(8))
+    backend, read = fresh._engine._backend, fresh._engine._backend.read
+
+    def slow_read(*arguments):
+        monkeypatch.undo()
+        other = ThreadPoolExecutor(1)
+        doubled = other.submit(lambda: lab.affine(x, gain=2.0, y=x).numpy())
+        assert doubled.result(timeout=60).tolist() == list(floats(8) * 2)
+        other.shutdown()
+        read(*arguments)
+
+    monkeypatch.setattr(backend, "read", slow_read)
+    same(x, floats(8))
+    same(x, floats(8) * 2)

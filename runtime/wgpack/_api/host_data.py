@@ -1,0 +1,112 @@
+"""Turning the host's data into a tensor's bytes, with no value changed in silence."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import Error
+from .._spec.layout import INT_RANGE
+from .dtypes import DTYPES, as_dtype, type_name
+
+_BY_KIND = {"f": "f32", "i": "i32", "u": "u32", "b": "u32"}
+
+
+def as_array(
+    data: Any, dtype: np.dtype[Any] | None
+) -> tuple[NDArray[Any], np.dtype[Any]]:
+    """Return `data` as an array, and `dtype` or else the nearest that we have."""
+    if isinstance(data, bytes):
+        data = np.frombuffer(data, np.uint8)
+    fields = _field_names(data)
+    if fields and dtype is not None and fields != dtype.names:
+        raise Error(
+            f"cannot convert structs of {', '.join(fields)} to {type_name(dtype)}"
+        )
+    wide = None
+    if dtype is not None and dtype.names and not fields:
+        _require_records(data, dtype.names)
+        # Every value that fits a field is exact in these, and `convert` checks them.
+        wide = np.dtype([(name, "f8", dtype[name].shape) for name in dtype.names])
+    try:
+        array = np.asarray(data, wide)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Error(f"cannot make an array of {type(data).__name__}: {error}") from None
+    if not array.dtype.names:
+        array = _real_numbers(array)
+    if dtype is None:
+        own = array.dtype.newbyteorder("<")
+        exact = own in DTYPES.values() or own.names is not None
+        dtype = as_dtype(own) if exact else DTYPES[_BY_KIND[own.kind]]
+    elif array.dtype.names and not dtype.names:
+        raise Error(f"cannot convert structs to {type_name(dtype)}")
+    return array, dtype
+
+
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def convert(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return a contiguous array of `dtype`, refusing integers that do not fit."""
+    if array.dtype == dtype:
+        return np.asarray(array, order="C")
+    if not dtype.names:
+        return _convert_numbers(array, dtype, "")
+    result = np.zeros(array.shape, dtype)
+    for name in dtype.names:
+        have, wanted = (math.prod(d[name].shape) for d in (array.dtype, dtype))
+        if have != wanted:
+            raise Error(f"the field {name} needs {wanted} numbers, but has {have}")
+        where = f" in the field {name}"
+        values = _convert_numbers(_real_numbers(array[name]), dtype[name].base, where)
+        result[name] = values.reshape(result[name].shape)
+    return result
+
+
+def _require_records(data: Any, names: tuple[str, ...]) -> None:
+    """Refuse what NumPy would spread over every field, or match by position."""
+    if isinstance(data, list):
+        for item in data:
+            _require_records(item, names)
+    elif not isinstance(data, tuple) and _field_names(data) != names:
+        raise Error(
+            f"a struct of {', '.join(names)} is made from a tuple, or from a "
+            f"structured array with those fields, but got {type(data).__name__}"
+        )
+
+
+def _field_names(data: Any) -> tuple[str, ...] | None:
+    return getattr(getattr(data, "dtype", None), "names", None)
+
+
+def _real_numbers(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind in _BY_KIND:
+        return array
+    # Other packages add types to NumPy, such as bfloat16, and say what holds them.
+    for holder in (np.int32, np.float32):
+        if np.can_cast(array.dtype, holder):
+            return array.astype(holder)
+    raise Error(f"tensors hold real numbers or structs, but got {array.dtype}")
+
+
+def _convert_numbers(
+    array: NDArray[Any], dtype: np.dtype[Any], where: str
+) -> NDArray[Any]:
+    name = type_name(dtype.newbyteorder("<"))
+    if name in INT_RANGE and array.size and not np.can_cast(array.dtype, dtype):
+        low, high = INT_RANGE[name]
+        for value in (array.min().item(), array.max().item()):
+            if not low <= value <= high:
+                raise Error(
+                    f"the value {value}{where} does not fit {name} ({low} to {high})"
+                )
+        if array.dtype.kind == "f":
+            for value in array[array != np.trunc(array)][:1]:
+                raise Error(
+                    f"the value {value!s}{where} is not a whole number, which {name} "
+                    "needs: round it first, as with np.rint"
+                )
+    with np.errstate(over="ignore"):
+        return np.asarray(array, dtype, order="C")
