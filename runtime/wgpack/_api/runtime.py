@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._bundle.reader import Bundle
 from .._errors import Error
-from .._gpu.adapter import request_device
+from .._gpu.adapter import BACKENDS, request_device
 from .._gpu.flags import STORAGE
 from .._replay.engine import Engine, check_process
 from .capture import Capture
@@ -32,6 +32,9 @@ TypeLike = str | np.dtype[Any] | type[np.generic]
 class Runtime:
     """Runs baked kernels on the host's wgpu device, or on one of its own.
 
+    `backend` says what makes a device of its own. On Dawn, `robust=False` drops the
+    checks that keep a shader's accesses inside its buffers.
+
     `indirect` says how a count on the GPU sizes a dispatch: "always" by indirect
     dispatch, "never" by launching its bound behind a guard, or "auto" by whichever
     is faster for that bound. `pool_bytes` is the most free memory kept for reuse.
@@ -45,6 +48,8 @@ class Runtime:
         self,
         device: Any = None,
         *,
+        backend: Literal["wgpu", "dawn"] = "wgpu",
+        robust: bool = True,
         indirect: Literal["auto", "always", "never"] = "auto",
         pool_bytes: int = 1 << 30,
     ) -> None:
@@ -55,8 +60,17 @@ class Runtime:
         pool_bytes = plain_value(pool_bytes)
         if not isinstance(pool_bytes, int) or pool_bytes < 0:
             raise Error(f"pool_bytes is a whole number, but got {pool_bytes!r}")
+        if backend not in BACKENDS:
+            raise Error(f'backend is "wgpu" or "dawn", but got {backend!r}')
+        if device is not None and (backend, robust) != ("wgpu", True):
+            raise Error(
+                "backend and robust are for a runtime that makes its own device"
+            )
+        if not robust and backend != "dawn":
+            raise Error('robust=False needs backend="dawn": wgpu always checks')
         check_process()
-        device = request_device() if device is None else device
+        if device is None:
+            device = request_device(backend, robust=robust)
         self._engine = Engine(device, indirect, pool_bytes, poison=self._poisons)
 
     @property
