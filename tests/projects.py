@@ -1,5 +1,6 @@
 """Small projects for the builder's tests."""
 
+import contextlib
 import os
 import textwrap
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 import wgpack
 import wgpack_aot
+from platforms import WINDOWS
 
 SCALE = """\
 template = "k.j2"
@@ -70,12 +72,11 @@ class Project:
 
 
 def link(path, target):
-    try:
+    with contextlib.suppress(OSError):
         path.symlink_to(target)
-    except OSError as error:
-        pytest.skip(f"this system makes no links: {error}")
-    if not path.is_symlink():
-        pytest.skip("this system makes no links")
+    if WINDOWS and not path.is_symlink():
+        pytest.skip("Windows makes links only with a privilege, and Wine makes none")
+    assert path.is_symlink()
 
 
 def crash_on_f16(compiler, shaders):

@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+from platforms import WINDOWS
 from projects import SCALE
 from wgpack_aot._cli.main import main
 
@@ -153,7 +154,8 @@ def test_a_machine_with_no_driver_builds(project):
         *("build", project.root, "-o", project.output, "--strict"),
         VK_DRIVER_FILES=os.devnull,
         VK_ICD_FILENAMES=os.devnull,
-        WGPU_BACKEND_TYPE="Vulkan",
+        # Those two do not hide Wine's driver, so ask for a backend that Windows lacks.
+        WGPU_BACKEND_TYPE="Metal" if WINDOWS else "Vulkan",
     )
     assert result.stdout.splitlines()[1:] == [
         "naga: did not run (there is no adapter)",

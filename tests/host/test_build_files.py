@@ -14,7 +14,7 @@ from unittest.mock import ANY
 import pytest
 
 import wgpack
-from projects import COPY, SCALE, Project
+from projects import COPY, SCALE, Project, link
 from wgpack_aot._render import driver
 from wgpack_aot._support import workers
 
@@ -122,8 +122,8 @@ def test_an_unchanged_project_is_not_even_parsed(project, monkeypatch):
 
 def test_an_edit_behind_a_link_is_seen(project):
     shared = project.write("../shared/part.j2", "let a = 1;")
-    (project.root / "templates" / "lib").symlink_to(shared.parent)
-    (shared.parent / "circle").symlink_to(project.root / "templates")
+    link(project.root / "templates" / "lib", shared.parent)
+    link(shared.parent / "circle", project.root / "templates")
     project.body('{% include "lib/part.j2" %}')
     project.build()
     shared.write_text("let a = 2;")

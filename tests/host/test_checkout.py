@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from platforms import WINDOWS
 from wgpack_aot._checkout import main as checkout
 from wgpack_aot._checkout import provision
 
@@ -48,6 +49,8 @@ class Machine:
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
+    if WINDOWS:
+        pytest.skip("Windows has no apt-get or sudo")
     return Machine(tmp_path, monkeypatch)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import wgpack
 import wgpack_aot
+from projects import link
 from wgpack_aot._cli.init import init
 
 
@@ -53,7 +54,7 @@ def test_nothing_is_written_if_any_file_exists(tmp_path):
     folder = tmp_path / "demo"
     folder.mkdir()
     (folder / "README.md").write_text("mine")
-    (folder / ".gitignore").symlink_to(tmp_path / "nowhere")
+    link(folder / ".gitignore", tmp_path / "nowhere")
     with pytest.raises(wgpack.Error) as caught:
         init(folder)
     assert str(caught.value) == (

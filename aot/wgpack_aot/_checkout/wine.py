@@ -25,6 +25,7 @@ _TESTS = ["tests/host", "tests/gpu/runtime", "tests/gpu/kernels"]
 _DEBIAN_RELEASE = "trixie"
 _DEBIAN_PACKAGES = [
     *("base-files", "coreutils", "dash"),
+    "libc-bin",  # for the UTF-8 locale, without which Wine refuses accents in paths
     *("mesa-vulkan-drivers", "wine", "wine64", "xvfb"),
 ]
 _PYTHON_VERSION = "3.11"
@@ -36,6 +37,7 @@ _DLL_OVERRIDES = [
     "d3dcompiler_47=n",  # FXC, not Wine's own compiler
     "ucrtbase=n,b",  # Python's copy, since Wine's lacks functions that NumPy calls
     "mscoree,mshtml,winedbg.exe=",  # off, since each would wait on a dialog
+    "mountmgr.sys=",  # off, since every stat would wait on it for the drive's serial
 ]
 
 # Wine's D3D12 needs a display. Xvfb writes its number once it is ready.
@@ -76,6 +78,7 @@ def run_tests(root: Path, arguments: list[str]) -> int:
     python = str(cache / "python" / "python.exe")
     # The report names each test that is set aside, with its reason.
     options = ["-rsfE", "--no-fold-skipped", "-o", f"testpaths={' '.join(_TESTS)}"]
+    options.append(r"--basetemp=Z:\tmp\pytest")  # in the sandbox, so gone afterwards
     pytest = [_WINE, python, "-P", "-m", "pytest", *options, *arguments]
     with _using(cache, _parts(root, cache)):
         return subprocess.run(_sandboxed(root, cache, *pytest)).returncode
@@ -168,7 +171,7 @@ def _start_wine(root: Path, cache: Path, home: Path) -> None:
     script = f"{_WINE} wineboot --init && /usr/lib/wine/wineserver64 --wait"
     _check(
         _sandboxed(root, cache, "sh", "-c", script),
-        "Wine could not start; bubblewrap needs the kernel to allow user namespaces",
+        "Wine could not start; if bwrap failed, the kernel must allow user namespaces",
     )
 
 
@@ -179,8 +182,6 @@ def _sandboxed(root: Path, cache: Path, *command: str) -> list[str]:
         "HOME": str(cache / "home"),
         "LANG": "C.UTF-8",
         "XDG_RUNTIME_DIR": "/tmp",
-        "WINETEMP": r"Z:\tmp",
-        "WINETMP": r"Z:\tmp",
         "WINEDEBUG": "-all",
         "VKD3D_DEBUG": "none",
         "WINEDLLOVERRIDES": ";".join(_DLL_OVERRIDES),

@@ -91,7 +91,7 @@ def read_project(root: Path) -> Project:
             else f"{root} is not a folder"
         )
     is_stock = _real(root) == stock_root()
-    stock = own if is_stock else _Manifests(stock_root(), STOCK_PREFIX)
+    stock = own if is_stock else None
     templates = find_templates(root)
     kernels: dict[str, KernelDecl] = {}
     problems: list[str] = []
@@ -101,6 +101,7 @@ def read_project(root: Path) -> Project:
             kernel = read_kernel(source.name, source.file, source.folder, templates)
             kernels[source.name] = kernel
             for step in (step for p in kernel.programs for step in p.steps):
+                stock = stock or _Manifests(stock_root(), STOCK_PREFIX)
                 callee = _callee(step, stock if source.prefix else own, stock)
                 _refuse_namesake(step, callee, sources.setdefault(callee.name, callee))
                 step.call = callee.name

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from gpu.kernels.cases import FLOATS, INF, NAN, RANK_8, TYPES, check, noise
+from platforms import needs
 
 BINARY = {
     "add": (np.add, TYPES),
@@ -159,6 +160,7 @@ def test_cast():
     )
 
 
+@needs("shader-f16")
 def test_numbers_stand_for_tensors(gpu, ops):
     x = noise((3, 8), "f2")
     np.testing.assert_array_equal(ops.mul(gpu.tensor(x), 0.5).numpy(), x / 2)

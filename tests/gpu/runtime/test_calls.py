@@ -8,6 +8,7 @@ import pytest
 
 import promises
 import wgpack
+from platforms import f16_case
 from runtime_support import floats, raises, same, watching
 
 
@@ -92,14 +93,14 @@ def test_equal_numbers_that_differ_are_not_confused(gpu, lab):
             lab.head(x, n=wrong)
 
 
-def test_a_number_takes_the_type_of_the_call(gpu, ops):
-    for dtype in ("f16", "i32"):
-        x = gpu.tensor([2, 4], dtype)
-        with gpu.capture() as step:
-            y = ops.mul(3, ops.mul(x, 2.0))
-        step.replay()
-        assert y.dtype == x.dtype
-        same(y, [12, 24])
+@pytest.mark.parametrize("dtype", [f16_case("f16"), "i32"])
+def test_a_number_takes_the_type_of_the_call(gpu, ops, dtype):
+    x = gpu.tensor([2, 4], dtype)
+    with gpu.capture() as step:
+        y = ops.mul(3, ops.mul(x, 2.0))
+    step.replay()
+    assert y.dtype == x.dtype
+    same(y, [12, 24])
     same(ops.mul(gpu.tensor([2.0, 4.0]), 0.5), [1, 2])
     assert ops.mul(2, 3).dtype == np.int32
     assert ops.mul(2, 0.5).dtype == np.float32

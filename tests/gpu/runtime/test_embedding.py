@@ -8,6 +8,7 @@ import pytest
 import wgpu
 
 import wgpack
+from platforms import needs
 from runtime_support import floats, host_buffer, raises, read_floats, same, watching
 from wgpack._gpu.adapter import request_device
 
@@ -18,13 +19,19 @@ def submit(device, *encoders):
     device.queue.submit([encoder.finish() for encoder in encoders])
 
 
-def test_selection_follows_the_device_and_not_its_adapter(gpu, tiny_device, lab_bundle):
+def test_grids_follow_the_device_and_not_its_adapter(gpu, tiny_device, lab_bundle):
     rich, poor = wgpack.Runtime(gpu.device), wgpack.Runtime(tiny_device)
-    assert poor.device is tiny_device and "shader-f16" in tiny_device.adapter.features
+    assert poor.device is tiny_device
     calls = [(r.load(lab_bundle).affine, r.zeros(49 * 256)) for r in (rich, poor)]
     grids = [affine.explain(x).dispatches[0].grid for affine, x in calls]
     assert grids == [(49, 1, 1), (7, 7, 1)]
 
+
+@needs("shader-f16")
+@needs("subgroup")
+def test_selection_follows_the_device_and_not_its_adapter(gpu, tiny_device, lab_bundle):
+    rich, poor = wgpack.Runtime(gpu.device), wgpack.Runtime(tiny_device)
+    assert "shader-f16" in tiny_device.adapter.features
     same(rich.load(lab_bundle).affine(rich.tensor([2], "f16"), gain=2.0), [4])
     with pytest.raises(wgpack.MissingVariantError, match="the device lacks shader-f16"):
         poor.load(lab_bundle).affine(poor.tensor([2], "f16"))

@@ -10,12 +10,15 @@ from pathlib import Path
 
 import wgpack
 from benchmarks.runtime import soak
+from platforms import posix_only
 from runtime_support import isolated
 
 ROOT = Path(__file__).resolve().parents[3]
 GAUGES = 7
+READS_PROC = posix_only("/proc, where the soak reads its resident memory")
 
 
+@READS_PROC
 def test_memory_is_flat():
     done = subprocess.run(
         [sys.executable, "-m", soak.__name__, "--rounds", "1500"],
@@ -48,6 +51,7 @@ def leaky(gpu, mine):
         yield
 
 
+@READS_PROC
 @isolated(environment=lambda: {"PYTHONPATH": os.pathsep.join(sys.path)})
 def test_each_gauge_can_fail():
     soak.WORKLOADS, soak.WARM_UP = {"leaky rounds": (leaky, 1)}, 0
