@@ -15,7 +15,6 @@ from typing import Any
 
 import wgpack
 from benchmarks.common import ceilings
-from benchmarks.common.dawn import matrix_device
 from benchmarks.common.harness import PAST_CACHE, geometric_mean, machine, save
 from benchmarks.kernels import versus_nbits
 from benchmarks.kernels.nbits_work import SHAPES, Work, many_rows
@@ -105,7 +104,7 @@ class Comparison:
 
     @functools.cached_property
     def _dawn(self) -> wgpack.Runtime:
-        return wgpack.Runtime(matrix_device())
+        return wgpack.Runtime(backend="dawn", robust=False)
 
     def _products(
         self, works: list[Work], *, dawn: bool = False

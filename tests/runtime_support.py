@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import backends  # noqa: F401 (carries the backend into an isolated test)
 import wgpack
 from platforms import WINDOWS
 

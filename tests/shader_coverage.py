@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import wgpack
+from backends import backend
 from wgpack import testing
 
 _KERNEL_TESTS = Path(__file__).resolve().parent / "gpu" / "kernels"
@@ -62,7 +63,8 @@ def pytest_sessionfinish(session, exitstatus):
         stock = wgpack.Bundle.open()
         reached = {(key, on) for digest, key, on in _reached if digest == stock.digest}
         facts = {
-            name: testing._runtime(name)._engine.facts for name in testing._DEVICES
+            name: testing._runtime(name, backend())._engine.facts
+            for name in testing._DEVICES
         }
         _gaps.extend(find_gaps(stock, reached, facts))
         if _gaps:

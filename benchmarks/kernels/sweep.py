@@ -19,7 +19,6 @@ from pathlib import Path
 import wgpack
 import wgpack_aot
 from benchmarks.common.ceilings import spin_up
-from benchmarks.common.dawn import matrix_device
 from benchmarks.common.harness import machine, time_sides
 from benchmarks.kernels.nbits_work import SHAPES, Ours, Work, many_rows
 
@@ -219,7 +218,9 @@ def main() -> None:
             work = replace(sweep.works[0], k=256, n=256, rotate_bytes=1)
             sweep = replace(sweep, candidates=sweep.candidates[::9], works=[work])
         run(
-            wgpack.Runtime(matrix_device()) if name == "matrix_units" else gpu,
+            wgpack.Runtime(backend="dawn", robust=False)
+            if name == "matrix_units"
+            else gpu,
             name,
             sweep,
         )

@@ -12,7 +12,7 @@ from ._api.runtime import Runtime
 from ._api.tensor import Tensor
 from ._bundle.reader import Bundle
 from ._errors import Error, MissingVariantError
-from ._gpu.adapter import request_device
+from ._gpu.adapter import BackendName, backend_named, request_device
 from ._select.explain import Explanation
 from ._select.rejections import lacks_f16
 from ._spec.fold import TooManyWorkgroupsError
@@ -42,6 +42,7 @@ def check_kernel(
     devices: Sequence[str] = ("normal", "tiny", "baseline"),
     every_variant: bool = True,
     complete: bool = True,
+    backend: BackendName | None = None,
 ) -> set[str]:
     """Compare a kernel with `reference`, and return the shader keys that ran.
 
@@ -57,6 +58,7 @@ def check_kernel(
     is a failure. The devices are "normal"; "tiny", with 7 workgroups a dimension, so
     that small grids fold; and "baseline", with WebGPU's default limits and no
     optional feature. Those two pass over a case that is too large, or needs f16.
+    `backend` makes the devices, as for `Runtime`. Only "dawn" reaches matrix units.
 
     Raises AssertionError.
     """
@@ -66,22 +68,26 @@ def check_kernel(
     devices = [devices] if isinstance(devices, str) else devices
     if unknown := set(devices) - _DEVICES.keys():
         raise Error(f"devices are {', '.join(_DEVICES)}, but got {min(unknown)!r}")
+    backend = backend_named(backend)
     reached: set[str] = set()
     ran = False
     for number, case in enumerate([cases] if isinstance(cases, Mapping) else cases):
         if not isinstance(case, Mapping):
             kind = type(case).__name__
             raise Error(f"a case is a dict of arguments, but case {number} is a {kind}")
-        expected = _by_name(opened, name, reference(**copy.deepcopy(dict(case))))
+        result = reference(**copy.deepcopy(dict(case)))
+        _runtime("normal", backend).load(opened)[name]  # names a near spelling
+        expected = _by_name(opened, name, result)
         for device in devices:
-            trial = _Trial(opened, name, case, device, f"case {number}")
+            trial = _Trial(opened, name, case, device, backend, f"case {number}")
             for kernel, explanation in trial.choices(every_variant):
                 reached |= trial.run(kernel, explanation, expected, rtol, atol)
                 ran = True
     if not ran:
         raise AssertionError(f"{name}: no case could run on {', '.join(devices)}")
     if complete:
-        facts = _runtime("normal" if "normal" in devices else devices[0])._engine.facts
+        richest = "normal" if "normal" in devices else devices[0]
+        facts = _runtime(richest, backend)._engine.facts
         missed = [
             key
             for key in sorted(set(opened.keys()) - reached)
@@ -101,18 +107,14 @@ class _PoisoningRuntime(Runtime):
 
 
 @functools.cache
-def _runtime(device: str) -> Runtime:
+def _runtime(device: str, backend: BackendName) -> Runtime:
     indirect: Any = "auto" if device == "normal" else "always"
-    return _PoisoningRuntime(request_device(**_DEVICES[device]), indirect=indirect)
-
-
-def _output_names(bundle: Bundle, name: str) -> list[str]:
-    _runtime("normal").load(bundle)[name]  # names a near spelling if there is none
-    return [output["name"] for output in bundle._kernel(name)["outputs"]]
+    made = request_device(backend, **_DEVICES[device])
+    return _PoisoningRuntime(made, indirect=indirect)
 
 
 def _by_name(bundle: Bundle, name: str, result: Any) -> dict[str, Any]:
-    outputs = _output_names(bundle, name)
+    outputs = [output["name"] for output in bundle._kernel(name)["outputs"]]
     if not isinstance(result, Mapping):
         values = result if isinstance(result, tuple) else (result,)
         fits = len(values) == len(outputs)
@@ -134,10 +136,11 @@ class _Trial:
         name: str,
         case: Mapping[str, Any],
         device: str,
+        backend: BackendName,
         label: str,
     ) -> None:
         self._bundle, self._name, self._case = bundle, name, case
-        self._device, self._gpu = device, _runtime(device)
+        self._device, self._gpu = device, _runtime(device, backend)
         self._library = self._gpu.load(bundle)
         shown = ", ".join(
             f"{k}={v.dtype}{list(v.shape)}"

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._bundle.reader import Bundle
 from .._errors import Error
-from .._gpu.adapter import BACKENDS, request_device
+from .._gpu.adapter import BackendName, request_device
 from .._gpu.flags import STORAGE
 from .._replay.engine import Engine, check_process
 from .capture import Capture
@@ -32,8 +32,8 @@ TypeLike = str | np.dtype[Any] | type[np.generic]
 class Runtime:
     """Runs baked kernels on the host's wgpu device, or on one of its own.
 
-    `backend` says what makes a device of its own. On Dawn, `robust=False` drops the
-    checks that keep a shader's accesses inside its buffers.
+    `backend` says what makes a device of its own: "wgpu", the default, or "dawn". On
+    Dawn, `robust=False` drops the checks that keep a shader inside its buffers.
 
     `indirect` says how a count on the GPU sizes a dispatch: "always" by indirect
     dispatch, "never" by launching its bound behind a guard, or "auto" by whichever
@@ -48,7 +48,7 @@ class Runtime:
         self,
         device: Any = None,
         *,
-        backend: Literal["wgpu", "dawn"] = "wgpu",
+        backend: BackendName | None = None,
         robust: bool = True,
         indirect: Literal["auto", "always", "never"] = "auto",
         pool_bytes: int = 1 << 30,
@@ -60,14 +60,13 @@ class Runtime:
         pool_bytes = plain_value(pool_bytes)
         if not isinstance(pool_bytes, int) or pool_bytes < 0:
             raise Error(f"pool_bytes is a whole number, but got {pool_bytes!r}")
-        if backend not in BACKENDS:
-            raise Error(f'backend is "wgpu" or "dawn", but got {backend!r}')
-        if device is not None and (backend, robust) != ("wgpu", True):
+        robust = plain_value(robust)
+        if not isinstance(robust, bool):
+            raise Error(f"robust is True or False, but got {robust!r}")
+        if device is not None and (backend is not None or not robust):
             raise Error(
                 "backend and robust are for a runtime that makes its own device"
             )
-        if not robust and backend != "dawn":
-            raise Error('robust=False needs backend="dawn": wgpu always checks')
         check_process()
         if device is None:
             device = request_device(backend, robust=robust)

@@ -3,7 +3,7 @@
 import importlib
 import sys
 import weakref
-from typing import Any
+from typing import Any, Literal
 
 from .._errors import NO_ADAPTER_HINT, Error
 from .backend import Backend
@@ -19,21 +19,35 @@ from .dawn import (
 from .failures import device_error
 from .wgpu_native import RawWgpu, Wgpu
 
-BACKENDS = ("wgpu", "dawn")
+BackendName = Literal["wgpu", "dawn"]
+BACKENDS: tuple[BackendName, ...] = ("wgpu", "dawn")
+# The tests change this, to run on each backend.
+default_backend: BackendName = "wgpu"
 _WANTED_FEATURES = (
     *("shader-f16", "subgroup", "subgroups", "timestamp-query"),
     SUBGROUP_MATRIX,
 )
 
 
+def backend_named(name: BackendName | None) -> BackendName:
+    if name is None:
+        return default_backend
+    if not isinstance(name, str) or name not in BACKENDS:
+        raise Error(f'backend is "wgpu" or "dawn", but got {name!r}')
+    return name
+
+
 def request_device(
-    backend: str = "wgpu",
+    backend: BackendName | None = None,
     *,
     robust: bool = True,
     features: bool = True,
     limits: dict[str, int] | None = None,
 ) -> Any:
     """Return a new device, never wgpu's shared default one, which is the host's."""
+    backend = backend_named(backend)
+    if not robust and backend != "dawn":
+        raise Error('robust=False needs backend="dawn": wgpu always checks')
     gpu = start_dawn() if backend == "dawn" else importlib.import_module("wgpu").gpu
     try:
         adapter = gpu.request_adapter_sync(power_preference="high-performance")
@@ -51,6 +65,8 @@ def request_device(
             device = adapter.request_device_sync(**required)
     except Exception as error:
         raise device_error("making a device", error) from error
+    # Dawn grants no less than WebGPU's defaults, but a runtime can still keep to less.
+    device.limits.update(limits or {})
     # Both refer back to the device, which would keep it until a garbage collection.
     device._device = device.queue._device = weakref.proxy(device)
     return device
@@ -61,7 +77,7 @@ def backend_for(device: Any) -> Backend:
         raise Error("Runtime(device) needs a wgpu GPUDevice")
     module = type(device).__module__
     if module.startswith("wgpudawn."):
-        tested = sys.modules["wgpudawn"].__version__ == TESTED_VERSION
+        tested = sys.modules["wgpudawn"].version_info == TESTED_VERSION
         return RawDawn(device) if tested else Dawn(device)
     if module.startswith("wgpu.backends.wgpu_native."):
         tested = sys.modules["wgpu"].version_info[:2] == (0, 33)

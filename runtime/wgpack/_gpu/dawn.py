@@ -10,7 +10,7 @@ from .raw import RawBackend
 
 SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
 SYNCHRONIZED = "implicit-device-synchronization"
-TESTED_VERSION = "0.32.0.4"
+TESTED_VERSION = 0, 32, 0, 4
 _EXTRAS = "wgpudawn.backends.dawn.extras"
 # Dawn hides matrix units, and f16 on NVIDIA, unless it is started with these.
 _TOGGLES = "allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"

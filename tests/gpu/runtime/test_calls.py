@@ -54,7 +54,7 @@ def test_the_kept_format_1_bundle_runs(gpu, tiny_device):
             same(old.row_sums(x, gain=2, keepdims=True), 2 * data.sum(1, keepdims=True))
             same(old.grand_total(x), data.sum())
         used = "row_sums.subgroup[T=f32,V=4]" in runtime.used_keys(old)
-        assert used == ("subgroup" in runtime.device.features)
+        assert used == ("subgroups" in runtime._engine.facts.features)
 
         data = np.zeros(3000, old.drift.structs["Body"])
         assert data.itemsize == 32

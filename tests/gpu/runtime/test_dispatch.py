@@ -4,18 +4,18 @@ import struct
 
 import numpy as np
 import pytest
-import wgpu
 
 import wgpack
+from backends import webgpu
 from runtime_support import floats, host_buffer, raises, same, watching
 from wgpack._spec.fold import fold
 from wgpack._spec.layout import pack_uniforms
 
 
 def public_runtime(device, **options):
-    """A runtime that takes wgpu for a version whose insides it does not know."""
+    """A runtime that takes its backend for a version whose insides it does not know."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(wgpu, "version_info", (99, 0, 0))
+        patch.setattr(webgpu(), "version_info", (99, 0, 0))
         return wgpack.Runtime(device, **options)
 
 
