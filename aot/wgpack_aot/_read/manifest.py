@@ -27,7 +27,7 @@ _SHADER_KEYS = (
     *("template", "threads", "workgroups", "workgroup_size", "workgroup_memory"),
     *("workgroup_start", "views"),
 )
-_PROGRAM_KEYS = ("name", "when", "needs", "scratch", "steps", *_SHADER_KEYS)
+_PROGRAM_KEYS = ("name", "when", "prefer", "needs", "scratch", "steps", *_SHADER_KEYS)
 _VIEW_KEYS = ("shape", "strides", "rank", "vector", "as")
 _NAME_TABLES = (
     *("inputs", "outputs", "scratch", "params", "uniforms", "axes", "constants"),
@@ -179,6 +179,8 @@ def _program(
                 "a program's uniform needs a value; arguments belong to the kernel"
             )
     exclude = [names.static(node) for node in one_or_many(table.get("exclude", []))]
+    when = [names.parse(n, "'when'") for n in one_or_many(table.get("when", []))]
+    prefer = [names.parse(n, "'prefer'") for n in one_or_many(table.get("prefer", []))]
     program = Program(
         kernel.name,
         name,
@@ -186,11 +188,12 @@ def _program(
         axes,
         axis_classes=kernel.classify(axes, names),
         exclude=kernel.exclude + exclude,
-        when=[names.parse(n, "'when'") for n in one_or_many(table.get("when", []))],
+        when=when + prefer,
         needs=sorted({_feature(n) for n in one_or_many(table.get("needs", []))}),
         uniforms=kernel.uniforms + own_uniforms,
         scratch=declare.read_tensors(table.get("scratch", {}), names, axes),
         node=table,
+        prefer=prefer,
     )
     for formula in [*program.when, *(axis.source for axis in axes if axis.source)]:
         _refuse_unmade(formula, "scratch", names)

@@ -119,6 +119,8 @@ class Program:
     node: Node
     shader: ShaderDecl | None = None
     steps: list[Step] = field(default_factory=list)
+    # Those of `when` that are only about speed, so that a tuning table may overrule.
+    prefer: list[Formula] = field(default_factory=list)
 
     @property
     def label(self) -> str:
@@ -134,11 +136,14 @@ class Program:
             }
             for step in self.steps
         ]
+        when = [condition(test) for test in self.when]
+        for preference in when[len(when) - len(self.prefer) :]:
+            preference["prefer"] = True
         return {
             "name": self.name,
             "axes": [axis.record() for axis in self.axes],
             "exclude": [condition(test) for test in self.exclude],
-            "when": [condition(test) for test in self.when],
+            "when": when,
             "needs": self.needs,
             "let": {name: e for name, e in lets.items() if name not in inherited.lets},
             "scratch": [tensor.output_record() for tensor in self.scratch],

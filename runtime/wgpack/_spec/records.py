@@ -92,6 +92,7 @@ AxisRecord = TypedDict(
 class Condition(TypedDict):
     text: str
     test: Expr
+    prefer: NotRequired[bool]  # Whether a tuned choice is excused from it.
 
 
 class Check(TypedDict):
