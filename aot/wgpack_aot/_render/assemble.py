@@ -9,7 +9,7 @@ import re
 
 from wgpack._bundle.verify import MAX_UNIFORM_BYTES
 from wgpack._spec.layout import uniform_layout
-from wgpack._spec.records import Binding
+from wgpack._spec.records import GRID_BLOCK, Binding
 
 from .._expand.jobs import Fault, Job, Rendered, UniformSpec
 from .._read.reserved import BARRIERS, RAW_BUILTINS, SUBGROUP_CALLS
@@ -94,7 +94,7 @@ def assemble(
         grid_block = uniform_layout((name, "u32", 1) for name in [*grid, *grid_values])
         fields = [f"{name}: u32" for name in [*grid.values(), *grid_values]]
         lines += prelude.struct("wp_Plan", fields)
-        bindings.append(Binding(name="plan", kind="uniform", stride=0))
+        bindings.append(Binding(name=GRID_BLOCK, kind="uniform", stride=0))
         variables.append("wp_plan: wp_Plan")
     lines += prelude.variables(bindings, variables) + helpers
     lines += filling.declarations if filling else []

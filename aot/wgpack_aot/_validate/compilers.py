@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from wgpack._spec.records import GRID_BLOCK
+
 from .._expand.jobs import Fault, Rendered, limits, standard_source
 from .._wgsl.tokens import spellings
 
@@ -109,7 +111,7 @@ def _has_own_override(shader: Rendered) -> bool:
 
 def _create_pipeline(device: Any, module: Any, shader: Rendered) -> None:
     """Make a pipeline with the layouts that the bundle will record."""
-    blocks = {"uniforms": shader["uniforms"], "plan": shader["grid_block"]}
+    blocks = {"uniforms": shader["uniforms"], GRID_BLOCK: shader["grid_block"]}
     entries = []
     for number, binding in enumerate(shader["bindings"]):
         block = blocks[binding["name"]] if binding["kind"] == "uniform" else None
