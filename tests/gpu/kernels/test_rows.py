@@ -1,5 +1,7 @@
 """Softmax and the norms."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -111,6 +113,20 @@ def test_rms_norm_squares_in_f32(gpu, ops):
     x = gpu.tensor(np.array([800, 0, 0, 0], "f2"))
     for scale in (1, gpu.tensor(np.ones(4, "f2"))):
         assert ops.rms_norm(x, scale).numpy().tolist() == [2, 0, 0, 0]
+
+
+@needs("shader-f16")
+@pytest.mark.parametrize("n", [4, 40_000])
+def test_a_norms_numbers_are_not_rounded_to_f16(gpu, ops, n):
+    x = np.resize(np.array([0.001, -0.001], "f2"), n)
+    wide, rows, gains = x.astype("f8"), gpu.tensor(x), np.full(n, 60000, "f2")
+    close = functools.partial(np.testing.assert_allclose, rtol=1e-3)
+    close(ops.rms_norm(rows, 1e5, epsilon=1), rms_norm(wide, 1e5, epsilon=1))
+    # Every other element is what is left when scale and bias nearly cancel.
+    for scale, bias in [(1e5, -99000), (gains, -70000)]:
+        given = gpu.tensor(scale) if scale is gains else scale
+        result = ops.layer_norm(rows, given, bias, epsilon=0).numpy()
+        close(result[::2], layer_norm(wide, scale, bias, epsilon=0)[::2])
 
 
 @pytest.mark.parametrize("n", [1_000_000, 1_000_003])
