@@ -75,6 +75,24 @@ def _require_records(data: Any, names: tuple[str, ...]) -> None:
             f"a struct of {', '.join(names)} is made from a tuple, or from a "
             f"structured array with those fields, but got {type(data).__name__}"
         )
+    elif isinstance(data, tuple):
+        own = getattr(data, "_fields", names)
+        if own != names and set(own) == set(names):
+            raise Error(
+                f"a struct of {', '.join(names)} is made from a tuple in that order, "
+                f"but {type(data).__name__} has {', '.join(own)}"
+            )
+        _require_numbers(data)
+
+
+def _require_numbers(value: Any) -> None:
+    """Refuse what NumPy would turn into NaN, parse, or cut to its real part."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            if type(item) not in (int, float):
+                _require_numbers(item)
+    elif value is None or isinstance(value, str | bytes) or np.iscomplexobj(value):
+        raise Error(f"a struct's fields hold real numbers, but got {value!r}")
 
 
 def _field_names(data: Any) -> tuple[str, ...] | None:

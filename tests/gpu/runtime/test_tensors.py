@@ -1,6 +1,7 @@
 """Making, reading and writing tensors."""
 
 import array
+import collections
 import copy
 import operator
 import pickle
@@ -224,6 +225,14 @@ SPREAD = (
         (
             np.zeros(1, [("id", "c8"), ("at", "f4", (2,))]),
             "tensors hold real numbers or structs, but got complex64",
+        ),
+        ([(1, (None, 0))], "a struct's fields hold real numbers, but got None"),
+        ([("1", (0, 0))], "a struct's fields hold real numbers, but got '1'"),
+        ([(1, (0, 2j))], "a struct's fields hold real numbers, but got 2j"),
+        (
+            [collections.namedtuple("Swapped", "at id")(4, 5)],
+            "a struct of id, at is made from a tuple in that order, but Swapped has "
+            "at, id",
         ),
         ([7], SPREAD + "int"),
         ([[1, 2, 3]], SPREAD + "int"),
