@@ -20,12 +20,15 @@ from ._expand.jobs import Fault, Variant
 from ._pack.pack import pack
 from ._pack.stubs import write_stub
 from ._read.project import Project, read_project, source_folders
+from ._read.templates import stock_root
 from ._render.driver import bake
 from ._report import Report
 from ._support.cache import Cache, code_stamp, fingerprint, folders_stamp, package_stamp
 from ._support.errors import BuildError, plural
-from ._support.files import sweep, write_atomically
+from ._support.files import read_text, sweep, write_atomically
 from ._support.workers import cpu_count
+from ._tuning.lower import lower_tables
+from ._tuning.tables import Table, find_tables, read_table
 from ._validate.validate import compiler_stamps, validate
 
 CACHE_FOLDER = ".wgpack-cache"
@@ -44,6 +47,7 @@ class _Options:
     devices: dict[str, DeviceFacts]
     required: list[str]
     max_variants: int
+    tables: list[tuple[str, str]]  # Each tuning table's path and text.
 
     def __str__(self) -> str:
         # A set's order changes from one process to the next.
@@ -52,7 +56,7 @@ class _Options:
 
 
 def build(
-    project: StrPath,
+    project: StrPath | None,
     output: StrPath,
     *,
     strict: bool = False,
@@ -60,6 +64,7 @@ def build(
     keep_usage: StrPaths = (),
     profiles: StrPaths = (),
     require_profiles: StrPaths = (),
+    tuning: StrPaths = (),
     max_variants: int = MAX_VARIANTS,
     cache: StrPath | bool = True,
     jobs: int | None = None,
@@ -68,12 +73,13 @@ def build(
 ) -> Report:
     """Bake the manifests/ and templates/ in `project` into the bundle `output`.
 
-    The options are those of `wgpack build`. `executor` renders the variants, and
-    `progress` is called with a stage's name, the count done and the total. Any
-    failure raises `BuildError`, and leaves the previous bundle as it was.
+    None stands for the stock library. The options are those of `wgpack build`.
+    `executor` renders the variants, and `progress` is called with a stage's name, the
+    count done and the total. Any failure raises `BuildError`, and leaves the previous
+    bundle as it was.
     """
     start = time.perf_counter()
-    root, target = Path(project), Path(output)
+    root, target = stock_root() if project is None else Path(project), Path(output)
     if package_stamp("jinja2") is None:
         raise BuildError("building needs jinja2: install wgpack[aot]")
     for name, number in (("jobs", jobs), ("max_variants", max_variants)):
@@ -82,6 +88,8 @@ def build(
     _check_target(target)
     kept = usage.read_usage(map(Path, _several(keep_usage)))
     required = _several(require_profiles)
+    files = list(dict.fromkeys([*find_tables(root), *map(Path, _several(tuning))]))
+    texts = [(str(file), read_text(file)) for file in files]
     options = _Options(
         strict=strict,
         used=usage.read_usage(map(Path, _several(require_usage))) | kept,
@@ -89,26 +97,31 @@ def build(
         devices={str(p): read_profile(p) for p in _several(profiles) + required},
         required=list(map(str, required)),
         max_variants=max_variants,
+        tables=texts,
     )
-    folder = root / CACHE_FOLDER if cache is True else Path(cache) if cache else None
+    # An installed library's folder is not ours to write in.
+    home = target.parent if project is None else root
+    folder = home / CACHE_FOLDER if cache is True else Path(cache) if cache else None
     store = Cache(folder)
 
     def inputs() -> str | None:
         """Identify all that the result depends on, if that can be done."""
-        files = folders_stamp(source_folders(root)) if folder else None
-        if files is None:
+        stamp = folders_stamp(source_folders(root)) if folder else None
+        if stamp is None:
             return None
         # Warnings spell paths as the caller did, so `root` counts as well.
-        return fingerprint(f"{code_stamp()}{compiler_stamps()}{options}{root}{files}")
+        return fingerprint(f"{code_stamp()}{compiler_stamps()}{options}{root}{stamp}")
 
     before = inputs()
     if before and (last := store.load("last build").get(before)):
         data, facts = last[0], last[1] | {"rendered": 0, "compiled": 0}
     else:
         workers = executor, jobs or cpu_count(), progress or (lambda *_: None)
-        data, facts, final = _run_stages(root, options, store, *workers)
+        tables = [read_table(file) for file in files]
+        data, facts, final = _run_stages(root, options, tables, store, *workers)
         # A file saved during the build may or may not be in the result.
-        if final and before and inputs() == before:
+        same_tables = texts == [(str(file), read_text(file)) for file in files]
+        if final and before and same_tables and inputs() == before:
             store.save("last build", {before: [data, facts]})
     _write(target, data)
     facts["notes"] = tuple(facts["notes"])
@@ -117,9 +130,37 @@ def build(
     return Report(output=target, size=len(data), seconds=seconds, **facts)
 
 
+def bake_for_tuning(
+    source: Project, max_variants: int, store: Cache
+) -> tuple[bytes, list[Variant]]:
+    """Return a bundle with no tuning, and its variants, which no compiler has seen."""
+    variants, _ = _render(
+        source, max_variants, store, None, cpu_count(), lambda *_: None
+    )
+    return pack(source, variants, [], {}, Cache(None))[0], variants
+
+
+def _render(
+    source: Project,
+    max_variants: int,
+    store: Cache,
+    executor: Executor | None,
+    jobs: int,
+    progress: Callable[[str, int, int], None],
+) -> tuple[list[Variant], int]:
+    """Return all variants, and how many the cache did not have."""
+    for kernel in source.kernels.values():
+        for program in kernel.programs:
+            check_product(program, max_variants)
+    variants, faults, rendered = bake(source, store, executor, jobs, progress)
+    _raise_faults(faults, variants, source)
+    return variants, rendered
+
+
 def _run_stages(
     root: Path,
     options: _Options,
+    tables: list[Table],
     store: Cache,
     executor: Executor | None,
     jobs: int,
@@ -127,16 +168,15 @@ def _run_stages(
 ) -> tuple[bytes, dict[str, Any], bool]:
     """Return the bundle, its report's fields, and whether validation is final."""
     source = read_project(root)
-    for kernel in source.kernels.values():
-        for program in kernel.programs:
-            check_product(program, options.max_variants)
-    variants, faults, rendered = bake(source, store, executor, jobs, progress)
-    _raise_faults(faults, variants, source)
+    variants, rendered = _render(
+        source, options.max_variants, store, executor, jobs, progress
+    )
+    tuning = lower_tables(tables, source.kernels, variants)
 
     usage.require(options.used, variants)
-    notes, warnings, baked = [], list(source.warnings), variants
+    notes, warnings, baked = [], source.warnings + tuning.warnings, variants
     if options.kept:
-        variants = prune(options.kept, source.kernels, variants)
+        variants = prune(options.kept, source.kernels, variants, tuning.swaps)
         notes.append(
             f"usage: kept {len(variants):,} of {plural(len(baked), 'variant')} for "
             f"{plural(len(options.kept), 'key')}"
@@ -158,7 +198,12 @@ def _run_stages(
 
     kept = {variant.key for variant in variants}
     left_out = [v for v in baked if v.job and v.key not in kept]
-    data, digest = pack(source, variants, left_out, store)
+    tunings = tuning.without({variant.key for variant in left_out})
+    for adapter in sorted({adapter for table in tables for adapter in table.adapters}):
+        entries = (e for group in tunings.get(adapter, {}).values() for e in group)
+        changed = plural(sum(e["program"] is not None for e in entries), "choice")
+        notes.append(f"tuning: {changed} changed on {adapter}")
+    data, digest = pack(source, variants, left_out, tunings, store)
     facts = {
         "digest": digest,
         "kernels": len(source.kernels),

@@ -18,7 +18,15 @@ LAYERS = {
     ],
     "wgpack_aot": [
         *(["_support"], ["_wgsl"], ["_read"], ["_expand"], ["_render"], ["_validate"]),
-        *(["_coverage"], ["_pack"], ["_report"], ["_build"], [""], ["_cli"]),
+        *(
+            ["_coverage"],
+            ["_tuning"],
+            ["_pack"],
+            ["_report"],
+            ["_build"],
+            [""],
+            ["_cli"],
+        ),
         *(["_hooks"], ["_checkout"], ["__main__"]),
     ],
 }

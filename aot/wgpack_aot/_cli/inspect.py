@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from wgpack import Bundle, BundleError
-from wgpack._spec.keys import is_planner, split_key
+from wgpack._spec.keys import is_planner, shader_key, split_key
+from wgpack._spec.records import Tuning
 
 from .._support.errors import plural
 
@@ -43,6 +44,21 @@ def describe(file: Path) -> dict[str, Any]:
         "variants": sum(kernel["variants"] for kernel in kernels.values()),
         "text_size": sum(kernel["text_size"] for kernel in kernels.values()),
         "kernels": kernels,
+        "tuning": {
+            adapter: [
+                {
+                    "call": entry["call"],
+                    "default": default,
+                    "use": shader_key(
+                        split_key(default)[0], entry["program"], entry["axes"]
+                    ),
+                }
+                for default, entries in tuning.items()
+                for entry in entries
+                if entry["program"] is not None
+            ]
+            for adapter, tuning in _tunings(bundle).items()
+        },
     }
 
 
@@ -60,6 +76,11 @@ def table(facts: dict[str, Any]) -> str:
         ).rstrip()
         for title, *numbers, features in rows
     ]
+    for adapter, entries in facts["tuning"].items():
+        lines.append(f"tuned for {adapter}:")
+        lines += [
+            f"  {e['call']}: {e['use']} in place of {e['default']}" for e in entries
+        ]
     total = (
         f"{plural(len(facts['kernels']), 'kernel')}, "
         f"{plural(facts['variants'], 'variant')}, {facts['size']:,} bytes from "
@@ -77,6 +98,11 @@ def diff(old: Bundle, new: Bundle, *, sources: bool) -> list[str]:
             lines.append(f"{'+' if a is None else '-'} kernel {name}")
         elif parts := _changed(a, b):
             lines.append(f"~ kernel {name}: {', '.join(parts)}")
+    was, now = _tunings(old), _tunings(new)
+    for adapter in sorted(was.keys() | now.keys()):
+        if was.get(adapter) != now.get(adapter):
+            sign = "+" if adapter not in was else "~" if adapter in now else "-"
+            lines.append(f"{sign} tuning for {adapter}")
     # Variants that change in the same way share one listing.
     edits: dict[tuple[str, ...], tuple[list[str], list[str]]] = {}
     for key in dict.fromkeys(old.keys() + new.keys()):
@@ -93,6 +119,10 @@ def diff(old: Bundle, new: Bundle, *, sources: bool) -> list[str]:
         more = f" and {len(keys) - _SHOWN_KEYS} more" if len(keys) > _SHOWN_KEYS else ""
         lines += ["", f"{', '.join(keys[:_SHOWN_KEYS])}{more}", *hunks]
     return lines
+
+
+def _tunings(bundle: Bundle) -> dict[str, Tuning]:
+    return {name: bundle._tuning(name) for name in bundle._index.get("tuning", {})}
 
 
 def _kernel(bundle: Bundle, name: str) -> dict[str, Any] | None:

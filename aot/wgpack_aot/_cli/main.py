@@ -59,14 +59,14 @@ def _parser() -> argparse.ArgumentParser:
     def command(run: Callable[[Arguments], int | None]) -> Callable[..., object]:
         name, doc = run.__name__.lstrip("_"), run.__doc__
         sub = commands.add_parser(name, help=doc, description=doc, allow_abbrev=False)
-        sub.set_defaults(run=run)
+        sub.set_defaults(run=run, refuse=sub.error)
         return sub.add_argument
 
     add = command(_init)
     add("directory", metavar="DIR", type=Path)
 
     add = command(_build)
-    add("project", metavar="DIR", help="the folder with manifests/ and templates/")
+    _add_project(add)
     add("-o", "--output", metavar="FILE", required=True, help="the bundle to write")
     add("--strict", action="store_true", help="fail if no compiler checks a variant")
     for flag, what, text in (
@@ -79,11 +79,9 @@ def _parser() -> argparse.ArgumentParser:
             "file from `wgpack doctor --save-profile`",
         ),
         ("--require-profile", "DEVICE", "as --profile, but fail if there are any"),
+        ("--tuning", "FILE", "bake this tuning table, besides those in DIR/tuning"),
     ):
         add(flag, metavar=what, action="append", default=[], help=text)
-    add("--max-variants", metavar="N", type=int, help="for one program (default: 4096)")
-    add("--cache", metavar="DIR", default=True, help="default: DIR/.wgpack-cache")
-    add("--no-cache", dest="cache", action="store_false", help="use no cache")
     add("-j", "--jobs", metavar="N", type=int, help="default: one for each core")
 
     add = command(_inspect)
@@ -107,6 +105,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_project(add: Callable[..., object]) -> None:
+    """Add the arguments of a command that bakes."""
+    add("project", metavar="DIR", nargs="?", help="has manifests/ and templates/")
+    add("--stock", action="store_true", help="the stock library, in place of DIR")
+    add("--max-variants", metavar="N", type=int, help="for one program (default: 4096)")
+    add("--cache", metavar="DIR", default=True, help="default: DIR/.wgpack-cache")
+    add("--no-cache", dest="cache", action="store_false", help="use no cache")
+
+
+def _project(args: Arguments) -> str | None:
+    """Return the project's folder, or None for the stock library."""
+    folder: str | None = args.project
+    if args.stock == (folder is not None):
+        args.refuse("give either DIR or --stock")
+    return folder
+
+
 def _init(args: Arguments) -> None:
     """Start a package with one kernel and its test."""
     from .init import init
@@ -122,13 +137,14 @@ def _build(args: Arguments) -> None:
     terminal = sys.stderr.isatty()
     try:
         report = build(
-            args.project,
+            _project(args),
             args.output,
             strict=args.strict,
             require_usage=args.require_usage,
             keep_usage=args.keep_usage,
             profiles=args.profile,
             require_profiles=args.require_profile,
+            tuning=args.tuning,
             max_variants=MAX_VARIANTS
             if args.max_variants is None
             else args.max_variants,

@@ -1,7 +1,9 @@
 """What the runtime will choose among, as far as is known without a call."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from wgpack._spec.keys import shader_key
 from wgpack._spec.limits import Needs
 from wgpack._spec.records import Expr
 from wgpack._spec.tree import name_of, unpack
@@ -18,6 +20,10 @@ class Candidate:
     program: Program
     axes: Axes
     variant: Variant | None
+
+    @property
+    def key(self) -> str:
+        return shader_key(self.program.kernel, self.program.name, self.axes)
 
     @property
     def needs(self) -> Needs:
@@ -45,6 +51,15 @@ def list_candidates(
                 found[name] += [
                     Candidate(program, a, None) for a in combinations(program)
                 ]
+    return found
+
+
+def reached(names: Iterable[str], kernels: dict[str, KernelDecl]) -> list[str]:
+    """Return these kernels, and all that their steps call at any depth."""
+    found = list(dict.fromkeys(names))
+    for name in found:  # grows
+        calls = (step.call for p in kernels[name].programs for step in p.steps)
+        found += [call for call in dict.fromkeys(calls) if call not in found]
     return found
 
 

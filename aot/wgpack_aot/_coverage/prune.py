@@ -5,25 +5,42 @@ a used variant that asks for more than WebGPU's baseline, the later candidates t
 could take the same call are kept too, up to one that always fits. If the kernel is a
 step, its callers may fall back as well, and are treated in the same way. A kept program
 of steps keeps every variant of its callees that has the right types.
+
+Where a tuning table swaps two candidates, a call that uses one on this adapter uses the
+other elsewhere, so they are kept together.
 """
 
 from collections.abc import Iterable
 
+from wgpack._spec.keys import split_key
 from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
 from wgpack._spec.tree import tuple_of
 
 from .._expand.jobs import Variant
 from .._read.model import KernelDecl, Program
 from .._read.names import LIMITS
-from .candidates import Candidate, carry_types, list_candidates, matches, passed_types
+from .candidates import (
+    Candidate,
+    carry_types,
+    list_candidates,
+    matches,
+    passed_types,
+    reached,
+)
 
 _BASELINE = DeviceFacts(frozenset(), BASELINE_LIMITS)
 
 
 def prune(
-    used: Iterable[str], kernels: dict[str, KernelDecl], variants: list[Variant]
+    used: Iterable[str],
+    kernels: dict[str, KernelDecl],
+    variants: list[Variant],
+    swaps: Iterable[tuple[str, str]] = (),
 ) -> list[Variant]:
-    """Return the used variants, and those that other devices may take instead."""
+    """Return the used variants, and those that other devices may take instead.
+
+    A swap is the key of a manifest's choice, and that of a tuned one in its place.
+    """
     keeper = _Keeper(kernels, variants)
     keeper.keys.update(used)
     wanted = frozenset(keeper.keys)
@@ -31,6 +48,7 @@ def prune(
         for candidate in candidates:
             if candidate.variant and candidate.variant.key in wanted:
                 keeper.use(kernels[name], candidate, portable=True)
+    keeper.keep_together(swaps)
     programs = {v.program for v in variants if v.key in keeper.keys}
     return [
         variant
@@ -78,6 +96,23 @@ class _Keeper:
                         for each in self.candidates[caller.name]:
                             if each.program is program and matches(each.axes, types):
                                 self.use(caller, each, portable)
+
+    def keep_together(self, swaps: Iterable[tuple[str, str]]) -> None:
+        by_key = {c.key: c for group in self.candidates.values() for c in group}
+        waiting = {(by_key[default], by_key[tuned]) for default, tuned in swaps}
+        while live := {pair for pair in waiting if any(map(self._may_run, pair))}:
+            waiting -= live
+            for default, tuned in live:
+                kernel = self.kernels[default.program.kernel]
+                self.keep(kernel, default)
+                self.keep(kernel, tuned)
+                self.use(kernel, default, portable=default.variant is not None)
+
+    def _may_run(self, candidate: Candidate) -> bool:
+        if candidate.variant:
+            return candidate.key in self.keys
+        callees = reached((step.call for step in candidate.program.steps), self.kernels)
+        return any(split_key(key)[0] in callees for key in self.keys)
 
     def keep(self, kernel: KernelDecl, candidate: Candidate) -> None:
         if candidate in self._kept:

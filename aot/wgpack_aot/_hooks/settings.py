@@ -19,6 +19,7 @@ _LIST_FLAGS = {
     "keep-usage": "--keep-usage",
     "profiles": "--profile",
     "require-profiles": "--require-profile",
+    "tuning": "--tuning",
 }
 
 
@@ -37,12 +38,14 @@ class Settings:
 
     package: str = ""
     source: str = "."
+    stock: bool = False
     bundle: str = "kernels.wgpack"
     strict: bool = False
     require_usage: tuple[str, ...] = ()
     keep_usage: tuple[str, ...] = ()
     profiles: tuple[str, ...] = ()
     require_profiles: tuple[str, ...] = ()
+    tuning: tuple[str, ...] = ()
     max_variants: int = 0
 
     @classmethod
@@ -61,12 +64,17 @@ class Settings:
                 raise _wrong(key, f"must be {_KINDS[kind]}, but is {value!r}")
             values[fields[key].name] = tuple(value) if kind is tuple else value
         settings = cls(**values)
+        if settings.stock and "source" in table:
+            raise _wrong("source", "does not go with stock = true")
         settings._check(packages)
         return settings
 
     def arguments(self, folder: Path) -> list[str]:
         """Return the arguments of `wgpack build` that bake into `folder`."""
-        words = [os.path.abspath(self.source), f"--output={folder / self.bundle}"]
+        # The stock library's cache would lie beside the output, and so in the wheel.
+        stock = ["--stock", "--cache=.wgpack-cache"]
+        words = stock if self.stock else [os.path.abspath(self.source)]
+        words.append(f"--output={folder / self.bundle}")
         if self.strict:
             words.append("--strict")
         if self.max_variants:
@@ -81,10 +89,16 @@ class Settings:
         Raises ValueError.
         """
         from .._read.manifest import is_manifest
+        from .._support.errors import BuildError
         from .._support.folders import list_files, why_no_file
+        from .._tuning.tables import find_tables
 
         files = [Path(name) for names in self._lists().values() for name in names]
-        for part in ("manifests", "templates"):
+        try:
+            files += [] if self.stock else find_tables(Path(self.source))
+        except BuildError as error:
+            raise ValueError(str(error)) from None
+        for part in () if self.stock else ("manifests", "templates"):
             listing = list_files(Path(self.source, part))
             for name in listing.files:
                 file = listing.folder / name
@@ -126,6 +140,8 @@ class Settings:
                         "must be a path within the project, so that an sdist can "
                         f"hold it, but has {str(path)!r}",
                     )
+        if self.stock:
+            return
         folder = Path(self.source, "manifests")
         try:
             os.listdir(folder)

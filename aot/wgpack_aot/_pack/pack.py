@@ -43,7 +43,11 @@ class _Blocks:
 
 
 def pack(
-    project: Project, variants: list[Variant], left_out: list[Variant], cache: Cache
+    project: Project,
+    variants: list[Variant],
+    left_out: list[Variant],
+    tunings: dict[str, records.Tuning],
+    cache: Cache,
 ) -> tuple[bytes, str]:
     """Return a bundle's bytes and its digest."""
     kernels = project.kernels
@@ -74,6 +78,7 @@ def pack(
         shaders[variant.key] = blocks.add("variant", record)
     outlines = {v.key: blocks.add("outline", _outline(v.rendered)) for v in left_out}
     outlines_ref = blocks.add("outline", outlines) if outlines else None
+    tuning_refs = {adapter: blocks.add("tuning", t) for adapter, t in tunings.items()}
 
     known = cache.load("blocks")
     deflated: dict[str, bytes] = {}
@@ -99,15 +104,20 @@ def pack(
     }
     if outlines_ref:
         index["left_out"] = outlines_ref
+    if tuning_refs:
+        index["tuning"] = tuning_refs
     if project.is_stock:
         index["stock"] = True
     packed_index, (index_size, digest) = deflate(msgpack.packb(index))
     if deflated != known:
         cache.save("blocks", deflated)
+    contents = Contents(
+        [*kernel_records.values()], variant_records, [*tunings.values()]
+    )
     outer = {
         "magic": container.MAGIC,
         "format": container.FORMAT,
-        "requires": required(Contents(list(kernel_records.values()), variant_records)),
+        "requires": required(contents),
         "index": packed_index,
         "index_size": index_size,
         "digest": digest,
@@ -119,6 +129,8 @@ def pack(
         bundle = Bundle.open(data)
         for name in kernels:
             bundle._kernel(name)
+        for adapter in tunings:
+            bundle._tuning(adapter)
     except BundleError as error:
         raise BuildError(f"the project is too large for a bundle: {error}") from None
     return data, digest.hex()

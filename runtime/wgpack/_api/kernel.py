@@ -19,6 +19,7 @@ from .._replay.prepared import Prepared
 from .._select.choose import select
 from .._select.explain import Explanation, explain
 from .._select.plan import Plan
+from .._select.tuning import Lookup
 from .._spec.expressions import Operand
 from .._spec.records import KernelRecord
 from .dtypes import DTYPES, struct_dtype
@@ -108,9 +109,10 @@ class Kernel:
         recipes: Recipes,
         name: str,
         used: set[str],
+        lookup: Lookup | None,
         passed_over: frozenset[str] = frozenset(),
     ) -> None:
-        self._passed_over = passed_over
+        self._lookup, self._passed_over = lookup, passed_over
         self._engine, self._recipes, self._used = engine, recipes, used
         self._record: KernelRecord = recipes.bundle._kernel(name)
         # By content, so that the engine's cache keeps no library or bundle alive.
@@ -175,8 +177,8 @@ class Kernel:
         *cautious, actual = self._engine.facts_to_try
         for facts in cautious:
             with contextlib.suppress(MissingVariantError):
-                return select(*call, facts, self._passed_over)
-        return select(*call, actual, self._passed_over)
+                return select(*call, facts, self._passed_over, self._lookup)
+        return select(*call, actual, self._passed_over, self._lookup)
 
     def _prepare(
         self, named: dict[str, Any], *, adjustable: bool = False

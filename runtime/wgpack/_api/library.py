@@ -1,11 +1,13 @@
 """A bundle that is loaded on a runtime."""
 
+import functools
 from collections.abc import Iterator
 
 from .._bundle.reader import Bundle
 from .._errors import Error
 from .._replay.engine import Engine
 from .._replay.lower import Recipes
+from .._select.tuning import nearest_entry
 from .kernel import Kernel
 from .naming import suggest
 
@@ -25,6 +27,8 @@ class Library:
         self._engine, self._bundle = engine, bundle
         self._recipes = Recipes(bundle, engine.takes_standard_text, engine.poison)
         self._used: set[str] = set()
+        tuning = bundle._tuning(engine.adapter_name)
+        self._lookup = functools.partial(nearest_entry, tuning) if tuning else None
         self.__doc__ = f"A loaded bundle. Its kernels: {', '.join(self)}."
 
     def __getattr__(self, name: str) -> Kernel:
@@ -38,13 +42,13 @@ class Library:
             if name not in self:
                 hint = suggest(str(name), list(self))
                 raise _UnknownKernel(f"the bundle has no kernel {name}; {hint}")
-            kernel = Kernel(self._engine, self._recipes, name, self._used)
+            kernel = Kernel(self._engine, self._recipes, name, self._used, self._lookup)
             self.__dict__[name] = kernel
         return kernel
 
     def _passing_over(self, name: str, keys: frozenset[str]) -> Kernel:
         """Return a kernel that chooses as if these variants had not been baked."""
-        return Kernel(self._engine, self._recipes, name, self._used, keys)
+        return Kernel(self._engine, self._recipes, name, self._used, self._lookup, keys)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._bundle.kernels())

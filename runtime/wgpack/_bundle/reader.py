@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from .._errors import BundleError, MissingVariantError
 from .._lru import Lru
 from .._spec.keys import STOCK_PREFIX
-from .._spec.records import Index, KernelRecord, Outline, Ref, VariantRecord
+from .._spec.records import Index, KernelRecord, Outline, Ref, Tuning, VariantRecord
 from .._spec.spelling import nearest
 from . import container
 from .verify import checker
@@ -126,6 +126,12 @@ class Bundle:
             return None
         refs = self._item(self._index["left_out"], dict, "the keys left out")
         return self._item(refs[key], Outline, key) if key in refs else None
+
+    def _tuning(self, adapter: str) -> Tuning:
+        ref = self._index.get("tuning", {}).get(adapter)
+        return (
+            {} if ref is None else self._item(ref, Tuning, f"the tuning of {adapter}")
+        )
 
     def _is_stock(self, kernel: str) -> bool:
         return kernel.startswith(STOCK_PREFIX) or self._index.get("stock") is True

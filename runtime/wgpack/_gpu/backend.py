@@ -19,6 +19,7 @@ BufferRange = tuple[Any, int, int]
 
 
 class Backend:
+    name = "wgpu"
     is_thread_safe = True
 
     def __init__(self, device: Any) -> None:
@@ -33,6 +34,11 @@ class Backend:
     def _more_features(self) -> set[str]:
         """Name what the device can do but does not list, for a manifest's `needs`."""
         return set()
+
+    def adapter_name(self) -> str:
+        """Return what tuning tables know this device by."""
+        device, api = (self.info.get(key, "") for key in ("device", "backend_type"))
+        return f"{device} / {api} / {self.name}".strip()
 
     def facts_to_try(self) -> list[DeviceFacts]:
         """Return the facts to select by, the safest first."""

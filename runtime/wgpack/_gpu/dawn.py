@@ -45,6 +45,8 @@ def request_dawn_device(adapter: Any, *, robust: bool, **required: Any) -> Any:
 class Dawn(Backend):
     """What holds for every version of wgpudawn."""
 
+    name = "dawn"
+
     def __init__(self, device: Any) -> None:
         super().__init__(device)
         self.is_thread_safe = SYNCHRONIZED in device.features

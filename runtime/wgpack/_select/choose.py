@@ -3,6 +3,7 @@
 A candidate is a program with a value for each free axis. Candidates are tried in the
 manifest's order, and the first that fits the call and the device adds its dispatch to
 the plan. A program of steps chooses again for each step, and is undone if one misses.
+A tuning table may then put another candidate in the place of the first, if it fits too.
 """
 
 import itertools
@@ -18,7 +19,7 @@ from .._spec.limits import DeviceFacts, Needs
 from .._spec.records import AxisRecord, Expr, KernelRecord, ProgramRecord
 from .arguments import Arguments
 from .launch import launch
-from .plan import Plan, Zero
+from .plan import Plan, Swap, Zero
 from .rejections import (
     Excluded,
     FalseCondition,
@@ -29,6 +30,7 @@ from .rejections import (
     StepMissed,
     UnbakedValue,
 )
+from .tuning import Lookup
 from .views import fit_views
 from .wording import word_left_out, word_miss
 
@@ -45,6 +47,7 @@ class _Selection:
     device: DeviceFacts
     plan: Plan
     passed_over: Collection[str]
+    lookup: Lookup | None
     # Whether to choose as if no usage file had left a variant out.
     as_if_whole: bool = False
 
@@ -61,11 +64,14 @@ def select(
     given: list[Operand],
     device: DeviceFacts,
     passed_over: Collection[str] = (),
+    lookup: Lookup | None = None,
 ) -> Plan:
     """Plan a call. `given` lists the operands among `args`, in slot order."""
 
     def attempt(*, as_if_whole: bool) -> Plan | Miss:
-        selection = _Selection(bundle, device, Plan(given), passed_over, as_if_whole)
+        tuned = None if as_if_whole else lookup
+        plan = Plan(given)
+        selection = _Selection(bundle, device, plan, passed_over, tuned, as_if_whole)
         try:
             selection.plan.outputs = _Chooser(selection, name, 0).run(args)
         except _Missed as missed:
@@ -145,17 +151,47 @@ class _Chooser:
     def _choose(self, scope: Scope) -> None:
         plan, rejections = self._plan, []
         mark = plan.mark()
+        # A test that passes over variants is to reach all that a table could.
+        preferring = not self._selection.passed_over
         for program, candidate in self._candidates(scope):
             try:
-                self._attempt(program, candidate)
+                self._attempt(program, candidate, preferring)
             except Misfit as misfit:
                 key = self._key(program["name"], program["axes"], candidate)
                 rejections.append(Rejection(key, misfit.reason))
                 plan.undo(mark)
             else:
                 plan.rejected += rejections
+                if lookup := self._selection.lookup:
+                    self._swap(lookup, (program, candidate), scope, mark)
                 return
         raise self._missed(rejections)
+
+    def _swap(
+        self,
+        lookup: Lookup,
+        first: tuple[ProgramRecord, Scope],
+        scope: Scope,
+        mark: list[int],
+    ) -> None:
+        """Replace the first candidate that fitted, if a table has another that fits."""
+        plan = self._plan
+        default = self._key(first[0]["name"], first[0]["axes"], first[1])
+        if (entry := lookup(default, scope.values)) is None:
+            return
+        for program, candidate in self._candidates(scope):
+            axes = entry["axes"].items()
+            if program["name"] == entry["program"] and axes <= candidate.values.items():
+                plan.undo(mark)
+                try:
+                    self._attempt(program, candidate, preferring=False)
+                except (Misfit, Error):  # such as scratch too large for the device
+                    plan.undo(mark)
+                    self._attempt(*first, preferring=False)
+                else:
+                    key = self._key(program["name"], program["axes"], candidate)
+                    plan.swaps.append(Swap(default, key, entry["call"]))
+                return
 
     def _candidates(self, scope: Scope) -> Iterator[tuple[ProgramRecord, Scope]]:
         for program in self._kernel["programs"]:
@@ -171,8 +207,10 @@ class _Chooser:
                 candidate.values.update(zip(free, values, strict=True))
                 yield program, candidate
 
-    def _attempt(self, program: ProgramRecord, scope: Scope) -> None:
+    def _attempt(self, program: ProgramRecord, scope: Scope, preferring: bool) -> None:
         for condition in program["when"]:
+            if not preferring and condition.get("prefer"):
+                continue
             if not scope.evaluate(condition["test"], f"`{condition['text']}`"):
                 raise Misfit(FalseCondition(condition["text"]))
         axes = self._axis_values(program["axes"], scope)

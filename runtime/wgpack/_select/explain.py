@@ -33,13 +33,17 @@ class Dispatch:
 
 @dataclass(frozen=True)
 class Explanation:
-    """A call's dispatches, its outputs' shapes, and the variants passed over."""
+    """A call's dispatches, its outputs' shapes, and the variants passed over.
+
+    `tuned` has a line for each choice that a tuning table changed.
+    """
 
     __module__ = "wgpack"
 
     dispatches: tuple[Dispatch, ...]
     outputs: dict[str, tuple[int, ...]]
     rejected: tuple[str, ...]
+    tuned: tuple[str, ...] = ()
 
     @property
     def keys(self) -> list[str]:
@@ -49,6 +53,7 @@ class Explanation:
     def __str__(self) -> str:
         lines = [str(dispatch) for dispatch in self.dispatches]
         lines += [f"output {name}: {list(s)}" for name, s in self.outputs.items()]
+        lines += [f"tuned: {line}" for line in self.tuned]
         return "\n".join(lines + [f"passed over {line}" for line in self.rejected])
 
 
@@ -65,4 +70,7 @@ def explain(plan: Plan) -> Explanation:
         if isinstance(op, Launch)
     )
     shapes = {name: operand.shape for name, operand in plan.outputs.items()}
-    return Explanation(dispatches, shapes, tuple(map(word_rejection, plan.rejected)))
+    tuned = {s: f"{s.key} in place of {s.default}, as for {s.call}" for s in plan.swaps}
+    taken = {swap.key for swap in tuned}
+    rejected = tuple(word_rejection(r) for r in plan.rejected if r.key not in taken)
+    return Explanation(dispatches, shapes, rejected, tuple(tuned.values()))

@@ -54,6 +54,15 @@ class Launch:
     planner: ShaderCall | None
 
 
+@dataclass(frozen=True, slots=True)
+class Swap:
+    """A tuned choice: the manifest's key, the one in its place, and the timed call."""
+
+    default: str
+    key: str
+    call: str
+
+
 @dataclass(slots=True)
 class Plan:
     """A call's work.
@@ -69,6 +78,7 @@ class Plan:
     outputs: dict[str, Operand] = field(default_factory=dict)
     structs: dict[str, Layout] = field(default_factory=dict)
     rejected: list[Rejection] = field(default_factory=list)
+    swaps: list[Swap] = field(default_factory=list)
     # The keys that it would use, had a usage file not left them out.
     left_out: list[str] = field(default_factory=list)
 
@@ -81,7 +91,7 @@ class Plan:
             del items[length:]
 
     def _growing(self) -> tuple[list[Any], ...]:
-        return self.temps, self.constants, self.ops, self.left_out
+        return self.temps, self.constants, self.ops, self.swaps, self.left_out
 
     def shader_keys(self) -> Iterator[str]:
         for op in self.ops:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, get_args, get_origin, is_typeddict
 
 from .forms import ATTRIBUTES, FORMS
-from .records import CORE, Expr, KernelRecord, VariantRecord
+from .records import CORE, Expr, KernelRecord, Tuning, VariantRecord
 from .tree import form_of, walk
 
 
@@ -20,11 +20,13 @@ class Contents:
 
     kernels: Sequence[KernelRecord]
     variants: Sequence[VariantRecord]
+    tunings: Sequence[Tuning] = ()
 
 
 # Each capability, and the test of whether a bundle uses it.
 USES: dict[str, Callable[[Contents], bool]] = {
     CORE: lambda contents: True,
+    "tuning": lambda contents: bool(contents.tunings),
 }
 
 

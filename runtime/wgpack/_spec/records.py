@@ -149,12 +149,27 @@ class KernelRecord(TypedDict):
     programs: list[ProgramRecord]
 
 
+class TuningEntry(TypedDict):
+    """What to run in place of the manifest's choice, for calls like a timed one."""
+
+    call: str
+    same: dict[str, Default]
+    near: dict[str, list[int]]
+    program: str | None  # None keeps the manifest's choice.
+    axes: dict[str, int | bool | str]
+
+
+# One adapter's entries, by the key of the manifest's choice.
+Tuning = dict[str, list[TuningEntry]]
+
+
 class Index(TypedDict):
     # References are checked when followed, which keeps opening a large bundle quick.
     blocks: list[list[int | bytes]]
     kernels: dict[str, Any]
     public: list[str]
     shaders: dict[str, Any]
+    tuning: NotRequired[dict[str, Any]]
     # These two only improve the advice in errors.
     left_out: NotRequired[Any]
     stock: NotRequired[Any]

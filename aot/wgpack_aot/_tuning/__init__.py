@@ -1,0 +1,1 @@
+"""Tuning tables: timing variants, and baking what was found."""

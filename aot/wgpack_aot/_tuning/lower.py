@@ -1,0 +1,176 @@
+"""From tuning tables to the entries that a bundle holds.
+
+An entry that names what the project no longer has is left out, with a warning: a table
+only ever changes speed, so it must not stop a build after a manifest was edited.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from wgpack._spec.records import Tuning, TuningEntry
+from wgpack._spec.tree import tuple_of
+
+from .._coverage.candidates import Candidate, list_candidates, reached
+from .._expand.expand import Axes
+from .._expand.jobs import Variant
+from .._read.model import KernelDecl
+from .._support.cache import fingerprint
+from .._support.errors import BuildError, suggest
+from .calls import TensorSpec, WrittenCall
+from .tables import Finding, Table
+
+
+@dataclass
+class BakedTuning:
+    by_adapter: dict[str, Tuning] = field(default_factory=dict)
+    swaps: list[tuple[str, str]] = field(default_factory=list)
+    """Each default's key, with that of a choice that replaces it somewhere."""
+    warnings: list[str] = field(default_factory=list)
+
+    def without(self, keys: set[str]) -> dict[str, Tuning]:
+        """Return the entries that can change a call, once these keys are left out."""
+        useful = {
+            adapter: {
+                default: entries
+                for default, entries in sorted(tuning.items())
+                if default not in keys
+                and any(e["program"] is not None for e in entries)
+            }
+            for adapter, tuning in sorted(self.by_adapter.items())
+        }
+        return {adapter: tuning for adapter, tuning in useful.items() if tuning}
+
+
+def lower_tables(
+    tables: list[Table], kernels: dict[str, KernelDecl], variants: list[Variant]
+) -> BakedTuning:
+    baked = BakedTuning()
+    if not tables:
+        return baked
+    groups = list_candidates(kernels, variants).values()
+    candidates = {candidate.key: candidate for group in groups for candidate in group}
+    # Of equally near entries the runtime takes the first. That is to be the last that
+    # was written, and a call that was timed by itself before one that was a step.
+    findings = [(table, f) for table in tables for f in table.findings][::-1]
+    steps = [(table, step) for table, f in findings for step in f.steps]
+    outdated: dict[str, list[str]] = {}
+    stamps: dict[str, str] = {}
+    for table, finding in findings + steps:
+        assert finding.node is not None
+        try:
+            entry = _entry(finding, kernels, candidates)
+        except BuildError as error:
+            stale = f"this entry is left out, since {error}"
+            baked.warnings.append(f"{finding.node.place()}: {stale}")
+            continue
+        for adapter in table.adapters:
+            tuning = baked.by_adapter.setdefault(adapter, {})
+            entries = tuning.setdefault(finding.default, [])
+            if all(
+                (e["same"], e["near"]) != (entry["same"], entry["near"])
+                for e in entries
+            ):
+                entries.append(entry)
+                if finding.use != finding.default:
+                    baked.swaps.append((finding.default, finding.use))
+        if finding.shaders:
+            name = finding.call.kernel
+            if name not in stamps:
+                stamps[name] = shaders_stamp(name, kernels, variants)
+            if finding.shaders != stamps[name]:
+                outdated.setdefault(str(finding.node.file), []).append(name)
+    baked.warnings.reverse()
+    for file, names in outdated.items():
+        baked.warnings.append(
+            f"{file}: the shaders of {', '.join(sorted(set(names)))} have changed "
+            "since they were timed; the entries still apply, and `wgpack tune` times "
+            "them again"
+        )
+    return baked
+
+
+def shaders_stamp(
+    name: str, kernels: dict[str, KernelDecl], variants: list[Variant]
+) -> str:
+    """Identify all the shaders that a kernel can run."""
+    labels = {p.label for k in reached([name], kernels) for p in kernels[k].programs}
+    texts = [(v.key, v.rendered["source"]) for v in variants if v.program in labels]
+    return fingerprint(ascii(sorted(texts)))[:12]
+
+
+def free_axes(kernel: KernelDecl, candidate: Candidate) -> Axes:
+    """Return the values of those axes of a candidate that no call decides."""
+    types = {tensor.type for tensor in kernel.inputs}
+    axes = (a.name for a in candidate.program.axes if not a.source)
+    return {name: candidate.axes[name] for name in axes if name not in types}
+
+
+def matched_arguments(kernel: KernelDecl) -> tuple[list[str], list[str]]:
+    """Return the arguments that must be the same for an entry to apply, and the near.
+
+    Uniforms are left aside, so that a scalar that changes between replays cannot change
+    a shader. One that shapes an output is a size, and cannot change there anyway.
+    """
+    shaping = kernel.names.uses(tuple_of(*(output.shape for output in kernel.outputs)))
+    same = [p["name"] for p in kernel.params if p["type"] in ("int", "ints", "bool")]
+    near = [tensor.name for tensor in kernel.inputs]
+    whole = (u for u in kernel.uniforms if u.type in ("u32", "i32") and not u.derived)
+    near += [u.name for u in whole if u.name in shaping and u.length.expr == 1]
+    return same, near
+
+
+def _entry(
+    finding: Finding, kernels: dict[str, KernelDecl], candidates: dict[str, Candidate]
+) -> TuningEntry:
+    if (kernel := kernels.get(finding.call.kernel)) is None:
+        hint = suggest(finding.call.kernel, kernels)
+        raise BuildError(f"there is no kernel {finding.call.kernel}{hint}")
+    for key in (finding.default, finding.use):
+        if key not in candidates:
+            raise BuildError(f"there is no {key}; `wgpack tune` times the call again")
+    call, chosen = finding.call.bound(kernel.record()), candidates[finding.use]
+    entry: TuningEntry = {
+        "call": str(call),
+        "same": {},
+        "near": {},
+        "program": None,
+        "axes": {},
+    }
+    _match(entry, call, kernel)
+    if finding.use != finding.default:
+        entry["program"], entry["axes"] = chosen.program.name, free_axes(kernel, chosen)
+    return entry
+
+
+def _match(entry: TuningEntry, call: WrittenCall, kernel: KernelDecl) -> None:
+    """Fill in which calls an entry is for."""
+    same, near = matched_arguments(kernel)
+    inputs = {tensor.name: tensor for tensor in kernel.inputs}
+    values: dict[str, Any] = {u.name: u.default for u in kernel.uniforms}
+    values |= {param["name"]: param["default"] for param in kernel.params} | call.named
+    for param in (param for param in kernel.params if param["name"] in same):
+        value = values[param["name"]]
+        items = value if isinstance(value, list) else [value]
+        if value is None and not param["required"]:
+            entry["same"][param["name"]] = None
+        elif all(isinstance(item, int) for item in items):
+            entry["same"][param["name"]] = items if param["type"] == "ints" else value
+        else:
+            raise _unsuited(param["name"], value)
+    for name in near:
+        match values.get(name):
+            case TensorSpec(shape=shape) if name in inputs:
+                entry["near"][name] = list(shape)
+            case int() | float() if name in inputs:
+                entry["near"][name] = []
+            case int(size):
+                entry["near"][name] = [size]
+            case None if name in inputs and inputs[name].optional:
+                entry["same"][name] = None
+            case value:
+                raise _unsuited(name, value)
+
+
+def _unsuited(name: str, value: Any) -> BuildError:
+    problem = "is missing" if value is None else f"cannot be {value}"
+    return BuildError(f"the argument {name} {problem}")
