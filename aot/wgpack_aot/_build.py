@@ -80,11 +80,7 @@ def build(
     """
     start = time.perf_counter()
     root, target = stock_root() if project is None else Path(project), Path(output)
-    if package_stamp("jinja2") is None:
-        raise BuildError("building needs jinja2: install wgpack[aot]")
-    for name, number in (("jobs", jobs), ("max_variants", max_variants)):
-        if number is not None and number < 1:
-            raise BuildError(f"{name} must be 1 or more, but is {number}")
+    _check_can_build(jobs=jobs, max_variants=max_variants)
     _check_target(target)
     kept = usage.read_usage(map(Path, _several(keep_usage)))
     required = _several(require_profiles)
@@ -99,9 +95,7 @@ def build(
         max_variants=max_variants,
         tables=texts,
     )
-    # An installed library's folder is not ours to write in.
-    home = target.parent if project is None else root
-    folder = home / CACHE_FOLDER if cache is True else Path(cache) if cache else None
+    folder = cache_folder(cache, project, target)
     store = Cache(folder)
 
     def inputs() -> str | None:
@@ -130,10 +124,19 @@ def build(
     return Report(output=target, size=len(data), seconds=seconds, **facts)
 
 
+def cache_folder(
+    cache: StrPath | bool, project: StrPath | None, output: Path
+) -> Path | None:
+    # An installed library's folder is not ours to write in.
+    home = output.parent if project is None else Path(project)
+    return home / CACHE_FOLDER if cache is True else Path(cache) if cache else None
+
+
 def bake_for_tuning(
     source: Project, max_variants: int, store: Cache
 ) -> tuple[bytes, list[Variant]]:
     """Return a bundle with no tuning, and its variants, which no compiler has seen."""
+    _check_can_build(max_variants=max_variants)
     variants, _ = _render(
         source, max_variants, store, None, cpu_count(), lambda *_: None
     )
@@ -216,6 +219,14 @@ def _run_stages(
         "warnings": warnings,
     }
     return data, facts, validation.final
+
+
+def _check_can_build(**counts: int | None) -> None:
+    if package_stamp("jinja2") is None:
+        raise BuildError("building needs jinja2: install wgpack[aot]")
+    for name, number in counts.items():
+        if number is not None and number < 1:
+            raise BuildError(f"{name} must be 1 or more, but is {number}")
 
 
 def _several(paths: StrPaths) -> list[StrPath]:

@@ -34,7 +34,12 @@ PURE = ("_errors", "_lru", "_spec", "_bundle", "_select")
 SHARED_WITH_THE_BUILDER = ("_errors", "_spec", "_bundle")
 # What `from wgpack import ...` takes from those parts.
 SHARED_NAMES = ("Bundle", "BundleError", "Error", "MissingVariantError", "__version__")
-PUBLIC_API_USERS = ("wgpack_aot._cli.doctor", "wgpack_aot._checkout.smoke")
+PUBLIC_API_USERS = (
+    "wgpack_aot._cli.doctor",
+    "wgpack_aot._checkout.smoke",
+    "wgpack_aot._cli.tune",
+    "wgpack_aot._tuning.trials",
+)
 # Written by the build, and only for type checkers.
 STUB = "wgpack.kernels_wgpack"
 

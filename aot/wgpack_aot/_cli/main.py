@@ -1,8 +1,10 @@
 """The `wgpack` command. Each sub-command imports only what it needs."""
 
 import argparse
+import contextlib
 import errno
 import io
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -84,6 +86,17 @@ def _parser() -> argparse.ArgumentParser:
         add(flag, metavar=what, action="append", default=[], help=text)
     add("-j", "--jobs", metavar="N", type=int, help="default: one for each core")
 
+    add = command(_tune)
+    _add_project(add)
+    many: dict[str, object] = {"action": "append", "default": []}
+    add("-c", "--call", help="such as 'matmul(f32[8, 512], f32[512, 512])'", **many)
+    add("--calls", metavar="FILE", type=Path, help="calls, one a line", **many)
+    add("-o", "--output", metavar="FILE", type=Path, help="default: in DIR/tuning")
+    add("--backend", choices=("wgpu", "dawn"), help="default: wgpu")
+    add("--no-robust", dest="robust", action="store_false", help="on Dawn")
+    add("--tolerance", metavar="X", type=_amount, help="a share of the largest output")
+    add("--rotate", metavar="MIB", type=_amount, default=0, help="of inputs, in turns")
+
     add = command(_inspect)
     add("file", metavar="FILE", type=Path)
     add("--json", action="store_true", help="print JSON, with every key")
@@ -114,6 +127,19 @@ def _add_project(add: Callable[..., object]) -> None:
     add("--no-cache", dest="cache", action="store_false", help="use no cache")
 
 
+def _amount(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"must be a number, 0 or more, but is {text!r}")
+
+
+def _max_variants(args: Arguments) -> int:
+    from .._expand.expand import MAX_VARIANTS
+
+    return MAX_VARIANTS if args.max_variants is None else int(args.max_variants)
+
+
 def _project(args: Arguments) -> str | None:
     """Return the project's folder, or None for the stock library."""
     folder: str | None = args.project
@@ -132,7 +158,6 @@ def _init(args: Arguments) -> None:
 def _build(args: Arguments) -> None:
     """Bake a project into a bundle."""
     from .._build import build
-    from .._expand.expand import MAX_VARIANTS
 
     terminal = sys.stderr.isatty()
     try:
@@ -145,9 +170,7 @@ def _build(args: Arguments) -> None:
             profiles=args.profile,
             require_profiles=args.require_profile,
             tuning=args.tuning,
-            max_variants=MAX_VARIANTS
-            if args.max_variants is None
-            else args.max_variants,
+            max_variants=_max_variants(args),
             cache=args.cache,
             jobs=args.jobs,
             progress=_show_progress if terminal else None,
@@ -156,6 +179,25 @@ def _build(args: Arguments) -> None:
         if terminal:
             _status("")
     print(report)
+
+
+def _tune(args: Arguments) -> int:
+    """Time a project's variants on this adapter, and write a tuning table."""
+    from .tune import TuneOptions, tune
+
+    options = TuneOptions(
+        project=_project(args),
+        calls=args.call,
+        call_files=args.calls,
+        output=args.output,
+        backend=args.backend,
+        robust=args.robust,
+        tolerance=args.tolerance,
+        rotate=int(args.rotate * 2**20),
+        max_variants=_max_variants(args),
+        cache=args.cache,
+    )
+    return tune(options)
 
 
 def _show_progress(stage: str, done: int, total: int) -> None:
