@@ -7,15 +7,8 @@ from typing import Any, Literal
 
 from .._errors import NO_ADAPTER_HINT, Error
 from .backend import Backend
-from .dawn import (
-    SUBGROUP_MATRIX,
-    SYNCHRONIZED,
-    TESTED_VERSION,
-    Dawn,
-    RawDawn,
-    request_dawn_device,
-    start_dawn,
-)
+from .dawn import SUBGROUP_MATRIX, SYNCHRONIZED, TESTED_VERSION, Dawn, RawDawn
+from .dawn_start import request_dawn_adapter, request_dawn_device
 from .failures import device_error
 from .wgpu_native import RawWgpu, Wgpu
 
@@ -48,11 +41,7 @@ def request_device(
     backend = backend_named(backend)
     if not robust and backend != "dawn":
         raise Error('robust=False needs backend="dawn": wgpu always checks')
-    gpu = start_dawn() if backend == "dawn" else importlib.import_module("wgpu").gpu
-    try:
-        adapter = gpu.request_adapter_sync(power_preference="high-performance")
-    except Exception as error:
-        raise Error(f"no GPU adapter was found: {NO_ADAPTER_HINT}") from error
+    adapter = request_dawn_adapter() if backend == "dawn" else _request_wgpu_adapter()
     wanted = [*(_WANTED_FEATURES if features else ()), SYNCHRONIZED]
     required = {
         "required_features": [name for name in wanted if name in adapter.features],
@@ -70,6 +59,14 @@ def request_device(
     # Both refer back to the device, which would keep it until a garbage collection.
     device._device = device.queue._device = weakref.proxy(device)
     return device
+
+
+def _request_wgpu_adapter() -> Any:
+    gpu = importlib.import_module("wgpu").gpu
+    try:
+        return gpu.request_adapter_sync(power_preference="high-performance")
+    except Exception as error:
+        raise Error(f"no GPU adapter was found: {NO_ADAPTER_HINT}") from error
 
 
 def backend_for(device: Any) -> Backend:

@@ -6,7 +6,7 @@ implementation's insides, for speed, and its faults. `adapter.backend_for` choos
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 from .._errors import Error
 from .._spec.limits import DeviceFacts, facts_of
@@ -16,6 +16,9 @@ from .flags import COMPUTE_STAGE, MAP_READ
 
 # A buffer, an offset and a size.
 BufferRange = tuple[Any, int, int]
+# The kinds of error that an action may meet, by their names in webgpu.h.
+Fault = Literal["Validation", "OutOfMemory"]
+T = TypeVar("T")
 
 
 class Backend:
@@ -47,6 +50,17 @@ class Backend:
     def is_inherited(self) -> bool:
         """Whether the device is known to have come through a fork."""
         return False
+
+    def check(self) -> None:
+        """Raise a failure that the last submit or upload kept quiet about."""
+
+    def attempt(self, fault: Fault, action: Callable[[], T]) -> T:
+        """Do what may well fail, and raise its error in this thread."""
+        return action()
+
+    def create_buffer(self, size: int, usage: int) -> Any:
+        create = self.device.create_buffer
+        return self.attempt("OutOfMemory", lambda: create(size=size, usage=usage))
 
     def bind_group(self, layout: Any, ranges: Sequence[BufferRange]) -> Any:
         entries = [
@@ -90,7 +104,7 @@ class Backend:
         if buffer.map_state != "unmapped":
             raise Error("a tensor's buffer is mapped: unmap it first")
         try:
-            self._try_binding(buffer)
+            self.attempt("Validation", lambda: self._try_binding(buffer))
         except Exception as error:
             raise host_buffer_error(error) from error
 

@@ -1,45 +1,58 @@
-"""The second backend: wgpudawn, which is wgpu-py's API on Chromium's Dawn."""
+"""The second backend: wgpudawn, which is wgpu-py's API on Chromium's Dawn.
 
-import contextlib
+As WebGPU requires, a lost Dawn device takes every call without a word and does
+nothing. `RawDawn` therefore asks about a loss at each submit, wait and upload.
+"""
+
+import functools
 import importlib
-from typing import Any
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from .._errors import Error
-from .backend import Backend
+from .backend import Backend, Fault
+from .dawn_start import EXTRAS
+from .flags import COPY_DST
 from .raw import RawBackend
 
 SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
 SYNCHRONIZED = "implicit-device-synchronization"
 TESTED_VERSION = 0, 32, 0, 4
-_EXTRAS = "wgpudawn.backends.dawn.extras"
-# Dawn hides matrix units, and f16 on NVIDIA, unless it is started with these.
-_TOGGLES = "allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"
-# Baked shaders zero their own workgroup memory, wherever they need to.
-_UNCHECKED = "disable_robustness", "disable_workgroup_init"
+# Waking from the driver's wait takes longer than a short replay's tail does.
+_SPIN_SECONDS = 0.004
+# How long a wait may keep Ctrl-C, and other threads' submits, waiting.
+_SLICE_NANOSECONDS = 2_000_000
+
+T = TypeVar("T")
 
 
-def start_dawn() -> Any:
-    """Return Dawn's entry point, which finds adapters."""
-    try:
-        extras = importlib.import_module(_EXTRAS)
-    except ImportError as error:
-        raise Error(
-            f'backend="dawn" needs the extra dawn: install wgpack[dawn] ({error})'
-        ) from None
-    # If Dawn has been started already, its settings stand.
-    with contextlib.suppress(RuntimeError):
-        extras.set_instance_extras(enable_toggles=_TOGGLES)
-    return importlib.import_module("wgpudawn").gpu
+class _Outcome(threading.local):
+    """What a callback leaves for the thread that waits, in which it runs."""
+
+    message = ""
+    interruption: BaseException | None = None
 
 
-def request_dawn_device(adapter: Any, *, robust: bool, **required: Any) -> Any:
-    return importlib.import_module(_EXTRAS).request_device_sync(
-        adapter,
-        enable_toggles=() if robust else _UNCHECKED,
-        # Browsers round timestamps, to about 0.1 ms.
-        disable_toggles=["timestamp_quantization"],
-        **required,
-    )
+_outcome = _Outcome()
+
+
+@functools.cache
+def _callback(ffi: Any, kind: str) -> Any:
+    """Never freed, since Dawn may call it even for a wait that was abandoned."""
+
+    def note(*arguments: Any) -> None:
+        # Every callback's arguments end with a message and two pointers.
+        if (text := arguments[-3]).length:
+            _outcome.message = ffi.string(text.data, text.length).decode(
+                "utf-8", "replace"
+            )
+
+    def keep(_: Any, error: BaseException, traceback: Any) -> None:
+        # Ctrl-C during a wait is raised in the callback, where cffi would swallow it.
+        _outcome.interruption = error
+
+    return ffi.callback(kind, note, onerror=keep)
 
 
 class Dawn(Backend):
@@ -54,7 +67,7 @@ class Dawn(Backend):
     def _more_features(self) -> set[str]:
         if SUBGROUP_MATRIX not in self.device.features:
             return set()
-        extras = importlib.import_module(_EXTRAS)
+        extras = importlib.import_module(EXTRAS)
         properties = extras.get_adapter_properties(self.device.adapter)
         names = set()
         for c in properties.get("subgroup_matrix_configs", ()):
@@ -74,4 +87,91 @@ class Dawn(Backend):
 
 
 class RawDawn(Dawn, RawBackend):
-    """The tested version, which takes the fast paths."""
+    """The tested version, with fast waits, and errors that reach the right thread."""
+
+    def __init__(self, device: Any) -> None:
+        super().__init__(device)
+        self._instance = self._api.get_wgpu_instance()
+        self._loss = self._lib.wgpuDeviceGetLostFuture(device._internal)
+        # Spinning would take a core from a software adapter.
+        self._spin_seconds = 0.0 if self.is_software else _SPIN_SECONDS
+        self._when_done = self._request("WGPUQueueWorkDoneCallback")
+        self._when_mapped = self._request("WGPUBufferMapCallback")
+        self._when_popped = self._request("WGPUPopErrorScopeCallback")
+
+    def check(self) -> None:
+        self._check_alive()
+        if (errors := self._api.error_handler).pending:
+            errors.raise_pending()
+
+    def _check_alive(self) -> None:
+        if self._has_happened(self._loss):
+            # wgpudawn's callback has run, unless another thread is still in it.
+            promise = self.device._lost_promise
+            said = "" if promise._state == "pending" else promise.sync_wait().message
+            raise RuntimeError(f"the device was lost: {said}")
+
+    def attempt(self, fault: Fault, action: Callable[[], T]) -> T:
+        # wgpudawn keeps one list of errors, and raises them in whichever thread
+        # calls next. Dawn's error scopes belong to a thread.
+        lib, handle = self._lib, self.device._internal
+        wanted = getattr(lib, f"WGPUErrorFilter_{fault}")
+        _outcome.message = ""
+        try:
+            lib.wgpuDevicePushErrorScope(handle, wanted)
+            result = action()
+        finally:
+            self._has_happened(lib.wgpuDevicePopErrorScope(handle, self._when_popped))
+        self._check_alive()
+        if _outcome.message:
+            raise RuntimeError(_outcome.message)
+        return result
+
+    def wait(self) -> None:
+        lib, queue = self._lib, self.device.queue._internal
+        self._await(lib.wgpuQueueOnSubmittedWorkDone(queue, self._when_done))
+        # This frees the memory that the finished work held.
+        lib.wgpuDeviceTick(self.device._internal)
+
+    def read(self, staging: Any, size: int, into: memoryview) -> None:
+        lib, handle = self._lib, staging._internal
+        request = handle, lib.WGPUMapMode_Read, 0, size, self._when_mapped
+        self._await(
+            self.attempt("Validation", lambda: lib.wgpuBufferMapAsync(*request))
+        )
+        mapped = lib.wgpuBufferGetConstMappedRange(handle, 0, size)
+        if mapped == self._ffi.NULL:
+            self._check_alive()
+            raise RuntimeError("a buffer could not be mapped")
+        self._ffi.memmove(into, mapped, len(into))
+        lib.wgpuBufferUnmap(handle)
+
+    def _try_binding(self, buffer: Any) -> None:
+        if not buffer.usage & COPY_DST:
+            return super()._try_binding(buffer)
+        # An empty write is cheaper, and is checked even when validation is off.
+        queue, nothing = self.device.queue._internal, self._ffi.NULL
+        self._lib.wgpuQueueWriteBuffer(queue, buffer._internal, 0, nothing, 0)
+
+    def _await(self, future: Any) -> None:
+        deadline = time.perf_counter() + self._spin_seconds
+        patience = 0
+        while not self._has_happened(future, patience):
+            if time.perf_counter() > deadline:
+                patience = _SLICE_NANOSECONDS
+                self._check_alive()
+        self._check_alive()
+
+    def _has_happened(self, future: Any, nanoseconds: int = 0) -> bool:
+        wait = self._ffi.new("WGPUFutureWaitInfo *", [future])
+        self._lib.wgpuInstanceWaitAny(self._instance, 1, wait, nanoseconds)
+        if (error := _outcome.interruption) is not None:
+            _outcome.interruption = None
+            raise error
+        return bool(wait.completed)
+
+    def _request(self, kind: str) -> Any:
+        request = self._ffi.new(f"{kind}Info *")
+        request.mode = self._lib.WGPUCallbackMode_WaitAnyOnly
+        request.callback = _callback(self._ffi, kind)
+        return request[0]

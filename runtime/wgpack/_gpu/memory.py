@@ -97,7 +97,7 @@ class Pool:
         capacity: int,
         forget: Callable[[set[Block]], None],
     ) -> None:
-        self._device, self._queue = backend.device, queue
+        self._backend, self._queue = backend, queue
         self._capacity, self._forget = capacity, forget
         self._largest = backend.facts.limits["max-buffer-size"] // 4 * 4
         self._by_size: dict[int, dict[Block, None]] = {}
@@ -151,12 +151,12 @@ class Pool:
             self._dropped_bytes = 0
             self._queue.drain()
         try:
-            return self._device.create_buffer(size=size, usage=usage)
+            return self._backend.create_buffer(size, usage)
         except Exception:
             self.collect(keep=0)
             self._queue.drain()
         try:
-            return self._device.create_buffer(size=size, usage=usage)
+            return self._backend.create_buffer(size, usage)
         except Exception as error:
             raise device_error(f"allocating {size} bytes", error) from error
 

@@ -1,6 +1,5 @@
 """Compiling baked shaders: the only place where WGSL reaches the device."""
 
-import concurrent.futures
 import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -52,6 +51,8 @@ class Pipelines:
         if min(threads, len(missing)) > 1 and self._backend.is_thread_safe:
             # Longest first, so that no slow shader is left to compile alone at the end.
             missing.sort(key=lambda recipe: -len(recipe.text))
+            import concurrent.futures  # slow, and many programs never need it
+
             # Once the main thread has ended, Python refuses even to import the pool.
             with (
                 contextlib.suppress(RuntimeError),
@@ -67,22 +68,26 @@ class Pipelines:
         self._layouts.clear()
 
     def _compile(self, recipe: Recipe) -> Pipeline:
-        device, kinds = self._backend.device, recipe.kinds
         try:
-            group, layout = self._layouts.get(kinds) or self._make_layouts(kinds)
-            module = device.create_shader_module(label=recipe.key, code=recipe.text)
-            handle = device.create_compute_pipeline(
-                label=recipe.key,
-                layout=layout,
-                compute={
-                    "module": module,
-                    "entry_point": "main",
-                    "constants": dict.fromkeys(recipe.switches, 1),
-                },
-            )
+            made = self._backend.attempt("Validation", lambda: self._make(recipe))
         except Exception as error:
             raise device_error(f"compiling {recipe.key}", error) from error
-        return self._compiled.put(recipe, Pipeline(handle, group))
+        return self._compiled.put(recipe, made)
+
+    def _make(self, recipe: Recipe) -> Pipeline:
+        device, kinds = self._backend.device, recipe.kinds
+        group, layout = self._layouts.get(kinds) or self._make_layouts(kinds)
+        module = device.create_shader_module(label=recipe.key, code=recipe.text)
+        handle = device.create_compute_pipeline(
+            label=recipe.key,
+            layout=layout,
+            compute={
+                "module": module,
+                "entry_point": "main",
+                "constants": dict.fromkeys(recipe.switches, 1),
+            },
+        )
+        return Pipeline(handle, group)
 
     def _make_layouts(self, kinds: tuple[str, ...]) -> tuple[Any, Any]:
         device = self._backend.device

@@ -80,6 +80,7 @@ class Queue:
             # With no call between these two, Ctrl-C neither loses nor repeats a batch.
             self._pending = []
             send()
+            self._backend.check()
         except Exception as error:
             raise device_error("submitting commands", error) from error
         self._unsubmitted_writes = False
@@ -130,6 +131,7 @@ class Queue:
     def _upload(self, buffer: Any, offset: int, data: bytes | memoryview) -> None:
         try:
             self._backend.device.queue.write_buffer(buffer, offset, data)
+            self._backend.check()
         except Exception as error:
             raise device_error("uploading", error) from error
         self._unsubmitted_writes = True
@@ -143,9 +145,8 @@ class Queue:
         staging, self._readback = self._readback, None
         try:
             if staging is None or staging.size < size:
-                staging = self._backend.device.create_buffer(
-                    size=1 << max(size - 1, 255).bit_length(), usage=MAP_READ | COPY_DST
-                )
+                room = 1 << max(size - 1, 255).bit_length()
+                staging = self._backend.create_buffer(room, MAP_READ | COPY_DST)
         except Exception as error:
             raise device_error("reading", error) from error
         self.flush([Transfer(buffer, offset, staging, 0, size)])

@@ -4,8 +4,9 @@ They skip the Python wrappers, not validation: a pass's errors still surface at 
 wrapped `finish()`.
 """
 
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .backend import Backend, BufferRange
@@ -35,6 +36,13 @@ class RawBackend(Backend):
         # `libf` has the same functions as `lib`, and raises their errors.
         group = self._api.libf.wgpuDeviceCreateBindGroup(self.device._internal, request)
         return self._api.GPUBindGroup("", group, self.device)
+
+    def submission(self, finished: Any) -> Callable[[], None]:
+        """Return a submit that runs no Python, so that Ctrl-C cannot land inside it."""
+        queue = self.device.queue._internal
+        return functools.partial(
+            self._lib.wgpuQueueSubmit, queue, 1, [finished._internal]
+        )
 
     def encode_pass(self, compute_pass: Any, run: Sequence[Compute]) -> None:
         lib, null, handle = self._lib, self._ffi.NULL, compute_pass._internal

@@ -89,13 +89,6 @@ class RawWgpu(Wgpu, RawBackend):
         poller = self.device._poller
         return poller is not None and not poller.is_alive()
 
-    def submission(self, finished: Any) -> Callable[[], None]:
-        """Return a submit that runs no Python, so that Ctrl-C cannot land inside it."""
-        queue = self.device.queue._internal
-        return functools.partial(
-            self._lib.wgpuQueueSubmit, queue, 1, [finished._internal]
-        )
-
     def wait(self) -> None:
         if not (self._spins and self._spin_until_idle()):
             self._sleep_until_idle()

@@ -199,6 +199,8 @@ class Engine:
         recording.share_planners({slot: block.root for slot, block in given.items()})
         placement = place(recording, held, apart=self.poison)
         with self._lock:
+            for buffer in {block.buffer for block in given.values() if block.exposed}:
+                self._backend.probe(buffer)
             taken = [self._take(size) for size in placement.sizes]
             commands, dispatches = self._binder.bind(recording, placement, given, taken)
             results, shared = taken[: len(held)], taken[len(held) :]

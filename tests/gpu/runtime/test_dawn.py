@@ -1,124 +1,125 @@
-"""The runtime on a `wgpudawn` device, which has wgpu's API and stricter rules.
+"""What is particular to a runtime that makes its own Dawn device."""
 
-Dawn refuses Debian 12's lavapipe, so these run on SwiftShader.
-"""
-
+import os
+import re
+import subprocess
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 import wgpack
-from runtime_support import (
-    floats,
-    host_buffer,
-    isolated,
-    raises,
-    read_floats,
-    same,
-    swiftshader,
-    watching,
-)
-
-SYNCHRONIZED = "implicit-device-synchronization"
+from backends import only_on
+from runtime_support import floats, host_buffer, isolated, raises, same
 
 
-def dawn_device(*features):
-    import wgpudawn
-
-    adapter = wgpudawn.gpu.request_adapter_sync()
-    return adapter.request_device_sync(required_features=features)
-
-
-@isolated(environment=swiftshader)
-def test_calls_captures_and_profiles(lab_bundle):
-    device = dawn_device("subgroups", "timestamp-query")
-    for indirect in ("always", "never"):
-        gpu = wgpack.Runtime(device, indirect=indirect)
-        lab, x = gpu.load(lab_bundle), gpu.tensor(floats(600))
-        same(lab.affine(x, gain=2.0, y=x), floats(600) * 2)
-        same(lab.total(gpu.zeros(0, "u32")), [0])
-
-        wanted, gain, most = gpu.zeros(1, "u32"), gpu.scalar(1.0), 70_001
-        with gpu.capture() as step:
-            hits = gpu.zeros(most, "u32")
-            lab.visit(hits, n=lab.total(wanted))
-            y = lab.affine(x, gain=gain).copy()
-        passes = type(device.create_command_encoder().begin_compute_pass())
-        with watching(passes, "dispatch_workgroups_indirect") as calls:
-            for count in (0, 1, 65_537, most + 1):
-                wanted.write([count])
-                gain.set(count % 7)
-                step.replay()
-                same(hits, np.arange(most) < count)
-                same(y, floats(600) * 2 * (count % 7))
-        assert bool(calls) == (indirect == "always")
-
-    times = step.profile()
-    assert [t.key for t in times] == [
-        "total[]",
-        "visit@plan[]",
-        "visit[]",
-        "affine[T=f32]",
-    ]
-    assert all(0 <= t.seconds < 60 for t in times) and times[2].seconds > 0
-
-    # Dawn takes the browsers' text of a subgroup program.
-    data = np.random.default_rng(0).standard_normal((2, 1024), "f4")
-    with watching(device, "create_shader_module") as calls:
-        result = gpu.load().softmax(gpu.tensor(data)).numpy()
-    assert "enable subgroups;" in calls["create_shader_module"][0][1]["code"]
-    expected = np.exp(data) / np.exp(data).sum(1, keepdims=True)
-    np.testing.assert_allclose(result, expected, 1e-5)
-    assert "wgpu" not in sys.modules
+def dawn_error(**options):
+    with pytest.raises(wgpack.Error) as caught:
+        wgpack.Runtime(backend="dawn", **options)
+    return str(caught.value)
 
 
-@isolated(environment=swiftshader)
-def test_the_hosts_buffers_encoders_and_mistakes(lab_bundle):
-    device = dawn_device()
-    gpu, buffer = wgpack.Runtime(device), host_buffer(device, floats(128))
-    lab, n = gpu.load(lab_bundle), gpu.scalar(64)
-    a, b = (gpu.wrap(buffer, 64, "f32", offset=offset) for offset in (0, 256))
-    lab.exchange(a, b)
-    with gpu.capture() as step:
-        lab.add_reversed(a, lab.head(b, n=n))
-    encoder = device.create_command_encoder()
-    step.encode(encoder)
-    device.queue.submit([encoder.finish()])
-    np.testing.assert_array_equal(
-        read_floats(device, buffer), [127] * 64 + [*range(64)]
+def test_bad_options_are_named(gpu):
+    with raises('backend is "wgpu" or "dawn", but got \'Dawn\''):
+        wgpack.Runtime(backend="Dawn")
+    with raises('robust=False needs backend="dawn": wgpu always checks'):
+        wgpack.Runtime(backend="wgpu", robust=False)
+    assert dawn_error(robust="no") == "robust is True or False, but got 'no'"
+    for options in ({"backend": "dawn"}, {"backend": "wgpu"}, {"robust": False}):
+        with raises("backend and robust are for a runtime that makes its own device"):
+            wgpack.Runtime(gpu.device, **options)
+
+
+@isolated
+def test_a_missing_extra_is_named():
+    sys.modules["wgpudawn"] = None
+    assert dawn_error().startswith(
+        'backend="dawn" needs the extra dawn: install wgpack[dawn] ('
     )
 
-    with raises("exchange: a and b are both written, so they cannot share memory"):
-        lab.exchange(a, a)
-    with raises("the buffer belongs to another device"):
-        gpu.wrap(host_buffer(dawn_device(), floats(4)), 4, "f32")
-    x = gpu.tensor(floats(64))
-    batched = lab.affine(x, gain=3.0)
+
+NO_DRIVER = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), os.devnull)
+
+
+@isolated(environment=lambda: NO_DRIVER | {"WGPU_BACKEND_TYPE": "Vulkan"})
+def test_with_no_adapter_the_advice_is_for_dawn():
+    message = dawn_error()
+    assert message.startswith("Dawn found no GPU adapter")
+    assert "conda-forge's mesa-lavapipe, named in VK_DRIVER_FILES" in message
+    assert dawn_error() == message
+
+
+QUIET = """
+import os, sys, wgpack, wgpudawn.backends.dawn
+
+request = wgpudawn.gpu.request_adapter_sync
+
+def request_beside_a_host(**options):
+    os.write(2, b"the host's\\n")
+    return request(**options)
+
+wgpudawn.gpu.request_adapter_sync = request_beside_a_host
+gpu = wgpack.Runtime(backend="dawn")
+print(gpu.load().add(gpu.tensor([1.0]), 2).item(), "wgpu" in sys.modules, flush=True)
+os.write(2, b"later\\n")
+os.close(2)
+wgpudawn.gpu.request_adapter_sync = request
+wgpack.Runtime(backend="dawn")
+"""
+
+
+@only_on("dawn")
+def test_it_starts_quietly_and_without_wgpu(tmp_path):
+    # Without a runtime folder, Mesa complains each time that it looks for a display.
+    environment = os.environ | {"XDG_RUNTIME_DIR": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-c", QUIET], env=environment, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (0, "3.0 False\n"), done.stderr
+    assert done.stderr == "the host's\nlater\n"
+
+
+@only_on("dawn")
+def test_robustness_is_on_unless_it_is_turned_off(gpu):
+    from wgpudawn.backends.dawn.extras import get_toggles
+
+    unchecked = wgpack.Runtime(robust=False)
+    assert "disable_robustness" in get_toggles(unchecked.device)
+    assert not {"disable_robustness", "skip_validation"} & {*get_toggles(gpu.device)}
+    same(unchecked.load().add(unchecked.tensor(floats(9)), 1), floats(9) + 1)
+    buffer = host_buffer(unchecked.device, floats(4))
+    tensor = unchecked.wrap(buffer, 4, "f32")
     buffer.destroy()
-    for action in (
-        step.replay,
-        a.numpy,
-        lambda: lab.affine(a),
-        lambda: gpu.wrap(buffer, 4, "f32"),
-    ):
-        with raises("a tensor's buffer has been destroyed"):
-            action()
-    same(batched, floats(64) * 3)
-
-    device.destroy()
-    with pytest.raises(wgpack.Error, match=r"^the device was lost or destroyed"):
-        lab.affine(x).numpy()
-    gpu.close()
+    with raises("a tensor's buffer has been destroyed"):
+        tensor.numpy()
 
 
-@isolated(environment=swiftshader)
-def test_only_a_synchronized_device_is_compiled_for_in_threads(lab_bundle):
-    for features in ([], [SYNCHRONIZED]):
-        gpu = wgpack.Runtime(dawn_device(*features))
-        lab = gpu.load(lab_bundle)
-        with watching(threading.Thread, "start") as calls:
-            gpu.warm(lab)
-        assert bool(calls) == bool(features)
-        same(lab.affine(gpu.tensor([1.0]), gain=2.0), [2])
+@only_on("dawn")
+def test_lavapipes_matrix_units_are_features(gpu):
+    if "llvmpipe" not in gpu.device.adapter.info["device"]:
+        pytest.skip("another adapter has other units")
+    features = gpu._engine.facts.features
+    assert any(
+        re.fullmatch(r"subgroup-matrix-f16-f32-\d+x\d+x\d+", f) for f in features
+    )
+    assert sum(name.startswith("subgroup-size-") for name in features) == 1
+
+
+@only_on("dawn")
+def test_an_error_reaches_only_the_thread_that_caused_it(fresh, monkeypatch):
+    """wgpudawn would raise it in the first thread to make any call."""
+    buffer, x = host_buffer(fresh.device, floats(4)), fresh.tensor(floats(4))
+    buffer.destroy()
+    backend, results = fresh._engine._backend, []
+    other = wgpack.Runtime(fresh.device)
+
+    def fail_and_let_another_thread_in(buffer, probe=backend._try_binding):
+        probe(buffer)
+        with ThreadPoolExecutor(1) as executor:
+            results.append(executor.submit(lambda: other.zeros(2).numpy()).result())
+
+    monkeypatch.setattr(backend, "_try_binding", fail_and_let_another_thread_in)
+    with raises("a tensor's buffer has been destroyed"):
+        fresh.wrap(buffer, 4, "f32")
+    assert results[0].tolist() == [0, 0]
+    same(x, floats(4))

@@ -9,9 +9,9 @@ import weakref
 
 import numpy as np
 import pytest
-import wgpu
 
 import wgpack
+from backends import backend, only_on, webgpu
 from platforms import posix_only
 from runtime_support import floats, host_buffer, isolated, raises, read_floats, same
 
@@ -78,9 +78,11 @@ def test_a_destroyed_buffer(lab_bundle):
 
 @isolated
 def test_a_mapped_buffer(lab_bundle):
-    adapter = wgpu.gpu.request_adapter_sync()
+    wgpack.Runtime()  # starts Dawn with its experimental features
+    adapter = webgpu().gpu.request_adapter_sync()
+    feature = {"wgpu": "mappable-primary-buffers", "dawn": "buffer-map-extended-usages"}
     device = adapter.request_device_sync(
-        required_features=["mappable-primary-buffers", "timestamp-query"]
+        required_features=[feature[backend()], "timestamp-query"]
     )
     gpu = wgpack.Runtime(device)
     lab, mapped = gpu.load(lab_bundle), "a tensor's buffer is mapped: unmap it first"
@@ -128,7 +130,8 @@ def test_what_belongs_to_another_runtime_or_device(lab_bundle):
     finished, busy = (gpu.device.create_command_encoder() for _ in range(2))
     finished.finish()
     open_pass = busy.begin_compute_pass()
-    for encoder in (finished, busy):
+    # Dawn keeps an open encoder's errors for the host's `finish`.
+    for encoder in (finished, busy) if backend() == "wgpu" else (finished,):
         with pytest.raises(wgpack.Error, match="while encoding commands"):
             step.encode(encoder)
     open_pass.end()
@@ -140,7 +143,9 @@ def test_what_belongs_to_another_runtime_or_device(lab_bundle):
 @isolated
 def test_empty_and_oversized_tensors(lab_bundle):
     limits = {"max-storage-buffer-binding-size": 128 << 20}
-    device = wgpu.gpu.request_adapter_sync().request_device_sync(required_limits=limits)
+    device = (
+        webgpu().gpu.request_adapter_sync().request_device_sync(required_limits=limits)
+    )
     gpu = wgpack.Runtime(device)
     lab, ops = gpu.load(lab_bundle), gpu.load()
     buffer = host_buffer(device, floats(4))
@@ -234,8 +239,9 @@ def in_a_fork(action):
 @posix_only("fork")
 @isolated
 def test_use_after_fork(lab_bundle):
-    device = wgpu.gpu.request_adapter_sync().request_device_sync()
-    in_a_fork(lambda: wgpack.Runtime(device))
+    device = webgpu().gpu.request_adapter_sync().request_device_sync()
+    if backend() == "wgpu":  # nothing marks a Dawn device that no runtime has seen
+        in_a_fork(lambda: wgpack.Runtime(device))
     gpu, lab, x = start(lab_bundle)
     actions = [*uses(gpu, lab, x), gpu.flush, gpu.wait, gpu.close, wgpack.Runtime]
     actions += [lambda: gpu.tensor([1]), lambda: gpu.zeros(1), lambda: gpu.warm(lab)]
@@ -253,7 +259,9 @@ def test_a_failed_allocation(lab_bundle):
     ops.add(column, row).numpy()
     gpu._engine._pool.collect(keep=0)
     gpu.wait()
-    if gpu.device.adapter.info["adapter_type"] == "CPU" and sys.platform == "linux":
+    software = gpu.device.adapter.info["adapter_type"] == "CPU"
+    # Dawn's tests run on Mesa 26, which crashes when it cannot map memory.
+    if software and sys.platform == "linux" and backend() == "wgpu":
         import resource
 
         # A software adapter's memory is the process's own, so it can really run out.
@@ -266,7 +274,7 @@ def test_a_failed_allocation(lab_bundle):
         def create_few(**options):
             made[:] = [ref for ref in made if sys.getrefcount(ref) > 3]
             if options["size"] >= size and len(made) > 4:
-                raise wgpu.GPUOutOfMemoryError("Not enough memory left.")
+                raise webgpu().GPUOutOfMemoryError("Not enough memory left.")
             made.append(create(**options))
             return made[-1]
 
@@ -335,6 +343,7 @@ def test_a_lost_device(lab_bundle):
     same(lab.affine(x, gain=2.0), floats(64) * 2)
 
 
+@only_on("wgpu")
 @isolated
 def test_a_wait_that_is_cut_short(lab_bundle):
     """wgpu's poll thread is made to act instead of polling, so the wait cannot end."""
