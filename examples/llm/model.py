@@ -1,6 +1,7 @@
 """The model on the GPU: an eager prefill, then one captured step for each token."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,7 +9,6 @@ import numpy as np
 from weights import Array, Config, Layer, Matrix, ModelError, Weights
 
 import wgpack
-import wgpack_aot
 from wgpack import Tensor
 
 Packed = tuple[Tensor, Tensor]  # a matrix's codes and scales
@@ -16,6 +16,8 @@ Packed = tuple[Tensor, Tensor]  # a matrix's codes and scales
 
 def bake(output: Path | None = None) -> Path:
     """Build the bundle of this folder's kernels. Only what has changed is redone."""
+    import wgpack_aot  # Only here, as running the model needs no builder.
+
     folder = Path(__file__).parent
     output = output or folder / "llm.wgpack"
     wgpack_aot.build(folder, output)
@@ -49,7 +51,8 @@ class Model:
     """One conversation.
 
     `logits` holds the latest scores, and `token` the greedy choice among them, which
-    the next step is fed. Write to `token` to choose otherwise.
+    the next step is fed. Write to `token` to choose otherwise. With
+    `accuracy_level=4`, a prefill's products may quantize their inputs to int8.
     """
 
     def __init__(
@@ -60,12 +63,16 @@ class Model:
         *,
         capacity: int,
         dtype: str = "f32",
+        accuracy_level: int = 0,
     ) -> None:
         self.config = config = weights.config
         self.capacity = capacity
         self.length = 0  # how many tokens the cache holds, once the GPU catches up
         self._gpu, self._ops, self._own = gpu, gpu.load(), gpu.load(bundle)
         self._dtype, self._bits = dtype, weights.embedding.bits
+        self._product = functools.partial(
+            self._ops.matmul_nbits, bits=self._bits, accuracy_level=accuracy_level
+        )
 
         self._embedding = self._matrix(weights.embedding)
         tied = weights.head is weights.embedding
@@ -98,16 +105,16 @@ class Model:
         x = ops.gather_nbits(*self._embedding, self._gpu.tensor(tokens), bits=bits)
         for block in self._blocks:
             normed = ops.rms_norm(x, block.attention_norm, epsilon=config.epsilon)
-            qkv = ops.matmul_nbits(normed, *block.qkv, bits=bits)
+            qkv = self._product(normed, *block.qkv)
             q, k, v = own.split_heads(
                 qkv, *self._tables, self._length, heads=config.heads
             )
             mixed = ops.attention(q, k, v, *block.caches, past=self.length)
             mixed = mixed.reshape((count, config.heads * config.head_size))
-            x = ops.add(x, ops.matmul_nbits(mixed, *block.out, bits=bits))
+            x = ops.add(x, self._product(mixed, *block.out))
             normed = ops.rms_norm(x, block.mlp_norm, epsilon=config.epsilon)
-            gated = own.swiglu(ops.matmul_nbits(normed, *block.gate_up, bits=bits))
-            x = ops.add(x, ops.matmul_nbits(gated, *block.down, bits=bits))
+            gated = own.swiglu(self._product(normed, *block.gate_up))
+            x = ops.add(x, self._product(gated, *block.down))
         self._choose(ops.slice(x, starts=(count - 1,), ends=(count,)), fed=count)
         self.length += count
         return int(self.token.item())
