@@ -40,7 +40,7 @@ def spin_up(gpu: wgpack.Runtime) -> Callable[[], None]:
     fastest = min(burst() for _ in range(200))
 
     def run() -> None:
-        deadline = time.perf_counter() + 2
+        deadline = time.perf_counter() + 0.5
         while burst() > 1.05 * fastest and time.perf_counter() < deadline:
             pass
 

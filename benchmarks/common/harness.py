@@ -1,5 +1,6 @@
 """What the benchmarks share: timing, checking outputs and saving results."""
 
+import functools
 import json
 import math
 import statistics
@@ -18,6 +19,12 @@ import wgpack
 
 # Inputs are rotated through this many bytes: several times an H100's 50 MB cache.
 PAST_CACHE = 256 << 20
+# The ways to make a runtime, by the names that results give them.
+BACKENDS: dict[str, dict[str, Any]] = {
+    "wgpu": {},
+    "Dawn": {"backend": "dawn"},
+    "Dawn unchecked": {"backend": "dawn", "robust": False},
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class Timing:
 def time_sides(
     sides: Mapping[str, Callable[[], object]],
     *,
-    per: int = 1,
+    per: int | Mapping[str, int] = 1,
     seconds: float = 0.2,
     rounds: int = 3,
     before: Callable[[], object] = lambda: None,
@@ -58,15 +65,31 @@ def time_sides(
     samples: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, run in sides.items():
+            units = per if isinstance(per, int) else per[name]
             before()
             run()
             deadline, taken = time.perf_counter() + seconds / rounds, 0
             while taken < 2 or time.perf_counter() < deadline:
                 start = time.perf_counter()
                 run()
-                samples[name].append((time.perf_counter() - start) / per)
+                samples[name].append((time.perf_counter() - start) / units)
                 taken += 1
     return {name: Timing.of(times) for name, times in samples.items()}
+
+
+def runtimes(names: Iterable[str] = BACKENDS) -> dict[str, wgpack.Runtime]:
+    return {name: wgpack.Runtime(**BACKENDS[name]) for name in names}
+
+
+@functools.cache
+def _period(dtype: str) -> NDArray[Any]:
+    return np.random.default_rng(0).normal(0, 0.25, 1_000_003).astype(dtype)
+
+
+def noise(shape: int | tuple[int, ...], dtype: str, seed: int = 0) -> NDArray[Any]:
+    """Seeded floats. They repeat, which is quick, with a prime period, which keeps
+    rows different. They are small, so that the sum of them all stays within f16."""
+    return np.resize(np.roll(_period(dtype), 7919 * seed), shape)
 
 
 def replay_and_wait(gpu: wgpack.Runtime, step: wgpack.Capture) -> Callable[[], None]:
@@ -111,7 +134,8 @@ def machine(gpu: wgpack.Runtime) -> dict[str, str]:
     """Name the hardware and the versions that a result was measured with."""
     info = gpu.device.adapter.info
     facts = {key: str(info[key]) for key in ("device", "description", "backend_type")}
-    for package in ("wgpu", "wgpudawn", "onnxruntime", "onnxruntime-ep-webgpu"):
+    peers = "onnxruntime", "onnxruntime-ep-webgpu", "torch"
+    for package in ("wgpu", "wgpudawn", *peers):
         try:
             facts[package] = metadata.version(package)
         except metadata.PackageNotFoundError:

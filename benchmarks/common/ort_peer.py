@@ -1,23 +1,36 @@
 """ONNX Runtime's WebGPU provider at its best: GPU-resident values, graph capture on
-and validation off."""
+and validation off.
+
+This module does not import onnx, which would count against the peer's start-up.
+"""
 
 import functools
+import gc
 import os
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 import onnxruntime_ep_webgpu as plugin
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
-
-# A value's shape and dtype.
-Spec = tuple[Sequence[int], Any]
 
 BEST_OPTIONS = {"validationMode": "disabled", "enableRobustness": "0"}
+# Values of maxNumPendingDispatches to try. The first is the default.
+PENDING = 16, 4, 128
+
+
+# That option belongs to the device, which sessions share for as long as one lives.
+_living: "weakref.WeakSet[Peer]" = weakref.WeakSet()
+
+
+def best_pending(
+    seconds: Callable[[int], float], values: Sequence[int] = PENDING
+) -> int:
+    """Return the value for which `seconds` is least. It must drop its session."""
+    return min(values, key=seconds)
 
 
 @functools.cache
@@ -27,28 +40,8 @@ def webgpu_device() -> Any:
     ort.register_execution_provider_library("webgpu", plugin.get_library_path())
     devices = [d for d in ort.get_ep_devices() if d.ep_name == plugin.get_ep_name()]
     if not devices:
-        raise SystemExit("ONNX Runtime found no WebGPU device")
+        raise RuntimeError("ONNX Runtime found no WebGPU device")
     return devices[0]
-
-
-def model(
-    nodes: Sequence[onnx.NodeProto],
-    inputs: Mapping[str, Spec],
-    outputs: Mapping[str, Spec],
-    weights: Mapping[str, NDArray[Any]] | None = None,
-) -> onnx.ModelProto:
-    def infos(specs: Mapping[str, Spec]) -> list[onnx.ValueInfoProto]:
-        return [
-            helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), list(shape)
-            )
-            for name, (shape, dtype) in specs.items()
-        ]
-
-    constants = [numpy_helper.from_array(a, n) for n, a in (weights or {}).items()]
-    graph = helper.make_graph(nodes, "peer", infos(inputs), infos(outputs), constants)
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
 class Peer:
@@ -60,12 +53,18 @@ class Peer:
 
     def __init__(
         self,
-        graph: onnx.ModelProto | Path,
+        graph: bytes | Path,
         *,
         capture: bool = True,
-        options: Mapping[str, str] | None = None,
+        pending: int = PENDING[0],
         optimize: bool = True,
     ) -> None:
+        if any(peer.pending != pending for peer in _living):
+            gc.collect()
+        if any(peer.pending != pending for peer in _living):
+            raise AssertionError("a living session has fixed maxNumPendingDispatches")
+        self.pending: int = pending
+        _living.add(self)
         settings = ort.SessionOptions()
         settings.enable_mem_pattern = False
         settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
@@ -74,11 +73,9 @@ class Peer:
                 ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             )
         provider = {**BEST_OPTIONS, "enableGraphCapture": str(int(capture))}
-        settings.add_provider_for_devices(
-            [webgpu_device()], provider | dict(options or {})
-        )
-        source = str(graph) if isinstance(graph, Path) else graph.SerializeToString()
-        self.session = ort.InferenceSession(source, settings)
+        provider["maxNumPendingDispatches"] = str(pending)
+        settings.add_provider_for_devices([webgpu_device()], provider)
+        self.session = ort.InferenceSession(graph, settings)
         self.binding = self.session.io_binding()
         self.values: dict[str, Any] = {}
         self._hosts: dict[str, tuple[NDArray[Any], Any]] = {}
@@ -115,28 +112,10 @@ class Peer:
     def run(self) -> None:
         self.session.run_with_iobinding(self.binding)
 
-    def run_and_wait(self) -> None:
+    def run_and_wait(self, runs: int = 1) -> None:
         assert self._smallest is not None, "bind an output first"
-        self.run()
+        for _ in range(runs):
+            self.run()
         ort.copy_tensors(
             [self.values[self._smallest]], [self._hosts[self._smallest][1]]
         )
-
-
-def bound_peer(
-    nodes: Sequence[onnx.NodeProto],
-    inputs: Mapping[str, NDArray[Any]],
-    outputs: Mapping[str, Spec],
-    weights: Mapping[str, NDArray[Any]] | None = None,
-    **options: Any,
-) -> Peer:
-    """Make a peer for a graph, upload its inputs and run it until it is captured."""
-    specs = {name: (data.shape, data.dtype) for name, data in inputs.items()}
-    peer = Peer(model(nodes, specs, outputs, weights), **options)
-    for name, data in inputs.items():
-        peer.bind_input(name, data)
-    for name, (shape, dtype) in outputs.items():
-        peer.bind_output(name, shape, dtype)
-    for _ in range(3):
-        peer.run_and_wait()
-    return peer

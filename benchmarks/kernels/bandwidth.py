@@ -1,6 +1,6 @@
 """Memory-bound kernels against a plain copy shader, with ONNX Runtime beside each.
 
-    python -m benchmarks.kernels.bandwidth [--more] [--no-peer] [--json FILE]
+    python -m benchmarks.kernels.bandwidth [--no-peer]
 
 Bandwidth is the bytes of a call's inputs and output over its time. Calls alternate
 between two sets of tensors, each larger than the GPU's cache. The target is 75% of the
@@ -8,10 +8,9 @@ copy, which is timed in turns with each kernel. A miss is shown with its profile
 """
 
 import argparse
-import math
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from numpy.typing import NDArray
 
 import wgpack
 from benchmarks.common import ceilings, harness
+from benchmarks.common.results import Results, Row, parser, shaders
 
 Array = NDArray[Any]
 
@@ -62,7 +62,7 @@ def layer_norm(x: Array, scale: Array) -> Array:
     return rms_norm(x - np.mean(x, -1, keepdims=True), scale)
 
 
-def cases(dtype: str, *, more: bool) -> Iterator[Case]:
+def cases(dtype: str) -> Iterator[Case]:
     other, onnx_other = ("f16", 10) if dtype == "f4" else ("f32", 1)
     yield Case("add", 4096, np.add, "matrix", "Add")
     yield Case("cast", 4096, np.copy, "", "Cast", {"to": other}, {"to": onnx_other})
@@ -70,13 +70,13 @@ def cases(dtype: str, *, more: bool) -> Iterator[Case]:
     yield Case("rms_norm", 4096, rms_norm, "row", "SimplifiedLayerNormalization")
     yield Case("sum", 4096, row_sums, "", "ReduceSum", attributes={"keepdims": 0})
     yield Case("transpose", 4096, np.transpose, "", "Transpose", by_column=True)
-    if more:
-        yield Case("add", 4096, np.add, "row")
-        yield from (Case("softmax", n, softmax) for n in (128, 8192, 32768, 131072))
-        yield from (Case("rms_norm", n, rms_norm, "row") for n in (576, 16384))
-        yield Case("layer_norm", 4096, layer_norm, "row")
-        yield from (Case("sum", n, row_sums) for n in (128, 1 << 30))
-        yield Case("sum", 4096, lambda x: x.sum(0), args={"axis": 0}, by_column=True)
+    # Other shapes, with no peer.
+    yield Case("add", 4096, np.add, "row")
+    yield from (Case("softmax", n, softmax) for n in (128, 8192, 32768, 131072))
+    yield from (Case("rms_norm", n, rms_norm, "row") for n in (576, 16384))
+    yield Case("layer_norm", 4096, layer_norm, "row")
+    yield from (Case("sum", n, row_sums) for n in (128, 1 << 30))
+    yield Case("sum", 4096, lambda x: x.sum(0), args={"axis": 0}, by_column=True)
 
 
 class Bench:
@@ -84,6 +84,7 @@ class Bench:
         self.args = args
         self.gpu = wgpack.Runtime()
         self.ops = self.gpu.load()
+        self._pending: int | None = None
         copy = self.gpu.load(ceilings.probes()).copy
         x = self.noise("f4")
         self.copy, out = self.capture(copy, [x], {})
@@ -92,10 +93,7 @@ class Bench:
             raise AssertionError("the copy is wrong")
 
     def noise(self, dtype: str) -> Array:
-        # Tiled, which is quick. A prime period keeps the rows different, and small
-        # values keep the sum of them all within f16.
-        period = np.random.default_rng(0).normal(0, 0.25, 1_000_003).astype(dtype)
-        return np.resize(period, (self.args.mib << 20) // period.itemsize)
+        return harness.noise((self.args.mib << 20) // int(dtype[1]), dtype)
 
     def capture(
         self, kernel: wgpack.Kernel, inputs: list[Array], args: dict[str, Any]
@@ -114,7 +112,19 @@ class Bench:
             run()
         wait()
 
-    def measure(self, case: Case, flat: Array) -> dict[str, Any]:
+    def best_peer(self, case: Case, inputs: list[Array], out: wgpack.Tensor) -> Any:
+        """All graphs here are as long, so the first one picks the peer's setting."""
+        from benchmarks.common.ort_peer import best_pending
+
+        def trial(pending: int) -> float:
+            peer = peer_for(case, inputs, out, pending)
+            side = {"ORT": lambda: peer.run_and_wait(self.args.replays)}
+            return harness.time_sides(side, seconds=0.02)["ORT"].median
+
+        self._pending = self._pending or best_pending(trial)
+        return peer_for(case, inputs, out, self._pending)
+
+    def measure(self, case: Case, flat: Array) -> Row:
         cols = min(case.cols, flat.size)
         x = flat[: flat.size // cols * cols].reshape(-1, cols)
         inputs = [x, *{"matrix": [x[::-1]], "row": [x[-1]], "": []}[case.second]]
@@ -128,9 +138,9 @@ class Bench:
             "wgpack": lambda: self.repeat(step.replay, self.gpu.wait),
         }
         if case.operator and not self.args.no_peer:
-            run, wait, read = peer_for(case, inputs, out)
-            sides["ort"] = lambda: self.repeat(run, wait)
-        times = harness.time_sides(sides, per=CALLS * self.args.replays, seconds=0.06)
+            peer = self.best_peer(case, inputs, out)
+            sides["ORT"] = lambda: peer.run_and_wait(self.args.replays)
+        times = harness.time_sides(sides, per=CALLS * self.args.replays, seconds=0.02)
 
         count = out.shape[0]
         some = np.unique(np.linspace(0, count - 1, 97).astype(int))
@@ -150,89 +160,64 @@ class Bench:
             side: (self.copy_bytes if side == "copy" else moved) / t.median / 1e9
             for side, t in times.items()
         }
-        result: dict[str, Any] = {
-            "case": label,
-            "GB/s": {side: round(speed, 1) for side, speed in speeds.items()},
-            "of_copy": round(speeds["wgpack"] / speeds["copy"], 3),
-            "us": {side: t.micros() for side, t in times.items()},
-        }
-        if "ort" in sides:
-            # The peer may add in f16. Its error is reported, and only nonsense refused.
-            result["ort_error"] = harness.check(label, read()[some], expected, 0.1)
-        if result["of_copy"] < TARGET:
-            result["profile_us"] = harness.profile(step, CALLS)
-        return result
+        share = speeds["wgpack"] / speeds["copy"]
+        row: Row = {"case": label, **speeds, "% of copy": 100 * share}
+        if "ORT" in sides:
+            # The peer may add in f16, so only nonsense is refused.
+            harness.check(label, peer.read("out0")[some], expected, 0.1)
+        if share < TARGET:
+            row["GPU µs of a miss"] = shaders(harness.profile(step, CALLS))
+        return row
 
 
-def peer_for(
-    case: Case, inputs: list[Array], out: wgpack.Tensor
-) -> tuple[Callable[[], None], Callable[[], object], Callable[[], Array]]:
-    """Return functions that run the same calls on ORT, wait, and read the output."""
-    from onnx import helper
+def peer_for(case: Case, inputs: list[Array], out: wgpack.Tensor, pending: int) -> Any:
+    """Return a session that makes the same calls."""
+    from onnx import helper, numpy_helper
 
-    from benchmarks.common import ort_peer
+    from benchmarks.common.ort_graphs import Spec, bound_peer
 
     arrays = {f"in{j}.{s}": a for s in (0, 1) for j, a in enumerate(inputs)}
-    arrays["tick"] = np.zeros(1, "f4")
-    weights = {"axes": np.array([1])} if case.operator == "ReduceSum" else {}
+    axes = [numpy_helper.from_array(np.array([1]), "axes")]
+    weights = axes if case.operator == "ReduceSum" else []
     nodes = [
         helper.make_node(
             case.operator,
-            [*(f"in{j}.{i % 2}" for j in range(len(inputs))), *weights],
+            [
+                *(f"in{j}.{i % 2}" for j in range(len(inputs))),
+                *(w.name for w in weights),
+            ],
             [f"out{i}"],
             **case.attributes,
         )
         for i in range(CALLS)
     ]
-    nodes.append(helper.make_node("Neg", ["tick"], ["tock"]))
-    outputs: dict[str, ort_peer.Spec] = {"tock": ((1,), "f4")}
-    outputs |= {f"out{i}": (out.shape, out.dtype) for i in range(CALLS)}
-    specs = {name: (a.shape, a.dtype) for name, a in arrays.items()}
+    outputs: dict[str, Spec | str] = {
+        f"out{i}": (out.shape, out.dtype) if i < 2 else f"out{i % 2}"
+        for i in range(CALLS)
+    }
     # Unoptimized, or the equal calls would be merged into one.
-    peer = ort_peer.Peer(ort_peer.model(nodes, specs, outputs, weights), optimize=False)
-    for name, data in arrays.items():
-        peer.bind_input(name, data)
-    for name in ("tock", "out0", "out1"):
-        peer.bind_output(name, *outputs[name])
-    for i in range(2, CALLS):
-        peer.binding.bind_ortvalue_output(f"out{i}", peer.values[f"out{i % 2}"])
-    for _ in range(3):
-        peer.run_and_wait()
-    return peer.run, lambda: peer.read("tock"), lambda: peer.read("out0")
+    return bound_peer(nodes, arrays, outputs, weights, optimize=False, pending=pending)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Bandwidth of the stock kernels.")
-    size = harness.PAST_CACHE >> 21
-    parser.add_argument("--mib", type=int, default=size, help="the size of one input")
-    parser.add_argument("--replays", type=int, default=6, help="in one timing")
-    parser.add_argument(
-        "--more", action="store_true", help="other shapes too, with no peer"
-    )
-    parser.add_argument("--no-peer", action="store_true", help="without ONNX Runtime")
-    parser.add_argument("--json", type=Path, help="save the results here")
-    args = parser.parse_args()
+def main() -> int:
+    options = parser(__doc__)
+    add = options.add_argument
+    add("--mib", type=int, default=harness.PAST_CACHE >> 21, help="of one input")
+    add("--replays", type=int, default=6, help="in one timing")
+    add("--no-peer", action="store_true", help="without ONNX Runtime")
+    args = options.parse_args()
+    if args.small:
+        args.mib = args.replays = 1
 
     bench = Bench(args)
-    machine = harness.machine(bench.gpu)
-    print(machine["device"])
-    print(f"{'GB/s':36} {'copy':>7} {'wgpack':>7} {'ORT':>7}  of copy")
-    results = []
+    results = Results(args.out / "bandwidth.json", harness.machine(bench.gpu))
     for dtype in ("f4", "f2"):
         flat = bench.noise(dtype)
-        for case in cases(dtype, more=args.more):
-            results.append(result := bench.measure(case, flat))
-            speeds = (
-                result["GB/s"].get(s, math.nan) for s in ("copy", "wgpack", "ort")
-            )
-            columns = " ".join(f"{speed:7.1f}" for speed in speeds)
-            miss = "  MISS" if "profile_us" in result else ""
-            print(f"{result['case']:36} {columns} {result['of_copy']:8.0%}{miss}")
-            for key, micros in result.get("profile_us", {}).items():
-                print(f"    {micros:9.1f} us  {key}")
-    if args.json:
-        harness.save(args.json, {"machine": machine, "results": results})
+        for case in cases(dtype):
+            with results.case(f"{case.kernel} {dtype}, rows of {case.cols}"):
+                results.add("Memory-bound kernels, in GB/s", bench.measure(case, flat))
+    return results.finish()
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -18,10 +18,17 @@ SHAPES = [(3072, 8192), (8192, 3072), (3072, 3072), (3072, 200064)]
 _CHECKED = 96
 
 
+# Each copy of the weights starts this much later in the same noise.
+_STRIDE, _MOST_COPIES = 64, 128
+
+
 @functools.lru_cache(maxsize=1)
-def _noise(nbytes: int) -> NDArray[np.uint8]:
-    words = np.random.default_rng(0).integers(0, 2**64, nbytes // 8 + 1, np.uint64)
-    return words.view(np.uint8)
+def _noise(n: int, k: int, dtype: str) -> NDArray[np.uint8]:
+    """Codes and then scales, each with room to start at any copy's offset."""
+    rng, room = np.random.default_rng(0), _STRIDE * _MOST_COPIES
+    codes = rng.bit_generator.random_raw((n * k // 2 + room) // 8).view(np.uint8)
+    scales = (codes[: n * k // BLOCK + room] + np.float32(64)) / 65536
+    return np.concatenate([codes, scales.astype(dtype).view(np.uint8)])
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ class Work:
 
     @property
     def copies(self) -> int:
-        return min(-(-self.rotate_bytes // self.weight_bytes), 128)
+        return min(-(-self.rotate_bytes // self.weight_bytes), _MOST_COPIES)
 
     @property
     def count(self) -> int:
@@ -59,11 +66,18 @@ class Work:
         rng = np.random.default_rng(1)
         return rng.standard_normal((self.m, self.k), "f4").astype(self.dtype)
 
-    def weights(self, i: int) -> tuple[NDArray[np.uint8], NDArray[Any]]:
-        blocks, size = self.k // BLOCK, self.n * self.k // 2
-        start = i % self.copies * 64
-        b = _noise(size + 64 * 128)[start : start + size].reshape(self.n, blocks, -1)
-        return b, ((b[..., 0] + np.float32(64)) / 65536).astype(self.dtype)
+    @property
+    def noise(self) -> NDArray[np.uint8]:
+        return _noise(self.n, self.k, self.dtype)
+
+    def places(self, i: int) -> list[tuple[tuple[int, ...], str, int]]:
+        """The shape, type and offset in `noise` of a product's codes and scales."""
+        shape, start = (self.n, self.k // BLOCK), i % self.copies * _STRIDE
+        scales = self.n * self.k // 2 + _STRIDE * _MOST_COPIES + start
+        return [((*shape, BLOCK // 2), "u1", start), (shape, self.dtype, scales)]
+
+    def weights(self, i: int) -> list[NDArray[Any]]:
+        return [np.ndarray(s, dtype, self.noise, at) for s, dtype, at in self.places(i)]
 
     def error(self, side: str, out: NDArray[Any], limit: float) -> float:
         """Check the last product of a run against float64."""

@@ -1,165 +1,197 @@
-"""Decoding speed of examples/llm against ONNX Runtime's WebGPU provider.
+"""examples/llm against ONNX Runtime's WebGPU provider and llama.cpp's Vulkan backend.
 
-Both load one file of seeded random 4-bit weights and run in f16, each in a process of
-its own. `ort` keeps the whole step on the GPU; `ort-host` picks each token on the
-host, as onnxruntime-genai does. Ratios are against the faster of the two.
+All load the same seeded random 4-bit weights. Each peer runs in several settings, and
+every figure of its is that of the best one. llama.cpp runs if --llama-bench is given.
 """
 
-import argparse
-import contextlib
-import json
-import os
-import shutil
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-import wgpack
+from benchmarks.common import harness
 from benchmarks.common.ceilings import copy_bandwidth
-from benchmarks.common.harness import PAST_CACHE, machine
+from benchmarks.common.results import Results, Row, parser, spread
 from benchmarks.llm import random_weights
-from benchmarks.llm.random_weights import MODELS, Array, prompt_of
-from benchmarks.llm.worker import Job, report
+from benchmarks.llm.llama_cpp import NO_MATRIX_UNITS
+from benchmarks.llm.random_weights import MODELS, prompt_of
+from benchmarks.llm.sides import LLAMA, ORT, OURS, PHASES, Run, Sides
+from benchmarks.llm.worker import Job
 
-SIDES = ["wgpack", "ort", "ort-host"]
-SHADER_CACHES = ["__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR"]
-TARGET = 1.5
-# Relative error of the logits. ONNX Runtime sums in f16; unrelated logits give 1.4.
+PLAIN_LLAMA = f"{LLAMA}, {NO_MATRIX_UNITS}"
+# Relative error of the logits. The peers sum in f16 or int8; unrelated logits give 1.4.
 TOLERANCE = 0.1
 
 
-def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("--models", nargs="+", choices=list(MODELS), default=["smollm2", "phi4-mini"])
-    add("--contexts", nargs="+", type=int, default=[128, 2048])
-    add("--sides", nargs="+", choices=SIDES, default=SIDES)
-    add("--tokens", type=int, default=64, help="decoded in each round")
-    add("--rounds", type=int, default=3, help="the median is reported")
-    add("--indirect", choices=["auto", "always", "never"], default="auto")
-    add("--timeout", type=float, default=300, help="seconds for each process")
-    return parser.parse_args()
+def agreeing(job: Job, runs: list[Run], results: Results) -> dict[int, float]:
+    """Return the largest error of each run's logits, by its index, if it is small.
 
-
-@contextlib.contextmanager
-def watch_memory(side: str) -> Iterator[None]:
-    """Report how far the first NVIDIA card's memory rises, sampled every 100 ms."""
-    if not shutil.which("nvidia-smi"):
-        yield
-        return
-    query = ["--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    command = ["nvidia-smi", *query, "--loop-ms=100"]
-    before = subprocess.run(command[:-1], capture_output=True, text=True).stdout
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as sampler:
-        try:
-            yield
-        finally:
-            sampler.terminate()
-        samples = [int(s) for s in sampler.communicate()[0].split() if s.isdigit()]
-    if samples and before.strip().isdigit():
-        report(side, f"peak GPU memory {max(samples) - int(before)} MiB")
-    else:
-        report(side, "peak GPU memory is unknown: nvidia-smi gave no figures")
-
-
-def run_side(options: argparse.Namespace, model: str, side: str, folder: Path) -> None:
-    capacity = max(options.contexts) + options.tokens + 8
-    # What ships with an application, the bundle or the graph, is made beforehand.
-    if side == "wgpack":
-        from model import bake
-
-        bake(folder / "llm.wgpack")
-    else:
-        from benchmarks.llm.graph import build
-
-        graph = build(MODELS[model], capacity, choose=side == "ort")
-        (folder / f"{side}.onnx").write_bytes(graph.SerializeToString())
-    # An empty shader cache, so that no side's first token profits from an earlier run.
-    env = os.environ | dict.fromkeys(SHADER_CACHES, tempfile.mkdtemp(dir=folder))
-    with watch_memory(side):
-        job = Job(
-            model=model,
-            side=side,
-            folder=str(folder),
-            contexts=options.contexts,
-            capacity=capacity,
-            tokens=options.tokens,
-            rounds=options.rounds,
-            indirect=options.indirect,
-            started=time.time(),
-        )
-        command = [sys.executable, "-m", "benchmarks.llm.worker", json.dumps(vars(job))]
-        subprocess.run(command, check=True, env=env, timeout=options.timeout)
-
-
-def agree(name: str, ours: Array, theirs: Array) -> bool:
-    theirs = theirs.astype(np.float64)
-    errors = np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)
-    close = bool((errors < TOLERANCE).all())
-    print(
-        f"    logits {'agree with' if close else 'DIFFER from'} {name}: relative "
-        f"error {errors[0]:.4f} after prefill, {errors[1]:.4f} after a step"
-    )
-    return close
-
-
-def compare(model: str, context: int, folder: Path, bandwidth: float) -> bool:
-    """Print the floor and the ratio, and return whether the logits agree."""
-    config = MODELS[model]
-    size = random_weights.bytes_per_token(config, context)
-    print(
-        f"  context {context}: a token reads {size / 1e6:.0f} MB, "
-        f"a floor of {size / bandwidth * 1e3:.3f} ms"
-    )
-    paths = {side: folder / f"{side}-{context}.npz" for side in SIDES}
-    results = {side: np.load(path) for side, path in paths.items() if path.exists()}
-    ours = results.pop("wgpack", None)
-    if ours is None:
-        return True
-    if results:
-        best = min(float(result["seconds"]) for result in results.values())
-        ratio = best / ours["seconds"]
-        print(
-            f"    {ours['seconds'] * 1e3:.3f} ms a token against {best * 1e3:.3f}: "
-            f"{ratio:.2f} times the speed, {'meets' if ratio >= TARGET else 'MISSES'} "
-            f"{TARGET}"
-        )
-    others = {side: result["logits"] for side, result in results.items()}
-    if size < 1e8 and context <= 256:
+    The reference is NumPy for a tiny model, and else ORT's first run, if there is one.
+    """
+    config, errors = MODELS[job.model], {}
+    first = next((run for run in runs if run.side == ORT), runs[0])
+    expected: dict[int, Any] = {
+        c: found.get("logits") for c, found in first.contexts.items()
+    }
+    if job.model == "tiny":
         import reference
 
-        weights = random_weights.read(config, folder)
-        others["NumPy"] = reference.logits(weights, prompt_of(config, context))[-2:]
-    verdicts = [agree(name, ours["logits"], theirs) for name, theirs in others.items()]
-    return all(verdicts)
+        weights = random_weights.read(config, Path(job.folder))
+        expected = {
+            c: reference.logits(weights, prompt_of(config, c))[-2:]
+            for c in job.contexts
+        }
+    for index, run in enumerate(runs):
+        with results.case(f"{job.model}, {run.side} {run.setting}"):
+            error = np.array([0.0])
+            for context, found in run.contexts.items():
+                if "logits" in found:
+                    gap = np.subtract(found["logits"], expected[context])
+                    size = np.linalg.norm(expected[context], axis=1)
+                    error = np.append(error, np.linalg.norm(gap, axis=1) / size)
+            if not error.max() < TOLERANCE:
+                raise AssertionError(f"the logits differ by {error.max():.3g}")
+            errors[index] = float(error.max())
+    return errors
+
+
+class Summary:
+    """The tables of one model, from the runs whose logits agree."""
+
+    def __init__(self, job: Job, runs: list[Run], results: Results) -> None:
+        self._job, self._results = job, results
+        errors = agreeing(job, runs, results)
+        self._sides: dict[str, list[Run]] = {}
+        for run in (runs[index] for index in errors):
+            self._sides.setdefault(run.side, []).append(run)
+            if run.setting == NO_MATRIX_UNITS:
+                self._sides[PLAIN_LLAMA] = [run]
+        self._errors = {
+            side: max(error for i, error in errors.items() if runs[i].side == side)
+            for side in self._sides.keys() - {PLAIN_LLAMA}
+        }
+
+    def _best(self, side: str, context: int, phase: str) -> Run:
+        return max(self._sides[side], key=lambda run: run.speed(context, phase))
+
+    def _ratio(self, side: str, peer: str, context: int, phase: str) -> float:
+        ours, theirs = (self._best(s, context, phase) for s in (side, peer))
+        return ours.speed(context, phase) / theirs.speed(context, phase)
+
+    def _first_token(self, side: str) -> float | None:
+        return self._sides[side][0].first_token
+
+    def tables(self, bandwidth: float) -> None:
+        job, add = self._job, self._results.add
+        for phase in PHASES:
+            for context in job.contexts:
+                row: Row = {"sizes of": job.model, "context": f"{context:,}"}
+                for side in self._sides:
+                    best = self._best(side, context, phase)
+                    row[side] = spread(
+                        harness.Timing.of(best.contexts[context][phase]), 1
+                    )
+                    row[f"_{side}"] = best.setting
+                if phase == "decoding":
+                    size = random_weights.bytes_per_token(MODELS[job.model], context)
+                    row["bandwidth allows"] = bandwidth / size
+                add(f"A language model's {phase}, in tokens a second", row)
+        for side in self._sides:
+            if side != PLAIN_LLAMA:
+                row = {"sizes of": job.model, "side": side}
+                row["process start to first token, s"] = self._first_token(side)
+                row["peak GPU memory, MiB"] = self._sides[side][0].peak_mib
+                row["logits' error, %"] = 100 * self._errors[side] or None
+                add("A language model's start and memory", row)
+
+    def targets(self) -> None:
+        job, sides, target = self._job, self._sides, self._results.target
+        name, long = f"{job.model}'s sizes", max(job.contexts)
+        if job.model != "held-out" and {"Dawn", ORT} <= sides.keys():
+            ours, theirs = self._first_token("Dawn"), self._first_token(ORT)
+            if ours and theirs:
+                target(
+                    f"{name}, first token on Dawn, against {ORT}", theirs / ours, 1.3
+                )
+        if job.model not in ("phi4-mini", "tiny"):
+            return
+        for backends, phase, peer, contexts, least in [
+            (["Dawn"], "prefill", LLAMA, [long], 1.15),
+            (["wgpu", "wgpu int8"], "prefill", PLAIN_LLAMA, [long], 1.0),
+            (["wgpu", "Dawn"], "decoding", LLAMA, job.contexts, 1.35),
+        ]:
+            ran = [backend for backend in backends if backend in sides]
+            for context in contexts if ran and peer in sides else ():
+                ratio, best = max(
+                    (self._ratio(b, peer, context, phase), b) for b in ran
+                )
+                work = f"{name}, {phase} at {context:,} on {best}, against {peer}"
+                target(work, ratio, least)
+
+    def headlines(self) -> None:
+        contexts = self._job.contexts
+        for phase in PHASES:
+            for side in ("wgpu", "Dawn"):
+                for peer in (ORT, LLAMA):
+                    if {side, peer} <= self._sides.keys():
+                        ratios = [self._ratio(side, peer, c, phase) for c in contexts]
+                        work = f"a language model's {phase}"
+                        self._results.headline(work, side, peer, ratios)
+
+
+def compare(model: str, args: Any, results: Results, bandwidth: float) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        job = Job(
+            model=model,
+            folder=folder,
+            contexts=args.contexts,
+            tokens=args.tokens,
+            rounds=args.rounds,
+        )
+        random_weights.write(MODELS[model], Path(folder))
+        sides = Sides(job, results, args.timeout)
+        for side in args.sides:
+            if side in OURS:
+                sides.ours(side)
+            elif side == ORT:
+                sides.ort()
+            elif args.llama_bench and model != "smollm2":
+                sides.llama(args.llama_bench)
+        summary = Summary(job, sides.runs, results)
+    summary.tables(bandwidth)
+    summary.targets()
+    if model in ("held-out", "tiny"):
+        summary.headlines()
 
 
 def main() -> int:
-    options = parse()
-    with wgpack.Runtime() as gpu:
-        most = gpu.device.limits["max-storage-buffer-binding-size"]
-        bandwidth = copy_bandwidth(gpu, min(PAST_CACHE, most))
-        print(machine(gpu), f"copies {bandwidth / 1e9:.0f} GB/s", sep="\n")
-    sound = True
-    for model in options.models:
+    options = parser(__doc__)
+    add, everyone = options.add_argument, [*OURS, ORT, LLAMA]
+    add("--models", nargs="+", choices=list(MODELS), default=list(MODELS)[1:])
+    add("--contexts", nargs="+", type=int, default=[128, 2048])
+    add("--sides", nargs="+", choices=everyone, default=everyone)
+    add("--llama-bench", type=Path, help="the program, built with Vulkan")
+    add("--tokens", type=int, default=32, help="decoded in each round")
+    add("--rounds", type=int, default=3, help="the median is reported")
+    add("--timeout", type=float, default=90, help="seconds for each process")
+    args = options.parse_args()
+    if args.small:
+        args.models, args.contexts, args.tokens, args.rounds = ["tiny"], [24], 2, 1
+
+    # Both stay open, so that no side's first token pays for starting the driver, or
+    # for Python's compiling of a library.
+    gpu, _ = harness.runtimes(["wgpu", "Dawn"]).values()
+    if ORT in args.sides:
+        import benchmarks.llm.theirs  # noqa: F401
+    bandwidth = copy_bandwidth(gpu, 1 << 20 if args.small else harness.PAST_CACHE)
+    results = Results(args.out / "llm.json", harness.machine(gpu))
+    for model in args.models:
         print(model, flush=True)
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            random_weights.write(MODELS[model], folder)
-            for side in options.sides:
-                try:
-                    run_side(options, model, side, folder)
-                except Exception as error:  # The other sides' figures are still of use.
-                    report(side, f"FAILED: {error}")
-                    sound = False
-            for context in options.contexts:
-                sound &= compare(model, context, folder, bandwidth)
-    return 0 if sound else 1
+        with results.case(model):
+            compare(model, args, results, bandwidth)
+    return results.finish()
 
 
 if __name__ == "__main__":

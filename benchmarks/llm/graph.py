@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from benchmarks.llm.random_weights import BLOCK, FILE, Config, layout, nbytes
+from benchmarks.common.ort_graphs import external
+from benchmarks.llm.random_weights import BLOCK, FILE, Config, layout
 
 CONTRIB = "com.microsoft"
 # ArgMax walks its axis in one thread, so the graph takes it over rows, then in one.
@@ -14,8 +15,8 @@ ARGMAX_ROW = 384
 
 
 class Graph:
-    def __init__(self, config: Config) -> None:
-        self.places = layout(config)
+    def __init__(self, config: Config, level: int) -> None:
+        self.places, self._level = layout(config), level
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, TensorProto] = {}
 
@@ -32,22 +33,15 @@ class Graph:
 
     def weight(self, name: str) -> str:
         """Refer to an array in the weights' file, which protobuf could not hold."""
-        offset, shape, dtype = place = self.places[name]
-        tensor = self.constants[name] = TensorProto(
-            name=name,
-            dims=shape,
-            data_type=helper.np_dtype_to_tensor_dtype(dtype),
-            data_location=TensorProto.EXTERNAL,
-        )
-        where = {"location": FILE, "offset": offset, "length": nbytes(place)}
-        for key, value in where.items():
-            tensor.external_data.add(key=key, value=str(value))
+        offset, shape, dtype = self.places[name]
+        self.constants[name] = external(name, (shape, dtype), FILE, offset)
         return name
 
     def matmul(self, x: str, name: str, out: Any = None) -> str:
         rows, blocks = self.places[f"{name}.scales"][1]
         weights = self.weight(f"{name}.codes"), self.weight(f"{name}.scales")
         sizes = {"K": blocks * BLOCK, "N": rows, "bits": 4, "block_size": BLOCK}
+        sizes["accuracy_level"] = self._level
         return self.add("MatMulNBits", x, *weights, out=out, domain=CONTRIB, **sizes)
 
     def skip_norm(self, x: str, skip: str, name: str, eps: float) -> tuple[str, str]:
@@ -58,12 +52,14 @@ class Graph:
         return self.add(op, *inputs, out=out, domain=CONTRIB, epsilon=eps), out[3]
 
 
-def build(config: Config, capacity: int, *, choose: bool) -> onnx.ModelProto:
+def build(
+    config: Config, capacity: int, *, choose: bool, level: int
+) -> onnx.ModelProto:
     """`last` is the position of the last token given, and `total` one more.
 
     With `choose`, the graph also makes the next step's three inputs on the GPU.
     """
-    graph, eps = Graph(config), config.epsilon
+    graph, eps = Graph(config, level), config.epsilon
     add, constant = graph.add, graph.constant
     f16, i32, value = TensorProto.FLOAT16, TensorProto.INT32, helper.make_value_info
     typed = helper.make_tensor_type_proto

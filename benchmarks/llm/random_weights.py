@@ -1,11 +1,14 @@
-"""Seeded random 4-bit weights in one file, which both sides of decode.py load."""
+"""Seeded random 4-bit weights in one file, which every side of decode.py loads."""
 
 import math
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks.common import held_out
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "llm"
 sys.path.append(str(EXAMPLE))
@@ -44,6 +47,7 @@ MODELS = {
         head_size=128,
         vocabulary=200064,
     ),
+    "held-out": Config(**held_out.MODEL),
 }
 CODE_SPREAD = math.sqrt(sum((code - 8) ** 2 for code in range(16)) / 16)
 
@@ -93,18 +97,27 @@ def layout(config: Config) -> dict[str, Place]:
 
 
 def write(config: Config, folder: Path) -> None:
-    rng, places = np.random.default_rng(0), layout(config)
-    with (folder / FILE).open("wb") as file:
-        for name, shape, size in _arrays(config):
+    places = layout(config)
+
+    def fill(index: int) -> None:
+        name, shape, size = arrays[index]
+        rng, count = np.random.default_rng(index), math.prod(shape)
+        if size is None:
+            data = rng.bit_generator.random_raw(count // 8)
+        else:
+            # Random signs cancel the codes' mean of -0.5.
+            spread = rng.random(count, np.float32) - 0.5
+            data = ((spread + np.copysign(np.float32(0.75), spread)) * size).astype(
+                "f2"
+            )
+        with (folder / FILE).open("r+b") as file:
             file.seek(places[name][0])
-            count = math.prod(shape)
-            if size is None:
-                file.write(rng.bit_generator.random_raw(count // 8).data)
-            else:
-                # Random signs cancel the codes' mean of -0.5.
-                spread = rng.random(count, np.float32) - 0.5
-                values = (spread + np.copysign(np.float32(0.75), spread)) * size
-                file.write(values.astype(np.float16).data)
+            file.write(data.data)
+
+    arrays = list(_arrays(config))
+    (folder / FILE).touch()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fill, range(len(arrays))))
 
 
 def read(config: Config, folder: Path) -> Weights:

@@ -20,8 +20,8 @@ class Theirs:
     reads the logits and uploads the next inputs, as onnxruntime-genai does.
     """
 
-    def __init__(self, path: Path, config: Config, capacity: int) -> None:
-        self._session = Peer(path).session
+    def __init__(self, path: Path, config: Config, capacity: int, pending: int) -> None:
+        self._session = Peer(path, pending=pending).session
         self.chooses = any(o.name == "next.last" for o in self._session.get_outputs())
         self._uncaptured = ort.RunOptions()
         self._uncaptured.add_run_config_entry("gpu_graph_id", "-1")
@@ -44,14 +44,10 @@ class Theirs:
         self._session.run_with_iobinding(self._bind(tokens), self._uncaptured)
         return self._token()
 
-    def decode(self, count: int) -> int:
-        token = 0
-        for left in reversed(range(count)):
-            self._session.run_with_iobinding(self._step)
-            self._length += 1
-            if left == 0 or not self.chooses:
-                token = self._token()
-        return token
+    def decode(self) -> int:
+        self._session.run_with_iobinding(self._step)
+        self._length += 1
+        return self._token()
 
     def force(self, token: int) -> None:
         self._feed(self._state["tokens"], [token], self._length)
@@ -59,8 +55,8 @@ class Theirs:
     def logits(self) -> Array:
         return self._read(self._logits).ravel()
 
-    def profile(self) -> str:
-        return ""
+    def profile(self) -> dict[str, list[float]]:
+        return {}
 
     def _token(self) -> int:
         if self.chooses:

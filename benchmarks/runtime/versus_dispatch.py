@@ -1,32 +1,26 @@
 """The cost of a dispatch: a chain of 300 tiny dependent additions, run every way."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import wgpu
 from onnx import helper
 
 import wgpack
-from benchmarks.common import ort_peer
+from benchmarks.common import harness, ort_graphs, ort_peer
 from benchmarks.common.ceilings import probes
 from benchmarks.common.harness import Timing, check, time_sides
+from benchmarks.common.results import Results, parser, spread
 
 CHAIN, SIZE = 300, 256
+COUNTED = "with 60 sized by one GPU count"
 X = np.arange(SIZE, dtype="f4")
 ONES = np.ones(SIZE, "f4")
 
 # Each side runs the chain and reads its result back, which is also how it waits.
 Side = Callable[[], Any]
-
-_PLAIN_ADD = """
-@group(0) @binding(0) var<storage> a: array<f32>;
-@group(0) @binding(1) var<storage> b: array<f32>;
-@group(0) @binding(2) var<storage, read_write> out: array<f32>;
-@compute @workgroup_size(256) fn main(@builtin(local_invocation_index) i: u32) {
-  out[i] = a[i] + b[i];
-}"""
 
 
 def chain(gpu: wgpack.Runtime, *, counted: bool = False) -> Callable[[], wgpack.Tensor]:
@@ -78,46 +72,16 @@ def already_encoded(gpu: wgpack.Runtime, runs: int) -> Timing:
     return Timing.of(samples)
 
 
-def plain_wgpu(device: Any) -> Side:
-    """What one would write by hand: a bind group and a submit for each call."""
-    usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC
-    x, ones, *spares = (
-        device.create_buffer_with_data(data=data, usage=usage)
-        for data in (X, ONES, X, X)
-    )
-    module = device.create_shader_module(code=_PLAIN_ADD)
-    pipeline = device.create_compute_pipeline(layout="auto", compute={"module": module})
-    layout = pipeline.get_bind_group_layout(0)
-
-    def run() -> Any:
-        y = x
-        for i in range(CHAIN):
-            buffers, y = (y, ones, spares[i % 2]), spares[i % 2]
-            entries = [{"binding": n, "resource": b} for n, b in enumerate(buffers)]
-            encoder = device.create_command_encoder()
-            compute = encoder.begin_compute_pass()
-            compute.set_pipeline(pipeline)
-            compute.set_bind_group(
-                0, device.create_bind_group(layout=layout, entries=entries)
-            )
-            compute.dispatch_workgroups(1)
-            compute.end()
-            device.queue.submit([encoder.finish()])
-        return np.frombuffer(device.queue.read_buffer(y), "f4")
-
-    return run
-
-
 def peer(capture: bool, pending: int) -> Side:
     nodes = [
         helper.make_node("Add", [f"y{i}", "ones"], [f"y{i + 1}"]) for i in range(CHAIN)
     ]
-    session = ort_peer.bound_peer(
+    session = ort_graphs.bound_peer(
         nodes,
         {"y0": X, "ones": ONES},
         {f"y{CHAIN}": ((SIZE,), "f4")},
         capture=capture,
-        options={"maxNumPendingDispatches": str(pending)},
+        pending=pending,
     )
 
     def run() -> Any:
@@ -134,47 +98,65 @@ def timed(sides: dict[str, Side], seconds: float) -> dict[str, Timing]:
     return timings
 
 
-def ours(gpu: wgpack.Runtime) -> dict[str, Side]:
-    forced = wgpack.Runtime(gpu.device, indirect="always")
-    return {
-        "replay": replayed(gpu),
-        "replay, 60 counted": replayed(gpu, counted=True),
-        "replay, 60 forced indirect": replayed(forced, counted=True),
-        "eager": eager(gpu),
-        "plain wgpu-py": plain_wgpu(gpu.device),
-    }
-
-
-def measure(gpu: wgpack.Runtime, seconds: float) -> dict[str, Any]:
-    sides = ours(gpu)
-    chosen = {}
-    for name, capture in (("ort", True), ("ort, no capture", False)):
-        # The option belongs to the peer's device, so one session lives at a time.
-        trials = {
-            pending: timed({name: peer(capture, pending)}, seconds / 4)[name].median
-            for pending in (16, 32, 64, 128, 512)
+def chains(results: Results, seconds: float) -> None:
+    gpus, sides = harness.runtimes(), dict[str, Side]()
+    for backend, gpu in gpus.items():
+        forced = wgpack.Runtime(gpu.device, indirect="always")
+        sides |= {
+            f"replayed;{backend}": replayed(gpu),
+            f"{COUNTED};{backend}": replayed(gpu, counted=True),
+            f'the same with `indirect="always"`;{backend}': replayed(
+                forced, counted=True
+            ),
+            f"eager;{backend}": eager(gpu),
         }
-        print(name, {p: round(t * 1e6, 2) for p, t in trials.items()}, flush=True)
-        chosen[name] = capture, min(trials, key=trials.__getitem__)
-    timings = timed(sides | {"ort": peer(*chosen["ort"])}, seconds)
-    timings |= timed({"ort, no capture": peer(*chosen["ort, no capture"])}, seconds)
-    timings["already encoded"] = already_encoded(gpu, 100)
+    # One of the peer's sessions lives at a time, so each takes turns with its own kind.
+    timings: dict[str, Timing] = {}
+    for way, capture in (("replayed", True), ("eager", False)):
+        kind = {
+            n: side for n, side in sides.items() if n.startswith("eager") != capture
+        }
+        with results.case(f"ORT, {way}"):
+            kind[f"{way};ORT"] = best_peer(capture, seconds / 4)
+        timings |= timed(kind, seconds)
+        del kind
+    for backend, gpu in gpus.items():
+        timings[f"the floor: encoded already;{backend}"] = already_encoded(gpu, 50)
+
+    rows: dict[str, dict[str, Any]] = {}
     for name, timing in timings.items():
-        print(f"{name}: {timing} a dispatch", flush=True)
-    return {name: timing.micros() for name, timing in timings.items()}
+        way, side = name.split(";")
+        rows.setdefault(way, {"way": way})[side] = spread(timing)
+    for row in rows.values():
+        results.add("The cost of a dispatch, in µs", row)
+    median = {name: timing.median for name, timing in timings.items()}
+    for backend in ("wgpu", "Dawn"):
+        ratio = median["replayed;ORT"] / median[f"replayed;{backend}"]
+        results.target(
+            f"replaying {CHAIN} dispatches on {backend}, against ORT", ratio, 1
+        )
+        results.headline(f"replaying {CHAIN} small dispatches", backend, "ORT", [ratio])
+    ratio = median["replayed;wgpu"] / median[f"{COUNTED};wgpu"]
+    results.target(f"that on wgpu {COUNTED}, against without", ratio, 0.8)
 
 
-def guard_or_indirect(device: Any, bounds: list[int]) -> dict[int, dict[str, float]]:
+def best_peer(capture: bool, seconds: float) -> Side:
+    def trial(pending: int) -> float:
+        return timed({"ORT": peer(capture, pending)}, seconds)["ORT"].median
+
+    return peer(capture, ort_peer.best_pending(trial, (16, 32, 64, 128, 512)))
+
+
+def guard_or_indirect(results: Results, bounds: list[int]) -> None:
     """Time a dispatch of one live workgroup both ways, for bounds in workgroups."""
-    results = {}
+    device = wgpack.Runtime().device
     for bound in bounds:
-        sides: dict[str, Side] = {}
-        for mode in ("never", "always"):
-            sides[mode] = _sparse_chain(wgpack.Runtime(device, indirect=mode), bound)
-        timings = timed(sides, 0.05)
-        results[bound] = {mode: round(t.median * 1e6, 2) for mode, t in timings.items()}
-        print(f"bound of {bound} workgroups: {results[bound]}", flush=True)
-    return results
+        sides = {
+            "guarded": _sparse_chain(wgpack.Runtime(device, indirect="never"), bound),
+            "indirect": _sparse_chain(wgpack.Runtime(device, indirect="always"), bound),
+        }
+        row = {way: timing.median * 1e6 for way, timing in timed(sides, 0.05).items()}
+        results.add("Launching a count, in µs", {"bound, in workgroups": bound, **row})
 
 
 def _sparse_chain(gpu: wgpack.Runtime, bound: int) -> Side:
@@ -191,3 +173,17 @@ def _sparse_chain(gpu: wgpack.Runtime, bound: int) -> Side:
         return head.numpy()
 
     return run
+
+
+def main() -> int:
+    args = parser(__doc__).parse_args()
+    results = Results(args.out / "dispatch.json", harness.machine(wgpack.Runtime()))
+    with results.case("chains"):
+        chains(results, 0.02 if args.small else 0.15)
+    with results.case("counts"):
+        guard_or_indirect(results, [1, 16] if args.small else [1, 4096, 16384, 65536])
+    return results.finish()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

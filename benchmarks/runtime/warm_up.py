@@ -6,7 +6,8 @@ import sys
 import time
 
 import wgpack
-from benchmarks.common.harness import Timing
+from benchmarks.common.harness import Timing, machine
+from benchmarks.common.results import Results, parser, spread
 
 PIPELINES = 32
 _NO_CACHES = {"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"}
@@ -49,12 +50,30 @@ def measure(rounds: int) -> dict[str, Timing]:
     samples: dict[str, list[float]] = {"first": [], "serial": [], "parallel": []}
     for _ in range(rounds):
         for way in ("serial", "parallel"):
-            command = [sys.executable, "-m", "benchmarks.runtime.warm_up", way]
+            command = [sys.executable, "-m", "benchmarks.runtime.warm_up", "--way", way]
             printed = subprocess.check_output(command, env=os.environ | _NO_CACHES)
             for name, seconds in zip(("first", way), printed.split(), strict=True):
                 samples[name].append(float(seconds))
     return {way: Timing.of(times) for way, times in samples.items()}
 
 
+def main() -> int:
+    options = parser(__doc__)
+    options.add_argument("--rounds", type=int, default=2)
+    options.add_argument("--way", choices=["serial", "parallel"], help="time it here")
+    args = options.parse_args()
+    if args.way:
+        print(*_cold_seconds(args.way == "parallel"))
+        return 0
+    results = Results(args.out / "warm.json", machine(wgpack.Runtime()))
+    times = measure(1 if args.small else args.rounds)
+    names = "a process's first pipeline", f"{PIPELINES} more, one by one", "with `warm`"
+    row = {n: spread(t, 1e-3) for n, t in zip(names, times.values(), strict=True)}
+    results.add("Warming up, in ms", row)
+    ratio = times["serial"].median / times["parallel"].median
+    results.target(f"warming {PIPELINES} pipelines, against one by one", ratio, 4)
+    return results.finish()
+
+
 if __name__ == "__main__":
-    print(*_cold_seconds(sys.argv[1] == "parallel"))
+    sys.exit(main())

@@ -1,0 +1,150 @@
+"""Running the sides of decode.py, each in a process of its own."""
+
+import contextlib
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.common.harness import BACKENDS
+from benchmarks.common.results import Results
+from benchmarks.llm import llama_cpp
+from benchmarks.llm.random_weights import MODELS
+from benchmarks.llm.worker import Job
+
+OURS = {name: {"level": 0, **runtime} for name, runtime in BACKENDS.items()}
+OURS["wgpu int8"] = {"level": 4}
+ORT, LLAMA = "ORT", "llama.cpp"
+PHASES = "prefill", "decoding"
+_SHADER_CACHES = "__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR"
+
+
+@dataclass
+class Run:
+    """What a side found in one setting.
+
+    `contexts` has each phase's samples of tokens a second, and maybe the "logits".
+    """
+
+    side: str
+    setting: str
+    contexts: dict[int, dict[str, Any]]
+    first_token: float | None = None
+    peak_mib: int | None = None
+
+    def speed(self, context: int, phase: str) -> float:
+        return float(statistics.median(self.contexts[context][phase]))
+
+
+@contextlib.contextmanager
+def _memory_samples() -> Iterator[list[int]]:
+    """Fill a list with the first NVIDIA card's used MiB, sampled every 100 ms."""
+    samples: list[int] = []
+    if not shutil.which("nvidia-smi"):
+        yield samples
+        return
+    query = ["--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    command = ["nvidia-smi", *query, "--loop-ms=100"]
+    before = subprocess.run(command[:-1], capture_output=True, text=True).stdout
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as sampler:
+        try:
+            yield samples
+        finally:
+            sampler.terminate()
+        printed = before + sampler.communicate()[0]
+    samples += [int(word) for word in printed.split() if word.isdigit()]
+
+
+class Sides:
+    def __init__(self, job: Job, results: Results, timeout: float) -> None:
+        self.runs: list[Run] = []
+        self._job, self._results, self._timeout = job, results, timeout
+        self._folder = Path(job.folder)
+
+    def ours(self, name: str) -> None:
+        from model import bake
+
+        with self._case(name):
+            bake(self._folder / "llm.wgpack")
+            cache = tempfile.mkdtemp(dir=self._folder)
+            self._keep(self._work(name, "", "wgpack", OURS[name], cache))
+
+    def ort(self) -> None:
+        """Change one setting at a time, and keep a change that speeds up decoding."""
+        best = {"choose": False, "level": 0, "pending": 16}
+        cache, most = tempfile.mkdtemp(dir=self._folder), 0.0
+        changes: list[Any] = [{}, {"choose": True}, {"level": 4}, {"pending": 64}, None]
+        for change in changes:
+            # The last try goes on the way that helped, or else the other way.
+            last = {"pending": 512 if best["pending"] == 64 else 4}
+            trial = best | (last if change is None else change)
+            with self._case(f"{ORT} {trial}"):
+                run = self._ort(cache, **trial)
+                if change != {}:  # The shader cache is no longer empty.
+                    run.first_token = None
+                self._keep(run)
+                if (speed := run.speed(self._job.contexts[0], "decoding")) > most:
+                    best, most = trial, speed
+
+    def llama(self, bench: Path) -> None:
+        job, timeout = self._job, self._timeout
+        with self._case(LLAMA):
+            llama_cpp.write(job)
+            logits = {}
+            with self._case(f"{LLAMA}'s logits"):
+                logits["logits"] = llama_cpp.logits(bench, job, timeout)
+            for mode in llama_cpp.MODES:
+                with self._case(f"{LLAMA}, {mode}"):
+                    run = Run(LLAMA, mode, llama_cpp.speeds(bench, job, mode, timeout))
+                    # The logits are those of its default mode, which is the first.
+                    run.contexts[job.contexts[0]] |= logits
+                    logits = {}
+                    self._keep(run)
+
+    @contextlib.contextmanager
+    def _case(self, label: str) -> Iterator[None]:
+        start = time.perf_counter()
+        with self._results.case(f"{self._job.model}, {label}"):
+            yield
+        print(f"  {label} took {time.perf_counter() - start:.1f} s", flush=True)
+
+    def _ort(self, cache: str, *, choose: int, level: int, pending: int) -> Run:
+        from benchmarks.llm.graph import build
+
+        job = self._job
+        graph = build(MODELS[job.model], job.capacity, choose=bool(choose), level=level)
+        (self._folder / "llm.onnx").write_bytes(graph.SerializeToString())
+        setting = f"argmax on the {'GPU' if choose else 'host'}, level {level}"
+        setting += f", {pending} pending"
+        return self._work(ORT, setting, ORT, {"pending": pending}, cache)
+
+    def _work(
+        self, name: str, setting: str, side: str, settings: dict[str, Any], cache: str
+    ) -> Run:
+        task = json.dumps([vars(self._job), side, settings])
+        command = [sys.executable, "-m", "benchmarks.llm.worker", task]
+        env = os.environ | dict.fromkeys(_SHADER_CACHES, cache)
+        with _memory_samples() as used:
+            started = time.time()
+            subprocess.run(command, check=True, env=env, timeout=self._timeout)
+        found = json.loads((self._folder / "found.json").read_bytes())
+        contexts = {int(context): v for context, v in found["contexts"].items()}
+        peak = max(used) - used[0] if used else None
+        return Run(name, setting, contexts, found["first"] - started, peak)
+
+    def _keep(self, run: Run) -> None:
+        self.runs.append(run)
+        row = vars(run) | {"model": self._job.model}
+        row["contexts"] = {
+            context: {key: value for key, value in found.items() if key != "logits"}
+            for context, found in run.contexts.items()
+        }
+        self._results.add("_runs", row)
