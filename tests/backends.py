@@ -14,6 +14,12 @@ from wgpack._gpu import adapter
 
 _VARIABLE = "WGPACK_TEST_BACKEND"
 _GPU_TESTS = Path(__file__).resolve().parent / "gpu"
+# These are about wgpu, choose their own backend, or are too slow to repeat.
+_NOT_ON_DAWN = {
+    *("test_build_naga", "test_footprint", "test_hosts_dawn", "test_llm_real"),
+    *("test_platforms", "test_pygfx", "test_quantized_layer", "test_smoke"),
+    *("test_soak", "test_subgroups"),
+}
 
 adapter.default_backend = os.environ.get(_VARIABLE, adapter.default_backend)
 
@@ -48,7 +54,9 @@ def pytest_report_header():
 def _belongs(item):
     if mark := item.get_closest_marker("only_on"):
         return mark.args == (backend(),)
-    return backend() == "wgpu" or item.path.is_relative_to(_GPU_TESTS)
+    path = item.path
+    repeats = path.is_relative_to(_GPU_TESTS) and path.stem not in _NOT_ON_DAWN
+    return backend() == "wgpu" or repeats
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,16 +1,16 @@
 """Making a device, and choosing the backend object for any device."""
 
-import importlib
 import sys
 import weakref
 from typing import Any, Literal
 
-from .._errors import NO_ADAPTER_HINT, Error
+from .._errors import Error
 from .backend import Backend
-from .dawn import SUBGROUP_MATRIX, SYNCHRONIZED, TESTED_VERSION, Dawn, RawDawn
+from .dawn import SUBGROUP_MATRIX, SYNCHRONIZED, TESTED_DAWN, Dawn, RawDawn
 from .dawn_start import request_dawn_adapter, request_dawn_device
 from .failures import device_error
 from .wgpu_native import RawWgpu, Wgpu
+from .wgpu_start import TESTED_WGPU, request_wgpu_adapter
 
 BackendName = Literal["wgpu", "dawn"]
 BACKENDS: tuple[BackendName, ...] = ("wgpu", "dawn")
@@ -41,7 +41,7 @@ def request_device(
     backend = backend_named(backend)
     if not robust and backend != "dawn":
         raise Error('robust=False needs backend="dawn": wgpu always checks')
-    adapter = request_dawn_adapter() if backend == "dawn" else _request_wgpu_adapter()
+    adapter = request_dawn_adapter() if backend == "dawn" else request_wgpu_adapter()
     wanted = [*(_WANTED_FEATURES if features else ()), SYNCHRONIZED]
     required = {
         "required_features": [name for name in wanted if name in adapter.features],
@@ -61,22 +61,14 @@ def request_device(
     return device
 
 
-def _request_wgpu_adapter() -> Any:
-    gpu = importlib.import_module("wgpu").gpu
-    try:
-        return gpu.request_adapter_sync(power_preference="high-performance")
-    except Exception as error:
-        raise Error(f"no GPU adapter was found: {NO_ADAPTER_HINT}") from error
-
-
 def backend_for(device: Any) -> Backend:
     if not all(hasattr(device, name) for name in ("queue", "features", "limits")):
         raise Error("Runtime(device) needs a wgpu GPUDevice")
     module = type(device).__module__
     if module.startswith("wgpudawn."):
-        tested = sys.modules["wgpudawn"].version_info == TESTED_VERSION
+        tested = sys.modules["wgpudawn"].version_info == TESTED_DAWN
         return RawDawn(device) if tested else Dawn(device)
     if module.startswith("wgpu.backends.wgpu_native."):
-        tested = sys.modules["wgpu"].version_info[:2] == (0, 33)
+        tested = sys.modules["wgpu"].version_info[:2] == TESTED_WGPU
         return RawWgpu(device) if tested else Wgpu(device)
     return Backend(device)

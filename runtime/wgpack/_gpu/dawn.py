@@ -18,7 +18,7 @@ from .raw import RawBackend
 
 SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
 SYNCHRONIZED = "implicit-device-synchronization"
-TESTED_VERSION = 0, 32, 0, 4
+TESTED_DAWN = 0, 32, 0, 4
 # Waking from the driver's wait takes longer than a short replay's tail does.
 _SPIN_SECONDS = 0.004
 # How long a wait may keep Ctrl-C, and other threads' submits, waiting.

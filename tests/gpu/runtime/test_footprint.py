@@ -135,3 +135,24 @@ def test_wgpack_and_a_users_package_run_from_a_zip(tmp_path, lab_bundle):
         archive.write(lab_bundle, "demo/baked/lab.wgpack")
     result = run_in(tmp_path / "home", ZIPPED, PYTHONPATH=str(path))
     assert result.stdout == "[-3. -6.]\nTrue\n"
+
+
+PARSES = """
+import wgpu.backends.wgpu_native as native, wgpack
+
+parse, parsed = native.ffi._parser.parse_type, []
+native.ffi._parser.parse_type = lambda name: parsed.append(name) or parse(name)
+gpu = wgpack.Runtime()
+assert gpu.load().add(gpu.tensor([1.0]), 2).item() == 3
+assert len(parsed) == 1, parsed[1:]
+
+ahead = dict(native.ffi._parsed_types)
+native.ffi._parsed_types.clear()
+for name in ahead:
+    native.ffi._typeof(name, consider_function_as_funcptr=True)
+assert native.ffi._parsed_types == ahead
+"""
+
+
+def test_a_first_call_parses_wgpus_types_once_and_as_cffi_would(tmp_path):
+    run_in(tmp_path / "home", PARSES)

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import wgpack
-from backends import only_on
 from runtime_support import (
     floats,
     host_buffer,
@@ -21,8 +20,6 @@ from runtime_support import (
     swiftshader,
     watching,
 )
-
-pytestmark = only_on("wgpu")  # once is enough
 
 SYNCHRONIZED = "implicit-device-synchronization"
 

@@ -7,10 +7,7 @@ import pytest
 import wgpu
 
 import wgpack
-from backends import only_on
 from runtime_support import floats, raises, same, watching
-
-pytestmark = only_on("wgpu")
 
 WIDE = """
     template = "k.j2"
