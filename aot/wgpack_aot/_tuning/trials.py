@@ -112,8 +112,10 @@ class Trials:
 
     def _kernel(self, lookup: Any) -> Any:
         kernel = self._library._passing_over(self._call.kernel, frozenset())
+        for selector in kernel._selectors:
+            selector.lookup = lookup
         # Calls are cached by this token, and each lookup may choose differently.
-        kernel._lookup, kernel._token = lookup, f"trial {next(_serial)}"
+        kernel._token = f"trial {next(_serial)}"
         return kernel
 
     def _upload(self) -> dict[str, Any]:

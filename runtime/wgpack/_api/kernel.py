@@ -16,7 +16,7 @@ from .._errors import Error, MissingVariantError
 from .._replay.engine import Engine
 from .._replay.lower import Recipes, lower
 from .._replay.prepared import Prepared
-from .._select.choose import select
+from .._select.choose import Selector
 from .._select.explain import Explanation, explain
 from .._select.plan import Plan
 from .._select.tuning import Lookup
@@ -112,7 +112,10 @@ class Kernel:
         lookup: Lookup | None,
         passed_over: frozenset[str] = frozenset(),
     ) -> None:
-        self._lookup, self._passed_over = lookup, passed_over
+        self._selectors = [
+            Selector(recipes.bundle, facts, passed_over, lookup)
+            for facts in engine.facts_to_try
+        ]
         self._engine, self._recipes, self._used = engine, recipes, used
         self._record: KernelRecord = recipes.bundle._kernel(name)
         # By content, so that the engine's cache keeps no library or bundle alive.
@@ -173,12 +176,11 @@ class Kernel:
     def _plan(self, named: dict[str, Any]) -> Plan:
         values = {name: _now(value) for name, value in named.items()}
         given = [value for value in values.values() if isinstance(value, Operand)]
-        call = self._recipes.bundle, self.__name__, values, given
-        *cautious, actual = self._engine.facts_to_try
-        for facts in cautious:
+        *cautious, actual = self._selectors
+        for selector in cautious:
             with contextlib.suppress(MissingVariantError):
-                return select(*call, facts, self._passed_over, self._lookup)
-        return select(*call, actual, self._passed_over, self._lookup)
+                return selector.plan(self.__name__, values, given)
+        return actual.plan(self.__name__, values, given)
 
     def _prepare(
         self, named: dict[str, Any], *, adjustable: bool = False

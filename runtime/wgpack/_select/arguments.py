@@ -1,13 +1,21 @@
-"""Checking a call's arguments against a kernel's interface."""
+"""Checking a call's arguments against a kernel's interface.
 
+What follows from the kinds of the arguments, such as the axes that are types, is
+settled once in an `Interface`. Each call then has only its sizes and numbers checked.
+"""
+
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._errors import Error
-from .._spec.expressions import Operand, Scope
+from .._spec.expressions import Known, Operand, Scope, Term, Values
 from .._spec.fold import U32_MAX
 from .._spec.layout import ITEMSIZE, SPELLED_OUT, pack_number, pack_values, struct_type
 from .._spec.records import KernelRecord, OutputRecord, ParamRecord, UniformRecord
 from .plan import Count, Plan
+
+# Adds a tensor to the plan, or checks the one that was given, and returns it.
+TensorMaker = Callable[[Values, Plan, Any], Operand]
 
 _PARAM_KINDS = {
     "int": "an integer",
@@ -16,6 +24,8 @@ _PARAM_KINDS = {
     "ints": "a sequence of integers",
     "dtype": f"a type ({', '.join(ITEMSIZE)} or a NumPy dtype)",
 }
+# These have so few values that each may have an interface of its own.
+_FEW_VALUED = frozenset([type(None), bool, str])
 
 
 def argument_names(kernel: KernelRecord) -> list[str]:
@@ -23,89 +33,182 @@ def argument_names(kernel: KernelRecord) -> list[str]:
     return [entry["name"] for group in groups for entry in group]
 
 
+def kinds_of(args: dict[str, Any]) -> list[Hashable]:
+    """Return all that an `Interface` may assume of the arguments."""
+    kinds: list[Any] = [*args]
+    for value in args.values():
+        kind = type(value)
+        if kind is Operand:
+            kinds.append((value.type, value.slot < 0))
+        else:
+            kinds.append(value if kind in _FEW_VALUED else kind)
+    return kinds
+
+
 def _shown(value: Any) -> str:
     return repr(value.operand if isinstance(value, Count) else value)
 
 
-class Arguments:
-    """Fills a scope with one call's arguments, refusing those that do not fit."""
+class Interface:
+    """A kernel's arguments, for calls of the same kinds as `args`.
+
+    It adds what those kinds decide to the scope, and refuses kinds that do not fit.
+    """
 
     def __init__(
-        self, kernel: KernelRecord, args: dict[str, Any], scope: Scope, plan: Plan
+        self, kernel: KernelRecord, args: dict[str, Any], scope: Scope
     ) -> None:
-        self._kernel, self._args, self._scope, self._plan = kernel, args, scope, plan
+        self._kernel, self._scope = kernel, scope
         self._structs = {n: struct_type(s) for n, s in kernel["structs"].items()}
-        plan.structs |= {self._structs[n]: s for n, s in kernel["structs"].items()}
+        self._layouts = {self._structs[n]: s for n, s in kernel["structs"].items()}
         # For each axis that is a type, the first argument that has it.
         self.typed_by: dict[str, tuple[str, Operand]] = {}
+        numbers = self._settle_inputs(args)
+        self._params = self._settle_params(args)
+        self._settle_uniforms(args)
 
-    def bind_inputs(self) -> None:
-        numbers = []
-        for entry in self._kernel["inputs"]:
-            name, value = entry["name"], self._args.get(entry["name"])
-            self._scope.values[name] = value
-            if isinstance(value, Operand):
-                self._match_type(name, entry["type"], value)
-                if value.slot < 0 and entry["access"] != "read":
-                    raise Error(f"{name} is written to, so it cannot be a number")
-            elif isinstance(value, int | float) and entry["access"] == "read":
-                numbers.append(entry)
-            elif value is not None:
-                raise Error(f"{name} must be a Tensor, but got {_shown(value)}")
-            elif not entry["optional"]:
-                raise Error(f"the input {name} is missing")
-        for entry in numbers:
-            self._bind_number(entry["name"], entry["type"])
-        for param in self._kernel["params"]:
-            self._scope.values[param["name"]] = self._param(param)
-        for uniform in self._kernel["uniforms"]:
-            name, value = uniform["name"], self._args.get(uniform["name"])
-            value = uniform["default"] if value is None else value
-            if value is None:
-                raise Error(f"the argument {name} is missing")
-            self._scope.values[name] = tuple(value) if type(value) is list else value
-            self._scope.values[f"{name}.on_gpu"] = isinstance(value, Operand | Count)
+        self._numbers = [(name, self._element(type, scope)) for name, type in numbers]
+        self._uniforms = [
+            (u, self._element(u["type"], scope), scope.term(u["name"], u["name"]))
+            for u in kernel["uniforms"]
+            if not u["gpu"] and self._can_check_early(u)
+        ]
+        self._checks = [
+            (scope.term(check["test"], "a check"), check["message"])
+            for check in kernel["checks"]
+        ]
+        self._counts = [
+            (u["name"], u["default"], scope.count(u["max"], f"the max of {u['name']}"))
+            for u in kernel["uniforms"]
+            if u["gpu"]
+        ]
+        self._derived_types = [
+            (entry["name"], self._element(entry["type"], scope))
+            for entry in kernel["inputs"]
+            if entry["type"] in scope.lets and args.get(entry["name"]) is not None
+        ]
 
-    def check(self) -> None:
-        scope = self._scope
-        plain = [u for u in self._kernel["uniforms"] if not u["gpu"]]
-        for uniform in plain:
-            self._check_uniform(uniform)
-        for check in self._kernel["checks"]:
-            if not scope.evaluate(check["test"], "a check"):
-                parts = (scope.evaluate(part, "a message") for part in check["message"])
+    # For each call.
+
+    def bind(self, args: dict[str, Any], plan: Plan) -> Values:
+        """Return a call's values, with an operand for each number that is an input."""
+        values: Values = args.copy()
+        if self._layouts:
+            plan.structs |= self._layouts
+        for param in self._params:
+            values[param["name"]] = _param(param, args[param["name"]])
+        for name, element in self._numbers:
+            type, number = element(values)[0], args[name]
+            if type not in ITEMSIZE:
+                raise Error(f"{name} must be a Tensor of {type}, but got {number!r}")
+            values[name] = plan.constant(type, number, pack_number(name, type, number))
+        return values
+
+    def check(self, values: Values) -> None:
+        for uniform, element, value in self._uniforms:
+            name, length = uniform["name"], uniform["length"]
+            pack_values(name, element(values)[0], length, value(values))
+        for test, message in self._checks:
+            if not test(values):
+                parts = (self._scope.term(p, "a message")(values) for p in message)
                 raise Error("".join(map(str, parts)))
-        for uniform in self._kernel["uniforms"]:
-            if uniform["gpu"]:
-                scope.values[uniform["name"]] = self._count(uniform)
+        for name, default, most in self._counts:
+            given = values.get(name)
+            count = default if given is None else given
+            values[name] = _count(name, count, min(most(values), U32_MAX))
 
-    def tensor(self, entry: OutputRecord, scope: Scope, given: Any = None) -> Operand:
-        """Allocate an output or scratch tensor, or check the one that was given."""
-        name = entry["name"]
-        type, itemsize = self._element(entry["type"], scope)
-        shape = scope.shape(entry["shape"], f"the shape of {name}")
-        if given is None:
-            return self._plan.allocate(type, itemsize, shape, entry["start"])
-        if (
-            not isinstance(given, Operand)
-            or given.slot < 0
-            or (given.type, given.shape) != (type, shape)
-        ):
-            wanted = Operand(0, type, itemsize, shape)
-            raise Error(f"{name} must be {wanted}, but got {_shown(given)}")
-        return given
+    def check_derived_types(self, values: Values) -> None:
+        for name, element in self._derived_types:
+            if (got := values[name].type) != (wanted := element(values)[0]):
+                raise Error(f"{name} must be {wanted}, but got {got}")
 
-    def _element(self, declared: str, scope: Scope) -> tuple[str, int]:
+    # Once.
+
+    def tensor_maker(self, entry: OutputRecord, scope: Scope) -> TensorMaker:
+        """Return the maker of an output or scratch tensor."""
+        name, start = entry["name"], entry["start"]
+        element = self._element(entry["type"], scope)
+        shape_of = scope.shape(entry["shape"], f"the shape of {name}")
+
+        def make(values: Values, plan: Plan, given: Any) -> Operand:
+            type, itemsize = element(values)
+            shape = shape_of(values)
+            if given is None:
+                return plan.allocate(type, itemsize, shape, start)
+            if (
+                not isinstance(given, Operand)
+                or given.slot < 0
+                or (given.type, given.shape) != (type, shape)
+            ):
+                wanted = Operand(0, type, itemsize, shape)
+                raise Error(f"{name} must be {wanted}, but got {_shown(given)}")
+            return given
+
+        return make
+
+    def _element(self, declared: str, scope: Scope) -> Term:
+        """Return a term for the element type and item size of a declared type."""
         if declared in self.typed_by:
             operand = self.typed_by[declared][1]
-            return operand.type, operand.itemsize
-        if declared not in ITEMSIZE and declared not in self._structs:
-            declared = scope.evaluate(declared, f"the type {declared}")
-        if declared in self._structs:
-            return self._structs[declared], self._kernel["structs"][declared]["size"]
-        if declared not in ITEMSIZE:
-            raise Error(f"{declared!r} is not an element type")
-        return declared, ITEMSIZE[declared]
+            return Known((operand.type, operand.itemsize))
+        elements = {type: (type, size) for type, size in ITEMSIZE.items()}
+        for name, type in self._structs.items():
+            elements[name] = type, self._layouts[type]["size"]
+        if declared in elements:
+            return Known(elements[declared])
+        term = scope.term(declared, f"the type {declared}")
+
+        def element(values: Values) -> tuple[str, int]:
+            if (type := term(values)) not in elements:
+                raise Error(f"{type!r} is not an element type")
+            return elements[type]
+
+        return element
+
+    def _settle_inputs(self, args: dict[str, Any]) -> list[tuple[str, str]]:
+        """Return the name and declared type of each input that is a number."""
+        known, numbers = self._scope.known, []
+        for entry in self._kernel["inputs"]:
+            name, value = entry["name"], args.get(entry["name"])
+            if isinstance(value, Operand):
+                self._match_type(name, entry["type"], value)
+                if value.slot >= 0:
+                    known[f"{name}.number"] = None
+                elif entry["access"] != "read":
+                    raise Error(f"{name} is written to, so it cannot be a number")
+            elif isinstance(value, int | float) and entry["access"] == "read":
+                numbers.append((name, entry["type"]))
+            elif value is not None:
+                raise Error(f"{name} must be a Tensor, but got {_shown(value)}")
+            elif entry["optional"]:
+                known[name] = None
+            else:
+                raise Error(f"the input {name} is missing")
+        for name, declared in numbers:
+            if self._is_open(declared):
+                type = self._number_type(declared, args)
+                self._match_type(name, declared, Operand(-1, type, ITEMSIZE[type], ()))
+        return numbers
+
+    def _settle_params(self, args: dict[str, Any]) -> list[ParamRecord]:
+        """Return the params that differ from call to call."""
+        varying = []
+        for param in self._kernel["params"]:
+            if type(value := args.get(param["name"])) in _FEW_VALUED:
+                self._scope.known[param["name"]] = _param(param, value)
+            else:
+                varying.append(param)
+        return varying
+
+    def _settle_uniforms(self, args: dict[str, Any]) -> None:
+        known = self._scope.known
+        for uniform in self._kernel["uniforms"]:
+            name, value = uniform["name"], args.get(uniform["name"])
+            if value is None and uniform["default"] is None:
+                raise Error(f"the argument {name} is missing")
+            if value is None and not uniform["gpu"]:
+                known[name] = _default(uniform["default"])
+            known[f"{name}.on_gpu"] = isinstance(value, Operand | Count)
 
     def _is_open(self, declared: str) -> bool:
         """Whether a declared type is an axis that nothing has decided yet."""
@@ -116,91 +219,69 @@ class Arguments:
         if self._is_open(declared):
             named = (n for n, type in self._structs.items() if type == operand.type)
             fallback = operand.type if operand.type in ITEMSIZE else "struct"
-            self._scope.values[declared] = next(named, fallback)
+            self._scope.known[declared] = next(named, fallback)
             self.typed_by[declared] = name, operand
-        elif declared in self._scope.lets:
-            pass  # checked by check_derived_types, once params are known
-        else:
-            self._require_type(name, declared, operand)
+        elif declared not in self._scope.lets:  # else `check_derived_types` does it
+            wanted = self._element(declared, self._scope)({})[0]
+            if operand.type != wanted:
+                first = self.typed_by.get(declared)
+                like = f", like {first[0]}" if first else ""
+                raise Error(f"{name} must be {wanted}{like}, but got {operand.type}")
 
-    def check_derived_types(self) -> None:
-        for entry in self._kernel["inputs"]:
-            operand = self._scope.values[entry["name"]]
-            if entry["type"] in self._scope.lets and operand is not None:
-                self._require_type(entry["name"], entry["type"], operand)
-
-    def _require_type(self, name: str, declared: str, operand: Operand) -> None:
-        wanted = self._element(declared, self._scope)[0]
-        if operand.type != wanted:
-            first = self.typed_by.get(declared)
-            like = f", like {first[0]}" if first else ""
-            raise Error(f"{name} must be {wanted}{like}, but got {operand.type}")
-
-    def _bind_number(self, name: str, declared: str) -> None:
-        value = self._args[name]
-        if self._is_open(declared):
-            type = self._number_type(declared)
-        else:
-            type = self._element(declared, self._scope)[0]
-        if type not in ITEMSIZE:
-            raise Error(f"{name} must be a Tensor of {type}, but got {value!r}")
-        operand = self._plan.constant(type, value, pack_number(name, type, value))
-        self._scope.values[name] = operand
-        self._match_type(name, declared, operand)
-
-    def _number_type(self, axis: str) -> str:
+    def _number_type(self, axis: str, args: dict[str, Any]) -> str:
         """Choose a type where only numbers were given for an axis."""
         baked = [
             v for a in self._kernel["axes"] if a["name"] == axis for v in a["values"]
         ]
         inputs = [e["name"] for e in self._kernel["inputs"] if e["type"] == axis]
-        floats = any(isinstance(self._args.get(name), float) for name in inputs)
+        floats = any(isinstance(args.get(name), float) for name in inputs)
         wanted = ("f32", "f16") if floats else ("i32", "u32", "f32", "f16")
         return next((type for type in wanted if type in baked), wanted[0])
 
-    def _param(self, param: ParamRecord) -> Any:
-        name, kind, value = param["name"], param["type"], self._args.get(param["name"])
-        if value is None:
-            if param["required"]:
-                raise Error(f"the argument {name} is missing")
-            default = param["default"]
-            return tuple(default) if type(default) is list else default
-        if kind == "ints" and type(value) is int:
-            value = (value,)
-        if kind == "dtype" and type(value) is str:
-            value = SPELLED_OUT.get(value, value)
-        fits = {
-            "int": type(value) is int,
-            "float": type(value) in (int, float),
-            "bool": isinstance(value, int) and value in (0, 1),
-            "ints": type(value) is tuple and all(type(item) is int for item in value),
-            "dtype": type(value) is str and value in ITEMSIZE,
-        }
-        if not fits[kind]:
-            raise Error(f"{name} must be {_PARAM_KINDS[kind]}, but got {_shown(value)}")
-        return bool(value) if kind == "bool" else value
+    def _can_check_early(self, uniform: UniformRecord) -> bool:
+        """A type or length that hangs on a free axis is checked when it is packed."""
+        settled = ITEMSIZE, self._scope.known, self._scope.lets
+        has_type = any(uniform["type"] in names for names in settled)
+        return has_type and type(uniform["length"]) is int
 
-    def _check_uniform(self, uniform: UniformRecord) -> None:
-        name, scope = uniform["name"], self._scope
-        known = ITEMSIZE.keys() | scope.values.keys() | scope.lets.keys()
-        # A type or length that hangs on a free axis is checked when it is packed.
-        if uniform["type"] in known and type(uniform["length"]) is int:
-            element = self._element(uniform["type"], scope)[0]
-            pack_values(name, element, uniform["length"], scope.values[name])
 
-    def _count(self, uniform: UniformRecord) -> int | Count:
-        name = uniform["name"]
-        value = self._scope.values[name]
-        most = min(self._scope.count(uniform["max"], f"the max of {name}"), U32_MAX)
-        if isinstance(value, Count):
-            return Count(value.operand, min(value.max, most))
-        if isinstance(value, Operand) and (value.type, value.size) == ("u32", 1):
-            return Count(value, most)
-        if type(value) is not int:
-            raise Error(
-                f"{name} must be an integer or a one-element u32 tensor, "
-                f"but got {value!r}"
-            )
+def _default(value: Any) -> Any:
+    return tuple(value) if type(value) is list else value
+
+
+def _param(param: ParamRecord, value: Any) -> Any:
+    name, kind = param["name"], param["type"]
+    if value is None:
+        if param["required"]:
+            raise Error(f"the argument {name} is missing")
+        return _default(param["default"])
+    match kind:
+        case "int":
+            fits = type(value) is int
+        case "float":
+            fits = type(value) in (int, float)
+        case "bool":
+            fits = isinstance(value, int) and value in (0, 1)
+        case "ints":
+            value = (value,) if type(value) is int else value
+            fits = type(value) is tuple and all(type(item) is int for item in value)
+        case "dtype":
+            value = SPELLED_OUT.get(value, value) if type(value) is str else value
+            fits = type(value) is str and value in ITEMSIZE
+    if not fits:
+        raise Error(f"{name} must be {_PARAM_KINDS[kind]}, but got {_shown(value)}")
+    return bool(value) if kind == "bool" else value
+
+
+def _count(name: str, value: Any, most: int) -> int | Count:
+    if type(value) is int:
         if not 0 <= value <= most:
             raise Error(f"{name} must be from 0 to {most}, but got {value}")
         return value
+    if isinstance(value, Count):
+        return Count(value.operand, min(value.max, most))
+    if isinstance(value, Operand) and (value.type, value.size) == ("u32", 1):
+        return Count(value, most)
+    raise Error(
+        f"{name} must be an integer or a one-element u32 tensor, but got {value!r}"
+    )

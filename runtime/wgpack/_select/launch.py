@@ -1,14 +1,14 @@
 """Turning a chosen variant into a dispatch: its uniforms and grid."""
 
-import math
 from typing import Any
 
 from .._bundle.reader import Bundle
 from .._errors import Error
-from .._spec.expressions import Scope
+from .._spec.expressions import Scope, Term, Values
 from .._spec.fold import U32_MAX, ceil_div, fold
-from .._spec.layout import pack_uniforms
+from .._spec.layout import Packer, pack_uniforms
 from .._spec.records import (
+    Layout,
     ProgramRecord,
     Sizing,
     VariantRecord,
@@ -17,83 +17,104 @@ from .._spec.records import (
 )
 from .bounds import Range, upper_bound
 from .plan import Count, Launch, ShaderCall
-from .views import fit_views
+from .views import Views
 
 _PER_DIMENSION = "max-compute-workgroups-per-dimension"
 
 
-def launch(bundle: Bundle, key: str, program: ProgramRecord, scope: Scope) -> Launch:
-    variant = bundle._variant(key)
-    operands, fitted = fit_views(variant["bindings"], program, scope)
-    fields: dict[str, Any] = {}
-    views = {}
-    for name, (shape, strides) in fitted.items():
-        fields[f"{name}.shape"] = shape
-        fields[f"{name}.strides"] = tuple(step & U32_MAX for step in strides)
-        fields[f"{name}.size"] = math.prod(shape)
-        if name not in operands or operands[name] is not None:
-            views[name] = shape
+class Launcher:
+    """Makes the dispatches of one variant, for calls whose views have been fitted."""
 
-    def lookup(name: str) -> Any:
-        return fields[name] if name in fields else scope.evaluate(name, name)
+    def __init__(
+        self,
+        bundle: Bundle,
+        key: str,
+        program: ProgramRecord,
+        scope: Scope,
+        views: Views,
+    ) -> None:
+        variant = bundle._variant(key)
+        self._key, self._views, self._limit = key, views, scope.limits[_PER_DIMENSION]
+        self._unit = variant["workgroup_size"] if program["unit"] == "threads" else 1
+        self._what = what = f"the number of {program['unit']}"
+        self._planner: _Planner | None = None
+        sized: dict[str, Term] = {}
+        if (sizing := sizing_of(program)) is not None:
+            planner = bundle._variant(sizing["key"])
+            counts = [b["name"] for b in planner["bindings"] if b["kind"] == "read"]
+            given = {f"given.{i}": expr for i, expr in enumerate(sizing["given"])}
+            scope = scope.child({f"{name}.clamped": False for name in counts}, given)
+            sized = {name: scope.term(e, name) for name, e in sizing["values"].items()}
+            if any(scope.known[f"{name}.on_gpu"] for name in counts):
+                terms = {name: scope.term(name, what) for name in given}
+                self._planner = _Planner(sizing, planner, program, counts, terms, what)
+        self._work = scope.count(program["work"], what)
 
-    unit = variant["workgroup_size"] if program["unit"] == "threads" else 1
-    what = f"the number of {program['unit']}"
-    planner = None
-    if (sizing := sizing_of(program)) is None:
-        work = scope.count(program["work"], what)
-    else:
-        work, planner = _size(bundle, program, sizing, scope, fields, unit)
-    workgroups = ceil_div(work, unit)
-    if work > U32_MAX or workgroups * unit > U32_MAX + 1:
-        raise Error(f"{what} is {work}, which does not fit u32")
-    grid = fold(workgroups, scope.limits[_PER_DIMENSION])
-    fields |= {"grid.workgroups": workgroups, "grid.threads": work}
-    fields |= zip(("grid.x", "grid.y", "grid.z"), grid, strict=True)
-    uniforms = pack_uniforms(variant["uniforms"], lookup)
-    layout = grid_block_of(variant)
-    block = pack_uniforms(layout, lookup) if layout and not planner else None
-    shader = ShaderCall(key, tuple(operands.values()), uniforms)
-    return Launch(shader, grid, views, block, planner)
+        def field(name: str) -> Term:
+            return sized.get(name) or views.field(name) or scope.term(name, name)
+
+        def block(layout: Layout) -> Term:
+            pack = Packer(layout).pack
+            terms = [field(entry["name"]) for entry in layout["fields"]]
+            return lambda values: pack([term(values) for term in terms])
+
+        self._uniforms = block(variant["uniforms"])
+        layout = grid_block_of(variant)
+        self._grid_block = block(layout) if layout and not self._planner else None
+
+    def launch(self, values: Values) -> Launch:
+        unit, planner = self._unit, None
+        if self._planner is None:
+            work = self._work(values)
+        else:
+            work, planner = self._planner.plan(values, self._limit, unit)
+        workgroups = ceil_div(work, unit)
+        if work > U32_MAX or workgroups * unit > U32_MAX + 1:
+            raise Error(f"{self._what} is {work}, which does not fit u32")
+        grid = fold(workgroups, self._limit)
+        values["grid.workgroups"], values["grid.threads"] = workgroups, work
+        values["grid.x"], values["grid.y"], values["grid.z"] = grid
+        views = self._views
+        shader = ShaderCall(self._key, views.operands(values), self._uniforms(values))
+        block = self._grid_block(values) if self._grid_block else None
+        return Launch(shader, grid, views.shapes(values), block, planner)
 
 
-def _size(
-    bundle: Bundle,
-    program: ProgramRecord,
-    sizing: Sizing,
-    scope: Scope,
-    fields: dict[str, Any],
-    unit: int,
-) -> tuple[int, ShaderCall | None]:
-    """Return the work, or its bound and the planner that will find it on the GPU."""
-    what = f"the number of {program['unit']}"
-    variant: VariantRecord = bundle._variant(sizing["key"])
-    names = [b["name"] for b in variant["bindings"] if b["kind"] == "read"]
-    counts = {name: scope.evaluate(name, name) for name in names}
-    given = {
-        f"given.{i}": scope.evaluate(expr, what)
-        for i, expr in enumerate(sizing["given"])
-    }
-    if not any(isinstance(count, Count) for count in counts.values()):
-        known = Scope(given | counts | {f"{name}.clamped": False for name in names})
-        for name, expr in sizing["values"].items():
-            fields[name] = known.evaluate(expr, name)
-        return known.count(program["work"], what), None
+class _Planner:
+    """Sizes a dispatch for which some count is on the GPU."""
 
-    inputs = given | {"limit": scope.limits[_PER_DIMENSION], "unit": unit}
-    ranges: dict[str, Range] = {}
-    for name, value in given.items():
-        if not isinstance(value, int) or not 0 <= value <= U32_MAX:
-            raise Error(f"{value!r} is combined with a GPU count, but is not a u32")
-        ranges[name] = int(value), int(value)
-    for name, count in counts.items():
-        on_gpu = isinstance(count, Count)
-        ranges[name] = (0, count.max) if on_gpu else (count, count)
-        ranges[f"{name}.clamped"] = 0, int(on_gpu)
-        inputs[f"{name}.low"], inputs[f"{name}.high"] = ranges[name]
-    for name, expr in sizing["values"].items():
-        upper_bound(expr, ranges, name)
-    operands = (c.operand if isinstance(c, Count) else None for c in counts.values())
-    uniforms = pack_uniforms(variant["uniforms"], inputs.__getitem__)
-    planner = ShaderCall(sizing["key"], tuple(operands), uniforms)
-    return upper_bound(program["work"], ranges, what), planner
+    def __init__(
+        self,
+        sizing: Sizing,
+        variant: VariantRecord,
+        program: ProgramRecord,
+        counts: list[str],
+        given: dict[str, Term],
+        what: str,
+    ) -> None:
+        self._sizing, self._layout = sizing, variant["uniforms"]
+        self._work, self._what = program["work"], what
+        self._counts, self._given = counts, given
+
+    def plan(self, values: Values, limit: int, unit: int) -> tuple[int, ShaderCall]:
+        """Return a bound on the work, and the planner that will find it on the GPU."""
+        inputs: dict[str, Any] = {"limit": limit, "unit": unit}
+        ranges: dict[str, Range] = {}
+        for name, term in self._given.items():
+            inputs[name] = value = term(values)
+            if not isinstance(value, int) or not 0 <= value <= U32_MAX:
+                raise Error(f"{value!r} is combined with a GPU count, but is not a u32")
+            ranges[name] = int(value), int(value)
+        operands = []
+        for name in self._counts:
+            count = values[name]
+            on_gpu = isinstance(count, Count)
+            operands.append(count.operand if on_gpu else None)
+            ranges[name] = (0, count.max) if on_gpu else (count, count)
+            ranges[f"{name}.clamped"] = 0, int(on_gpu)
+            inputs[f"{name}.low"], inputs[f"{name}.high"] = ranges[name]
+        for name, expr in self._sizing["values"].items():
+            upper_bound(expr, ranges, name)
+        uniforms = pack_uniforms(self._layout, inputs.__getitem__)
+        planner = ShaderCall(self._sizing["key"], tuple(operands), uniforms)
+        return upper_bound(self._work, ranges, self._what), planner

@@ -10,7 +10,7 @@ from .._spec.records import Layout
 from .rejections import Rejection
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Count:
     """A value that lives on the GPU, and the most that it may be."""
 
@@ -18,7 +18,7 @@ class Count:
     max: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Temp:
     """A tensor that the call allocates: an output or scratch."""
 
@@ -26,14 +26,14 @@ class Temp:
     cleared: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Zero:
     """A clear of a tensor that the caller gave, for an output that starts zeroed."""
 
     operand: Operand
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ShaderCall:
     """One shader's arguments, with an operand or None for each storage binding."""
 
@@ -42,7 +42,7 @@ class ShaderCall:
     uniforms: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Launch:
     """One dispatch. With a planner, `grid` covers the most that it could ask for."""
 

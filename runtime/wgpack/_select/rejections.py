@@ -99,6 +99,13 @@ def lacks_f16(reason: Reason) -> bool:
     return isinstance(reason, MissingFeatures) and "shader-f16" in reason.features
 
 
+class Missed(Exception):
+    """No candidate suits a call or a step."""
+
+    def __init__(self, miss: Miss) -> None:
+        self.miss = miss
+
+
 class Misfit(Exception):
     """A candidate does not suit the call. Another may."""
 

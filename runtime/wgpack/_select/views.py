@@ -1,79 +1,159 @@
 """Views: the shape and strides under which a shader sees each tensor."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
 
 from .._bundle.verify import MAX_RANK
 from .._errors import Error
 from .._spec import shapes
-from .._spec.expressions import Operand, Scope
-from .._spec.fold import ceil_div
+from .._spec.expressions import Operand, Scope, Term, Values
+from .._spec.fold import U32_MAX, ceil_div
 from .._spec.records import Binding, ProgramRecord, ViewRecord
+from .._spec.shapes import Shape
 from .rejections import Misfit, RankTooLow, VectorTooWide
+
+# A shape in bound elements, padded to its rank, and strides unless they are row-major.
+_Fitted = tuple[Shape, Shape | None]
+_Fit = Callable[[Values], _Fitted]
 
 _FLAT: ViewRecord = {"shape": None, "strides": None, "rank": 1}
 
 
-class FittedViews(NamedTuple):
-    # The tensor, or None, for each storage binding.
-    operands: dict[str, Operand | None]
-    # Each view's shape and strides.
-    views: dict[str, tuple[tuple[int, ...], tuple[int, ...]]]
+class Views:
+    """A variant's views. `fit` leaves them among a call's values, for the rest."""
+
+    def __init__(
+        self, bindings: list[Binding], program: ProgramRecord, scope: Scope
+    ) -> None:
+        widths = {b["name"]: b["stride"] for b in bindings if b["stride"]}
+        declared = program["views"]
+        self._tensors = list(widths)
+        # In the order of the bindings.
+        self._fits: list[tuple[str, _Fit]] = []
+        self._absent: dict[str, Shape] = {}
+        for name in {**widths, **declared}:
+            view = declared.get(name, _FLAT)
+            rank = _rank(name, view, scope)
+            if name in widths and scope.known.get(name, ...) is None:
+                self._absent[name] = (0,) * rank
+            elif name in widths and view["shape"] is None and rank == 1:
+                self._fits.append((name, _flat_fit(name, widths[name])))
+            else:
+                self._fits.append(
+                    (name, _fit(name, view, rank, widths.get(name), scope))
+                )
+
+    def fit(self, values: Values) -> None:
+        """Work out the views, or raise `Misfit`."""
+        values[self] = {name: fit(values) for name, fit in self._fits}
+
+    def operands(self, values: Values) -> tuple[Operand | None, ...]:
+        """Return the tensor, or None, for each storage binding."""
+        return tuple(map(values.get, self._tensors))
+
+    def shapes(self, values: Values) -> dict[str, Shape]:
+        return {name: view[0] for name, view in values[self].items()}
+
+    def field(self, field: str) -> Term | None:
+        """Return the term of a uniform such as "x.strides", if it is a view's."""
+        name, _, part = field.rpartition(".")
+        if part not in _PARTS:
+            return None
+        if name in self._absent:
+            zeros = 0 if part == "size" else self._absent[name]
+            return lambda values: zeros
+        of = _PARTS[part]
+        return lambda values: of(*values[self][name])
 
 
-def fit_views(
-    bindings: list[Binding], program: ProgramRecord, scope: Scope
-) -> FittedViews:
-    """Work out a variant's views, or raise `Misfit`."""
-    widths = {b["name"]: b["stride"] for b in bindings if b["stride"]}
-    operands = {name: scope.evaluate(name, name) for name in widths}
-    declared = program["views"]
-    views = {
-        name: _view(name, declared.get(name, _FLAT), operands, widths, scope)
-        for name in {**widths, **declared}
-    }
-    return FittedViews(operands, views)
+def _strides(shape: Shape, strides: Shape | None) -> Shape:
+    strides = shapes.strides(shape) if strides is None else strides
+    return tuple([step & U32_MAX for step in strides])
 
 
-def _view(
-    name: str,
-    view: ViewRecord,
-    operands: dict[str, Operand | None],
-    widths: dict[str, int],
-    scope: Scope,
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Return a view's shape and strides in bound elements, padded to its rank."""
-    rank = scope.count(view["rank"], f"the rank of the view {name}")
+_PARTS: dict[str, Callable[[Shape, Shape | None], Shape | int]] = {
+    "shape": lambda shape, strides: shape,
+    "strides": _strides,
+    "size": lambda shape, strides: math.prod(shape),
+}
+
+
+def _rank(name: str, view: ViewRecord, scope: Scope) -> int:
+    rank = scope.count(view["rank"], f"the rank of the view {name}")({})
     if not 1 <= rank <= MAX_RANK:
         raise Error(f"the view {name} has rank {rank}, but must have 1 to {MAX_RANK}")
-    tensor = operands.get(name)
-    if name in operands and tensor is None:
-        return (0,) * rank, (0,) * rank
-    if view["shape"] is None and tensor is not None:
-        shape: tuple[int, ...] = (tensor.size,)
-    else:
-        shape = scope.shape(view["shape"], f"the view {name}") or (1,)
-    if len(shape) > rank:
-        raise Misfit(RankTooLow(name, shape, rank))
-    if view["strides"] is None:
-        if tensor is not None and math.prod(shape) != tensor.size:
+    return rank
+
+
+def _flat_fit(name: str, width: int) -> _Fit:
+    """Do what `_fit` does for the commonest view, more briefly."""
+
+    def fit(values: Values) -> _Fitted:
+        tensor = values[name]
+        if tensor.nbytes % width and (tensor.itemsize, width) != (1, 4):
+            raise Misfit(VectorTooWide(name, (tensor.size,), (1,), width))
+        return (-(-tensor.nbytes // width),), None
+
+    return fit
+
+
+def _fit(
+    name: str, view: ViewRecord, rank: int, width: int | None, scope: Scope
+) -> _Fit:
+    """`width` is the bytes of a bound element, or None if the view is only a shape."""
+    flat = width and view["shape"] is None
+    shape_of = scope.shape(
+        ["attr", name, "size"] if flat else view["shape"], f"the view {name}"
+    )
+    strided = view["strides"] is not None
+    strides_of = scope.term(view["strides"], f"the strides of {name}")
+
+    def fit(values: Values) -> _Fitted:
+        tensor = values[name] if width else None
+        shape, strides = shape_of(values) or (1,), None
+        if len(shape) > rank:
+            raise Misfit(RankTooLow(name, shape, rank))
+        if strided:
+            strides = strides_of(values) or (1,)
+            whole = type(strides) is tuple and _INT.issuperset(map(type, strides))
+            if not whole or len(strides) != len(shape):
+                raise Error(
+                    f"the view {name} is {list(shape)}, but has strides {strides}"
+                )
+        elif tensor is not None and math.prod(shape) != tensor.size:
             raise Error(f"the view {name} is {list(shape)}, but {name} is {tensor}")
-        strides = shapes.strides(shape)
-    else:
-        strides = scope.evaluate(view["strides"], f"the strides of {name}") or (1,)
-        whole = type(strides) is tuple and all(type(s) is int for s in strides)
-        if not whole or len(strides) != len(shape):
-            raise Error(f"the view {name} is {list(shape)}, but has strides {strides}")
-    if tensor is not None and tensor.itemsize != widths[name]:
-        size, width = tensor.itemsize, widths[name]
-        rounds = size == 1 and width == 4 and len(shape) == 1
-        spans = [shape[-1], *strides[:-1]]
-        fits = rounds or not any(span * size % width for span in spans)
-        if not fits or (strides[-1] != 1 and shape[-1] != 1):
-            raise Misfit(VectorTooWide(name, shape, strides, width))
-        shape = (*shape[:-1], ceil_div(shape[-1] * size, width))
-        strides = (*(step * size // width for step in strides[:-1]), 1)
-    padding = rank - len(shape)
-    # A padded stride must divide a flat index to zero.
-    outer = max(math.prod(shape), 1) if view["strides"] is None else 0
-    return (1,) * padding + shape, (outer,) * padding + strides
+        if width and tensor is not None and tensor.itemsize != width:
+            shape, strides = _widened(name, shape, strides, tensor.itemsize, width)
+        if padding := rank - len(shape):
+            if strides is not None:
+                strides = (0,) * padding + strides
+            elif 0 in shape:
+                # A padded stride is a divisor, so it cannot be the row-major 0.
+                strides = (1,) * padding + shapes.strides(shape)
+            shape = (1,) * padding + shape
+        return shape, strides
+
+    return fit
+
+
+_INT = frozenset([int])
+
+
+def _widened(
+    name: str, shape: Shape, strides: Shape | None, size: int, width: int
+) -> _Fitted:
+    """Return a view in elements of `width` bytes, given one in those of `size`."""
+    rounds = size == 1 and width == 4 and len(shape) == 1
+    fits = rounds or shape[-1] * size % width == 0
+    wide = None
+    if strides is not None:
+        fits = fits and (strides[-1] == 1 or shape[-1] == 1)
+        steps = []
+        for step in strides[:-1]:
+            fits = fits and step * size % width == 0
+            steps.append(step * size // width)
+        wide = (*steps, 1)
+    if not fits:
+        shown = strides or shapes.strides(shape)
+        raise Misfit(VectorTooWide(name, shape, shown, width))
+    return (*shape[:-1], ceil_div(shape[-1] * size, width)), wide

@@ -26,6 +26,8 @@ def fold(workgroups: int, limit: int) -> Grid:
 
     Planners repeat this arithmetic in WGSL.
     """
+    if workgroups <= limit and workgroups <= MAX_WORKGROUPS:
+        return workgroups, 1, 1
     most = min(limit**3, MAX_WORKGROUPS)
     if workgroups > most:
         raise TooManyWorkgroupsError(

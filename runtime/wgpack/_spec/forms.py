@@ -9,18 +9,20 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Literal, Protocol
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
 
 from . import shapes
 from .fold import ceil_div
-from .records import CORE, Expr
+from .records import CORE
 
 MAX_TUPLE = 1024
 MAX_INT = 2**128
+_MIN_INT = -MAX_INT
 _TOO_LONG = f"a tuple may hold at most {MAX_TUPLE} items"
 _WHOLE = frozenset([int, bool])
+_NUMBERS = _WHOLE | {float}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,15 +31,15 @@ class Form:
 
     name: str
     apply: Callable[..., Any]
-    """Takes the operands' values or, if `lazy`, an evaluator and the whole form."""
+    """Takes the operands' values."""
     fewest: int = 1
     most: int | None = 1
     """How many operands it takes. None is any number."""
     _: KW_ONLY
     labelled: bool = False
     """Whether a piece of plain text follows the operands."""
-    lazy: bool = False
-    """Whether it evaluates its own operands, and bounds any value that it makes."""
+    grows: bool = True
+    """Whether its value can be larger than its operands, and so must be bounded."""
     on_gpu: bool = False
     """Whether a planner can work it out, which needs its WGSL and its bounds."""
     gives: Literal["float", "tuple", "type"] | None = None
@@ -48,17 +50,10 @@ class Form:
         return self.fewest <= count and (self.most is None or count <= self.most)
 
 
-class Evaluator(Protocol):
-    """What a lazy form asks of `expressions.Scope`."""
-
-    limits: Mapping[str, int]
-
-    def value_of(self, expr: Expr) -> Any: ...
-
-
 def bounded(value: Any) -> Any:
     """Stop a value that lets, each using the last twice, could double without end."""
-    if _weight((value,)) - 1 > MAX_TUPLE:
+    weight = _weight(value) if type(value) is tuple else _weight((value,)) - 1
+    if weight > MAX_TUPLE:
         raise ValueError(_TOO_LONG)
     return value
 
@@ -68,7 +63,7 @@ def _weight(items: tuple[Any, ...]) -> int:
     weight = len(items)
     for item in items:
         if type(item) is int:
-            if abs(item) > MAX_INT:
+            if not _MIN_INT <= item <= MAX_INT:
                 raise ValueError("an integer grew past 2**128")
         elif type(item) is tuple:
             weight += _weight(item)
@@ -77,32 +72,19 @@ def _weight(items: tuple[Any, ...]) -> int:
     return weight
 
 
-def _if(scope: Evaluator, expr: Expr) -> Any:
-    return scope.value_of(expr[2] if scope.value_of(expr[1]) else expr[3])
-
-
-def _and(scope: Evaluator, expr: Expr) -> Any:
-    return scope.value_of(expr[1]) and scope.value_of(expr[2])
-
-
-def _or(scope: Evaluator, expr: Expr) -> Any:
-    return scope.value_of(expr[1]) or scope.value_of(expr[2])
-
-
-def _attribute(scope: Evaluator, expr: Expr) -> Any:
-    return ATTRIBUTES[expr[2]].apply(scope.value_of(expr[1]))
-
-
-def _tuple(scope: Evaluator, expr: Expr) -> Any:
+def joined(*parts: Any) -> tuple[Any, ...]:
+    """Return the tuple whose items were written with stars."""
     items: list[Any] = []
-    for item in expr[1:]:
-        if type(item) is list and item[0] == "star":
-            items += scope.value_of(item[1])
-        else:
-            items.append(scope.value_of(item))
+    for part in parts:
+        items += part
         if len(items) > MAX_TUPLE:
             raise ValueError(_TOO_LONG)
-    return bounded(tuple(items))
+    return tuple(items)
+
+
+def _by_scope(*operands: Any) -> None:
+    """Stands for a form that is lazy or has a label, which `Scope` works out itself."""
+    raise ValueError("this form is not a function of its operands")
 
 
 def _stray_star(items: Any) -> None:
@@ -110,7 +92,7 @@ def _stray_star(items: Any) -> None:
 
 
 def _reshape(tensor: Any, shape: Any) -> Any:
-    result = replace(tensor, shape=shapes.as_shape(shape))
+    result = tensor.reshaped(shapes.as_shape(shape))
     if result.size != tensor.size:
         raise ValueError(f"cannot reshape {tensor.shape} to {result.shape}")
     return result
@@ -132,9 +114,8 @@ def _modulo(a: Any, b: Any) -> Any:
 
 
 def _product(items: tuple[Any, ...]) -> Any:
-    for item in items:
-        if not isinstance(item, (int, float)):
-            raise TypeError("prod needs numbers")
+    if not _NUMBERS.issuperset(map(type, items)):
+        raise TypeError("prod needs numbers")
     return math.prod(items)
 
 
@@ -160,50 +141,50 @@ _SYNTAX = _by_name(
     Form("-", operator.sub, 2, 2, on_gpu=True),
     Form("*", _multiply, 2, 2, on_gpu=True),
     Form("/", operator.truediv, 2, 2, gives="float"),
-    Form("//", operator.floordiv, 2, 2, on_gpu=True),
-    Form("%", _modulo, 2, 2, on_gpu=True),
-    Form("==", operator.eq, 2, 2, on_gpu=True),
-    Form("!=", operator.ne, 2, 2, on_gpu=True),
-    Form("<", operator.lt, 2, 2, on_gpu=True),
-    Form("<=", operator.le, 2, 2, on_gpu=True),
-    Form(">", operator.gt, 2, 2, on_gpu=True),
-    Form(">=", operator.ge, 2, 2, on_gpu=True),
-    Form("in", lambda item, items: item in items, 2, 2),
-    Form("not", operator.not_, on_gpu=True),
-    Form("neg", operator.neg),
-    Form("index", operator.getitem, 2, 2),
-    Form("slice", lambda items, start, stop, step: items[start:stop:step], 4, 4),
-    Form("if", _if, 3, 3, lazy=True, on_gpu=True),
-    Form("and", _and, 2, 2, lazy=True, on_gpu=True),
-    Form("or", _or, 2, 2, lazy=True, on_gpu=True),
-    Form("tuple", _tuple, 0, None, lazy=True, gives="tuple"),
+    Form("//", operator.floordiv, 2, 2, on_gpu=True, grows=False),
+    Form("%", _modulo, 2, 2, on_gpu=True, grows=False),
+    Form("==", operator.eq, 2, 2, on_gpu=True, grows=False),
+    Form("!=", operator.ne, 2, 2, on_gpu=True, grows=False),
+    Form("<", operator.lt, 2, 2, on_gpu=True, grows=False),
+    Form("<=", operator.le, 2, 2, on_gpu=True, grows=False),
+    Form(">", operator.gt, 2, 2, on_gpu=True, grows=False),
+    Form(">=", operator.ge, 2, 2, on_gpu=True, grows=False),
+    Form("in", lambda item, items: item in items, 2, 2, grows=False),
+    Form("not", operator.not_, on_gpu=True, grows=False),
+    Form("neg", operator.neg, grows=False),
+    Form("index", operator.getitem, 2, 2, grows=False),
+    Form("slice", lambda items, a, b, step: items[a:b:step], 4, 4, grows=False),
+    Form("if", _by_scope, 3, 3, on_gpu=True),
+    Form("and", _by_scope, 2, 2, on_gpu=True),
+    Form("or", _by_scope, 2, 2, on_gpu=True),
+    Form("tuple", lambda *items: items, 0, None, gives="tuple"),
     Form("star", _stray_star),
-    Form("attr", _attribute, labelled=True, lazy=True),
-    Form("str", lambda scope, e: e[1], 0, 0, labelled=True, lazy=True),
-    Form("limit", lambda scope, e: scope.limits[e[1]], 0, 0, labelled=True, lazy=True),
+    Form("attr", _by_scope, labelled=True),
+    Form("str", _by_scope, 0, 0, labelled=True),
+    Form("limit", _by_scope, 0, 0, labelled=True),
 )
 
 # What a manifest calls by name.
 FUNCTIONS = _by_name(
-    Form("abs", abs),
-    Form("broadcast", shapes.broadcast, 1, None),
+    Form("abs", abs, grows=False),
+    Form("broadcast", shapes.broadcast, 1, None, grows=False),
     Form("broadcast_strides", _on_shapes(shapes.broadcast_strides), 2, 2),
-    Form("can_broadcast", shapes.can_broadcast, 1, None),
-    Form("ceil_div", ceil_div, 2, 2, on_gpu=True),
-    Form("len", len),
-    Form("max", max, 1, None, on_gpu=True),
+    Form("can_broadcast", shapes.can_broadcast, 1, None, grows=False),
+    Form("ceil_div", ceil_div, 2, 2, on_gpu=True, grows=False),
+    Form("len", len, grows=False),
+    Form("max", max, 1, None, on_gpu=True, grows=False),
     Form("merge", _on_shapes(shapes.merge), 1, None),
-    Form("min", min, 1, None, on_gpu=True),
+    Form("min", min, 1, None, on_gpu=True, grows=False),
     Form("next_pow2", lambda n: 1 << max(n - 1, 0).bit_length()),
     Form("permute", shapes.permute, 2, 2),
     Form("prod", _product),
     # One item too many is enough for the evaluator to refuse a long range.
     Form("range", lambda *ends: tuple(range(*ends)[: MAX_TUPLE + 1]), 1, 3),
-    Form("reshape", _reshape, 2, 2),
-    Form("reversed", lambda items: tuple(reversed(items))),
+    Form("reshape", _reshape, 2, 2, grows=False),
+    Form("reversed", lambda items: tuple(reversed(items)), grows=False),
     Form("slice_shape", shapes.slice_shape, 4, 4),
     Form("slice_starts", shapes.slice_starts, 4, 4),
-    Form("sorted", lambda items: tuple(sorted(items))),
+    Form("sorted", lambda items: tuple(sorted(items)), grows=False),
     Form("sqrt", math.sqrt, gives="float"),
     Form("strides", _on_shapes(shapes.strides)),
     Form("sum", sum),
@@ -213,12 +194,12 @@ FUNCTIONS = _by_name(
 
 # What may follow a tensor and a dot. The form "attr" holds the name as its label.
 ATTRIBUTES = _by_name(
-    Form("shape", operator.attrgetter("shape"), gives="tuple"),
-    Form("size", operator.attrgetter("size")),
-    Form("rank", operator.attrgetter("rank")),
-    Form("type", operator.attrgetter("type"), gives="type"),
-    Form("itemsize", operator.attrgetter("itemsize")),
-    Form("number", operator.attrgetter("number"), capability="numbers"),
+    Form("shape", operator.attrgetter("shape"), gives="tuple", grows=False),
+    Form("size", operator.attrgetter("size"), grows=False),
+    Form("rank", operator.attrgetter("rank"), grows=False),
+    Form("type", operator.attrgetter("type"), gives="type", grows=False),
+    Form("itemsize", operator.attrgetter("itemsize"), grows=False),
+    Form("number", operator.attrgetter("number"), capability="numbers", grows=False),
 )
 
 FORMS = _SYNTAX | FUNCTIONS

@@ -20,6 +20,7 @@ SPELLED_OUT = {
 }
 INT_RANGE = {"i32": (-(2**31), 2**31 - 1), "u32": (0, 2**32 - 1), "u8": (0, 255)}
 _CODE = {"f32": "f", "f16": "e", "i32": "i", "u32": "I", "u8": "B"}
+_PLAIN = frozenset([int, float, bool])
 
 
 def vector_alignment(type: str, length: int) -> int:
@@ -75,6 +76,36 @@ def pack_values(name: str, type: str, length: int, value: Any) -> bytes:
         wanted = "one number" if length == 1 else f"{length} numbers"
         raise Error(f"{name} must be {wanted}, but got {value!r}")
     return b"".join(pack_number(name, type, item) for item in values)
+
+
+class Packer:
+    """Packs blocks of one layout, as `pack_uniforms` does but in a single call."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout, fields = layout, layout["fields"]
+        codes, end = ["<"], 0
+        for field in fields:
+            type, length, offset = field["type"], field["length"], field["offset"]
+            codes.append(f"{offset - end}x{length}{_CODE[type]}")
+            end = offset + length * ITEMSIZE[type]
+        self._struct = struct.Struct("".join(codes) + f"{layout['size'] - end}x")
+        self._lengths = [field["length"] for field in fields]
+
+    def pack(self, values: list[Any]) -> bytes:
+        """Pack a value for each field."""
+        numbers: list[Any] = []
+        for value, length in zip(values, self._lengths, strict=True):
+            if type(value) is tuple and len(value) == length:
+                numbers += value
+            elif length == 1 and type(value) in _PLAIN:
+                numbers.append(value)
+        try:
+            return self._struct.pack(*numbers)
+        except (OverflowError, struct.error):
+            # Some value needs converting, or an error that names it.
+            names = (field["name"] for field in self._layout["fields"])
+            named = dict(zip(names, values, strict=True))
+            return pack_uniforms(self._layout, named.__getitem__)
 
 
 def pack_uniforms(layout: Layout, lookup: Callable[[str], Any]) -> bytes:

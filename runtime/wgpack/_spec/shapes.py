@@ -1,7 +1,6 @@
 """Arithmetic on shapes and strides, for manifests' expressions."""
 
 import math
-from itertools import zip_longest
 from typing import Any
 
 Shape = tuple[int, ...]
@@ -22,7 +21,7 @@ def as_shape(value: Any) -> Shape:
             raise ValueError(f"{value!r} is not a shape")
     if len(shape) > MAX_TENSOR_RANK:
         raise ValueError(f"a shape may have at most {MAX_TENSOR_RANK} dimensions")
-    if overflows_though_empty(shape):
+    if 0 in shape and overflows_though_empty(shape):
         raise ValueError(f"{list(shape)} is too large, even for an empty tensor")
     return shape
 
@@ -35,40 +34,57 @@ def strides(shape: Shape) -> Shape:
     return tuple(reversed(result))
 
 
-def _columns(shapes: tuple[Shape, ...]) -> list[set[int]]:
-    """The sizes other than 1 in each dimension, aligned at the last."""
-    aligned = zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
-    return [set(column) - {1} for column in aligned][::-1]
+def _common(shapes: tuple[Shape, ...]) -> Shape | None:
+    """Return the shape that all broadcast to, if there is one."""
+    common: Shape = ()
+    for shape in shapes:
+        if len(shape) > len(common):
+            common, shape = tuple(shape), common
+        lead = len(common) - len(shape)
+        if common[lead:] != shape:
+            sizes = list(common)
+            for axis, size in enumerate(shape, lead):
+                if sizes[axis] == 1:
+                    sizes[axis] = size
+                elif size not in (1, sizes[axis]):
+                    return None
+            common = tuple(sizes)
+    return common
 
 
 def can_broadcast(*shapes: Shape) -> bool:
-    return all(len(sizes) <= 1 for sizes in _columns(shapes))
+    return _common(shapes) is not None
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    if not can_broadcast(*shapes):
+    if (common := _common(shapes)) is None:
         raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-    return tuple(min(sizes, default=1) for sizes in _columns(shapes))
+    return common
 
 
 def broadcast_strides(shape: Shape, to: Shape) -> Shape:
-    if broadcast(shape, to) != to:
+    if shape != to and broadcast(shape, to) != to:
         raise ValueError(f"shape {shape} does not broadcast to {to}")
-    own = (0 if d == 1 else s for d, s in zip(shape, strides(shape), strict=True))
-    return (0,) * (len(to) - len(shape)) + tuple(own)
+    result, step, axis = [0] * len(to), 1, len(to)
+    for dim in reversed(shape):
+        axis -= 1
+        if dim != 1:
+            result[axis] = step
+            step *= dim
+    return tuple(result)
 
 
 def merge(shape: Shape, *stride_sets: Shape) -> tuple[Shape, ...]:
     """Drop ones, and join neighbours that every set of strides walks as one."""
     merged: list[Shape] = []
-    for dim, *steps in zip(shape, *stride_sets, strict=True):
-        if dim == 1:
+    for column in zip(shape, *stride_sets, strict=True):
+        if (dim := column[0]) == 1:
             continue
-        if merged and merged[-1][1:] == tuple(step * dim for step in steps):
-            dim *= merged.pop()[0]
-        merged.append((dim, *steps))
+        if merged and merged[-1][1:] == tuple([step * dim for step in column[1:]]):
+            column = dim * merged.pop()[0], *column[1:]
+        merged.append(column)
     if 0 in shape or not merged:
-        merged = [(0 if 0 in shape else 1, *(1 for _ in stride_sets))]
+        return (0 if 0 in shape else 1,), *[(1,)] * len(stride_sets)
     return tuple(zip(*merged, strict=True))
 
 

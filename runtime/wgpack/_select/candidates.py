@@ -1,0 +1,239 @@
+"""A program's candidates, and trying one of them on a call."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from .._bundle.reader import Bundle
+from .._spec.expressions import Known, Operand, Scope, Values
+from .._spec.keys import shader_key
+from .._spec.limits import DeviceFacts
+from .._spec.records import AxisRecord, Expr, ProgramRecord
+from .arguments import Interface
+from .launch import Launcher
+from .plan import Plan
+from .rejections import (
+    Excluded,
+    FalseCondition,
+    LeftOut,
+    Misfit,
+    Missed,
+    Rejection,
+    StepMissed,
+    UnbakedValue,
+)
+from .views import Views
+
+
+class Selecting(Protocol):
+    """What a candidate asks of `choose.Selector`."""
+
+    bundle: Bundle
+    device: DeviceFacts
+    passed_over: Collection[str]
+    as_if_whole: bool
+
+    def add_call(
+        self, name: str, args: dict[str, Any], plan: Plan, depth: int
+    ) -> dict[str, Operand]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What all the candidates of a kernel share."""
+
+    selector: Selecting
+    kernel: str
+    interface: Interface
+
+
+def derived_axes(axes: list[AxisRecord]) -> dict[str, Expr]:
+    return {axis["name"]: axis["from"] for axis in axes if axis["from"] is not None}
+
+
+def baked_axes(
+    axes: list[AxisRecord], values: Mapping[str, Any], interface: Interface
+) -> dict[str, Any]:
+    """Return each axis's baked value that equals the call's, or raise `Misfit`."""
+    chosen = {}
+    for axis in axes:
+        name, baked = axis["name"], axis["values"]
+        if (value := values[name]) not in baked:
+            typed_by = interface.typed_by.get(name)
+            origin = typed_by[0] if typed_by else axis["from"]
+            source = origin if isinstance(origin, str) else None
+            raise Misfit(UnbakedValue(name, value, baked, source, bool(typed_by)))
+        chosen[name] = baked[baked.index(value)]
+    return chosen
+
+
+class SettledProgram:
+    """A program's candidates, each made when it is first tried."""
+
+    def __init__(self, context: Context, record: ProgramRecord, scope: Scope) -> None:
+        self._context, self.record = context, record
+        self._scope = scope = scope.child(
+            {}, record["let"] | derived_axes(record["axes"])
+        )
+        # The values of each free axis.
+        self.free = {
+            axis["name"]: axis["values"]
+            for axis in record["axes"]
+            if axis["name"] not in scope.known and axis["name"] not in scope.lets
+        }
+        self._candidates: dict[tuple[Any, ...], SettledCandidate] = {}
+
+    def candidates(self) -> Iterator[SettledCandidate]:
+        return map(self.candidate, itertools.product(*self.free.values()))
+
+    def candidate(self, point: tuple[Any, ...]) -> SettledCandidate:
+        """Return the candidate with these values of the free axes."""
+        if point not in self._candidates:
+            scope = self._scope.child(dict(zip(self.free, point, strict=True)), {})
+            self._candidates[point] = SettledCandidate(
+                self._context, self.record, scope
+            )
+        return self._candidates[point]
+
+
+class SettledCandidate:
+    """A program with a value for each free axis."""
+
+    def __init__(self, context: Context, program: ProgramRecord, scope: Scope) -> None:
+        self._context, self._program, self._scope = context, program, scope
+        self._derived = {
+            name: scope.term(name, f"the axis {name}")
+            for name in (axis["name"] for axis in program["axes"])
+            if name not in scope.known
+        }
+        key = self._key(scope.known)
+        self._when = []
+        for condition in program["when"]:
+            text = condition["text"]
+            test = scope.term(condition["test"], f"`{text}`")
+            if not (isinstance(test, Known) and test.value):
+                rejection = Rejection(key, FalseCondition(text))
+                self._when.append((test, condition.get("prefer"), rejection))
+        # By the values of the program's own derived axes.
+        self._outcomes: dict[tuple[Any, ...], _Work | Rejection] = {}
+
+    def has(self, axes: Mapping[str, Any]) -> bool:
+        return axes.items() <= self._scope.known.items()
+
+    def attempt(
+        self, values: Values, plan: Plan, depth: int, preferring: bool
+    ) -> str | Rejection:
+        """Add the call's work to the plan and return its key, or say why not.
+
+        Unless `preferring`, the conditions that are only preferences are left out.
+        """
+        for test, is_preference, rejection in self._when:
+            if (preferring or not is_preference) and not test(values):
+                return rejection
+        point: tuple[Any, ...] = ()
+        if self._derived:
+            point = tuple([term(values) for term in self._derived.values()])
+        work = self._outcomes.get(point) or self._settle(point)
+        return work if isinstance(work, Rejection) else work.add(values, plan, depth)
+
+    def _settle(self, point: tuple[Any, ...]) -> _Work | Rejection:
+        program, context = self._program, self._context
+        asked = self._scope.known | dict(zip(self._derived, point, strict=True))
+        outcome: _Work | Rejection
+        try:
+            axes = baked_axes(program["axes"], asked, context.interface)
+            scope = self._scope.child(axes, {}) if point else self._scope
+            for condition in program["exclude"]:
+                if scope.evaluate(condition["test"], f"`{condition['text']}`"):
+                    raise Misfit(Excluded(condition["text"]))
+            device = context.selector.device
+            if lack := device.lacks({"features": program["needs"], "limits": {}}):
+                raise Misfit(lack)
+            outcome = _Work(context, self._key(axes), program, scope)
+        except Misfit as misfit:
+            outcome = Rejection(self._key(asked), misfit.reason)
+            if point and isinstance(misfit.reason, UnbakedValue):
+                return outcome  # not kept, since such values have no end
+        return self._outcomes.setdefault(point, outcome)
+
+    def _key(self, values: Mapping[str, Any]) -> str:
+        """Spell a key from the axes that are among `values`."""
+        names = (axis["name"] for axis in self._program["axes"])
+        axes = {name: values[name] for name in names if name in values}
+        return shader_key(self._context.kernel, self._program["name"], axes)
+
+
+class _Work:
+    """A program with a value for every axis: its scratch, and its dispatch or steps."""
+
+    def __init__(
+        self, context: Context, key: str, program: ProgramRecord, scope: Scope
+    ) -> None:
+        self._selector = selector = context.selector
+        self._key, bundle = key, selector.bundle
+        self._scratch = [
+            (entry["name"], context.interface.tensor_maker(entry, scope))
+            for entry in program["scratch"]
+        ]
+        self._steps = [
+            (
+                name := step["call"],
+                scope.term(step["when"], f"the `when` of the step {name}"),
+                [
+                    (arg, scope.term(expr, f"{arg} for the step {name}"))
+                    for arg, expr in step["args"].items()
+                ],
+            )
+            for step in program["steps"] or ()
+        ]
+        self._views: Views | None = None
+        self._launcher: Launcher | None = None
+        if program["steps"] is not None:
+            return
+        if key in bundle and key not in selector.passed_over:
+            variant = bundle._variant(key)
+            self._views = Views(variant["bindings"], program, scope)
+            self._lack = selector.device.lacks(variant)
+            self._launcher = Launcher(bundle, key, program, scope, self._views)
+        elif selector.as_if_whole and (outline := bundle._left_out(key)):
+            self._views = Views(outline["bindings"], program, scope)
+            self._lack = selector.device.lacks(outline)
+        else:
+            raise Misfit(LeftOut())
+
+    def add(self, values: Values, plan: Plan, depth: int) -> str | Rejection:
+        mark = plan.mark() if self._scratch or self._steps else None
+        if self._scratch:
+            # A let may use scratch, and the next candidate has scratch of its own.
+            values = values.copy()
+            for name, make in self._scratch:
+                values[name] = tensor = make(values, plan, None)
+                self._selector.device.check_size(f"the scratch {name}", tensor.nbytes)
+        try:
+            if self._views is None:
+                self._add_steps(values, plan, depth)
+                return self._key
+            self._views.fit(values)
+            if self._lack:
+                raise Misfit(self._lack)
+        except Misfit as misfit:
+            if mark:
+                plan.undo(mark)
+            return Rejection(self._key, misfit.reason)
+        if self._launcher:
+            plan.ops.append(self._launcher.launch(values))
+        else:
+            plan.left_out.append(self._key)
+        return self._key
+
+    def _add_steps(self, values: Values, plan: Plan, depth: int) -> None:
+        for name, when, terms in self._steps:
+            if when(values):
+                args = {arg: term(values) for arg, term in terms}
+                try:
+                    self._selector.add_call(name, args, plan, depth + 1)
+                except Missed as missed:
+                    raise Misfit(StepMissed(missed.miss)) from None
