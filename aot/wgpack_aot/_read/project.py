@@ -90,8 +90,10 @@ def read_project(root: Path) -> Project:
             if os.path.isdir(root)
             else f"{root} is not a folder"
         )
-    is_stock = _real(root) == stock_root()
-    stock = own if is_stock else None
+    in_place = _real(root) == stock_root()
+    stock = own if in_place else _Manifests(stock_root(), STOCK_PREFIX)
+    # By content, since a copy in another folder must bake to the same bytes.
+    is_stock = own.by_path.keys() == stock.by_path.keys()
     templates = find_templates(root)
     kernels: dict[str, KernelDecl] = {}
     problems: list[str] = []
@@ -101,7 +103,6 @@ def read_project(root: Path) -> Project:
             kernel = read_kernel(source.name, source.file, source.folder, templates)
             kernels[source.name] = kernel
             for step in (step for p in kernel.programs for step in p.steps):
-                stock = stock or _Manifests(stock_root(), STOCK_PREFIX)
                 callee = _callee(step, stock if source.prefix else own, stock)
                 _refuse_namesake(step, callee, sources.setdefault(callee.name, callee))
                 step.call = callee.name
