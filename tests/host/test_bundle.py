@@ -162,9 +162,9 @@ def test_not_a_bundle(data):
 
 
 def test_what_cannot_be_read(tmp_path):
-    with raises(
-        f"cannot read {tmp_path / 'a'}: No such file or directory", BundleError
-    ):
+    with pytest.raises(FileNotFoundError) as absent:  # in the system's own words
+        (tmp_path / "a").stat()
+    with raises(f"cannot read {tmp_path / 'a'}: {absent.value.strerror}", BundleError):
         Bundle.open(tmp_path / "a")
     with raises(
         "a bundle opens from a path, bytes or a package resource, but got int",

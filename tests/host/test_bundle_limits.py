@@ -69,9 +69,14 @@ def test_sizes_and_decompression(tmp_path):
         with raises(f"block {number} of the data {reason}", BundleError):
             bundle.source("drift[]")
 
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps memory")
+@isolated
+def test_no_memory_to_decompress_into():
+    data = with_header(index=zeros(4096), index_size=64 * MIB)
     cap_memory(16 * MIB)
     refused(
-        with_header(index=bomb, index_size=64 * MIB),
+        data,
         "there is no memory for the index of the data (67108864 bytes)",
     )
 

@@ -69,10 +69,12 @@ def test_a_failure_half_way_leaves_no_file(tmp_path):
     folder.mkdir()
     (folder / "tests").write_text("a file where a folder should go")
     before = snapshot(folder)
+    with pytest.raises(FileExistsError) as exists:  # in the system's own words
+        (folder / "tests").mkdir()
     with pytest.raises(wgpack.Error) as caught:
         init(folder)
     assert str(caught.value) == (
-        f"cannot write {folder / 'tests/test_leaky_relu.py'}: File exists"
+        f"cannot write {folder / 'tests/test_leaky_relu.py'}: {exists.value.strerror}"
     )
     assert snapshot(folder) == before
 

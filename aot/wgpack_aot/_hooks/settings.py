@@ -133,12 +133,13 @@ class Settings:
                 f"must be a name like 'kernels.wgpack', but is {self.bundle!r}",
             )
         for key, names in {"source": (self.source,), **self._lists()}.items():
-            for path in map(Path, names):
-                if path.is_absolute() or ".." in path.parts:
+            for text in names:
+                # On Windows, /x and C:x are not absolute, yet leave the project.
+                if Path(text).anchor or ".." in Path(text).parts:
                     raise _wrong(
                         key,
                         "must be a path within the project, so that an sdist can "
-                        f"hold it, but has {str(path)!r}",
+                        f"hold it, but has {text!r}",
                     )
         if self.stock:
             return

@@ -21,7 +21,7 @@ def state():
         "folder": os.getcwd(),
         "path": list(sys.path),
         "hooks": (sys.excepthook, sys.unraisablehook, threading.excepthook),
-        "signals": [signal.getsignal(number) for number in signal.Signals],
+        "signals": [signal.getsignal(number) for number in signal.valid_signals()],
         "logging": [(logger.level, list(logger.handlers)) for logger in loggers],
         "warnings": list(warnings.filters),
         "numpy": (np.geterr(), np.get_printoptions()),

@@ -357,10 +357,10 @@ def test_a_wait_that_is_cut_short(lab_bundle):
             gpu.wait()
 
     gpu, lab, x = start(lab_bundle)
-    y, main = lab.affine(x, gain=2.0), threading.get_ident()
+    y = lab.affine(x, gain=2.0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
-        wait_during(gpu, lambda: signal.pthread_kill(main, signal.SIGINT))
+        wait_during(gpu, lambda: signal.raise_signal(signal.SIGINT))
     gc.collect()
     same(y, floats(64) * 2)
 
