@@ -74,6 +74,8 @@ def pack(
         }
         if shader["poison"]:
             record["poison"] = True
+        if shader["grid_block"]:
+            record["reads_grid"] = True
         variant_records.append(record)
         shaders[variant.key] = blocks.add("variant", record)
     outlines = {v.key: blocks.add("outline", _outline(v.rendered)) for v in left_out}

@@ -29,6 +29,8 @@ class Backend:
         self.device = device
         self.info = getattr(getattr(device, "adapter", None), "info", {})
         self.is_software = self.info.get("adapter_type") == "CPU"
+        # Whether an indirect dispatch may see num_workgroups as zeros.
+        self.hides_indirect_grids = self.info.get("backend_type") == "D3D12"
         # wgpu calls the feature "subgroup", and refuses the directive that others need.
         self.takes_standard_text = "subgroups" in device.features
         self.facts = facts_of({*device.features, *self._more_features()}, device.limits)

@@ -81,6 +81,10 @@ class Binder:
             group = self._backend.bind_group(pipeline.layout, ranges)
         except Exception as error:
             raise device_error(f"binding {key}", error) from error
-        is_indirect = stage.counted and math.prod(stage.grid) > self._direct_bound
-        indirect = where[-1][0] if is_indirect else None
+        indirect = where[-1][0] if self._is_indirect(stage) else None
         return Compute(key, pipeline.handle, group, stage.grid, indirect)
+
+    def _is_indirect(self, stage: Stage) -> bool:
+        if self._backend.hides_indirect_grids and not stage.reads_grid:
+            return False  # it would unfold the grid wrongly
+        return stage.counted and math.prod(stage.grid) > self._direct_bound

@@ -61,6 +61,8 @@ class Stage:
     grid: Grid
     # Whether its last slot is a planner's grid block. `grid` is then only a bound.
     counted: bool = False
+    # Whether such a shader is right even if num_workgroups shows it zeros.
+    reads_grid: bool = False
     # Planners with an equal identity turn equal counts into equal grid blocks.
     identity: Hashable = None
 

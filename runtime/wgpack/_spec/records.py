@@ -44,6 +44,9 @@ class VariantRecord(TypedDict):
     uniforms: Layout
     plan: Layout | None
     poison: NotRequired[bool]  # Whether the source declares POISON_OVERRIDE.
+    # Whether the source can take its grid from the grid block. The first release's
+    # sources take it from num_workgroups alone.
+    reads_grid: NotRequired[bool]
 
 
 class Outline(TypedDict):

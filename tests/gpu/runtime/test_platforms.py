@@ -1,4 +1,4 @@
-"""What the runtime avoids on Metal and on other versions of wgpu, on stand-ins."""
+"""What the runtime avoids on Metal, D3D12 and other versions of wgpu, on stand-ins."""
 
 import sys
 import types
@@ -6,6 +6,7 @@ import types
 import pytest
 import wgpu
 
+import promises
 import wgpack
 from runtime_support import floats, raises, same, watching
 
@@ -35,6 +36,25 @@ def test_metal_takes_1024_threads_only_where_nothing_else_fits(gpu, metal, bake)
     body = "{% call main() %} y[local_idx] = local_idx; {% endcall %}"
     wide = metal.load(bake({"manifests/k.toml": WIDE, "templates/k.j2": body}))
     same(wide.k(), floats(1024))
+
+
+@pytest.mark.parametrize("api", ["D3D12", "Vulkan"])
+def test_d3d12_launches_the_first_releases_shaders_directly(
+    gpu, lab_bundle, monkeypatch, api
+):
+    monkeypatch.setitem(gpu.device.adapter.info, "backend_type", api)
+    runtime = wgpack.Runtime(gpu.device, indirect="always")
+    old, count = runtime.load(promises.FORMAT_1), runtime.tensor([2], "u32")
+    bodies = runtime.zeros(3, old.drift.structs["Body"])
+    with runtime.capture() as step:
+        old.drift(bodies, wind=(0, 0, 0), n=count)
+        y = runtime.load(lab_bundle).head(runtime.tensor(floats(3) + 1), n=count)
+    step.replay()
+    same(y, [1, 2, 0])
+    assert bodies.numpy()["age"].tolist() == [1, 1, 0]
+    commands = step._state.live_commands()
+    indirect = [c.key.split("[")[0] for c in commands if getattr(c, "indirect", None)]
+    assert indirect == (["head"] if api == "D3D12" else ["drift", "head"])
 
 
 def test_a_long_profile_opens_few_passes_at_a_time(fresh, lab_bundle):
