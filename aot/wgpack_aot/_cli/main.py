@@ -95,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--backend", choices=("wgpu", "dawn"), help="default: wgpu")
     add("--no-robust", dest="robust", action="store_false", help="on Dawn")
     add("--tolerance", metavar="X", type=_amount, help="a share of the largest output")
-    add("--rotate", metavar="MIB", type=_amount, default=0, help="of inputs, in turns")
+    add("--rotate", metavar="MIB", type=_amount, help="of inputs, in turns")
 
     add = command(_inspect)
     add("file", metavar="FILE", type=Path)
@@ -183,6 +183,7 @@ def _build(args: Arguments) -> None:
 
 def _tune(args: Arguments) -> int:
     """Time a project's variants on this adapter, and write a tuning table."""
+    from .._tuning.tables import REMEMBERED
     from .tune import TuneOptions, tune
 
     options = TuneOptions(
@@ -192,8 +193,7 @@ def _tune(args: Arguments) -> int:
         output=args.output,
         backend=args.backend,
         robust=args.robust,
-        tolerance=args.tolerance,
-        rotate=int(args.rotate * 2**20),
+        remembered={n: v for n in REMEMBERED if (v := getattr(args, n)) is not None},
         max_variants=_max_variants(args),
         cache=args.cache,
     )

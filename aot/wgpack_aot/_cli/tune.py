@@ -1,5 +1,6 @@
 """The `tune` command: time calls, and keep what was found in this adapter's table."""
 
+import contextlib
 import dataclasses
 import sys
 from collections.abc import Iterator
@@ -32,8 +33,7 @@ class TuneOptions:
     output: Path | None
     backend: Any
     robust: bool
-    tolerance: float | None
-    rotate: int
+    remembered: dict[str, float]  # Those of `tables.REMEMBERED` that were given.
     max_variants: int
     cache: str | bool
 
@@ -67,14 +67,19 @@ def tune(options: TuneOptions) -> int:
         print(f"tuning for {adapter}", flush=True)
         saved = 0
         for call in {str(call): call for call in calls}.values():
+            how: dict[str, float] = {}
+            for earlier in _earlier(table, call, source):
+                how |= earlier.options
+            how |= options.remembered
             try:
-                trials = Trials(gpu, library, call, options.tolerance, options.rotate)
+                trials = Trials(gpu, library, call, **how)
                 search = Search(trials, kernels, variants)
                 finding = search.run(call)
             except Error as error:
                 faults += _complain(f"{call}: {error}")
                 continue
             finding.shaders = shaders_stamp(call.kernel, kernels, variants)
+            finding.options = how
             # Read again each time, so that a long run loses neither its work nor edits.
             tables.write_table(file, _merged(_open(file, adapter), finding, source))
             saved += 1
@@ -131,23 +136,23 @@ def _open(file: Path, adapter: str) -> Table:
     return table
 
 
+def _earlier(table: Table, call: WrittenCall, source: Project) -> Iterator[Finding]:
+    """Yield a table's findings for this call, however they spell it."""
+    record = source.kernels[call.kernel].record()
+    for old in table.findings:
+        with contextlib.suppress(BuildError):
+            if old.call.kernel == call.kernel and old.call.bound(record) == call:
+                yield old
+
+
 def _merged(table: Table, new: Finding, source: Project) -> Table:
     """Put a finding in the place of any earlier ones of its call, or else last."""
-    record = source.kernels[new.call.kernel].record()
-
-    def is_replaced(old: Finding) -> bool:
-        try:
-            return (
-                old.call.kernel == new.call.kernel
-                and old.call.bound(record) == new.call
-            )
-        except BuildError:
-            return False
-
-    replaced = [i for i, old in enumerate(table.findings) if is_replaced(old)]
-    new.note = " ".join(filter(None, (table.findings[i].note for i in replaced)))
-    findings = [old for i, old in enumerate(table.findings) if i not in replaced]
-    findings.insert(min(replaced, default=len(findings)), new)
+    replaced = list(_earlier(table, new.call, source))
+    new.note = " ".join(old.note for old in replaced if old.note)
+    findings = [old for old in table.findings if old not in replaced]
+    findings.insert(
+        table.findings.index(replaced[0]) if replaced else len(findings), new
+    )
     return Table(table.adapters, findings)
 
 

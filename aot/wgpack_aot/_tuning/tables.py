@@ -1,6 +1,7 @@
 """The files that hold tuning tables: finding, reading and writing them."""
 
 import json
+import math
 import os
 import re
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from .calls import WrittenCall, parse_call
 FOLDER = "tuning"
 # Longer than ".toml", since a project may have such a folder for reasons of its own.
 SUFFIX = ".tuning.toml"
+REMEMBERED = ("tolerance", "rotate")
 _ADAPTER = re.compile(r".* / .* / (wgpu|dawn)")
 _STEP_KEYS = ("call", "default", "use", "microseconds")
 _HEADER = """\
@@ -26,7 +28,7 @@ _HEADER = """\
 """
 
 
-@dataclass
+@dataclass(eq=False)
 class Finding:
     """What timing one call found. Those of its steps have no steps of their own."""
 
@@ -36,6 +38,8 @@ class Finding:
     microseconds: dict[str, float] = field(default_factory=dict)
     shaders: str = ""  # Identifies the shaders that were timed.
     note: str = ""
+    # Those of `REMEMBERED` that the user gave, for timing the call again.
+    options: dict[str, float] = field(default_factory=dict)
     steps: list["Finding"] = field(default_factory=list)
     node: Node | None = None
 
@@ -76,7 +80,7 @@ def read_table(file: Path) -> Table:
                 f"{node.value!r} is not an adapter's name as `wgpack tune` writes it: "
                 "'DEVICE / API / wgpu' or 'DEVICE / API / dawn'"
             )
-    keys = (*_STEP_KEYS, "shaders", "note", "steps")
+    keys = (*_STEP_KEYS, "shaders", "note", "steps", *REMEMBERED)
     findings = [_finding(node, keys) for node in root.get("calls", []).items()]
     return Table([node.text().strip() for node in nodes], findings)
 
@@ -89,6 +93,10 @@ def _finding(node: Node, keys: tuple[str, ...]) -> Finding:
     except BuildError as error:
         raise node.need("call").error(str(error)) from None
     times = node.get("microseconds", {}).table()
+    options = {name: n for name, n in node.table().items() if name in REMEMBERED}
+    for option in options.values():
+        if not 0 <= option.expect(float, int) < math.inf:
+            raise option.error(f"must be 0 or more, but is {option.describe()}")
     return Finding(
         call,
         default=_key(node.need("default"), call.kernel),
@@ -96,6 +104,7 @@ def _finding(node: Node, keys: tuple[str, ...]) -> Finding:
         microseconds={key: time.expect(float, int) for key, time in times.items()},
         shaders=node.get("shaders", "").text(),
         note=node.get("note", "").text(),
+        options={name: option.value for name, option in options.items()},
         steps=[_finding(step, _STEP_KEYS) for step in node.get("steps", []).items()],
         node=node,
     )
@@ -131,6 +140,7 @@ def _spell(finding: Finding, header: str) -> str:
         "shaders": finding.shaders,
     }
     lines = [f"[[{header}]]", *(f"{k} = {_quoted(v)}" for k, v in texts.items() if v)]
+    lines += [f"{name} = {value}" for name, value in finding.options.items()]
     lines += [
         f"microseconds.{_quoted(k)} = {t}" for k, t in finding.microseconds.items()
     ]

@@ -23,7 +23,7 @@ _serial = itertools.count()
 class Trials:
     """A `lookup` below stands in for a tuning table, as in `wgpack._select.tuning`.
 
-    `rotate` is how many bytes of inputs take turns in a timed replay.
+    `rotate` is how many MiB of inputs take turns in a timed replay.
     """
 
     def __init__(
@@ -31,8 +31,8 @@ class Trials:
         gpu: Runtime,
         library: Library,
         call: WrittenCall,
-        tolerance: float | None,
-        rotate: int,
+        tolerance: float | None = None,
+        rotate: float = 0,
     ) -> None:
         self._gpu, self._library, self._call = gpu, library, call
         kernel, rng = library[call.kernel], np.random.default_rng(0)
@@ -67,7 +67,7 @@ class Trials:
                 f"({problem}), so variants cannot be compared"
             )
         size = max(sum(array.nbytes for array in self._arrays.values()), 1)
-        while len(self._turns) < min(rotate / size, _MOST_REPEATS):
+        while len(self._turns) < min(rotate * 2**20 / size, _MOST_REPEATS):
             self._turns.append(self._upload())
         self._repeats = len(self._turns)
         while self._repeats < _MOST_REPEATS:
