@@ -1,6 +1,7 @@
 """A fountain of particles whose number is known only to the GPU.
 
     python examples/particles.py [--frames 240] [--births 2000] [-o particles.png]
+                                 [--backend dawn]
 
 A frame moves the particles, drops the dead ones with the stock `compact`, and adds new
 ones. It is captured once and replayed. The kernels are in particle-kernels/, and are
@@ -70,11 +71,12 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--frames", type=int, default=240)
     parser.add_argument("--births", type=int, default=2000, help="particles a frame")
     parser.add_argument("-o", "--output", type=Path, default=Path("particles.png"))
+    parser.add_argument("--backend", choices=["wgpu", "dawn"])
     args = parser.parse_args(argv)
     if args.frames < 1 or args.births < 1:
         parser.error("--frames and --births must be at least 1")
 
-    gpu = wgpack.Runtime()
+    gpu = wgpack.Runtime(backend=args.backend)
     mine = gpu.load(bake())
     particles, live = simulate(gpu, mine, frames=args.frames, births=args.births)
     save_png(args.output, mine.draw(particles, live=live, side=512).numpy())

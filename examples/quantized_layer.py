@@ -1,12 +1,13 @@
 """Quantize one projection of a real model, and run it with the stock `matmul_nbits`.
 
     pip install ".[llm]" onnx onnxruntime
-    python examples/quantized_layer.py
+    python examples/quantized_layer.py [--backend dawn]
 
 Each result is compared with ONNX Runtime's CPU MatMulNBits on the same codes, and with
 the product of the weights before they were quantized.
 """
 
+import argparse
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -76,9 +77,11 @@ def relative_error(actual: Array, expected: Array) -> float:
     return float(np.abs(actual - expected).max() / np.abs(expected).max())
 
 
-def compare(weights: Array) -> Iterator[tuple[int, int, float, float]]:
+def compare(
+    weights: Array, backend: Any = None
+) -> Iterator[tuple[int, int, float, float]]:
     """Yield bits, rows, and the errors against ONNX Runtime and the float weights."""
-    gpu, rng = wgpack.Runtime(), np.random.default_rng(0)
+    gpu, rng = wgpack.Runtime(backend=backend), np.random.default_rng(0)
     ops = gpu.load()
     for bits in (4, 8):
         quantized = quantize(weights, bits)
@@ -93,11 +96,14 @@ def compare(weights: Array) -> Iterator[tuple[int, int, float, float]]:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description="Quantize a projection, and run it.")
+    parser.add_argument("--backend", choices=["wgpu", "dawn"])
+    backend = parser.parse_args().backend
     weights = load_projection()
     print(f"{PROJECTION} of {MODEL}: {list(weights.shape)}")
     print("bits   M  from ONNX Runtime  from the float weights")
     agree = True
-    for bits, rows, error, loss in compare(weights):
+    for bits, rows, error, loss in compare(weights, backend):
         print(f"{bits:4} {rows:3} {error:18.1e} {loss:23.1e}")
         agree &= error <= TOLERANCE
     if not agree:

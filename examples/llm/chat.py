@@ -31,6 +31,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--max-tokens", type=positive, default=256, help="the longest reply")
     add("--context", type=positive, default=2048, help="tokens that the cache holds")
     add("--dtype", choices=["f32", "f16"], default="f32", help="of the activations")
+    add("--backend", choices=["wgpu", "dawn"], default="wgpu", help="of WebGPU")
     add("--model", default=DEFAULT, help="a folder, or a name on the Hugging Face hub")
     return parser.parse_args(argv)
 
@@ -56,7 +57,7 @@ def chat(options: argparse.Namespace) -> None:
     finally:
         note("")
     note("Baking kernels")
-    bundle, gpu = bake(), wgpack.Runtime()
+    bundle, gpu = bake(), wgpack.Runtime(backend=options.backend)
     note(f"Running on {gpu.device.adapter.info['device']}\n")
     model = Model(gpu, bundle, weights, capacity=capacity, dtype=options.dtype)
 

@@ -48,6 +48,7 @@ def main() -> int:
     parser.add_argument("--tokens", type=int, default=32)
     parser.add_argument("--dtype", choices=list(TOLERANCE), default="f32")
     parser.add_argument("--model", default=DEFAULT)
+    parser.add_argument("--backend", choices=["wgpu", "dawn"])
     options = parser.parse_args()
 
     checkpoint = Checkpoint(options.model)
@@ -55,7 +56,7 @@ def main() -> int:
     text = checkpoint.chat_text(options.prompt)
     prompt = list(tokenizer.encode(text, add_special_tokens=False).ids)
     capacity = len(prompt) + options.tokens
-    gpu = wgpack.Runtime()
+    gpu = wgpack.Runtime(backend=options.backend)
     model = Model(gpu, bake(), weights, capacity=capacity, dtype=options.dtype)
     result = compare(model, weights, prompt, options.tokens)
 

@@ -6,7 +6,9 @@ import subprocess
 import sys
 
 import wgpack
+from backends import backend, only_on
 from wgpack_aot._cli.doctor import hints
+from wgpack_aot._coverage.profiles import read_profile
 
 ADVICE = (
     "install your GPU's driver, or a software one "
@@ -21,7 +23,7 @@ def doctor(*arguments, **variables):
 
 
 def test_it_describes_the_device_and_saves_its_profile(gpu, tmp_path):
-    done = doctor("--save-profile", tmp_path / "here.json")
+    done = doctor("--backend", backend(), "--save-profile", tmp_path / "here.json")
     assert done.returncode == 0, done.stdout + done.stderr
     for line in (
         f"wgpack: {wgpack.__version__}",
@@ -34,10 +36,21 @@ def test_it_describes_the_device_and_saves_its_profile(gpu, tmp_path):
 
     profile = json.loads((tmp_path / "here.json").read_text())
     assert list(profile) == ["features", "limits"]
-    assert ("subgroups" in profile["features"]) == ("subgroup" in gpu.device.features)
+    has_subgroups = bool({"subgroup", "subgroups"} & gpu.device.features)
+    assert ("subgroups" in profile["features"]) == has_subgroups
+    assert read_profile(tmp_path / "here.json") == gpu._engine.facts
     assert profile["limits"]["max-buffer-size"] == gpu.device.limits["max-buffer-size"]
 
 
+@only_on("dawn")
+def test_a_plain_report_names_dawns_matrix_units(gpu):
+    report = doctor().stdout.partition("Dawn (more with --backend dawn)\n")[2]
+    assert gpu.device.adapter.info["device"] in report
+    has_units = "chromium-experimental-subgroup-matrix" in gpu.device.features
+    assert ("f16-f32-" in report) == has_units != ("matrix units: none" in report)
+
+
+@only_on("wgpu")
 def test_with_no_adapter_it_fails_with_a_hint_and_keeps_an_old_profile(tmp_path):
     profile = tmp_path / "here.json"
     profile.write_text("old")
@@ -50,6 +63,7 @@ def test_with_no_adapter_it_fails_with_a_hint_and_keeps_an_old_profile(tmp_path)
     )
     assert done.returncode == 1
     assert "  naga: cannot run: there is no adapter\n  Tint: works\n" in done.stdout
+    assert "\n  cannot run: Dawn found no GPU adapter" in done.stdout
     assert done.stdout.endswith(f"Problems\n  no GPU adapter was found: {ADVICE}\n")
     assert f"{profile} was not written: there is no device to describe" in done.stderr
     assert profile.read_text() == "old"

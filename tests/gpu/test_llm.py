@@ -10,6 +10,7 @@ from verify import TOLERANCE, compare
 from weights import ModelError
 
 import wgpack
+from backends import backend
 from llm_support import WORDS, write_checkpoint
 
 CAPACITY = 131
@@ -123,7 +124,8 @@ def test_refusals_leave_the_model_usable(model, weights):
 
 
 def test_chat_reads_a_folder_and_stops_at_a_full_cache(folder, weights, capsys):
-    assert chat.main(["--model", folder, "--bits", "4", "--context", "9", "w8 w9"]) == 0
+    options = ["--backend", backend(), "--bits", "4", "--context", "9"]
+    assert chat.main(["--model", folder, *options, "w8 w9"]) == 0
     out, err = capsys.readouterr()
     reply = [WORDS.index(word) for word in out.split()]
     wanted = reference.logits(weights, [1, 8, 9, 2, *reply[:-1]]).argmax(-1)

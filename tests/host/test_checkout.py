@@ -23,6 +23,7 @@ class Machine:
 
     def __init__(self, folder, monkeypatch):
         self.folder, self.backend, self.statuses = folder, None, {}
+        self.dawn = None  # what Dawn finds with no lavapipe of conda-forge's
         self.give("chromium", "")
         self.give("npm", "")
         monkeypatch.setenv("PATH", str(folder))
@@ -31,6 +32,8 @@ class Machine:
         monkeypatch.setattr(checkout, "_cores", lambda: 64)
         monkeypatch.setattr(checkout, "_backend", self._backend)
         monkeypatch.setattr(checkout, "_run", self._run)
+        monkeypatch.setattr(checkout, "_ask", self._ask)
+        monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
 
     def give(self, name, body):
         (self.folder / name).write_text(f"#!/bin/sh\n{body}\n")
@@ -42,9 +45,17 @@ class Machine:
     def _backend(self, root, python):
         return "Vulkan" if (self.folder / "installed").exists() else self.backend
 
-    def _run(self, root, python, flag, module, *arguments):
-        print(module, *arguments, flush=True)
-        return self.statuses.get(module, 0)
+    def give_micromamba(self):
+        folder = "$5/share/vulkan/icd.d"
+        self.give("micromamba", f"/bin/mkdir -p {folder}; : > {folder}/lvp_icd.json")
+
+    def _ask(self, root, python, script, variables):
+        return "full" if variables else self.dawn
+
+    def _run(self, root, python, flag, module, *arguments, **variables):
+        print(module, *arguments, *{*variables.values()}, flush=True)
+        is_dawn = "--backend=dawn" in arguments
+        return self.statuses.get("dawn" if is_dawn else module, 0)
 
 
 @pytest.fixture
@@ -65,7 +76,47 @@ def test_the_tests_get_an_adapter_and_say_so_first(machine, capfd, backend):
         f"{INSTALL} -qq",
         "wgpack_aot build . -o runtime/wgpack/kernels.wgpack --strict",
         "pytest -n 4 --dist loadfile -k fold",
+        "build.py: skipping the tests on Dawn: it finds no adapter, and there is no "
+        "micromamba to install conda-forge's lavapipe with",
     ]
+
+
+def test_dawn_gets_a_lavapipe_once_unless_it_has_a_gpu(machine, capfd):
+    def lines():
+        assert checkout.main(ROOT, ["test", "--backend", "dawn"]) == 0
+        return capfd.readouterr().out.splitlines()[1:]
+
+    machine.backend, folder = "Vulkan", machine.folder / "wgpack" / "lavapipe"
+    machine.give_micromamba()
+    plain = "pytest -n 4 --dist loadfile --backend=dawn"
+    run = f"{plain} {folder}/share/vulkan/icd.d/lvp_icd.json"
+    notice = f"installing conda-forge's lavapipe into {folder}, for the tests on Dawn"
+    assert lines() == [f"build.py: {notice}", run]
+    assert lines() == [run]
+    machine.dawn = "full"
+    assert lines() == [plain]
+
+
+def test_without_that_lavapipe_it_says_what_is_skipped(machine, capfd):
+    machine.backend, machine.dawn = "Vulkan", "plain"
+    machine.give("micromamba", "exit 1")
+    assert checkout.main(ROOT, ["test"]) == 0
+    assert capfd.readouterr().out.splitlines()[-2:] == [
+        "build.py: skipping the tests of matrix units: Dawn finds none, and "
+        "micromamba could not install mesa-lavapipe>=26.2,<27",
+        "pytest -n 4 --dist loadfile --backend=dawn",
+    ]
+    machine.dawn = None
+    assert checkout.main(ROOT, ["test", "--backend=dawn"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("wgpu", "dawn", "status"), [(0, 1, 1), (1, 0, 1), (0, 5, 0), (5, 0, 0), (5, 5, 5)]
+)
+def test_either_backend_can_fail_and_one_may_have_no_tests(machine, wgpu, dawn, status):
+    machine.backend, machine.dawn = "Vulkan", "full"
+    machine.statuses = {"pytest": wgpu, "dawn": dawn}
+    assert checkout.main(ROOT, ["test"]) == status
 
 
 @pytest.mark.parametrize("lack", ["apt", "sudo", "password"])

@@ -1,5 +1,7 @@
 """The work of a checkout's `build.py`: set up, bake, then check or test."""
 
+import argparse
+import functools
 import os
 import shutil
 import signal
@@ -8,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import wine
+from . import lavapipe, wine
 from .provision import SetupFailed, install_debian, python_with, requirements, say
 
 USAGE = """\
@@ -16,8 +18,11 @@ usage: python3 build.py                 bake the stock kernels and check them
        python3 build.py test [ARG ...]  run the tests; each ARG goes to pytest
        python3 build.py wine [ARG ...]  run most of them under Wine, on Direct3D 12
 
-The first two install the packages that they lack into .venv, and the third into
-~/.cache/wgpack/wine."""
+The tests run on wgpu and then on Dawn, unless `--backend` names one. Python packages
+that are lacking go into .venv, and Wine and Dawn's lavapipe into ~/.cache/wgpack."""
+
+# pytest's exit status when its arguments select nothing.
+_NO_TESTS = 5
 
 # In a subprocess, because a process looks for drivers only once.
 _FIND_ADAPTER = """
@@ -65,7 +70,7 @@ def _bake_and_check(root: Path) -> int:
 
 
 def _test(root: Path, arguments: list[str]) -> int:
-    python = python_with(root, requirements(root, "aot", "tint", "llm", "test"), [])
+    python = python_with(root, requirements(root, "aot", "dawn", "llm", "test"), [])
     # wgpu's OpenGL fallback has neither f16 nor subgroups, so it will not do.
     if _backend(root, python) in (None, "OpenGL"):
         reason = "the tests need a Vulkan, Metal or D3D12 adapter, and there is none"
@@ -85,7 +90,25 @@ def _test(root: Path, arguments: list[str]) -> int:
         return status
     # Later options win, so `-n 0` among the arguments still turns the workers off.
     workers = ["-n", str(min(_cores(), 4)), "--dist", "loadfile"]
-    return _run(root, python, "-m", "pytest", *workers, *arguments)
+    return _test_each_backend(root, python, [*workers, *arguments])
+
+
+def _test_each_backend(root: Path, python: str, arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "build.py test", add_help=False, allow_abbrev=False
+    )
+    parser.add_argument("--backend", choices=("wgpu", "dawn"))
+    chosen, arguments = parser.parse_known_args(arguments)
+    pytest = root, python, "-m", "pytest", *arguments
+    statuses = [] if chosen.backend == "dawn" else [_run(*pytest)]
+    # Any other status means that the run was stopped, or its arguments are wrong.
+    if chosen.backend != "wgpu" and set(statuses) <= {0, 1, _NO_TESTS}:
+        probe = functools.partial(_ask, root, python, lavapipe.PROBE)
+        if (variables := lavapipe.variables_for_dawn(probe)) is not None:
+            statuses.append(_run(*pytest, "--backend=dawn", **variables))
+        elif chosen.backend:
+            return 1
+    return max((s for s in statuses if s != _NO_TESTS), default=_NO_TESTS)
 
 
 def _bake(root: Path, python: str, *options: str) -> int:
@@ -94,16 +117,19 @@ def _bake(root: Path, python: str, *options: str) -> int:
 
 
 def _backend(root: Path, python: str) -> str | None:
-    command = [python, "-P", "-c", _FIND_ADAPTER]
-    done = subprocess.run(
-        command, env=_environment(root), capture_output=True, text=True
-    )
+    return _ask(root, python, _FIND_ADAPTER, {})
+
+
+def _ask(root: Path, python: str, script: str, variables: dict[str, str]) -> str | None:
+    """Return the last word that a script prints, or None if it fails."""
+    command, environment = [python, "-P", "-c", script], _environment(root) | variables
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     return None if done.returncode else done.stdout.split()[-1]
 
 
-def _run(root: Path, python: str, *arguments: str) -> int:
-    command = [python, "-P", *arguments]
-    status = subprocess.run(command, cwd=root, env=_environment(root)).returncode
+def _run(root: Path, python: str, *arguments: str, **variables: str) -> int:
+    command, environment = [python, "-P", *arguments], _environment(root) | variables
+    status = subprocess.run(command, cwd=root, env=environment).returncode
     return status if status >= 0 else 128 - status
 
 

@@ -76,6 +76,19 @@ def install_debian(packages: list[str], reason: str) -> bool:
     return False
 
 
+def cache_folder(name: str) -> Path:
+    """Return a folder that all checkouts share."""
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(base, "wgpack", name).resolve()
+
+
+def micromamba_create(folder: Path, *arguments: str) -> list[str]:
+    """Return the command that installs conda-forge's packages into a new folder."""
+    options = ["--yes", "--quiet", "--prefix", str(folder)]
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    return ["micromamba", "create", *options, *channel, *arguments]
+
+
 def _as_root() -> list[str] | None:
     if os.geteuid() == 0:
         return []

@@ -19,7 +19,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from .provision import SetupFailed, install_debian, requirements, say
+from .provision import (
+    SetupFailed,
+    cache_folder,
+    install_debian,
+    micromamba_create,
+    requirements,
+    say,
+)
 
 _TESTS = ["tests/host", "tests/gpu/runtime", "tests/gpu/kernels"]
 _DEBIAN_RELEASE = "trixie"
@@ -74,7 +81,7 @@ def run_tests(root: Path, arguments: list[str]) -> int:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise SetupFailed("the tests run under Wine only on Linux, on x86-64")
     _need_debian_program("bwrap", "bubblewrap")
-    cache = _cache_folder()
+    cache = cache_folder("wine")
     python = str(cache / "python" / "python.exe")
     # The report names each test that is set aside, with its reason.
     options = ["-rsfE", "--no-fold-skipped", "-o", f"testpaths={' '.join(_TESTS)}"]
@@ -82,11 +89,6 @@ def run_tests(root: Path, arguments: list[str]) -> int:
     pytest = [_WINE, python, "-P", "-m", "pytest", *options, *arguments]
     with _using(cache, _parts(root, cache)):
         return subprocess.run(_sandboxed(root, cache, *pytest)).returncode
-
-
-def _cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(base, "wgpack", "wine").resolve()
 
 
 def _parts(root: Path, cache: Path) -> list[_Part]:
@@ -137,10 +139,8 @@ def _install_python(folder: Path) -> None:
             "the Python for Windows comes from conda-forge: install micromamba, and "
             "put it on PATH"
         )
-    options = ["--yes", "--quiet", "--platform", "win-64", "--prefix", str(folder)]
-    channel = ["--override-channels", "--channel", "conda-forge"]
     _check(
-        ["micromamba", "create", *options, *channel, f"python={_PYTHON_VERSION}"],
+        micromamba_create(folder, "--platform", "win-64", f"python={_PYTHON_VERSION}"),
         "micromamba could not install conda-forge's Python for Windows",
     )
 

@@ -1,14 +1,15 @@
 """`wgpack doctor`: what this machine can build and run, and what to do if it can't."""
 
+import importlib
 import json
 import platform
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import wgpack
 from wgpack._errors import NO_ADAPTER_HINT
-from wgpack._spec.limits import DeviceFacts, facts_of
+from wgpack._spec.limits import DeviceFacts
 
 from .._support.files import write_atomically
 from .._validate.validate import obstacle
@@ -18,27 +19,31 @@ _PACKAGES = {
     "numpy": "",
     "msgpack": "",
     "jinja2": "building needs it: install wgpack's aot extra",
-    "wgpudawn": "optional: wgpack's tint extra checks shaders as browsers do",
+    "wgpudawn": "optional: wgpack's dawn extra adds a backend and a compiler",
 }
 
 
-def doctor(*, save_profile: Path | None = None) -> int:
+def doctor(
+    *, backend: Literal["wgpu", "dawn"] = "wgpu", save_profile: Path | None = None
+) -> int:
     """Print the report, and return 0 if the stock kernels can run here, else 1."""
     _section("Versions", _versions())
     _section("Compilers", [_compiler("naga"), _compiler("Tint")])
     problems, facts = [], None
     try:
-        gpu = wgpack.Runtime()
+        gpu = wgpack.Runtime(backend=backend)
     except (wgpack.Error, ImportError, OSError) as error:
         _section("Adapters", ["none that works"])
         problems.append(str(error))
     else:
-        facts = facts_of(gpu.device.features, gpu.device.limits)
-        _describe_device(gpu.device.adapter.info, facts)
+        facts = gpu._engine.facts
+        _describe_device(backend, gpu.device.adapter.info, facts)
     try:
         _section("Stock bundle", _stock(facts))
     except wgpack.Error as error:
         problems.append(str(error))
+    if backend == "wgpu":
+        _section("Dawn (more with --backend dawn)", _dawn())
     _section("Problems", problems or ["none"])
     if save_profile is not None:
         _save(facts, save_profile)
@@ -80,16 +85,32 @@ def _compiler(name: str) -> str:
     return f"{name}: cannot run: {reason}" if reason else f"{name}: works"
 
 
-def _describe_device(info: dict[str, Any], facts: DeviceFacts) -> None:
-    import wgpu
+def _dawn() -> list[str]:
+    try:
+        gpu = wgpack.Runtime(backend="dawn")
+    except (wgpack.Error, OSError) as error:
+        return [f"cannot run: {error}"]
+    return [_adapter_line(gpu.device.adapter.info), _matrix_units(gpu._engine.facts)]
 
-    adapters = [adapter.info for adapter in wgpu.gpu.enumerate_adapters_sync()]
+
+def _matrix_units(facts: DeviceFacts) -> str:
+    prefix = "subgroup-matrix-"
+    kinds = [f.removeprefix(prefix) for f in facts.features if f.startswith(prefix)]
+    return f"matrix units: {', '.join(sorted(kinds)) or 'none'}"
+
+
+def _describe_device(backend: str, info: dict[str, Any], facts: DeviceFacts) -> None:
+    is_dawn = backend == "dawn"
+    entry = importlib.import_module("wgpudawn" if is_dawn else "wgpu").gpu
+    adapters = [adapter.info for adapter in entry.enumerate_adapters_sync()]
+    argument = 'backend="dawn"' if is_dawn else ""
     _section("Adapters", [_adapter_line(other) for other in adapters])
     _section(
-        "Device that Runtime() makes",
+        f"Device that Runtime({argument}) makes",
         [
             _adapter_line(info),
             f"features: {', '.join(sorted(facts.features)) or 'none'}",
+            *([_matrix_units(facts)] if is_dawn else []),
             *(f"{name}: {value:,}" for name, value in facts.limits.items()),
             *(f"hint: {hint}" for hint in hints(info)),
         ],

@@ -112,6 +112,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--sources", action="store_true", help="also show how the WGSL changed")
 
     add = command(_doctor)
+    add("--backend", choices=("wgpu", "dawn"), default="wgpu", help="default: wgpu")
     add(
         "--save-profile", metavar="FILE", type=Path, help="describe the adapter as JSON"
     )
@@ -247,4 +248,4 @@ def _doctor(args: Arguments) -> int:
     """Check what this machine can build and run."""
     from .doctor import doctor
 
-    return doctor(save_profile=args.save_profile)
+    return doctor(backend=args.backend, save_profile=args.save_profile)

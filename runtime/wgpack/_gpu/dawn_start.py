@@ -26,7 +26,7 @@ _NO_ADAPTER_HINT = (
     "install your GPU's driver, or a software one that Dawn takes (conda-forge's "
     "mesa-lavapipe, named in VK_DRIVER_FILES; Debian 12's is too old)"
 )
-_WARNING = re.compile(rb"^Warning: (.*)\n(?: - .*\n)*\n?", re.MULTILINE)
+_WARNING = re.compile(rb"^Warning: (.*)\n(?:(?: -|    at) .*\n)*\n?", re.MULTILINE)
 # What Dawn says of nearly every Vulkan driver.
 _ROUTINE = "artificially reduced"
 _STDERR = 2

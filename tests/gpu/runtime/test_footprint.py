@@ -146,11 +146,12 @@ gpu = wgpack.Runtime()
 assert gpu.load().add(gpu.tensor([1.0]), 2).item() == 3
 assert len(parsed) == 1, parsed[1:]
 
-ahead = dict(native.ffi._parsed_types)
-native.ffi._parsed_types.clear()
-for name in ahead:
+cache = native.ffi._parsed_types
+ahead = dict(cache)
+for name in wgpack._gpu.wgpu_start._TYPES:
+    del cache[name]
     native.ffi._typeof(name, consider_function_as_funcptr=True)
-assert native.ffi._parsed_types == ahead
+assert cache == ahead
 """
 
 
