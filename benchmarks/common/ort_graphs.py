@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from benchmarks.common.ort_peer import Peer
+from benchmarks.common.ort_peer import PENDING, Peer
 
 # A value's shape and dtype.
 Spec = tuple[Sequence[int], Any]
@@ -51,6 +51,18 @@ def model(
     return bytes(made.SerializeToString())
 
 
+_anchor: list[Peer] = []
+
+
+def _keep_device(pending: int) -> None:
+    """Hold a trivial session, since the peer makes a device anew after the last."""
+    if not _anchor or _anchor[0].pending != pending:
+        _anchor.clear()
+        spec = (1,), "f4"
+        graph = model([helper.make_node("Neg", ["x"], ["y"])], {"x": spec}, {"y": spec})
+        _anchor.append(Peer(graph, capture=False, pending=pending))
+
+
 def bound_peer(
     nodes: Sequence[onnx.NodeProto],
     inputs: Mapping[str, NDArray[Any]],
@@ -58,6 +70,7 @@ def bound_peer(
     weights: Sequence[TensorProto] = (),
     *,
     folder: Path | None = None,
+    pending: int = PENDING[0],
     **options: Any,
 ) -> Peer:
     """Make a peer for a graph, upload its inputs and run it until it is captured.
@@ -77,7 +90,8 @@ def bound_peer(
     graph = model(nodes, ins, outs, weights)
     if folder:
         (folder / "peer.onnx").write_bytes(graph)
-    peer = Peer(folder / "peer.onnx" if folder else graph, **options)
+    _keep_device(pending)
+    peer = Peer(folder / "peer.onnx" if folder else graph, pending=pending, **options)
     for name, data in inputs.items():
         peer.bind_input(name, data)
     for name, spec in outputs.items():

@@ -29,7 +29,7 @@ _MOST_REPEATS = 200
 # The largest error, as a share of the largest value, by the result's type.
 _TOLERANCES = {"float32": 1e-4, "float16": 5e-3}
 # Peers may add in f16, so only nonsense is refused.
-_PEER_TOLERANCE = 0.1
+PEER_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,14 @@ class Call:
     tolerance: float | None = None
     # Whether its work is to read all of its inputs once, so that a copy is its limit.
     streams: bool = True
+    # Stands for the inputs' shapes, where those are hard to read.
+    sizes: str = ""
 
     def __str__(self) -> str:
         bits = 8 * next(a.itemsize for a in self.inputs if a.dtype.kind == "f")
-        shapes = [str(list(array.shape)) for array in self.inputs]
+        shapes = (
+            [self.sizes] if self.sizes else [str(list(a.shape)) for a in self.inputs]
+        )
         args = [f"{name}={value}" for name, value in self.args.items()]
         return f"{self.kernel} f{bits} {' '.join(shapes + args)}"
 
@@ -160,6 +164,11 @@ def _error(result: Any, expected: Any) -> float:
     return float(error / largest)
 
 
+def require(side: str, error: float, limit: float) -> None:
+    if not error <= limit:
+        raise AssertionError(f"{side}: error {error:.3g} is over {limit:g}")
+
+
 def measure(
     call: Call,
     gpus: Mapping[str, wgpack.Runtime],
@@ -168,7 +177,10 @@ def measure(
     rounds: int,
     peers: Mapping[str, Side] | None = None,
 ) -> Measured:
-    """Time each side in `rounds` turns, of two runs that take about `seconds` each."""
+    """Time each side in `rounds` turns, of two runs that take about `seconds` each.
+
+    The errors of `peers` are left for the caller to judge.
+    """
     tensors = [_to_torch(array) for array in call.inputs]
     wide = (t.double() if t.is_floating_point() else t for t in tensors)
     expected = call.peer(*call.convert(*wide)).double()
@@ -185,9 +197,8 @@ def measure(
     errors = {name: _error(side[2], expected) for name, side in sides.items()}
     result = sides[next(iter(gpus))][2]
     tolerance = call.tolerance or _TOLERANCES.get(result.dtype.name, 0)
-    for name, error in errors.items():
-        if not error <= (limit := tolerance if name in gpus else _PEER_TOLERANCE):
-            raise AssertionError(f"{name}: error {error:.3g} is over {limit:g}")
+    for name in (PYTORCH, *gpus):
+        require(name, errors[name], tolerance if name in gpus else PEER_TOLERANCE)
     moved = result.nbytes + sum(array.nbytes for array in call.inputs)
     if DEVICE == "cuda":
         del sides

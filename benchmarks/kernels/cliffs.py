@@ -62,7 +62,7 @@ def main() -> int:
     add("--backends", nargs="+", choices=harness.BACKENDS, default=["Dawn", "wgpu"])
     add("--first", type=int, default=0, help="the number of each family's first call")
     add("--count", type=int, default=24, help="calls for each family")
-    add("--seconds", type=float, default=55, help="start no call after this")
+    add("--seconds", type=float, default=50, help="start no call after this")
     add("--worst", type=int, default=10, help="calls in each list")
     args = options.parse_args()
     deadline = time.perf_counter() + args.seconds

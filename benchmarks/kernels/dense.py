@@ -13,7 +13,14 @@ from onnx import helper, numpy_helper
 import wgpack
 from benchmarks.common import ceilings, harness, held_out, ort_graphs
 from benchmarks.common.results import Results, Row, parser, shaders, spread
-from benchmarks.kernels.calls import PYTORCH, Call, Side, measure
+from benchmarks.kernels.calls import (
+    PEER_TOLERANCE,
+    PYTORCH,
+    Call,
+    Side,
+    measure,
+    require,
+)
 from benchmarks.kernels.products import attention, matmul
 
 # A call, the backends that must each reach its target, the unit and the target.
@@ -22,7 +29,7 @@ _PEER_RUNS = 8
 
 
 def _targets(small: bool) -> Iterator[Target]:
-    side, tokens = (64, 32) if small else (4096, 2048)
+    side, tokens = (64, 80) if small else (4096, 2048)
     yield matmul(side, side, side, "f2"), ["Dawn"], "TFLOP/s", 220
     yield matmul(side, side, side, "f4"), ["wgpu"], "TFLOP/s", 38
     yield attention(tokens, 24, 8, 128, "f2"), ["Dawn"], "ms", 0.45
@@ -95,7 +102,9 @@ class Bench:
         found = measure(call, self.gpus, seconds=0.015, rounds=3, peers=peers)
         row: Row = {"call": str(call)}
         for side in (*self.gpus, *peers, PYTORCH):
-            row[side] = spread(found.times[side], 1e-3)
+            with self.results.case(str(call)):
+                require(side, found.errors[side], PEER_TOLERANCE)
+                row[side] = spread(found.times[side], 1e-3)
         best = min(found.times[side].median for side in self.gpus)
         row["our best, TFLOP/s"] = call.flop / best / 1e12
         row |= {"_errors": found.errors, "_profiles": found.profiles}

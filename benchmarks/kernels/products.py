@@ -52,6 +52,7 @@ def matmul_nbits(
         flop=2 * m * k * n,
         tolerance=2e-2 if level == 4 else None,
         streams=m <= 4,
+        sizes=f"M={m} K={k} N={n}",
     )
 
 
@@ -131,7 +132,10 @@ def attention(
     seen = np.minimum(np.arange(tokens) + past + 1, window or past + tokens)
     flop = 4 * batch * heads * size * int(seen.sum())
     streams = tokens == 1 and not window
-    return Call("attention", inputs, peer, args, flop=flop, streams=streams)
+    sizes = f"{batch} x {tokens} tokens, {heads}/{kv_heads} heads of {size},"
+    return Call(
+        "attention", inputs, peer, args, flop=flop, streams=streams, sizes=sizes
+    )
 
 
 def sdpa(
@@ -152,4 +156,5 @@ def sdpa(
         {"causal": causal},
         flop=(2 if causal else 4) * batch * heads * size * queries * keys,
         streams=queries == 1,
+        sizes=f"{batch} x {queries} by {keys}, {heads}/{kv_heads} heads of {size},",
     )

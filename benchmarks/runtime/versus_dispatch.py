@@ -135,7 +135,6 @@ def chains(results: Results, seconds: float) -> None:
         results.target(
             f"replaying {CHAIN} dispatches on {backend}, against ORT", ratio, 1
         )
-        results.headline(f"replaying {CHAIN} small dispatches", backend, "ORT", [ratio])
     ratio = median["replayed;wgpu"] / median[f"{COUNTED};wgpu"]
     results.target(f"that on wgpu {COUNTED}, against without", ratio, 0.8)
 
