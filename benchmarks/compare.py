@@ -2,10 +2,13 @@
 
 Each runs in a process of its own, so that one that fails or hangs costs only its own
 figures. The folder gets each one's JSON, performance.md and performance.png, which
-cover whatever results it holds: an earlier run's too.
+cover whatever results it holds: an earlier run's too. --publish puts the tables and the
+chart into docs/performance.md.
 """
 
 import json
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -23,6 +26,7 @@ BENCHMARKS = {
     "cliffs": "kernels.cliffs",
     "warm": "runtime.warm_up",
 }
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 
 def run(name: str, options: list[str], folder: Path, timeout: float) -> bool:
@@ -40,7 +44,8 @@ def run(name: str, options: list[str], folder: Path, timeout: float) -> bool:
     return not status
 
 
-def report(folder: Path) -> None:
+def report(folder: Path) -> dict[str, str]:
+    """Write the folder's page and chart, and return each table's Markdown."""
     tables: dict[str, list[Row]] = {HEADLINE: [], TARGETS: [], FAILURES: []}
     machine: dict[str, str] = {}
     for path in (folder / f"{name}.json" for name in BENCHMARKS):
@@ -60,6 +65,22 @@ def report(folder: Path) -> None:
         from benchmarks.common.chart import draw
 
         draw(tables[HEADLINE], machine["device"], folder / "performance.png")
+    return texts
+
+
+def publish(tables: dict[str, str], folder: Path) -> None:
+    """Replace the table under each `<!-- TITLE -->` of the page, and the chart."""
+    page = PAGE.read_text(encoding="utf-8")
+    for title, text in tables.items():
+        marker, table = f"<!-- {title} -->\n", text.split("\n", 1)[1]
+        before, found, after = page.partition(marker)
+        if found:
+            page = before + marker + table + re.sub(r"\A\n(\|.*\n)+", "", after)
+        else:
+            print(f"{PAGE.name} has no place for: {title}")
+    PAGE.write_text(page, encoding="utf-8")
+    if HEADLINE in tables:
+        shutil.copyfile(folder / "performance.png", PAGE.with_suffix(".png"))
 
 
 def main() -> int:
@@ -70,7 +91,10 @@ def main() -> int:
     add("--seed", default="0", help="of the cliffs' shapes")
     add("--timeout", type=float, default=300, help="seconds for each benchmark")
     add("--report", action="store_true", help="run nothing, and only gather")
+    add("--publish", action="store_true", help="update docs/performance.md")
     args = options.parse_args()
+    if args.publish and args.small:
+        options.error("the figures of --small are not for publishing")
     if unknown := set(args.names) - set(BENCHMARKS):
         options.error(f"no benchmark is called {min(unknown)}")
 
@@ -83,7 +107,9 @@ def main() -> int:
         run(name, common + own.get(name, []), args.out, args.timeout)
         for name in ([] if args.report else args.names or BENCHMARKS)
     ]
-    report(args.out)
+    tables = report(args.out)
+    if args.publish:
+        publish(tables, args.out)
     return int(not all(sound))
 
 

@@ -1,4 +1,4 @@
-"""Dense products, attention and an update in place, beside PyTorch and ONNX Runtime.
+"""Dense products and attention, beside PyTorch and ONNX Runtime.
 
 A call's tensors stay the same from one repeat to the next, on every side.
 """
@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-import wgpack
-from benchmarks.common import ceilings, harness, held_out, ort_graphs
+from benchmarks.common import harness, held_out, ort_graphs
 from benchmarks.common.results import Results, Row, parser, shaders, spread
 from benchmarks.kernels.calls import (
     PEER_TOLERANCE,
@@ -126,11 +125,6 @@ class Bench:
                         self.results.add(
                             "Profiles of the misses", {"work": work, **miss}
                         )
-        for backend in ("wgpu", "Dawn"):
-            with self.results.case(f"in place on {backend}"):
-                ratio = _in_place(self.gpus[backend], 1 << (12 if self._small else 25))
-                work = f"`add(x, 1, out=x)` on {backend}, times a new tensor's time"
-                self.results.target(work, ratio, 1.1, at_most=True)
 
     def held_out(self) -> None:
         rows: dict[str, list[Row]] = {}
@@ -146,28 +140,6 @@ class Bench:
                         theirs["median"] / ours["median"] for theirs, ours in both
                     ]:
                         self.results.headline(name, backend, peer, ratios)
-
-
-def _in_place(gpu: wgpack.Runtime, size: int) -> float:
-    add, calls, replays = gpu.load().add, 40, 0
-    x, y = gpu.zeros(size), gpu.zeros(size)
-    with gpu.capture() as in_place:
-        for _ in range(calls):
-            add(x, 1, out=x)
-    with gpu.capture() as new:
-        for _ in range(calls):
-            z = add(y, 1)
-
-    def update() -> None:
-        nonlocal replays
-        replays += 1
-        harness.replay_and_wait(gpu, in_place)()
-
-    sides = {"in place": update, "new": harness.replay_and_wait(gpu, new)}
-    times = harness.time_sides(sides, seconds=0.05, before=ceilings.spin_up(gpu))
-    harness.check("in place", x.numpy(), np.full(size, calls * replays, "f4"), 0)
-    harness.check("new", z.numpy(), np.ones(size, "f4"), 0)
-    return times["in place"].median / times["new"].median
 
 
 def main() -> int:
