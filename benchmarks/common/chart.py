@@ -20,7 +20,7 @@ def draw(rows: Sequence[Row], title: str, path: Path) -> None:
         axes.plot([row["lowest"], high], [y, y], color="black", linewidth=0.8)
         axes.text(max(high, 1) * 1.04, y, f"{mean:.2f}", va="center", fontsize=8)
     axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_major_formatter("{x:.3g}")
     axes.axvline(1, color="black", linewidth=0.8)
     labels = [f"{r['work']} on {r['backend']}, against {r['against']}" for r in rows]
     axes.set_yticks(range(len(rows)), labels, fontsize=8)

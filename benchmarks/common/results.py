@@ -15,6 +15,7 @@ Row = dict[str, Any]
 
 TARGETS = "Against the targets"
 HEADLINE = "On sizes that nothing was tuned on"
+MISSES = "Profiles of the misses"
 FAILURES = "Failures"
 
 
@@ -71,8 +72,15 @@ class Results:
         save(self._path, {"machine": self._machine, "tables": self.tables})
 
     def target(
-        self, work: str, measured: float, target: float, *, at_most: bool = False
-    ) -> bool:
+        self,
+        work: str,
+        measured: float,
+        target: float,
+        *,
+        at_most: bool = False,
+        profile: Mapping[str, float] | None = None,
+    ) -> None:
+        """`profile` is GPU microseconds by shader key, which a miss is shown with."""
         met = measured <= target if at_most else measured >= target
         row = {
             "work": work,
@@ -81,7 +89,8 @@ class Results:
             "verdict": "met" if met else "**missed**",
         }
         self.add(TARGETS, row)
-        return met
+        if profile and not met:
+            self.add(MISSES, {"work": work, "GPU µs": shaders(profile)})
 
     def headline(
         self, work: str, backend: str, peer: str, ratios: Sequence[float]

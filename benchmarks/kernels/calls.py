@@ -6,6 +6,7 @@ float64.
 """
 
 import functools
+import gc
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -87,10 +88,15 @@ def _repeated(record: Callable[[int], Side], seconds: float) -> Side:
     return side
 
 
+@functools.cache
+def _stock(gpu: wgpack.Runtime) -> wgpack.Library:
+    return gpu.load()
+
+
 def _ours(
     gpu: wgpack.Runtime, call: Call, seconds: float
 ) -> tuple[Side, dict[str, float]]:
-    kernel = gpu.load()[call.kernel]
+    kernel = _stock(gpu)[call.kernel]
     tensors = [gpu.tensor(array) for array in call.inputs]
     results = kernel(*tensors, **call.args)
     # One output for all makes each call wait for the last, as in a CUDA stream.
@@ -122,11 +128,13 @@ def _pytorch(call: Call, tensors: Sequence[Any], seconds: float) -> Side:
         with torch.cuda.stream(stream):
             call.peer(*arguments)
             stream.synchronize()
+            gc.disable()  # Freeing a dead graph would spoil the capture.
             graph.capture_begin()
             try:
                 for _ in range(repeats):
                     result = call.peer(*arguments)
             finally:
+                gc.enable()
                 graph.capture_end()
 
         def run() -> object:

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from benchmarks.common import harness, held_out, ort_graphs
-from benchmarks.common.results import Results, Row, parser, shaders, spread
+from benchmarks.common.results import Results, Row, parser, spread
 from benchmarks.kernels.calls import (
     PEER_TOLERANCE,
     PYTORCH,
@@ -118,13 +118,13 @@ class Bench:
                     ms = row[backend]["median"]
                     figure = ms if unit == "ms" else call.flop / ms / 1e9
                     work = f"{call} on {backend}, {unit}"
-                    if not self.results.target(
-                        work, figure, target, at_most=unit == "ms"
-                    ):
-                        miss = {"GPU µs": shaders(row["_profiles"][backend])}
-                        self.results.add(
-                            "Profiles of the misses", {"work": work, **miss}
-                        )
+                    self.results.target(
+                        work,
+                        figure,
+                        target,
+                        at_most=unit == "ms",
+                        profile=row["_profiles"][backend],
+                    )
 
     def held_out(self) -> None:
         rows: dict[str, list[Row]] = {}

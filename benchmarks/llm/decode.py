@@ -128,7 +128,11 @@ class Summary:
                     (self._ratio(b, peer, context, phase), b) for b in ran
                 )
                 work = f"{name}, {phase} at {context:,} on {best}, against {peer}"
-                target(work, ratio, least)
+                step = sides[best][0].contexts[context]["profile"]
+                profile = {key: sum(micros) for key, micros in step.items()}
+                target(
+                    work, ratio, least, profile=profile if phase == "decoding" else None
+                )
 
     def headlines(self) -> None:
         contexts = self._job.contexts
