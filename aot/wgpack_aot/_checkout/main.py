@@ -99,13 +99,13 @@ def _test_each_backend(root: Path, python: str, arguments: list[str]) -> int:
     )
     parser.add_argument("--backend", choices=("wgpu", "dawn"))
     chosen, arguments = parser.parse_known_args(arguments)
-    pytest = root, python, "-m", "pytest", *arguments
-    statuses = [] if chosen.backend == "dawn" else [_run(*pytest)]
+    pytest = functools.partial(_run, root, python, "-m", "pytest", *arguments)
+    statuses = [] if chosen.backend == "dawn" else [pytest()]
     # Any other status means that the run was stopped, or its arguments are wrong.
     if chosen.backend != "wgpu" and set(statuses) <= {0, 1, _NO_TESTS}:
         probe = functools.partial(_ask, root, python, lavapipe.PROBE)
         if (variables := lavapipe.variables_for_dawn(probe)) is not None:
-            statuses.append(_run(*pytest, "--backend=dawn", **variables))
+            statuses.append(pytest("--backend=dawn", **variables))
         elif chosen.backend:
             return 1
     return max((s for s in statuses if s != _NO_TESTS), default=_NO_TESTS)

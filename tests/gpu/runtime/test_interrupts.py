@@ -43,6 +43,7 @@ def interrupted(action, point):
         return True
     finally:
         sys.setprofile(None)
+    assert next(points) <= point, "the interrupt was swallowed"
     return False
 
 
