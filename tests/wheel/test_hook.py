@@ -1,7 +1,9 @@
 """A user's setuptools project bakes its kernels from a [tool.wgpack] table."""
 
+import re
 import sys
 import tarfile
+import tomllib
 import zipfile
 
 import pytest
@@ -152,6 +154,30 @@ def test_other_folders_and_names_and_the_files_that_options_name(demo, author):
     baked = str(unpacked / "build/lib/demo/ops.wgpack")
     keys = author.execute(f"import wgpack; print(wgpack.Bundle.open({baked!r}).keys())")
     assert keys == "['leaky_relu[T=f32]']"
+
+
+def test_the_stock_library_is_tuned_and_rebaked_from_an_install(demo, author):
+    table = demo / "mine.tuning.toml"
+    tune = ["tune", "--stock", "-o", table, "-c", "neg(f32[4096])"]
+    author.run(author.folder / "bin" / "wgpack", *tune)
+    # Whatever won, choose what the manifest would not.
+    [found] = tomllib.loads(table.read_text())["calls"]
+    other = next(key for key in found["microseconds"] if key != found["default"])
+    table.write_text(re.sub("(?m)^use = .*", f'use = "{other}"', table.read_text()))
+    (demo / "used.txt").write_text(found["default"])
+    configure(
+        demo, f'stock = true\ntuning = ["{table.name}"]\nkeep-usage = ["used.txt"]'
+    )
+    backend(author, demo)
+
+    assert not [name for name in contents(demo) if "cache" in name]
+    assert not list(author.folder.rglob(".wgpack-cache"))
+    baked = str(demo / "build/lib/demo/kernels.wgpack")
+    ran = author.execute(
+        f"import wgpack; gpu = wgpack.Runtime(); ops = gpu.load({baked!r})\n"
+        "print(ops.neg(gpu.tensor([2.0] * 4096)).numpy().sum(), *gpu.used_keys(ops))"
+    )
+    assert ran == f"-8192.0 {other}"
 
 
 def test_a_build_command_of_the_projects_own_still_bakes(demo, author):
