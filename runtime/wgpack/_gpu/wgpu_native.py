@@ -28,6 +28,30 @@ _sleepers: dict[int, Callable[[], None]] = {}
 _tickets = itertools.count(1)
 
 
+class _Interruption(threading.local):
+    """A Ctrl-C that landed in a callback, where cffi would swallow it."""
+
+    error: BaseException | None = None
+
+    def deliver(self) -> None:
+        if (error := self.error) is not None:
+            self.error = None
+            raise error
+
+
+_interruption = _Interruption()
+
+
+def _callback(ffi: Any, kind: str, body: Callable[[int, Any, Any, Any], None]) -> Any:
+    """Wrap a body that may be run twice. Someone waits for it, so it must finish."""
+
+    def run_again(_: Any, error: BaseException, traceback: Any) -> None:
+        _interruption.error, given = error, traceback.tb_frame.f_locals
+        body(given["status"], None, given["userdata"], None)
+
+    return ffi.callback(kind, body, onerror=run_again)
+
+
 @functools.cache
 def _map_callback(ffi: Any) -> Any:
     """Never freed, since wgpu calls it even for a mapping that was abandoned."""
@@ -37,7 +61,7 @@ def _map_callback(ffi: Any) -> Any:
         if ticket in _outcomes:
             _outcomes[ticket] = status
 
-    return ffi.callback("WGPUBufferMapCallback", on_mapped)
+    return _callback(ffi, "WGPUBufferMapCallback", on_mapped)
 
 
 @functools.cache
@@ -48,7 +72,7 @@ def _done_callback(ffi: Any) -> Any:
         if wake := _sleepers.get(int(ffi.cast("uintptr_t", userdata))):
             wake()
 
-    return ffi.callback("WGPUQueueWorkDoneCallback", on_done)
+    return _callback(ffi, "WGPUQueueWorkDoneCallback", on_done)
 
 
 class Wgpu(Backend):
@@ -92,6 +116,7 @@ class RawWgpu(Wgpu, RawBackend):
     def wait(self) -> None:
         if not (self._spins and self._spin_until_idle()):
             self._sleep_until_idle()
+        _interruption.deliver()
 
     def _spin_until_idle(self) -> bool:
         """Poll briefly, and return whether the queue ran dry."""
@@ -124,7 +149,8 @@ class RawWgpu(Wgpu, RawBackend):
 
         def wake() -> None:
             polling.set_done()
-            asleep.release()
+            if asleep.locked():
+                asleep.release()
 
         try:
             _sleepers[ticket] = wake
@@ -152,6 +178,7 @@ class RawWgpu(Wgpu, RawBackend):
             while outcomes[ticket] is None and time.perf_counter() < deadline:
                 self.wait()
                 deadline = min(deadline, time.perf_counter() + _CALLBACK_SECONDS)
+            _interruption.deliver()
             if outcomes[ticket] != lib.WGPUMapAsyncStatus_Success:
                 raise RuntimeError("a buffer could not be mapped")
         finally:

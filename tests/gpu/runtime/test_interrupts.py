@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 import wgpack
+from backends import only_on
 from runtime_support import floats, host_buffer, isolated, raises, same
+from wgpack._gpu import wgpu_native
 
 RUNTIME = os.path.dirname(wgpack.__file__)
 FAILED = "was made in a capture that is still open or failed"
@@ -107,6 +109,25 @@ def test_earlier_calls_run_exactly_once(lab_bundle):
             if not reached:
                 break
         assert point > 10
+
+
+@only_on("wgpu")
+@isolated
+def test_in_a_callback_from_wgpu():
+    """On a real GPU the thread that reads polls, and so runs the callback itself."""
+    gpu = wgpack.Runtime()
+    x = gpu.tensor(floats(8))
+    gpu._engine._backend._spins, wgpu_native._SPIN_SECONDS = True, 60
+
+    def profile(frame, event, _):
+        if (frame.f_code.co_name, event) == ("on_mapped", "call"):
+            signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.setprofile(profile)
+    with pytest.raises(KeyboardInterrupt):
+        x.numpy()
+    same(x, floats(8))
 
 
 @isolated
