@@ -53,7 +53,9 @@ class Table:
 def find_tables(root: Path) -> list[Path]:
     """Return a project's own tables."""
     listing = list_files(root / FOLDER)
-    if obstacle := listing.obstacle(f"*{SUFFIX}"):
+    obstacle = listing.obstacle(f"*{SUFFIX}")
+    # If the project itself is unreadable, a folder that it need not have is no cause.
+    if obstacle and os.path.lexists(root / FOLDER):
         raise BuildError(obstacle)
     names = (n for n in listing.files if "/" not in n and not n.startswith("."))
     return [listing.folder / name for name in names if name.lower().endswith(SUFFIX)]
