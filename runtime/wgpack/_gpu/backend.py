@@ -71,6 +71,9 @@ class Backend:
         ]
         return self.device.create_bind_group(layout=layout, entries=entries)
 
+    def new_encoder(self) -> Any:
+        return self.device.create_command_encoder()
+
     def encode_pass(self, compute_pass: Any, run: Sequence[Compute]) -> None:
         current = None
         for command in run:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .backend import Backend, Fault
+from .dawn_encoder import Encoder
 from .dawn_start import EXTRAS
 from .flags import COPY_DST
 from .raw import RawBackend
@@ -106,10 +107,7 @@ class RawDawn(Dawn, RawBackend):
 
     def _check_alive(self) -> None:
         if self._has_happened(self._loss):
-            # wgpudawn's callback has run, unless another thread is still in it.
-            promise = self.device._lost_promise
-            said = "" if promise._state == "pending" else promise.sync_wait().message
-            raise RuntimeError(f"the device was lost: {said}")
+            raise RuntimeError("the device was lost")
 
     def attempt(self, fault: Fault, action: Callable[[], T]) -> T:
         # wgpudawn keeps one list of errors, and raises them in whichever thread
@@ -126,6 +124,9 @@ class RawDawn(Dawn, RawBackend):
         if _outcome.message:
             raise RuntimeError(_outcome.message)
         return result
+
+    def new_encoder(self) -> Encoder:
+        return Encoder(self._api, self.device)
 
     def wait(self) -> None:
         lib, queue = self._lib, self.device.queue._internal

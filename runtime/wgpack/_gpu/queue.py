@@ -60,7 +60,7 @@ class Queue:
     def record(self, commands: Sequence[Command], encoder: Any = None) -> Any:
         """Return an open encoder. Unlike a finished one, it may be dropped unused."""
         try:
-            encoder = encoder or self._backend.device.create_command_encoder()
+            encoder = encoder or self._backend.new_encoder()
             encode(encoder, commands, self._backend.encode_pass)
         except Exception as error:
             raise device_error("encoding commands", error) from error

@@ -1,0 +1,55 @@
+"""A command encoder for Dawn without the descriptors and records of wgpudawn's own.
+
+It has only the methods that `commands.encode` calls. Like wgpudawn's objects, these
+keep their handles as `_internal`, which is all that `RawBackend` reads.
+"""
+
+from typing import Any
+
+
+class _Handle:
+    """Owns a handle, and releases it when dropped."""
+
+    __slots__ = ("_api", "_internal")
+
+    def __init__(self, api: Any, handle: Any, release: Any) -> None:
+        self._api, self._internal = api, api.ffi.gc(handle, release)
+
+
+class _Pass(_Handle):
+    __slots__ = ()
+
+    def end(self) -> None:
+        self._api.lib.wgpuComputePassEncoderEnd(self._internal)
+
+
+class Encoder(_Handle):
+    """Dawn keeps the errors of all its methods until `finish`."""
+
+    __slots__ = ()
+
+    def __init__(self, api: Any, device: Any) -> None:
+        handle = api.lib.wgpuDeviceCreateCommandEncoder(device._internal, api.ffi.NULL)
+        super().__init__(api, handle, api.lib.wgpuCommandEncoderRelease)
+
+    def begin_compute_pass(self) -> _Pass:
+        api = self._api
+        handle = api.lib.wgpuCommandEncoderBeginComputePass(
+            self._internal, api.ffi.NULL
+        )
+        return _Pass(api, handle, api.lib.wgpuComputePassEncoderRelease)
+
+    def clear_buffer(self, buffer: Any, offset: int, size: int) -> None:
+        clear = self._api.lib.wgpuCommandEncoderClearBuffer
+        clear(self._internal, buffer._internal, offset, size)
+
+    def copy_buffer_to_buffer(
+        self, source: Any, start: int, target: Any, offset: int, size: int
+    ) -> None:
+        copy = self._api.lib.wgpuCommandEncoderCopyBufferToBuffer
+        copy(self._internal, source._internal, start, target._internal, offset, size)
+
+    def finish(self) -> _Handle:
+        api = self._api
+        handle = api.libf.wgpuCommandEncoderFinish(self._internal, api.ffi.NULL)
+        return _Handle(api, handle, api.lib.wgpuCommandBufferRelease)
