@@ -11,44 +11,73 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 import wgpack
 import wgpack_aot
-from benchmarks.common.harness import machine, time_sides
-from benchmarks.kernels.nbits_work import BLOCK, Ours, Work
+from benchmarks.common.harness import check, machine, replay_and_wait, time_sides
+from benchmarks.kernels.nbits_work import Work
 
 TARGET = 1.3
-# A small model's sizes. The manifests' tiles were chosen for K in the thousands.
-WORKS = [
-    Work(m, k, n, rotate_bytes=1)
-    for k, n in ((128, 2048), (576, 1536))
-    for m in (1, 2, 4, 32, 128)
+_TYPES = {"float32": "f32", "uint8": "u8"}
+
+
+@dataclass(frozen=True)
+class TunedProduct:
+    kernel: str
+    inputs: list[NDArray[Any]]
+    verify: Callable[[NDArray[Any]], object]
+
+    def __str__(self) -> str:
+        tensors = (f"{_TYPES[a.dtype.name]}{list(a.shape)}" for a in self.inputs)
+        return f"{self.kernel}({', '.join(tensors)})"
+
+
+def dense(m: int, k: int, n: int) -> TunedProduct:
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((m, k), "f4"), rng.standard_normal((k, n), "f4")
+    wanted = a.astype("f8") @ b
+    return TunedProduct("matmul", [a, b], lambda y: check("matmul", y, wanted, 1e-5))
+
+
+def quantized(m: int, k: int, n: int) -> TunedProduct:
+    work = Work(m, k, n, rotate_bytes=1)
+    inputs = [work.a, *work.weights(0)]
+    return TunedProduct("matmul_nbits", inputs, lambda y: work.error("ours", y, 1e-5))
+
+
+# Small enough for a software adapter.
+PRODUCTS = [
+    *(dense(*sizes) for sizes in ((8, 512, 512), (256, 256, 256))),
+    *(quantized(m, 576, 576) for m in (1, 2, 128)),
 ]
-
-
-def written(work: Work) -> str:
-    blocks = f"{work.n}, {work.k // BLOCK}"
-    return f"matmul_nbits(f32[{work.m}, {work.k}], u8[{blocks}, 16], f32[{blocks}])"
 
 
 def compare(gpu: wgpack.Runtime, tuned: wgpack.Bundle) -> list[float]:
     """Print each product's times, and return the gains of those that changed."""
-    kernels = {"plain": gpu.load().matmul_nbits, "tuned": gpu.load(tuned).matmul_nbits}
+    libraries: dict[str, Any] = {"plain": gpu.load(), "tuned": gpu.load(tuned)}
     gains = []
-    for work in WORKS:
-        ours, sides, plans = Ours(gpu, work), {}, {}
-        for name, kernel in kernels.items():
-            out = kernel(ours.a, *ours.weights[0])
-            work.error(name, out.numpy(), work.tolerance)
-            plans[name] = kernel.explain(ours.a, *ours.weights[0])
-            sides[name] = ours.capture(kernel)[1]
-        plain, new = time_sides(sides, per=work.count, seconds=0.3, rounds=9).values()
+    for product in PRODUCTS:
+        inputs, sides, plans = [gpu.tensor(a) for a in product.inputs], {}, {}
+        for name, library in libraries.items():
+            plans[name] = library[product.kernel].explain(*inputs)
+            with gpu.capture() as step:
+                out = library[product.kernel](*inputs)
+            step.replay()
+            product.verify(out.numpy())
+            sides[name] = replay_and_wait(gpu, step)
+        plain, new = time_sides(sides, seconds=0.3, rounds=9).values()
         change = "unchanged"
         if plans["plain"] != plans["tuned"]:
             gains.append(plain.median / new.median)
-            change = f"{gains[-1]:.2f} x with {', '.join(plans['tuned'].keys)}"
-        print(f"{work}: plain {plain}, tuned {new}: {change}", flush=True)
+            change = f"{gains[-1]:.2f} x, by {'; '.join(plans['tuned'].tuned)}"
+        print(f"{product}: plain {plain}, tuned {new}\n  {change}", flush=True)
     return gains
 
 
@@ -62,7 +91,7 @@ def main() -> None:
         table = args.table or args.save or Path(folder, "here.tuning.toml")
         if not args.table:
             command = [sys.executable, "-m", "wgpack_aot", "tune", "--stock"]
-            calls = (f"--call={written(work)}" for work in WORKS)
+            calls = (f"--call={product}" for product in PRODUCTS)
             subprocess.run(
                 [*command, "--no-cache", f"--output={table}", *calls], check=True
             )
@@ -75,7 +104,7 @@ def main() -> None:
     print(machine(gpu))
     gains = compare(gpu, tuned)
     if args.table:
-        met, result = not gains, f"{len(gains)} of {len(WORKS)} products changed"
+        met, result = not gains, f"{len(gains)} of {len(PRODUCTS)} products changed"
     else:
         best = max(gains, default=1)
         met, result = best >= TARGET, f"the best gain is {best:.2f}, against {TARGET}"

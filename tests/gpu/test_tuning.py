@@ -101,6 +101,12 @@ def test_a_uniform_that_shapes_an_output_is_a_size(gpu, project, tuned):
     assert [key(gpu, k, 64, n=n) for n in (20, 21)] == [FAST, SLOW]
 
 
+def test_a_large_param_is_a_size(gpu, tuned):
+    k = tuned(entry("k(f32[64], mode=10)"), entry("k(f32[64], mode=2)", NARROW)).k
+    keys = [key(gpu, k, 64, mode=mode) for mode in (-10, 2, 3, 5, 20, 21)]
+    assert keys == [SLOW, NARROW, SLOW, FAST, FAST, SLOW]
+
+
 def test_another_adapter_or_backend_gets_the_manifests_order(gpu, project):
     device, api, backend = gpu._engine.adapter_name.split(" / ")
     other = {"wgpu": "dawn", "dawn": "wgpu"}[backend]

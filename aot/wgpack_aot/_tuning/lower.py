@@ -19,6 +19,9 @@ from .._support.errors import BuildError, suggest
 from .calls import TensorSpec, WrittenCall
 from .tables import Finding, Table
 
+# An int param up to this is taken for an axis or a mode, and a greater one for a size.
+_LAST_MODE = 4
+
 
 @dataclass
 class BakedTuning:
@@ -106,7 +109,7 @@ def free_axes(kernel: KernelDecl, candidate: Candidate) -> Axes:
 
 
 def matched_arguments(kernel: KernelDecl) -> tuple[list[str], list[str]]:
-    """Return the arguments that must be the same for an entry to apply, and the near.
+    """Return the params that decide whether an entry applies, and the sizes.
 
     Uniforms are left aside, so that a scalar that changes between replays cannot change
     a shader. One that shapes an output is a size, and cannot change there anyway.
@@ -153,6 +156,8 @@ def _match(entry: TuningEntry, call: WrittenCall, kernel: KernelDecl) -> None:
         items = value if isinstance(value, list) else [value]
         if value is None and not param["required"]:
             entry["same"][param["name"]] = None
+        elif param["type"] == "int" and isinstance(value, int) and value > _LAST_MODE:
+            entry["near"][param["name"]] = [value]
         elif all(isinstance(item, int) for item in items):
             entry["same"][param["name"]] = items if param["type"] == "ints" else value
         else:

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 # Runs once, and returns the seconds that it took.
 Runner = Callable[[], float]
 
-_HEATS, _ROUNDS = 2, 7
-# After the heats, a runner this many times slower than the best has no more turns.
-_HOPELESS = 1.5
+_LAPS = 7
+# After so many laps, a runner so many times slower than the best has no more turns.
+_HOPELESS = {1: 8, 2: 1.5}
 _DUELS, _WINS_NEEDED, _MARGIN = 11, 9, 1.05
 
 
@@ -21,10 +21,10 @@ def race(runners: Sequence[Runner]) -> tuple[int, list[float]]:
     """Return the winner's place in `runners`, and the median time of each."""
     samples: list[list[float]] = [[] for _ in runners]
     running = list(range(len(runners)))
-    for lap in range(_ROUNDS):
-        if lap == _HEATS:
-            best = min(map(min, samples))
-            running = [i for i in running if min(samples[i]) <= _HOPELESS * best]
+    for lap in range(_LAPS):
+        if lap in _HOPELESS:
+            most = _HOPELESS[lap] * min(map(min, samples))
+            running = [i for i in running if min(samples[i]) <= most]
         for i in running[:: -1 if lap % 2 else 1]:
             samples[i].append(runners[i]())
     winner = min(running, key=lambda i: statistics.median(samples[i]))

@@ -107,7 +107,6 @@ class Trials:
             gpu.wait()
             return (time.perf_counter() - start) / repeats
 
-        run()
         return run
 
     def _kernel(self, lookup: Any) -> Any:
