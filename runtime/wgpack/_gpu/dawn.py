@@ -36,6 +36,8 @@ class _Outcome(threading.local):
 
 
 _outcome = _Outcome()
+# The future loss of each device that a runtime has used, by its number.
+_losses: dict[int, Any] = {}
 
 
 @functools.cache
@@ -94,6 +96,11 @@ class RawDawn(Dawn, RawBackend):
         super().__init__(device)
         self._instance = self._api.get_wgpu_instance()
         self._loss = self._lib.wgpuDeviceGetLostFuture(device._internal)
+        # Dawn keeps 70 KB of a dropped device until someone hears of its loss.
+        for number, loss in _losses.copy().items():
+            if self._has_happened(loss):
+                _losses.pop(number, None)
+        _losses[self._loss.id] = self._loss
         # Spinning would take a core from a software adapter.
         self._spin_seconds = 0.0 if self.is_software else _SPIN_SECONDS
         self._when_done = self._request("WGPUQueueWorkDoneCallback")

@@ -1,5 +1,6 @@
 """What is particular to a runtime that makes its own Dawn device."""
 
+import gc
 import os
 import re
 import subprocess
@@ -123,3 +124,16 @@ def test_an_error_reaches_only_the_thread_that_caused_it(fresh, monkeypatch):
         fresh.wrap(buffer, 4, "f32")
     assert results[0].tolist() == [0, 0]
     same(x, floats(4))
+
+
+@only_on("dawn")
+@isolated
+def test_dropped_devices_are_let_go():
+    """A device's promise of its loss lives as long as Dawn keeps its remains."""
+    from wgpudawn import GPUPromise
+
+    for _ in range(10):
+        wgpack.Runtime().close()
+    gc.collect()
+    promises = [each for each in gc.get_objects() if isinstance(each, GPUPromise)]
+    assert sum("device.lost" in repr(each) for each in promises) == 1
