@@ -19,11 +19,13 @@ from benchmarks.common.results import FAILURES, HEADLINE, TARGETS, Row, markdown
 # A benchmark's module, by the name of its results.
 BENCHMARKS = {
     "dispatch": "runtime.versus_dispatch",
+    "call_cost": "runtime.call_cost",
     "dense": "kernels.dense",
     "nbits": "kernels.versus_nbits",
     "bandwidth": "kernels.bandwidth",
     "llm": "llm.decode",
     "cliffs": "kernels.cliffs",
+    "start_up": "runtime.start_up",
     "warm": "runtime.warm_up",
 }
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"

@@ -1,16 +1,13 @@
 """What a call costs the host with a new shape, and what writing in place costs the GPU.
 
-    python -m benchmarks.runtime.call_cost [--backend dawn]
-
 A new shape is timed from the call to its submit: selection, lowering, placement,
 binding and encoding. Its shader has been compiled, and the GPU's own time is left out.
 """
 
-import argparse
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +16,7 @@ from numpy.typing import NDArray
 import wgpack
 from benchmarks.common import harness
 from benchmarks.common.harness import Timing
+from benchmarks.common.results import Results, Row, parser, spread
 
 Array = NDArray[Any]
 
@@ -124,33 +122,33 @@ def in_place_times(gpu: wgpack.Runtime, size: int) -> dict[str, Timing]:
     return times
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--backend", choices=["wgpu", "dawn"], default="wgpu")
-    parser.add_argument("--size", type=int, default=1 << 25, help="floats in place")
-    parser.add_argument("--json", type=Path, help="a file to save the figures in")
-    args = parser.parse_args()
-
-    gpu = wgpack.Runtime(backend=args.backend)
+def main() -> int:
+    args = parser(__doc__).parse_args()
+    gpus = harness.runtimes(["wgpu", "Dawn"])
+    results = Results(args.out / "call_cost.json", harness.machine(gpus["wgpu"]))
     # A software adapter's threads take the caller's core, and a wall clock counts it.
-    in_software = gpu.device.adapter.info["adapter_type"] == "CPU"
+    in_software = gpus["wgpu"].device.adapter.info["adapter_type"] == "CPU"
     clock = time.thread_time if in_software else time.perf_counter
-    results: dict[str, Any] = {"machine": harness.machine(gpu), "backend": args.backend}
-    print(results)
+    slowest: dict[str, float] = {}
     for name in WORK:
-        times = call_times(gpu, name, clock)
-        results[name] = {kind: timing.micros() for kind, timing in times.items()}
-        print(f"{name:<11} new shape {times['new']}, seen {times['seen']}")
-    times = in_place_times(gpu, args.size)
-    ratio = times["in place"].median / times["new tensor"].median
-    results["in place"] = {side: timing.micros() for side, timing in times.items()}
-    print(
-        f"add(x, 1) on {args.size:,} floats: in place {times['in place']}, new tensor "
-        f"{times['new tensor']}, ratio {ratio:.2f}"
-    )
-    if args.json:
-        harness.save(args.json, results)
+        row: Row = {"kernel": f"`{name}`"}
+        for backend, gpu in gpus.items():
+            with results.case(f"{name} on {backend}"):
+                times = call_times(gpu, name, clock)
+                row |= {f"{kind}, {backend}": spread(t) for kind, t in times.items()}
+                slowest[backend] = max(slowest.get(backend, 0), times["new"].median)
+        results.add("A call with a new shape and a seen one, in µs", row)
+    for backend, seconds in slowest.items():
+        work = f"a call with a new shape on {backend}, the slowest kernel's µs"
+        results.target(work, seconds * 1e6, 120, at_most=True)
+    for backend, gpu in gpus.items():
+        with results.case(f"in place on {backend}"):
+            times = in_place_times(gpu, 1 << (12 if args.small else 25))
+            ratio = times["in place"].median / times["new tensor"].median
+            work = f"`add(x, 1, out=x)` on {backend}, times a new tensor's time"
+            results.target(work, ratio, 1.1, at_most=True)
+    return results.finish()
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
