@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -51,11 +52,14 @@ def check_kernel(
     `reference(**case)` returns the output, a tuple of the outputs, or a dict by
     name, which may hold `read_write` inputs too. Floats must agree within `rtol` and
     `atol` (by default 1e-5 each for f32 and 2e-3 for f16), and all else exactly.
-    Memory that a kernel promises to overwrite starts as NaN.
+    Memory that a kernel promises to overwrite starts as NaN. On the first device, a
+    program's `in_place` is tested on each case whose sizes allow it.
 
     With `every_variant` a case runs on each variant that fits it, not only the
     first. With `complete`, a variant that this adapter supports and no case reached
-    is a failure. The devices are "normal"; "tiny", with 7 workgroups a dimension, so
+    is a failure, as is such an input of `in_place`.
+
+    The devices are "normal"; "tiny", with 7 workgroups a dimension, so
     that small grids fold; and "baseline", with WebGPU's default limits and no
     optional feature. Those two pass over a case that is too large, or needs f16.
     `backend` makes the devices, as for `Runtime`. Only "dawn" reaches matrix units.
@@ -70,6 +74,7 @@ def check_kernel(
         raise Error(f"devices are {', '.join(_DEVICES)}, but got {min(unknown)!r}")
     backend = backend_named(backend)
     reached: set[str] = set()
+    overwritten: set[tuple[str, str]] = set()
     ran = False
     for number, case in enumerate([cases] if isinstance(cases, Mapping) else cases):
         if not isinstance(case, Mapping):
@@ -83,6 +88,8 @@ def check_kernel(
             for kernel, explanation in trial.choices(every_variant):
                 reached |= trial.run(kernel, explanation, expected, rtol, atol)
                 ran = True
+                if device == devices[0]:
+                    overwritten |= trial.run_in_place(kernel, explanation, rtol, atol)
     if not ran:
         raise AssertionError(f"{name}: no case could run on {', '.join(devices)}")
     if complete:
@@ -99,6 +106,13 @@ def check_kernel(
                 f"{name}: no case reached {', '.join(missed)}"
                 + (hint if any(map(is_planner, missed)) else "")
             )
+        for key in sorted(key for key in reached if split_key(key)[0] == name):
+            for source in opened._variant(key).get("in_place", ()):
+                if (split_key(key)[1], source) not in overwritten:
+                    raise AssertionError(
+                        f"{name}: no case could test that {key} overwrites {source}, "
+                        f"which needs {source} and its output to be of one size"
+                    )
     return reached
 
 
@@ -181,9 +195,7 @@ class _Trial:
     ) -> set[str]:
         """Run and compare, and return the keys that did some work."""
         args = self._upload()
-        result = kernel(**args)
-        outputs = result if isinstance(result, tuple) else (result,)
-        tensors = args | dict(zip(explanation.outputs, outputs, strict=False))
+        tensors = args | _outputs(kernel, args)
         for name, wanted in expected.items():
             where = f"{name} of {self._label}, from {', '.join(explanation.keys)}"
             if not isinstance(tensors.get(name), Tensor):
@@ -191,6 +203,47 @@ class _Trial:
             _compare(tensors[name].numpy(), np.asarray(wanted), rtol, atol, where)
         busy = [d for d in explanation.dispatches if d.grid[0]]
         return {d.key for d in busy} | {d.planner for d in busy if d.planner}
+
+    def run_in_place(
+        self,
+        kernel: Kernel,
+        explanation: Explanation,
+        rtol: float | None,
+        atol: float | None,
+    ) -> set[tuple[str, str]]:
+        """Compare writing over each input with writing over a copy of it.
+
+        Return the programs and their inputs that were overwritten.
+        """
+        tested: set[tuple[str, str]] = set()
+        if not any("in_place" in self._bundle._variant(k) for k in explanation.keys):
+            return tested
+        args = self._upload()
+        outputs = _outputs(kernel, args)
+        inputs = [e["name"] for e in kernel._record["inputs"] if e["access"] == "read"]
+        for source, (target, like) in itertools.product(inputs, outputs.items()):
+            x = args.get(source)
+            if not isinstance(x, Tensor) or (x.size, x.nbytes) != (
+                like.size,
+                like.nbytes,
+            ):
+                continue
+            shared, apart = self._upload(), self._upload()
+            shared[target] = _as_memory_of(shared[source], like)
+            apart[target] = _as_memory_of(x.copy(), like)
+            dispatches = kernel.explain(**shared).dispatches
+            claims = {(d.program, name) for d in dispatches for name in d.in_place}
+            if not claims:
+                continue
+            got, wanted = _outputs(kernel, shared), _outputs(kernel, apart)
+            for name in outputs:
+                where = (
+                    f"{name} of {self._label}, with {target} in place of {source}, "
+                    f"from {', '.join(explanation.keys)}"
+                )
+                _compare(got[name].numpy(), wanted[name].numpy(), rtol, atol, where)
+            tested |= claims
+        return tested
 
     def _is_excused(self, error: Error) -> bool:
         """Whether the device, and not the kernel, is why a case cannot run."""
@@ -213,6 +266,19 @@ class _Trial:
             else value
             for name, value in self._case.items()
         }
+
+
+def _outputs(kernel: Kernel, args: dict[str, Any]) -> dict[str, Tensor]:
+    """Call a kernel, and return its outputs by name."""
+    result = kernel(**args)
+    names = (entry["name"] for entry in kernel._record["outputs"])
+    made = result if isinstance(result, tuple) else (result,)
+    return dict(zip(names, made, strict=False))
+
+
+def _as_memory_of(tensor: Tensor, like: Tensor) -> Tensor:
+    """Return a tensor with the type and shape of `like`, in the other's memory."""
+    return Tensor(tensor._engine, tensor._lease, like._signature, like.dtype)
 
 
 def _compare(

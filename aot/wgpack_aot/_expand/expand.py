@@ -109,6 +109,7 @@ def expand(kernel: KernelDecl, program: Program) -> Iterator[tuple[Axes, Job]]:
             ],
             "uniforms": specs,
             "grid_values": grid_values,
+            "in_place": shader.in_place,
         }
         yield axes, job
 

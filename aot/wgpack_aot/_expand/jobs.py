@@ -46,6 +46,7 @@ class Job(TypedDict):
     uniforms: list[UniformSpec]
     # The uniforms that are in the grid block; None if there is no such block.
     grid_values: list[str] | None
+    in_place: dict[str, str]
 
 
 class Rendered(TypedDict):
@@ -58,6 +59,7 @@ class Rendered(TypedDict):
     bindings: list[Binding]
     uniforms: Layout
     grid_block: Layout | None
+    in_place: dict[str, str]
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,8 @@ def pack(
         }
         if shader["poison"]:
             record["poison"] = True
+        if shader["in_place"]:
+            record["in_place"] = shader["in_place"]
         if shader["grid_block"]:
             record["reads_grid"] = True
         variant_records.append(record)

@@ -12,6 +12,7 @@ from .._support.errors import BuildError, suggest
 from .._support.folders import list_files
 from . import declare, reserved, toml
 from .expressions import TENSORS
+from .in_place import read_in_place
 from .model import KernelDecl, Program, ShaderDecl, Step, ViewDecl
 from .names import Formula, Names, one_or_many
 from .sizing import split_sizing
@@ -25,7 +26,7 @@ _INTERFACE_KEYS = (
 _SHARED_KEYS = ("axes", "exclude", "constants", "let", "uniforms")
 _SHADER_KEYS = (
     *("template", "threads", "workgroups", "workgroup_size", "workgroup_memory"),
-    *("workgroup_start", "views"),
+    *("workgroup_start", "views", "in_place"),
 )
 _PROGRAM_KEYS = ("name", "when", "prefer", "needs", "scratch", "steps", *_SHADER_KEYS)
 _VIEW_KEYS = ("shape", "strides", "rank", "vector", "as")
@@ -267,6 +268,7 @@ def _shader(kernel: KernelDecl, program: Program, templates: Templates) -> Shade
         workgroup_start=start.choice(("zeroed", "overwritten"), "a start"),
         views={name: _view(name, node, names) for name, node in views.items()},
         sizing=sizing,
+        in_place=read_in_place(table.get("in_place", {}), kernel),
     )
 
 

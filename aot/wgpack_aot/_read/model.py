@@ -102,6 +102,8 @@ class ShaderDecl:
     workgroup_start: str
     views: dict[str, ViewDecl]
     sizing: records.Sizing | None
+    # For an input, the output that may be the same memory.
+    in_place: dict[str, str]
 
 
 @dataclass

@@ -8,6 +8,7 @@ from wgpack._spec.tree import name_of, unpack
 from .._support.errors import choices
 from .axes import Axis, types_of
 from .expressions import TENSORS
+from .in_place import writes_in_place
 from .model import ANY_STRUCT, ELEMENTS, KernelDecl, Program, Step, TensorDecl
 from .names import Formula, Names
 
@@ -70,7 +71,7 @@ def check_step(
         raise step.node.error(f"{callee.name} also needs {', '.join(missing)}")
 
     own = {t.name: t for t in kernel.inputs + kernel.outputs + program.scratch}
-    used: dict[str, TensorDecl] = {}
+    used: dict[str, list[TensorDecl]] = {}
     for name, arg in step.args.items():
         if name in callee.counts and arg.expr in kernel.counts:
             continue
@@ -93,12 +94,14 @@ def check_step(
             elif "u32" not in have:
                 raise arg.node.error(f"a count is u32, and {tensor.name} is not")
             if slot and len(options) == 1:
-                other = used.setdefault(tensor.name, slot)
-                if other is not slot and "read_write" in (other.access, slot.access):
-                    raise arg.node.error(
-                        f"{tensor.name} is also given as {other.name}, and "
-                        f"{callee.name} writes one of the two; use a scratch tensor"
-                    )
+                for other in used.setdefault(tensor.name, []):
+                    written = "read_write" in (other.access, slot.access)
+                    if written and not writes_in_place(callee, other.name, name):
+                        raise arg.node.error(
+                            f"{tensor.name} is also given as {other.name}, and "
+                            f"{callee.name} writes one of the two; use a scratch tensor"
+                        )
+                used[tensor.name].append(slot)
 
 
 def _check_tensor(

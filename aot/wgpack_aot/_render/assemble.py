@@ -17,7 +17,7 @@ from .._support.errors import suggest
 from .._wgsl import tokens
 from .._wgsl.parser import DIRECTIVES, parse
 from .._wgsl.syntax import Module
-from . import prelude, text
+from . import in_place, prelude, text
 from .workgroup import Filling, UnknownSize, WorkgroupMemory
 
 GRID_FIELDS = ("x", "y", "z", "workgroups", "threads")
@@ -60,7 +60,15 @@ def assemble(
     grid_values = job["grid_values"]
     if grid_values:
         body = text.move_members(body, grid_values, "uniforms", "wp_plan")
-    head = prelude.entry_point(job, words, filling.statement if filling else None)
+    overrides: list[str] = []
+    if overwritten := in_place.possible(job):
+        try:
+            body, readers, overrides = in_place.redirect(job, body)
+        except tokens.WgslError as error:
+            raise Refusal(str(error), body, error.position) from None
+        helpers += readers
+    first = filling.statement if filling else None
+    head = prelude.entry_point(job, words, first, overrides)
     body = body.replace(prelude.MAIN_HEAD, "\n".join(head))
 
     tensors = [view for view in job["views"] if view["access"]]
@@ -115,6 +123,7 @@ def assemble(
         "bindings": bindings,
         "uniforms": layout,
         "grid_block": grid_block,
+        "in_place": overwritten,
     }
 
 

@@ -20,6 +20,8 @@ from .prelude import Prelude
 # Marks are in private-use characters, which filters such as `upper` leave alone.
 _TEXT, _ENTER, _LEAVE = "\ue000\ue001\ue002"
 _MARK = re.compile("([\ue000-\ue002])([\ue100-\ue1ff]*)\ue003")
+# What `in_place` makes of "x[".
+_READ = re.compile(r"wp_(\w+)_read\(u32\(")
 
 
 def _mark(kind: str, file: str | None, line: int) -> str:
@@ -104,7 +106,8 @@ def _still_open(marks: list[tuple[str, str]]) -> list[str]:
 
 def _bare(line: str) -> str:
     """Return what a line has in common before and after the builder's rewriting."""
-    return "".join(_MARK.sub("", line).split()).replace("wp_plan.", "uniforms.")
+    bare = "".join(_MARK.sub("", _READ.sub(r"\1[", line)).split())
+    return bare.replace("wp_plan.", "uniforms.").replace("]", "))")
 
 
 def _match(ours: list[str], final: list[str], index: int) -> int | None:

@@ -101,4 +101,5 @@ def render_planner(counts: list[str], work: Expr, sizing: Sizing) -> Rendered:
         "bindings": bindings,
         "uniforms": layout,
         "grid_block": None,
+        "in_place": {},
     }

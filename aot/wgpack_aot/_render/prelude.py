@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from wgpack._spec.fold import ceil_div
-from wgpack._spec.records import Binding
+from wgpack._spec.records import SWAP_OVERRIDE, Binding
 
 from .._expand.jobs import Job, UniformSpec, ViewSpec, vec
 from .._support.errors import plural
@@ -61,10 +61,13 @@ def uniform_type(type: str, length: int) -> str:
     return f"array<vec4<{type}>, {ceil_div(length, 4)}>"
 
 
-def entry_point(job: Job, words: set[str], first: str | None) -> list[str]:
+def entry_point(
+    job: Job, words: set[str], first: str | None, overrides: list[str]
+) -> list[str]:
     """Return the head of main(), up to where the template's body starts.
 
     `first` is a statement for all the threads of each workgroup that has work.
+    `overrides` are those of the inputs that may be overwritten.
     """
     grid = "uniforms" if job["grid_values"] is None else "wp_plan"
     size = job["workgroup_size"]
@@ -77,12 +80,21 @@ def entry_point(job: Job, words: set[str], first: str | None) -> list[str]:
         inputs.append("@builtin(subgroup_size) subgroup_size: u32")
     if "subgroup_lane" in words:
         inputs.append("@builtin(subgroup_invocation_id) subgroup_lane: u32")
+    index = _FLAT_INDEX if job["grid_values"] is None else _FLAT_INDEX_WITH_GRID_BLOCK
+    if overrides:
+        paired = f"(wp_own | 1u) < {grid}.wp_workgroups"
+        index = [
+            *(line.replace("workgroup_idx", "wp_own") for line in index),
+            f"  let workgroup_idx = wp_own ^ u32({SWAP_OVERRIDE} && {paired});",
+            # A pipeline may set only the overrides that its entry point uses.
+            *(f"  _ = {name};" for name in overrides),
+        ]
     lines = [
         f"@compute @workgroup_size({size})",
         "fn main(",
         *(f"  {parameter}," for parameter in inputs),
         ") {",
-        *(_FLAT_INDEX if job["grid_values"] is None else _FLAT_INDEX_WITH_GRID_BLOCK),
+        *index,
         f"  if workgroup_idx >= {grid}.wp_workgroups {{ return; }}",
         f"  let global_idx = workgroup_idx * {size}u + local_idx;",
     ]

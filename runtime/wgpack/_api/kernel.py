@@ -168,7 +168,12 @@ class Kernel:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Return the programs, keys, views and grids of a call, without running it."""
-        return explain(self._plan(self._name(args, kwargs)))
+        plan, prepared = self._prepare(self._name(args, kwargs))
+        tensors = [v for v in (*args, *kwargs.values()) if type(v) is Tensor]
+        blocks = [tensor._lease.block for tensor in tensors]
+        slots = prepared.routine_for(blocks).copied
+        starts = {i: block.start for i, block in enumerate(blocks) if i not in slots}
+        return explain(plan, starts, [prepared.arguments[slot][0] for slot in slots])
 
     def _name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         return name_arguments(self.__name__, self._record, args, kwargs)

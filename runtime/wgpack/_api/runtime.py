@@ -158,9 +158,10 @@ class Runtime:
         if not isinstance(threads, int) or threads < 1:
             raise Error(f"warm needs at least one thread, but got {threads!r}")
         usable = [
-            recipes[key]
+            recipe
             for key in map(str, keys)
             if engine.facts.lacks(bundle._variant(key)) is None
+            for recipe in recipes.every_form(key)
         ]
         engine.warm(usable, threads)
 

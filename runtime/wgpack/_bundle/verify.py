@@ -103,6 +103,7 @@ def _variant(variant: VariantRecord) -> bool:
     blocks = [variant["uniforms"], *filter(None, [grid_block_of(variant)])]
     bindings = variant["bindings"]
     storage, uniform = bindings[: -len(blocks)], bindings[-len(blocks) :]
+    kinds = {binding["name"]: binding["kind"] for binding in storage}
     return (
         variant["workgroup_size"] > 0
         and all(0 < b["size"] <= MAX_UNIFORM_BYTES for b in blocks)
@@ -112,6 +113,10 @@ def _variant(variant: VariantRecord) -> bool:
         and all(b["kind"] != "uniform" for b in storage)
         and all(0 < b["stride"] <= _MAX_STRUCT_BYTES for b in storage)
         and _distinct(storage)
+        and all(
+            (kinds.get(source), kinds.get(target)) == ("read", "read_write")
+            for source, target in variant.get("in_place", {}).items()
+        )
     )
 
 

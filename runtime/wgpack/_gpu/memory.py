@@ -47,6 +47,11 @@ class Block:
         """What two blocks have in common if they share a buffer."""
         return self if self.buffer is None else self.buffer
 
+    @property
+    def start(self) -> tuple[object, int]:
+        """What two blocks have in common if they start at the same byte."""
+        return self.root, self.offset
+
     def overlaps(self, other: Block) -> bool:
         return (
             self.root is other.root

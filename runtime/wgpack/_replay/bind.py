@@ -64,6 +64,8 @@ class Binder:
         return commands, dispatches
 
     def _dispatch(self, stage: Stage, where: tuple[_Address, ...]) -> Compute:
+        if stage.in_place:
+            stage = stage.on(where)
         constants = stage.constants
         if constants.place is None:
             constants.place = self._pool.store(constants.data)

@@ -192,9 +192,16 @@ class Engine:
         """Compile, place and bind all that a stopped recorder has."""
         self.enter()
         recording = recorder.recording
-        recipes = (op.stage.recipe for op in recording.ops if isinstance(op, Run))
-        self._pipelines.warm(recipes, min(os.cpu_count() or 1, 8))
         given = {slot: lease.block for slot, lease in recorder.given.items()}
+        starts = {slot: block.start for slot, block in given.items()}
+        recipes = (
+            op.stage.on([starts.get(slot, slot) for slot in op.slots]).recipe
+            if op.stage.in_place
+            else op.stage.recipe
+            for op in recording.ops
+            if isinstance(op, Run)
+        )
+        self._pipelines.warm(recipes, min(os.cpu_count() or 1, 8))
         held = {slot: lease for slot, ref in recorder.made.items() if (lease := ref())}
         recording.share_planners({slot: block.root for slot, block in given.items()})
         placement = place(recording, held, apart=self.poison)

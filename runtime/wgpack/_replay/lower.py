@@ -1,25 +1,35 @@
 """Lowering a plan to a recording: the last step that needs the bundle."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 from .._bundle.reader import Bundle
 from .._gpu.memory import ALIGNMENT
 from .._gpu.pipelines import Recipe
 from .._select.plan import Launch, Plan, ShaderCall, Zero
 from .._spec.fold import Grid, round_up
-from .._spec.records import POISON_OVERRIDE, grid_block_of
+from .._spec.records import (
+    POISON_OVERRIDE,
+    SWAP_OVERRIDE,
+    grid_block_of,
+    in_place_bindings,
+    in_place_override,
+)
 from .prepared import Prepared
 from .recording import (
     CallConstants,
     Clear,
     FromConstants,
     FromSlot,
+    InPlace,
     Recording,
     Run,
     Space,
     Stage,
     StandIn,
+    switched,
 )
+from .sharing import add_copy
 
 
 class Recipes(dict[str, Recipe]):
@@ -34,6 +44,18 @@ class Recipes(dict[str, Recipe]):
         switches = (POISON_OVERRIDE,) if self._poison and variant.get("poison") else ()
         text = self.bundle.source(key, standard=self._standard)
         return self.setdefault(key, Recipe(text, kinds, key, switches))
+
+    def in_place_switches(self, binding: int) -> tuple[str, ...]:
+        """Return the overrides to turn on when an output takes an input's place."""
+        return in_place_override(binding), *[SWAP_OVERRIDE] * self._poison
+
+    def every_form(self, key: str) -> Iterator[Recipe]:
+        """Yield a shader's recipe for each set of inputs that may be overwritten."""
+        inputs = in_place_bindings(self.bundle._variant(key))
+        for switches in itertools.product(
+            *(((), self.in_place_switches(binding)) for binding in inputs)
+        ):
+            yield switched(self[key], itertools.chain(*switches))
 
 
 def lower(
@@ -68,14 +90,15 @@ class _Lowering:
     def __init__(self, plan: Plan, recipes: Recipes, adjustable: bool) -> None:
         self._recipes, self._adjustable = recipes, adjustable
         self.constants, self.data = CallConstants(), bytearray()
+        self._given = len(plan.given)
         self._numbers = [self._store(data).offset for data in plan.constants]
-        self.recording = Recording([None] * len(plan.given))
+        self.recording = Recording([None] * self._given, [])
         self.recording.slots += [Space(t.operand.nbytes, t.cleared) for t in plan.temps]
 
     def _store(self, block: bytes) -> FromConstants:
-        offset = len(self.data)
-        self.data += block.ljust(round_up(len(block), ALIGNMENT), b"\0")
-        return FromConstants(offset, len(block))
+        offset, size = len(self.data), len(block)
+        self.data += block.ljust(size + -size % ALIGNMENT, b"\0")
+        return FromConstants(offset, size)
 
     def add_launch(self, op: Launch) -> None:
         if not (op.grid[0] or self._adjustable):
@@ -85,11 +108,10 @@ class _Lowering:
         if op.grid_block is not None:
             stage.bindings += (self._store(op.grid_block),)
         elif op.planner is not None:
-            variant = self._recipes.bundle._variant(op.shader.key)
-            layout = grid_block_of(variant)
+            layout = grid_block_of(self._recipes.bundle._variant(op.shader.key))
             assert layout is not None
             stage.bindings += (FromSlot(len(slots), layout["size"]),)
-            stage.counted, stage.reads_grid = True, variant.get("reads_grid", False)
+            stage.counted = True
             slots += (self._add_planner(op.planner, layout["size"]),)
         self.recording.ops.append(Run(slots, stage))
 
@@ -108,23 +130,51 @@ class _Lowering:
 
     def _stage(self, shader: ShaderCall, grid: Grid) -> tuple[tuple[int, ...], Stage]:
         """Return the slots and a stage with the bindings of a shader's tensors."""
-        records = self._recipes.bundle._variant(shader.key)["bindings"]
+        recipe = self._recipes[shader.key]
         bindings: list[FromSlot | FromConstants | StandIn] = []
         slots: list[int] = []
         writes: list[int] = []
         for number, operand in enumerate(shader.operands):
-            is_written = records[number]["kind"] == "read_write"
             if operand is None or not (nbytes := operand.nbytes):
-                # Writable bindings may not overlap, so each has a stand-in of its own.
-                size = round_up(records[number]["stride"], 4)
-                bindings.append(StandIn(number if is_written else -1, size))
+                bindings.append(self._stand_in(shader, number))
             elif operand.slot < 0:
                 bindings.append(FromConstants(self._numbers[-1 - operand.slot], 4))
             else:
-                bindings.append(FromSlot(len(slots), round_up(nbytes, 4)))
-                if is_written:
+                bindings.append(FromSlot(len(slots), nbytes + -nbytes % 4))
+                if recipe.kinds[number] == "read_write":
                     writes.append(len(slots))
                 slots.append(operand.slot)
-        recipe = self._recipes[shader.key]
         stage = Stage(recipe, tuple(bindings), self.constants, tuple(writes), grid)
+        for position in writes:
+            # Memory that the call makes for one binding alone is no other's.
+            if slots[position] < self._given or slots.count(slots[position]) > 1:
+                self._allow_sharing(shader, stage, slots)
+                break
         return tuple(slots), stage
+
+    def _stand_in(self, shader: ShaderCall, number: int) -> StandIn:
+        binding = self._recipes.bundle._variant(shader.key)["bindings"][number]
+        # Writable bindings may not overlap, so each has a stand-in of its own.
+        which = number if binding["kind"] == "read_write" else -1
+        return StandIn(which, round_up(binding["stride"], 4))
+
+    def _allow_sharing(
+        self, shader: ShaderCall, stage: Stage, slots: list[int]
+    ) -> None:
+        """Note which inputs may be overwritten, and copy any other that a step does."""
+        bindings = stage.bindings
+        for pair in shader.overwritable():
+            source, target = bindings[pair.source], bindings[pair.target]
+            assert isinstance(source, FromSlot) and isinstance(target, FromSlot)
+            stand_in = self._stand_in(shader, pair.source)
+            switches = self._recipes.in_place_switches(pair.source)
+            stage.in_place += (
+                InPlace(source.position, target.position, stand_in, switches),
+            )
+        if len(set(slots)) == len(slots):
+            return
+        safe = {p.source for p in stage.in_place if slots[p.source] == slots[p.target]}
+        targets = [slots[position] for position in stage.writes]
+        for i, size in (b for b in bindings if isinstance(b, FromSlot)):
+            if slots[i] in targets and i not in safe and i not in stage.writes:
+                slots[i] = add_copy(self.recording, slots[i], size)

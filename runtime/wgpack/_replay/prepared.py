@@ -9,6 +9,10 @@ from .._gpu.flags import COPY_DST, COPY_SRC
 from .._gpu.memory import Block
 from .placement import Placement, place
 from .recording import CallConstants, Clear, Copy, Recording, Run, Space, written
+from .sharing import add_copy, needs_copy
+
+# An input's slot, a written one in the same buffer, and whether they start together.
+_Shared = tuple[int, int, bool]
 
 
 @dataclass(eq=False, slots=True)
@@ -17,6 +21,8 @@ class Routine:
 
     recording: Recording
     results: Sequence[int]
+    # The arguments that it copies first, since it writes to their buffers.
+    copied: Sequence[int] = ()
     _placement: Placement | None = None
 
     def placement(self, *, apart: bool) -> Placement:
@@ -44,16 +50,16 @@ class Prepared:
         self.title, self.arguments = title, arguments
         self.constants = constants or CallConstants()
         self.routine = Routine(recording, results)
-        self._with_copies: dict[tuple[int, ...], Routine] = {}
+        # By which inputs share a buffer with which written arguments, and how.
+        self._routines: dict[tuple[_Shared, ...], Routine] = {}
         given = len(arguments)
-        written_slots: set[int] = set()
-        read_slots: set[int] = set()
-        for op in recording.ops:
-            targets = written(op)
-            written_slots.update(targets)
-            read_slots.update(slot for slot in op.slots if slot not in targets)
-        self._written = sorted(slot for slot in written_slots if slot < given)
-        self._read = {slot for slot in read_slots if slot < given}
+        self._written = sorted(
+            {slot for op in recording.ops for slot in written(op) if slot < given}
+        )
+        self._read: set[int] = set()
+        for op in recording.ops if self._written else ():
+            self._read.update(set(op.slots).difference(written(op)))
+        self._inputs = [s for s in self._read if s < given and s not in self._written]
 
     @property
     def runs(self) -> list[Run]:
@@ -71,27 +77,31 @@ class Prepared:
         return recording.slots, ops
 
     def routine_for(self, blocks: Sequence[Block]) -> Routine:
-        """Return the routine, with a copy first of each input that it also writes."""
-        if not self._written:
-            return self.routine
-        roots = [blocks[slot].root for slot in self._written]
-        inputs = self._read.difference(self._written)
-        shared = tuple([slot for slot in inputs if blocks[slot].root in roots])
+        """Return the routine, with a copy first of each input that needs one."""
+        shared: tuple[_Shared, ...] = ()
+        for target in self._written:
+            root, offset = blocks[target].root, blocks[target].offset
+            for source in self._inputs:
+                if blocks[source].root is root:
+                    shared += ((source, target, blocks[source].offset == offset),)
         if not shared:
             return self.routine
-        if shared not in self._with_copies:
-            self._with_copies[shared] = self._copy_first(shared)
-        return self._with_copies[shared]
+        if shared not in self._routines:
+            ops = self.routine.recording.ops
+            copied = sorted({pair[0] for pair in shared if needs_copy(ops, *pair)})
+            self._routines[shared] = (
+                self._copy_first(copied) if copied else self.routine
+            )
+        return self._routines[shared]
 
-    def _copy_first(self, inputs: tuple[int, ...]) -> Routine:
+    def _copy_first(self, inputs: list[int]) -> Routine:
         recording = Recording([None] * len(self.arguments))
         given = list(range(len(self.arguments)))
         for slot in inputs:
-            nbytes = self.arguments[slot][1]
-            given[slot] = recording.add_slot(Space(nbytes, cleared=False))
-            recording.ops.append(Copy((slot, given[slot]), nbytes))
+            given[slot] = add_copy(recording, slot, self.arguments[slot][1])
         numbers = recording.extend(self.routine.recording, given)
-        return Routine(recording, [numbers[slot] for slot in self.routine.results])
+        results = [numbers[slot] for slot in self.routine.results]
+        return Routine(recording, results, inputs)
 
     def check(self, routine: Routine, blocks: Sequence[Block]) -> None:
         """Refuse arguments that WebGPU would refuse only at the submit."""

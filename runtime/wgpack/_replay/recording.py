@@ -7,8 +7,8 @@ those of its calls joined.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .._gpu.pipelines import Recipe
@@ -49,6 +49,23 @@ class StandIn(NamedTuple):
     size: int
 
 
+class InPlace(NamedTuple):
+    """Two positions among an operation's slots that may be the same memory.
+
+    If they are, the input is bound to `stand_in`, and `switches` make the shader read
+    the output instead.
+    """
+
+    source: int
+    target: int
+    stand_in: StandIn
+    switches: tuple[str, ...]
+
+
+def switched(recipe: Recipe, switches: Iterable[str]) -> Recipe:
+    return replace(recipe, switches=tuple(sorted({*recipe.switches, *switches})))
+
+
 @dataclass(eq=False, slots=True)
 class Stage:
     """A dispatch with everything settled but its memory."""
@@ -65,6 +82,25 @@ class Stage:
     reads_grid: bool = False
     # Planners with an equal identity turn equal counts into equal grid blocks.
     identity: Hashable = None
+    in_place: tuple[InPlace, ...] = ()
+
+    def on(self, places: Sequence[Hashable]) -> Stage:
+        """Return the stage for slots at these places, some of which may be equal."""
+        shared = {
+            pair.source: pair
+            for pair in self.in_place
+            if places[pair.source] == places[pair.target]
+        }
+        if not shared:
+            return self
+        switches = (name for pair in shared.values() for name in pair.switches)
+        bindings = tuple(
+            shared[b.position].stand_in
+            if isinstance(b, FromSlot) and b.position in shared
+            else b
+            for b in self.bindings
+        )
+        return replace(self, recipe=switched(self.recipe, switches), bindings=bindings)
 
 
 class Run(NamedTuple):

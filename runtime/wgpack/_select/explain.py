@@ -1,9 +1,10 @@
 """An account of what a call would do."""
 
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from .._spec.keys import split_key
-from .plan import Launch, Plan
+from .plan import Launch, Plan, ShaderCall
 from .wording import word_rejection
 
 
@@ -12,7 +13,8 @@ class Dispatch:
     """One shader of a call.
 
     `views` are shapes in bound elements. Where `planner` names a shader, the GPU
-    sizes the grid, and `grid` covers the most that it may ask for.
+    sizes the grid, and `grid` covers the most that it may ask for. `in_place` names
+    the inputs that it overwrites as it goes.
     """
 
     __module__ = "wgpack"
@@ -23,19 +25,22 @@ class Dispatch:
     views: dict[str, tuple[int, ...]]
     grid: tuple[int, int, int]
     planner: str | None
+    in_place: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         views = ", ".join(f"{name} {list(shape)}" for name, shape in self.views.items())
         grid = " x ".join(map(str, self.grid))
         sized = f"at most {grid}, sized by {self.planner}" if self.planner else grid
-        return f"{self.key}\n  views: {views}\n  workgroups: {sized}"
+        over = f"\n  in place: {', '.join(self.in_place)}" if self.in_place else ""
+        return f"{self.key}\n  views: {views}\n  workgroups: {sized}{over}"
 
 
 @dataclass(frozen=True)
 class Explanation:
     """A call's dispatches, its outputs' shapes, and the variants passed over.
 
-    `tuned` has a line for each choice that a tuning table changed.
+    `tuned` has a line for each choice that a tuning table changed. `copied` names the
+    inputs that are copied first, since the call writes to their buffers.
     """
 
     __module__ = "wgpack"
@@ -44,6 +49,7 @@ class Explanation:
     outputs: dict[str, tuple[int, ...]]
     rejected: tuple[str, ...]
     tuned: tuple[str, ...] = ()
+    copied: tuple[str, ...] = ()
 
     @property
     def keys(self) -> list[str]:
@@ -51,13 +57,23 @@ class Explanation:
         return [dispatch.key for dispatch in self.dispatches]
 
     def __str__(self) -> str:
-        lines = [str(dispatch) for dispatch in self.dispatches]
+        lines = [f"a copy of {name}" for name in self.copied]
+        lines += [str(dispatch) for dispatch in self.dispatches]
         lines += [f"output {name}: {list(s)}" for name, s in self.outputs.items()]
         lines += [f"tuned: {line}" for line in self.tuned]
         return "\n".join(lines + [f"passed over {line}" for line in self.rejected])
 
 
-def explain(plan: Plan) -> Explanation:
+def explain(
+    plan: Plan, starts: Mapping[int, Hashable], copied: Sequence[str]
+) -> Explanation:
+    """`starts` is equal for the slots of arguments that start at the same byte."""
+
+    def overwritten(shader: ShaderCall) -> tuple[str, ...]:
+        places = [o and starts.get(o.slot, o.slot) for o in shader.operands]
+        pairs = shader.overwritable()
+        return tuple(p.name for p in pairs if places[p.source] == places[p.target])
+
     dispatches = tuple(
         Dispatch(
             *split_key(op.shader.key)[:2],
@@ -65,6 +81,7 @@ def explain(plan: Plan) -> Explanation:
             op.views,
             op.grid,
             op.planner.key if op.planner else None,
+            overwritten(op.shader),
         )
         for op in plan.ops
         if isinstance(op, Launch)
@@ -73,4 +90,6 @@ def explain(plan: Plan) -> Explanation:
     tuned = {s: f"{s.key} in place of {s.default}, as for {s.call}" for s in plan.swaps}
     taken = {swap.key for swap in tuned}
     rejected = tuple(word_rejection(r) for r in plan.rejected if r.key not in taken)
-    return Explanation(dispatches, shapes, rejected, tuple(tuned.values()))
+    return Explanation(
+        dispatches, shapes, rejected, tuple(tuned.values()), tuple(copied)
+    )

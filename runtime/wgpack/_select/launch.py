@@ -13,10 +13,11 @@ from .._spec.records import (
     Sizing,
     VariantRecord,
     grid_block_of,
+    in_place_bindings,
     sizing_of,
 )
 from .bounds import Range, upper_bound
-from .plan import Count, Launch, ShaderCall
+from .plan import Count, Launch, Overwrite, ShaderCall
 from .views import Views
 
 _PER_DIMENSION = "max-compute-workgroups-per-dimension"
@@ -37,6 +38,10 @@ class Launcher:
         self._key, self._views, self._limit = key, views, scope.limits[_PER_DIMENSION]
         self._unit = variant["workgroup_size"] if program["unit"] == "threads" else 1
         self._what = what = f"the number of {program['unit']}"
+        self._in_place = tuple(
+            Overwrite(variant["bindings"][source]["name"], source, target)
+            for source, target in in_place_bindings(variant).items()
+        )
         self._planner: _Planner | None = None
         sized: dict[str, Term] = {}
         if (sizing := sizing_of(program)) is not None:
@@ -75,7 +80,8 @@ class Launcher:
         values["grid.workgroups"], values["grid.threads"] = workgroups, work
         values["grid.x"], values["grid.y"], values["grid.z"] = grid
         views = self._views
-        shader = ShaderCall(self._key, views.operands(values), self._uniforms(values))
+        operands, uniforms = views.operands(values), self._uniforms(values)
+        shader = ShaderCall(self._key, operands, uniforms, self._in_place)
         block = self._grid_block(values) if self._grid_block else None
         return Launch(shader, grid, views.shapes(values), block, planner)
 

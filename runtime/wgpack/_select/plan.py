@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._spec.expressions import Operand
 from .._spec.fold import Grid
@@ -33,6 +33,14 @@ class Zero:
     operand: Operand
 
 
+class Overwrite(NamedTuple):
+    """An input whose memory may be an output's too, and the two's bindings."""
+
+    name: str
+    source: int
+    target: int
+
+
 @dataclass(slots=True)
 class ShaderCall:
     """One shader's arguments, with an operand or None for each storage binding."""
@@ -40,6 +48,20 @@ class ShaderCall:
     key: str
     operands: tuple[Operand | None, ...]
     uniforms: bytes
+    in_place: tuple[Overwrite, ...] = ()
+
+    def overwritable(self) -> Iterator[Overwrite]:
+        """Yield those of `in_place` whose tensors match, element for element."""
+        for pair in self.in_place:
+            a, b = self.operands[pair.source], self.operands[pair.target]
+            if (
+                a
+                and b
+                and a.slot >= 0
+                and a.size == b.size
+                and a.nbytes == b.nbytes > 0
+            ):
+                yield pair
 
 
 @dataclass(slots=True)

@@ -26,6 +26,7 @@ class Contents:
 # Each capability, and the test of whether a bundle uses it.
 USES: dict[str, Callable[[Contents], bool]] = {
     CORE: lambda contents: True,
+    "in-place": lambda contents: any("in_place" in v for v in contents.variants),
     "tuning": lambda contents: bool(contents.tunings),
 }
 

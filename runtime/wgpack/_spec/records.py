@@ -13,6 +13,9 @@ Ref = list[int]
 
 # Set to true, this override fills workgroup memory that a shader claims to overwrite.
 POISON_OVERRIDE: Final = "wp_poison"
+# Set to true, this one makes neighbouring workgroups of a shader that works in place
+# trade their work, so that a test sees a wrong claim whichever way the shader reads.
+SWAP_OVERRIDE: Final = "wp_swap"
 
 
 class Field(TypedDict):
@@ -44,6 +47,7 @@ class VariantRecord(TypedDict):
     uniforms: Layout
     plan: Layout | None
     poison: NotRequired[bool]  # Whether the source declares POISON_OVERRIDE.
+    in_place: NotRequired[dict[str, str]]  # For an input, the output that may be it.
     # Whether the source can take its grid from the grid block. The first release's
     # sources take it from num_workgroups alone.
     reads_grid: NotRequired[bool]
@@ -191,6 +195,18 @@ PLANNER_SUFFIX: Final = "@plan"
 
 def sizing_of(program: ProgramRecord) -> Sizing | None:
     return program[SIZING]
+
+
+def in_place_override(binding: int) -> str:
+    """Name the override that makes a shader read this input from its output."""
+    return f"wp_in_place_{binding}"
+
+
+def in_place_bindings(variant: VariantRecord) -> dict[int, int]:
+    """Return `in_place` with the bindings' numbers for their names."""
+    names = [binding["name"] for binding in variant["bindings"]]
+    pairs = variant.get("in_place", {}).items()
+    return {names.index(source): names.index(target) for source, target in pairs}
 
 
 def grid_block_of(variant: VariantRecord) -> Layout | None:
