@@ -20,7 +20,9 @@ def _cold_seconds(parallel: bool) -> tuple[float, float]:
     """
     gpu, bundle = wgpack.Runtime(), wgpack.Bundle.open()
     ops = gpu.load(bundle)
-    distinct = {bundle.source(key): key for key in bundle.keys()}  # noqa: SIM118
+    # A shader that can work in place is several pipelines.
+    single = [k for k in bundle.keys() if "in_place" not in bundle._variant(k)]  # noqa: SIM118
+    distinct = {bundle.source(key): key for key in single}
     # Spread over the library, less what only Dawn can compile.
     keys = [key for text, key in distinct.items() if "subgroup_matrix" not in text]
     shortest = distinct[min(distinct, key=len)]

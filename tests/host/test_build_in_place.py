@@ -3,7 +3,6 @@
 import pytest
 
 from bundles import Parts
-from projects import use_compilers
 from wgpack import Bundle, BundleError
 
 CLAIM = 'in_place.y = "x"\n'
@@ -56,11 +55,10 @@ def test_only_the_input_itself_is_redirected(project):
         ("let p = x[global_idx] + nothing;", "nothing"),
     ],
 )
-def test_a_fault_is_traced_to_its_line(project, monkeypatch, line, message):
-    use_compilers(monkeypatch, "Tint")
-    project.more(CLAIM)
-    project.body(f"y[0] = x[0];\n{line}")
-    head = project.error().partition("\n")[0]
+def test_a_fault_is_traced_to_its_line(checked, line, message):
+    checked.more(CLAIM)
+    checked.body(f"y[0] = x[0];\n{line}")
+    head = checked.error().partition("\n")[0]
     assert head.startswith("templates/k.j2:4: ") and message in head
 
 
