@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import wgpack
-from wgpack._select.choose import select
+from wgpack._select.choose import Selector
 from wgpack._spec.expressions import Operand
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
@@ -72,7 +72,7 @@ def calls(t, m, n):
 @pytest.mark.parametrize("type_", ["f32", "f16"])
 def test_every_kernel_has_a_program_for_the_baseline_device(stock, type_):
     features = frozenset(["shader-f16"] if type_ == "f16" else [])
-    device = DeviceFacts(features, BASELINE_LIMITS)
+    selector = Selector(stock, DeviceFacts(features, BASELINE_LIMITS))
     planned = set()
     for m, n in itertools.product(SIZES, repeat=2):
         for name, args in calls(type_, m, n) if (m + 32) * (n + 32) < 1 << 26 else ():
@@ -83,6 +83,6 @@ def test_every_kernel_has_a_program_for_the_baseline_device(stock, type_):
                     args[arg] = Operand(len(given), element, ITEMSIZE[element], shape)
                     given.append(args[arg])
             if all(operand.nbytes <= 64 << 20 for operand in given):
-                select(stock, name, args, given, device)  # raises if nothing fits
+                selector.plan(name, args, given)  # raises if nothing fits
                 planned.add(name)
     assert planned == set(stock.kernels())
