@@ -18,7 +18,7 @@ _GPU_TESTS = Path(__file__).resolve().parent / "gpu"
 _NOT_ON_DAWN = {
     *("test_build_naga", "test_footprint", "test_hosts_dawn", "test_llm_real"),
     *("test_platforms", "test_pygfx", "test_quantized_layer", "test_smoke"),
-    *("test_soak", "test_subgroups"),
+    *("test_manuals", "test_soak", "test_subgroups", "test_tuning"),
 }
 
 adapter.default_backend = os.environ.get(_VARIABLE, adapter.default_backend)

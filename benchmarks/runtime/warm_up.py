@@ -14,10 +14,7 @@ _NO_CACHES = {"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"
 
 
 def _cold_seconds(parallel: bool) -> tuple[float, float]:
-    """Time a process's first, trivial pipeline, and then the 32.
-
-    The first also pays for wgpu-py's parsing of its C types, which no thread can share.
-    """
+    """Time a process's first, trivial pipeline, and then the 32."""
     gpu, bundle = wgpack.Runtime(), wgpack.Bundle.open()
     ops = gpu.load(bundle)
     # A shader that can work in place is several pipelines.

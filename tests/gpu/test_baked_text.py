@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 
 import wgpack
+from backends import backend
 from bundles import KEPT, Parts
 from runtime_support import floats, same, watching
 
 
 def texts(data):
-    """Return each key's text for wgpu, read without the runtime."""
-    parts = Parts(data)
-    return {k: parts.item(parts.variant(k)["source"]) for k in parts.index["shaders"]}
+    """Return each key's text for the backend, read without the runtime."""
+    parts, wanted = Parts(data), "standard_source" if backend() == "dawn" else "source"
+    variants = {key: parts.variant(key) for key in parts.index["shaders"]}
+    return {key: parts.item(v[wanted] or v["source"]) for key, v in variants.items()}
 
 
 @pytest.fixture

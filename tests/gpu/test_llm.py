@@ -84,13 +84,17 @@ def test_nothing_is_created_after_the_first_decoded_token(
     made = []
     kinds = ["buffer", "bind_group", "compute_pipeline", "shader_module"]
     for kind in kinds:
-        create = getattr(type(gpu.device), f"create_{kind}")
+        # The runtime makes bind groups without the device's method.
+        is_raw = kind == "bind_group"
+        owner = type(gpu._engine._backend if is_raw else gpu.device)
+        method = kind if is_raw else f"create_{kind}"
+        create = getattr(owner, method)
 
         def counted(*args, kind=kind, create=create, **kwargs):
             made.append(kind)
             return create(*args, **kwargs)
 
-        monkeypatch.setattr(type(gpu.device), f"create_{kind}", counted)
+        monkeypatch.setattr(owner, method, counted)
 
     fresh = wgpack.Runtime(gpu.device, indirect=indirect)
     model = Model(fresh, bundle, weights, capacity=CAPACITY)

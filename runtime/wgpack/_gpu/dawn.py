@@ -15,7 +15,7 @@ from .backend import Backend, Fault
 from .dawn_encoder import Encoder
 from .dawn_start import EXTRAS
 from .flags import COPY_DST
-from .raw import RawBackend
+from .raw import RawBackend, interruption
 
 SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
 SYNCHRONIZED = "implicit-device-synchronization"
@@ -32,7 +32,6 @@ class _Outcome(threading.local):
     """What a callback leaves for the thread that waits, in which it runs."""
 
     message = ""
-    interruption: BaseException | None = None
 
 
 _outcome = _Outcome()
@@ -52,8 +51,7 @@ def _callback(ffi: Any, kind: str) -> Any:
             )
 
     def keep(_: Any, error: BaseException, traceback: Any) -> None:
-        # Ctrl-C during a wait is raised in the callback, where cffi would swallow it.
-        _outcome.interruption = error
+        interruption.error = error
 
     return ffi.callback(kind, note, onerror=keep)
 
@@ -173,9 +171,7 @@ class RawDawn(Dawn, RawBackend):
     def _has_happened(self, future: Any, nanoseconds: int = 0) -> bool:
         wait = self._ffi.new("WGPUFutureWaitInfo *", [future])
         self._lib.wgpuInstanceWaitAny(self._instance, 1, wait, nanoseconds)
-        if (error := _outcome.interruption) is not None:
-            _outcome.interruption = None
-            raise error
+        interruption.deliver()
         return bool(wait.completed)
 
     def _request(self, kind: str) -> Any:

@@ -6,11 +6,26 @@ wrapped `finish()`.
 
 import functools
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .backend import Backend, BufferRange
 from .commands import Compute
+
+
+class _Interruption(threading.local):
+    """A Ctrl-C that landed in a callback, where cffi would swallow it."""
+
+    error: BaseException | None = None
+
+    def deliver(self) -> None:
+        if (error := self.error) is not None:
+            self.error = None
+            raise error
+
+
+interruption = _Interruption()
 
 
 class RawBackend(Backend):

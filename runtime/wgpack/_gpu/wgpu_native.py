@@ -12,7 +12,7 @@ from typing import Any
 from .._errors import Error
 from .._spec.limits import DeviceFacts
 from .backend import Backend
-from .raw import RawBackend
+from .raw import RawBackend, interruption
 
 _THREADS = "max-compute-invocations-per-workgroup"
 _SAFE_THREADS_ON_METAL = 512
@@ -28,25 +28,11 @@ _sleepers: dict[int, Callable[[], None]] = {}
 _tickets = itertools.count(1)
 
 
-class _Interruption(threading.local):
-    """A Ctrl-C that landed in a callback, where cffi would swallow it."""
-
-    error: BaseException | None = None
-
-    def deliver(self) -> None:
-        if (error := self.error) is not None:
-            self.error = None
-            raise error
-
-
-_interruption = _Interruption()
-
-
 def _callback(ffi: Any, kind: str, body: Callable[[int, Any, Any, Any], None]) -> Any:
     """Wrap a body that may be run twice. Someone waits for it, so it must finish."""
 
     def run_again(_: Any, error: BaseException, traceback: Any) -> None:
-        _interruption.error, given = error, traceback.tb_frame.f_locals
+        interruption.error, given = error, traceback.tb_frame.f_locals
         body(given["status"], None, given["userdata"], None)
 
     return ffi.callback(kind, body, onerror=run_again)
@@ -116,7 +102,7 @@ class RawWgpu(Wgpu, RawBackend):
     def wait(self) -> None:
         if not (self._spins and self._spin_until_idle()):
             self._sleep_until_idle()
-        _interruption.deliver()
+        interruption.deliver()
 
     def _spin_until_idle(self) -> bool:
         """Poll briefly, and return whether the queue ran dry."""
@@ -178,7 +164,7 @@ class RawWgpu(Wgpu, RawBackend):
             while outcomes[ticket] is None and time.perf_counter() < deadline:
                 self.wait()
                 deadline = min(deadline, time.perf_counter() + _CALLBACK_SECONDS)
-            _interruption.deliver()
+            interruption.deliver()
             if outcomes[ticket] != lib.WGPUMapAsyncStatus_Success:
                 raise RuntimeError("a buffer could not be mapped")
         finally:
