@@ -15,12 +15,13 @@ from benchmarks.common import harness
 from benchmarks.common.ceilings import copy_bandwidth
 from benchmarks.common.results import Results, Row, parser, spread
 from benchmarks.llm import random_weights
-from benchmarks.llm.llama_cpp import NO_MATRIX_UNITS
+from benchmarks.llm.llama_cpp import MODES, NO_MATRIX_UNITS
 from benchmarks.llm.random_weights import MODELS, prompt_of
 from benchmarks.llm.sides import LLAMA, ORT, OURS, PHASES, Run, Sides
 from benchmarks.llm.worker import Job
 
 PLAIN_LLAMA = f"{LLAMA}, {NO_MATRIX_UNITS}"
+TARGETED = "phi4-mini", "tiny"
 # Relative error of the logits. The peers sum in f16 or int8; unrelated logits give 1.4.
 TOLERANCE = 0.1
 
@@ -48,8 +49,8 @@ def agreeing(job: Job, runs: list[Run], results: Results) -> dict[int, float]:
             error = np.array([0.0])
             for context, found in run.contexts.items():
                 if "logits" in found:
-                    gap = np.subtract(found["logits"], expected[context])
-                    size = np.linalg.norm(expected[context], axis=1)
+                    right = np.asarray(expected[context], np.float64)
+                    gap, size = found["logits"] - right, np.linalg.norm(right, axis=1)
                     error = np.append(error, np.linalg.norm(gap, axis=1) / size)
             if not error.max() < TOLERANCE:
                 raise AssertionError(f"the logits differ by {error.max():.3g}")
@@ -115,7 +116,7 @@ class Summary:
                 target(
                     f"{name}, first token on Dawn, against {ORT}", theirs / ours, 1.3
                 )
-        if job.model not in ("phi4-mini", "tiny"):
+        if job.model not in TARGETED:
             return
         for backends, phase, peer, contexts, least in [
             (["Dawn"], "prefill", LLAMA, [long], 1.15),
@@ -156,13 +157,15 @@ def compare(model: str, args: Any, results: Results, bandwidth: float) -> None:
         )
         random_weights.write(MODELS[model], Path(folder))
         sides = Sides(job, results, args.timeout)
-        for side in args.sides:
+        # To save time, the sides that only one target needs run only for that.
+        spared = () if model in TARGETED else ("wgpu int8", NO_MATRIX_UNITS)
+        for side in (side for side in args.sides if side not in spared):
             if side in OURS:
                 sides.ours(side)
             elif side == ORT:
                 sides.ort()
             elif args.llama_bench and model != "smollm2":
-                sides.llama(args.llama_bench)
+                sides.llama(args.llama_bench, [m for m in MODES if m not in spared])
         summary = Summary(job, sides.runs, results)
     summary.tables(bandwidth)
     summary.targets()

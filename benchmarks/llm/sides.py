@@ -3,13 +3,14 @@
 import contextlib
 import json
 import os
+import pickle
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -94,14 +95,14 @@ class Sides:
                 if (speed := run.speed(self._job.contexts[0], "decoding")) > most:
                     best, most = trial, speed
 
-    def llama(self, bench: Path) -> None:
+    def llama(self, bench: Path, modes: Sequence[str]) -> None:
         job, timeout = self._job, self._timeout
         with self._case(LLAMA):
             llama_cpp.write(job)
             logits = {}
             with self._case(f"{LLAMA}'s logits"):
                 logits["logits"] = llama_cpp.logits(bench, job, timeout)
-            for mode in llama_cpp.MODES:
+            for mode in modes:
                 with self._case(f"{LLAMA}, {mode}"):
                     run = Run(LLAMA, mode, llama_cpp.speeds(bench, job, mode, timeout))
                     # The logits are those of its default mode, which is the first.
@@ -135,10 +136,9 @@ class Sides:
         with _memory_samples() as used:
             started = time.time()
             subprocess.run(command, check=True, env=env, timeout=self._timeout)
-        found = json.loads((self._folder / "found.json").read_bytes())
-        contexts = {int(context): v for context, v in found["contexts"].items()}
+        found = pickle.loads((self._folder / "found.pickle").read_bytes())
         peak = max(used) - used[0] if used else None
-        return Run(name, setting, contexts, found["first"] - started, peak)
+        return Run(name, setting, found["contexts"], found["first"] - started, peak)
 
     def _keep(self, run: Run) -> None:
         self.runs.append(run)

@@ -2,6 +2,7 @@
 and its time to the first token are its own too."""
 
 import json
+import pickle
 import sys
 import time
 from collections.abc import Sequence
@@ -76,7 +77,7 @@ def work(job: Job, side: str, settings: dict[str, Any]) -> dict[str, Any]:
         logits = decoder.logits()
         decoder.force(forced)
         decoder.decode()
-        found["logits"] = [logits.tolist(), decoder.logits().tolist()]
+        found["logits"] = [logits, decoder.logits()]
         contexts[context] = found | {"profile": decoder.profile()}
     return {"first": first, "contexts": contexts}
 
@@ -84,4 +85,4 @@ def work(job: Job, side: str, settings: dict[str, Any]) -> dict[str, Any]:
 if __name__ == "__main__":
     fields, side, settings = json.loads(sys.argv[1])
     found = work(Job(**fields), side, settings)
-    Path(fields["folder"], "found.json").write_text(json.dumps(found))
+    Path(fields["folder"], "found.pickle").write_bytes(pickle.dumps(found))
