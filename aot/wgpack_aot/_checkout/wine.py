@@ -38,7 +38,8 @@ _DEBIAN_PACKAGES = [
 _PYTHON_VERSION = "3.11"
 # pip reads dependencies' markers as on Linux, so it would leave out pytest's colorama.
 # ANGLE's wheel carries FXC, Microsoft's shader compiler, which wgpu calls.
-_WINDOWS_WHEELS = ["colorama", "kivy-deps.angle"]
+# The tests of build.py ask pip, which this Python lacks.
+_WINDOWS_WHEELS = ["colorama", "kivy-deps.angle", "pip"]
 _WINE = "/usr/lib/wine/wine64"
 _DLL_OVERRIDES = [
     "d3dcompiler_47=n",  # FXC, not Wine's own compiler

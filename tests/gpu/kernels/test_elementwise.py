@@ -179,6 +179,7 @@ def test_the_output_may_be_an_input(gpu, ops):
     np.testing.assert_array_equal(x.numpy(), -((b - a) * (b - a)))
 
 
+@needs("shader-f16")
 @pytest.mark.parametrize("size", [1, 8])
 def test_a_number_beside_f16_is_not_rounded_first(gpu, ops, size):
     for name, a, b, expected in [
