@@ -23,7 +23,7 @@ from .._select.tuning import Lookup
 from .._spec.expressions import Operand
 from .._spec.records import KernelRecord
 from .dtypes import DTYPES, struct_dtype
-from .naming import name_arguments, signature_of
+from .naming import Namer, signature_of
 from .scalar import Scalar, plain_value
 from .tensor import Tensor
 
@@ -48,23 +48,20 @@ def _cache_key(value: Any) -> Any:
     return kind is np.ndarray, _cache_key(plain)
 
 
-def _now(value: Any) -> Any:
-    return value.value if type(value) is Scalar else value
-
-
 class _PlannedCall:
     """What every call with the same key shares."""
 
     def __init__(self, plan: Plan, prepared: Prepared) -> None:
         self.prepared, self.keys = prepared, frozenset(plan.shader_keys())
-        types = [operand.type for operand in plan.given]
         # For each output: its slot, its signature, and its dtype or else the slot of
         # the argument to take that from. Two struct dtypes can have one layout.
         self.outputs: list[tuple[int, Any, Any]] = []
         for o in plan.outputs.values():
             layout = plan.structs.get(o.type)
             dtype = struct_dtype(layout) if layout else DTYPES.get(o.type)
-            source = types.index(o.type) if dtype is None else dtype
+            source: Any = dtype
+            if dtype is None:
+                source = [operand.type for operand in plan.given].index(o.type)
             self.outputs.append((o.slot, (o.type, o.shape), source))
 
 
@@ -120,6 +117,7 @@ class Kernel:
         self._record: KernelRecord = recipes.bundle._kernel(name)
         # By content, so that the engine's cache keeps no library or bundle alive.
         self._token = " ".join([recipes.bundle.digest, name, *sorted(passed_over)])
+        self._name = Namer(name, self._record)
         self.__name__ = name
         self.__signature__ = signature_of(self._record)
         self.__doc__ = f"{name}{self.__signature__}\n\n{self._record['doc']}"
@@ -175,12 +173,13 @@ class Kernel:
         starts = {i: block.start for i, block in enumerate(blocks) if i not in slots}
         return explain(plan, starts, [prepared.arguments[slot][0] for slot in slots])
 
-    def _name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        return name_arguments(self.__name__, self._record, args, kwargs)
-
     def _plan(self, named: dict[str, Any]) -> Plan:
-        values = {name: _now(value) for name, value in named.items()}
-        given = [value for value in values.values() if isinstance(value, Operand)]
+        values, given = named.copy(), []
+        for name, value in named.items():
+            if type(value) is Operand:
+                given.append(value)
+            elif type(value) is Scalar:
+                values[name] = value.value
         *cautious, actual = self._selectors
         for selector in cautious:
             with contextlib.suppress(MissingVariantError):

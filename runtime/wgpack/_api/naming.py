@@ -1,7 +1,6 @@
 """Python's side of a kernel's interface: its signature, and naming the arguments."""
 
 import inspect
-import itertools
 from typing import Any
 
 import numpy as np
@@ -46,48 +45,60 @@ def signature_of(record: KernelRecord) -> inspect.Signature:
     )
 
 
-def name_arguments(
-    kernel: str, record: KernelRecord, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    """Return the arguments by name, as selection takes them: operands for tensors."""
-    inputs = [entry["name"] for entry in record["inputs"]]
-    known = argument_names(record)
-    if len(args) > len(inputs):
-        raise Error(
-            f"{kernel}: only the inputs ({', '.join(inputs)}) are "
-            f"positional, but got {len(args)} positional arguments"
-        )
-    named = dict(zip(inputs, args, strict=False))
-    for name in kwargs:
-        if name in named:
-            raise Error(f"{kernel}: {name} was given twice")
-        if name not in known:
-            hint = suggest(name, known)
-            raise Error(f"{kernel}: there is no argument {name}; {hint}")
-    named |= kwargs
-    for param in record["params"]:
-        # To a NumPy user axis=None means every axis, not the default one.
-        if named.get(param["name"], ...) is None and param["default"] is not None:
+class Namer:
+    """Gives a kernel's arguments their names, as selection takes them."""
+
+    def __init__(self, kernel: str, record: KernelRecord) -> None:
+        self._kernel, self._known = kernel, argument_names(record)
+        self._inputs = [entry["name"] for entry in record["inputs"]]
+        self._tensors = self._inputs + [entry["name"] for entry in record["outputs"]]
+        self._defaults = {
+            p["name"]: p["default"]
+            for p in record["params"]
+            if p["default"] is not None
+        }
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments by name, with operands for tensors."""
+        kernel, inputs = self._kernel, self._inputs
+        if len(args) > len(inputs):
             raise Error(
-                f"{kernel}: {param['name']} cannot be None; leave it out "
-                f"for its default of {param['default']!r}"
+                f"{kernel}: only the inputs ({', '.join(inputs)}) are "
+                f"positional, but got {len(args)} positional arguments"
             )
-    tensors = inputs + [entry["name"] for entry in record["outputs"]]
-    slots = itertools.count()
-    for name, value in named.items():
-        if type(value) is Tensor:
-            type_, shape = value._signature
-            named[name] = Operand(next(slots), type_, value.dtype.itemsize, shape)
-        elif name in tensors and isinstance(value, np.ndarray | list | tuple):
+        named = dict(zip(inputs, args, strict=False))
+        for name, value in kwargs.items():
+            if name in named:
+                raise Error(f"{kernel}: {name} was given twice")
+            if name not in self._known:
+                hint = suggest(name, self._known)
+                raise Error(f"{kernel}: there is no argument {name}; {hint}")
+            # To a NumPy user axis=None means every axis, not the default one.
+            if value is None and name in self._defaults:
+                raise Error(
+                    f"{kernel}: {name} cannot be None; leave it out "
+                    f"for its default of {self._defaults[name]!r}"
+                )
+            named[name] = value
+        slot = 0
+        for name, value in named.items():
+            if type(value) is Tensor:
+                type_, shape = value._signature
+                named[name] = Operand(slot, type_, value._dtype.itemsize, shape)
+                slot += 1
+            elif type(value) not in (int, float):
+                named[name] = self._plain(name, value)
+        return named
+
+    def _plain(self, name: str, value: Any) -> Any:
+        if name in self._tensors and isinstance(value, np.ndarray | list | tuple):
             raise Error(
-                f"{kernel}: {name} must be a Tensor, but got "
+                f"{self._kernel}: {name} must be a Tensor, but got "
                 f"{type(value).__name__}: upload it with gpu.tensor(...)"
             )
-        elif isinstance(value, np.dtype | type):
-            try:
-                named[name] = type_name(as_dtype(value))
-            except Error as error:
-                raise Error(f"{kernel}: {name}: {error}") from None
-        else:
-            named[name] = plain_value(value)
-    return named
+        if not isinstance(value, np.dtype | type):
+            return plain_value(value)
+        try:
+            return type_name(as_dtype(value))
+        except Error as error:
+            raise Error(f"{self._kernel}: {name}: {error}") from None

@@ -37,16 +37,18 @@ class RawBackend(Backend):
         self._lib, self._ffi = api.lib, api.ffi
 
     def bind_group(self, layout: Any, ranges: Sequence[BufferRange]) -> Any:
+        # By position, since cffi is slow to look fields up by name.
+        null = self._ffi.NULL
         entries = self._ffi.new(
             "WGPUBindGroupEntry[]",
             [
-                {"binding": i, "buffer": b._internal, "offset": offset, "size": size}
-                for i, (b, offset, size) in enumerate(ranges)
+                (null, i, buffer._internal, offset, size)
+                for i, (buffer, offset, size) in enumerate(ranges)
             ],
         )
         request = self._ffi.new(
             "WGPUBindGroupDescriptor *",
-            {"layout": layout._internal, "entryCount": len(ranges), "entries": entries},
+            (null, (), layout._internal, len(ranges), entries),
         )
         # `libf` has the same functions as `lib`, and raises their errors.
         group = self._api.libf.wgpuDeviceCreateBindGroup(self.device._internal, request)

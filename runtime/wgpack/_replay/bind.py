@@ -43,10 +43,9 @@ class Binder:
         addresses = {slot: (b.buffer, b.offset) for slot, b in given.items()}
         for slot, (number, offset) in placement.places.items():
             addresses[slot] = taken[number].block.buffer, offset
-        clears = {
-            number: [taken[buffer].block.clear(nbytes) for buffer, nbytes in wanted]
-            for number, wanted in placement.clears.items()
-        }
+        clears = {}
+        for number, wanted in placement.clears.items():
+            clears[number] = [taken[i].block.clear(nbytes) for i, nbytes in wanted]
         commands: list[Command] = [*clears.pop(0, ())]
         dispatches: Dispatches = {}
         for number, op in enumerate(recording.ops):

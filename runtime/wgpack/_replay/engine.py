@@ -289,8 +289,10 @@ class Engine:
         leases: Sequence[Lease],
         recorder: Recorder | None,
     ) -> None:
-        blocks = [
-            self._usable(lease, f"{prepared.title}: {name}", recorder)
-            for lease, (name, _) in zip(leases, prepared.arguments, strict=True)
-        ]
+        blocks = [lease.block for lease in leases]
+        for slot, block in enumerate(blocks):
+            lease = leases[slot]
+            if lease.pool is not self._pool or block.buffer is None or block.exposed:
+                what = f"{prepared.title}: {prepared.arguments[slot][0]}"
+                self._usable(lease, what, recorder)
         prepared.check(routine, blocks)

@@ -1,5 +1,6 @@
 """Lowering a plan to a recording: the last step that needs the bundle."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -30,6 +31,9 @@ from .recording import (
     switched,
 )
 from .sharing import add_copy
+
+# Most calls have the same few, and a look-up is quicker than a new named tuple.
+_from_constants = functools.lru_cache(256)(FromConstants)
 
 
 class Recipes(dict[str, Recipe]):
@@ -98,7 +102,7 @@ class _Lowering:
     def _store(self, block: bytes) -> FromConstants:
         offset, size = len(self.data), len(block)
         self.data += block.ljust(size + -size % ALIGNMENT, b"\0")
-        return FromConstants(offset, size)
+        return _from_constants(offset, size)
 
     def add_launch(self, op: Launch) -> None:
         if not (op.grid[0] or self._adjustable):

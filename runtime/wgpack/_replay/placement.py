@@ -68,6 +68,8 @@ def place(
         placement.places[slot] = buffer, 0
         if space.cleared and space.nbytes:
             placement.add_clear(0, buffer, space.nbytes)
+    if recording.slots.count(None) + len(results) == len(recording.slots):
+        return placement
     uses: dict[int, list[int]] = {}
     for number, op in enumerate(recording.ops):
         for slot in op.slots:

@@ -53,13 +53,15 @@ class Prepared:
         # By which inputs share a buffer with which written arguments, and how.
         self._routines: dict[tuple[_Shared, ...], Routine] = {}
         given = len(arguments)
-        self._written = sorted(
-            {slot for op in recording.ops for slot in written(op) if slot < given}
-        )
-        self._read: set[int] = set()
-        for op in recording.ops if self._written else ():
-            self._read.update(set(op.slots).difference(written(op)))
-        self._inputs = [s for s in self._read if s < given and s not in self._written]
+        read_slots: set[int] = set()
+        written_slots: set[int] = set()
+        for op in recording.ops:
+            targets = written(op)
+            for slot in op.slots:
+                if slot < given:
+                    (written_slots if slot in targets else read_slots).add(slot)
+        self._written, self._read = sorted(written_slots), read_slots
+        self._inputs = read_slots - written_slots if written_slots else read_slots
 
     @property
     def runs(self) -> list[Run]:

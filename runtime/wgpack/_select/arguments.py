@@ -8,10 +8,11 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._errors import Error
-from .._spec.expressions import Known, Operand, Scope, Term, Values
+from .._spec.expressions import Operand, Scope
 from .._spec.fold import U32_MAX
 from .._spec.layout import ITEMSIZE, SPELLED_OUT, pack_number, pack_values, struct_type
 from .._spec.records import KernelRecord, OutputRecord, ParamRecord, UniformRecord
+from .._spec.terms import Known, Term, Values, is_always_true
 from .plan import Count, Plan
 
 # Adds a tensor to the plan, or checks the one that was given, and returns it.
@@ -39,7 +40,7 @@ def kinds_of(args: dict[str, Any]) -> list[Hashable]:
     for value in args.values():
         kind = type(value)
         if kind is Operand:
-            kinds.append((value.type, value.slot < 0))
+            kinds.append((value.type, value.rank, value.slot < 0))
         else:
             kinds.append(value if kind in _FEW_VALUED else kind)
     return kinds
@@ -71,12 +72,10 @@ class Interface:
         self._uniforms = [
             (u, self._element(u["type"], scope), scope.term(u["name"], u["name"]))
             for u in kernel["uniforms"]
-            if not u["gpu"] and self._can_check_early(u)
+            if not u["gpu"] and self._needs_check(u, args.get(u["name"]))
         ]
-        self._checks = [
-            (scope.term(check["test"], "a check"), check["message"])
-            for check in kernel["checks"]
-        ]
+        checks = ((scope.term(c["test"], "a check"), c) for c in kernel["checks"])
+        self._checks = [(t, c["message"]) for t, c in checks if not is_always_true(t)]
         self._counts = [
             (u["name"], u["default"], scope.count(u["max"], f"the max of {u['name']}"))
             for u in kernel["uniforms"]
@@ -128,10 +127,11 @@ class Interface:
         """Return the maker of an output or scratch tensor."""
         name, start = entry["name"], entry["start"]
         element = self._element(entry["type"], scope)
+        settled = element.value if isinstance(element, Known) else None
         shape_of = scope.shape(entry["shape"], f"the shape of {name}")
 
         def make(values: Values, plan: Plan, given: Any) -> Operand:
-            type, itemsize = element(values)
+            type, itemsize = settled or element(values)
             shape = shape_of(values)
             if given is None:
                 return plan.allocate(type, itemsize, shape, start)
@@ -172,11 +172,13 @@ class Interface:
             name, value = entry["name"], args.get(entry["name"])
             if isinstance(value, Operand):
                 self._match_type(name, entry["type"], value)
+                known[f"{name}.rank"] = value.rank
                 if value.slot >= 0:
                     known[f"{name}.number"] = None
                 elif entry["access"] != "read":
                     raise Error(f"{name} is written to, so it cannot be a number")
             elif isinstance(value, int | float) and entry["access"] == "read":
+                known[f"{name}.rank"] = 0
                 numbers.append((name, entry["type"]))
             elif value is not None:
                 raise Error(f"{name} must be a Tensor, but got {_shown(value)}")
@@ -191,12 +193,12 @@ class Interface:
         return numbers
 
     def _settle_params(self, args: dict[str, Any]) -> list[ParamRecord]:
-        """Return the params that differ from call to call."""
+        """Return the params that each call must have checked."""
         varying = []
         for param in self._kernel["params"]:
             if type(value := args.get(param["name"])) in _FEW_VALUED:
                 self._scope.known[param["name"]] = _param(param, value)
-            else:
+            elif (param["type"], type(value)) not in (("int", int), ("float", float)):
                 varying.append(param)
         return varying
 
@@ -238,8 +240,11 @@ class Interface:
         wanted = ("f32", "f16") if floats else ("i32", "u32", "f32", "f16")
         return next((type for type in wanted if type in baked), wanted[0])
 
-    def _can_check_early(self, uniform: UniformRecord) -> bool:
+    def _needs_check(self, uniform: UniformRecord, value: Any) -> bool:
         """A type or length that hangs on a free axis is checked when it is packed."""
+        is_float = (uniform["type"], uniform["length"]) == ("f32", 1)
+        if value is None or (is_float and type(value) in (int, float)):
+            return False
         settled = ITEMSIZE, self._scope.known, self._scope.lets
         has_type = any(uniform["type"] in names for names in settled)
         return has_type and type(uniform["length"]) is int

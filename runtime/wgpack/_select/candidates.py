@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .._bundle.reader import Bundle
-from .._spec.expressions import Known, Operand, Scope, Values
+from .._spec.expressions import Operand, Scope
 from .._spec.keys import shader_key
 from .._spec.limits import DeviceFacts
 from .._spec.records import AxisRecord, Expr, ProgramRecord
+from .._spec.terms import Values, is_always_true
 from .arguments import Interface
 from .launch import Launcher
 from .plan import Plan
@@ -114,7 +115,7 @@ class SettledCandidate:
         for condition in program["when"]:
             text = condition["text"]
             test = scope.term(condition["test"], f"`{text}`")
-            if not (isinstance(test, Known) and test.value):
+            if not is_always_true(test):
                 rejection = Rejection(key, FalseCondition(text))
                 self._when.append((test, condition.get("prefer"), rejection))
         # By the values of the program's own derived axes.
@@ -182,10 +183,13 @@ class _Work:
             (
                 name := step["call"],
                 scope.term(step["when"], f"the `when` of the step {name}"),
-                [
-                    (arg, scope.term(expr, f"{arg} for the step {name}"))
-                    for arg, expr in step["args"].items()
-                ],
+                list(step["args"]),
+                scope.several(
+                    [
+                        (e, f"{arg} for the step {name}")
+                        for arg, e in step["args"].items()
+                    ]
+                ),
             )
             for step in program["steps"] or ()
         ]
@@ -211,7 +215,8 @@ class _Work:
             values = values.copy()
             for name, make in self._scratch:
                 values[name] = tensor = make(values, plan, None)
-                self._selector.device.check_size(f"the scratch {name}", tensor.nbytes)
+                if tensor.nbytes > (device := self._selector.device).largest_tensor:
+                    device.check_size(f"the scratch {name}", tensor.nbytes)
         try:
             if self._views is None:
                 self._add_steps(values, plan, depth)
@@ -230,9 +235,9 @@ class _Work:
         return self._key
 
     def _add_steps(self, values: Values, plan: Plan, depth: int) -> None:
-        for name, when, terms in self._steps:
+        for name, when, names, arguments in self._steps:
             if when(values):
-                args = {arg: term(values) for arg, term in terms}
+                args = dict(zip(names, arguments(values), strict=True))
                 try:
                     self._selector.add_call(name, args, plan, depth + 1)
                 except Missed as missed:

@@ -20,10 +20,11 @@ from typing import Any
 from .._bundle.reader import Bundle
 from .._errors import BundleError, Error, MissingVariantError
 from .._lru import Lru
-from .._spec.expressions import Operand, Scope, Values
+from .._spec.expressions import Operand, Scope
 from .._spec.keys import shader_key
 from .._spec.limits import DeviceFacts
 from .._spec.records import AxisRecord, TuningEntry
+from .._spec.terms import Values
 from .arguments import Interface, kinds_of
 from .candidates import (
     Context,
@@ -148,7 +149,9 @@ class _Chooser:
         interface = self._interface
         values = interface.bind(args, plan)
         interface.check(values)
-        point = tuple([term(values) for term in self._derived.values()])
+        point: tuple[Any, ...] = ()
+        if self._derived:
+            point = tuple([term(values) for term in self._derived.values()])
         programs = self._programs.get(point) or self._settle(point)
         interface.check_derived_types(values)
         outputs = {}
@@ -176,8 +179,8 @@ class _Chooser:
                     rejections.append(outcome)
                     continue
                 plan.rejected += rejections
-                known = self._scope.known
-                entry = selector.lookup and selector.lookup(outcome, values | known)
+                lookup = selector.lookup
+                entry = lookup and lookup(outcome, values | self._scope.known)
                 if entry and (tuned := _candidate_of(entry, programs)):
                     plan.undo(mark)
                     if key := _try_tuned(tuned, values, plan, depth):

@@ -4,10 +4,11 @@ from typing import Any
 
 from .._bundle.reader import Bundle
 from .._errors import Error
-from .._spec.expressions import Scope, Term, Values
+from .._spec.expressions import Scope
 from .._spec.fold import U32_MAX, ceil_div, fold
 from .._spec.layout import Packer, pack_uniforms
 from .._spec.records import (
+    Expr,
     Layout,
     ProgramRecord,
     Sizing,
@@ -16,6 +17,7 @@ from .._spec.records import (
     in_place_bindings,
     sizing_of,
 )
+from .._spec.terms import Term, Values
 from .bounds import Range, upper_bound
 from .plan import Count, Launch, Overwrite, ShaderCall
 from .views import Views
@@ -43,25 +45,23 @@ class Launcher:
             for source, target in in_place_bindings(variant).items()
         )
         self._planner: _Planner | None = None
-        sized: dict[str, Term] = {}
+        sized: dict[str, Expr] = {}
         if (sizing := sizing_of(program)) is not None:
             planner = bundle._variant(sizing["key"])
             counts = [b["name"] for b in planner["bindings"] if b["kind"] == "read"]
             given = {f"given.{i}": expr for i, expr in enumerate(sizing["given"])}
             scope = scope.child({f"{name}.clamped": False for name in counts}, given)
-            sized = {name: scope.term(e, name) for name, e in sizing["values"].items()}
+            sized = sizing["values"]
             if any(scope.known[f"{name}.on_gpu"] for name in counts):
                 terms = {name: scope.term(name, what) for name in given}
                 self._planner = _Planner(sizing, planner, program, counts, terms, what)
         self._work = scope.count(program["work"], what)
 
-        def field(name: str) -> Term:
-            return sized.get(name) or views.field(name) or scope.term(name, name)
-
         def block(layout: Layout) -> Term:
-            pack = Packer(layout).pack
-            terms = [field(entry["name"]) for entry in layout["fields"]]
-            return lambda values: pack([term(values) for term in terms])
+            names = (field["name"] for field in layout["fields"])
+            fields = [(views.field(n) or sized.get(n, n), n) for n in names]
+            pack, numbers = Packer(layout).pack, scope.several(fields)
+            return lambda values: pack(numbers(values))
 
         self._uniforms = block(variant["uniforms"])
         layout = grid_block_of(variant)

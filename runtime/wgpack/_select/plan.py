@@ -115,10 +115,14 @@ class Plan:
     def _growing(self) -> tuple[list[Any], ...]:
         return self.temps, self.constants, self.ops, self.swaps, self.left_out
 
-    def shader_keys(self) -> Iterator[str]:
+    def shader_keys(self) -> list[str]:
+        keys = []
         for op in self.ops:
             if isinstance(op, Launch):
-                yield from (call.key for call in (op.planner, op.shader) if call)
+                keys.append(op.shader.key)
+                if op.planner:
+                    keys.append(op.planner.key)
+        return keys
 
     def allocate(
         self, type: str, itemsize: int, shape: tuple[int, ...], start: str

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from .._bundle.verify import MAX_RANK
 from .._errors import Error
 from .._spec import shapes
-from .._spec.expressions import Operand, Scope, Term, Values
+from .._spec.expressions import Operand, Scope
 from .._spec.fold import U32_MAX, ceil_div
 from .._spec.records import Binding, ProgramRecord, ViewRecord
 from .._spec.shapes import Shape
+from .._spec.terms import Known, Term, Values
 from .rejections import Misfit, RankTooLow, VectorTooWide
 
 # A shape in bound elements, padded to its rank, and strides unless they are row-major.
@@ -28,24 +29,32 @@ class Views:
         widths = {b["name"]: b["stride"] for b in bindings if b["stride"]}
         declared = program["views"]
         self._tensors = list(widths)
-        # In the order of the bindings.
+        # In order, with None for the views that differ from call to call.
+        self._settled: dict[str, _Fitted | None] = {}
         self._fits: list[tuple[str, _Fit]] = []
-        self._absent: dict[str, Shape] = {}
+        self._ranks: dict[str, int] = {}
+        self._absent: set[str] = set()
         for name in {**widths, **declared}:
             view = declared.get(name, _FLAT)
-            rank = _rank(name, view, scope)
+            self._ranks[name] = rank = _rank(name, view, scope)
             if name in widths and scope.known.get(name, ...) is None:
-                self._absent[name] = (0,) * rank
-            elif name in widths and view["shape"] is None and rank == 1:
-                self._fits.append((name, _flat_fit(name, widths[name])))
+                self._absent.add(name)
+                continue
+            if name in widths and view["shape"] is None and rank == 1:
+                fit = _flat_fit(name, widths[name])
             else:
-                self._fits.append(
-                    (name, _fit(name, view, rank, widths.get(name), scope))
-                )
+                fit = _fit(name, view, rank, widths.get(name), scope)
+            self._settled[name] = None
+            try:
+                self._settled[name] = fit({})
+            except (Error, KeyError, Misfit):  # It needs a call, or fails for each.
+                self._fits.append((name, fit))
 
     def fit(self, values: Values) -> None:
         """Work out the views, or raise `Misfit`."""
-        values[self] = {name: fit(values) for name, fit in self._fits}
+        values[self] = fitted = self._settled.copy()
+        for name, fit in self._fits:
+            fitted[name] = fit(values)
 
     def operands(self, values: Values) -> tuple[Operand | None, ...]:
         """Return the tensor, or None, for each storage binding."""
@@ -59,11 +68,17 @@ class Views:
         name, _, part = field.rpartition(".")
         if part not in _PARTS:
             return None
+        rank, of = self._ranks[name], _PARTS[part]
         if name in self._absent:
-            zeros = 0 if part == "size" else self._absent[name]
-            return lambda values: zeros
-        of = _PARTS[part]
-        return lambda values: of(*values[self][name])
+            return Known(0 if part == "size" or rank == 1 else (0,) * rank)
+        if settled := self._settled[name]:
+            value = of(*settled)
+            return Known(value[0] if type(value) is tuple and rank == 1 else value)
+        if rank > 1:
+            return lambda values: of(*values[self][name])
+        if part == "strides":
+            return lambda values: _strides(*values[self][name])[0]
+        return lambda values: values[self][name][0][0]
 
 
 def _strides(shape: Shape, strides: Shape | None) -> Shape:

@@ -1,10 +1,11 @@
 """Evaluating the expressions that the builder stored.
 
-A `Scope` turns an expression into a *term*: a closure that takes one call's values and
-returns the result. Whatever the scope already knows, such as types and axes, is worked
-out on the way, so a term does only the part that depends on the call. Equal parts
-become one term, and a `let` notes its result among the call's values, so it is worked
-out once however many candidates ask for it.
+A `Scope` turns an expression into a term: a closure that takes one call's values and
+returns the result. Whatever the scope already knows, such as types, ranks and axes, is
+worked out on the way, so a term does only the part that depends on the call. A shape of
+known rank is followed size by size, so `x.shape[:-1][0]` is one look-up, and the empty
+`x.shape[2:]` is known. Equal parts become one term, and a `let` notes its result among
+the call's values, so it is worked out once however many candidates ask for it.
 
 A bundle is not trusted, so every new value is bounded, and whatever Python raises
 becomes an `Error`.
@@ -14,18 +15,16 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .._errors import Error
-from .forms import ATTRIBUTES, FORMS, MAX_INT, Form, bounded, joined
+from . import terms
+from .forms import ATTRIBUTES, FORMS, Form, bounded, joined
 from .records import Expr
 from .shapes import as_shape
-
-# One call's arguments and tensors by name, and the results of its lets by their terms.
-Values = dict[Any, Any]
-Term = Callable[[Values], Any]
+from .terms import Known, Term, TermStore, Values
 
 
 @dataclass(slots=True, init=False, unsafe_hash=True)
@@ -62,18 +61,6 @@ class Operand:
         return f"a tensor of {self.type} {list(self.shape)}"
 
 
-class Known:
-    """A term that is the same for every call."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __call__(self, values: Values) -> Any:
-        return self.value
-
-
 _FAULTS = (
     ArithmeticError,
     AttributeError,
@@ -91,7 +78,7 @@ def _failure(what: str, error: Exception) -> Error:
 class Scope:
     """Names for expressions: known values, and lets. Any other name is the call's.
 
-    `known` may also hold an attribute of a tensor, under a name such as "x.type".
+    `known` may also hold an attribute of a tensor, under a name such as "x.rank".
     """
 
     def __init__(
@@ -104,8 +91,7 @@ class Scope:
         self.lets = lets or {}
         self.limits: Mapping[str, int] = limits or {}
         self._named: dict[str, Term] = {}
-        # The terms made so far, by what they are made of. Children add to it.
-        self._made: dict[Hashable, Term] = {}
+        self._made = TermStore()
 
     def child(self, known: Mapping[str, Any], lets: Mapping[str, Expr]) -> Scope:
         child = Scope({**self.known, **known}, {**self.lets, **lets}, self.limits)
@@ -118,10 +104,7 @@ class Scope:
 
     def term(self, expr: Expr, what: str) -> Term:
         """Return an expression's term. `what` names it in an error."""
-        try:
-            term = self._term(expr)
-        except _FAULTS as error:
-            raise _failure(what, error) from None
+        term = self._bare(expr, what)
         if type(term) is Known:
             return term
 
@@ -133,22 +116,44 @@ class Scope:
 
         return guarded
 
+    def several(
+        self, exprs: Sequence[tuple[Expr | Term, str]]
+    ) -> Callable[[Values], list[Any]]:
+        """Return one term for a list of expressions, or of terms, with their names."""
+        parts = [e if callable(e) else self._bare(e, what) for e, what in exprs]
+        known = [part.value if type(part) is Known else None for part in parts]
+        rest = [(i, part) for i, part in enumerate(parts) if type(part) is not Known]
+
+        def several(values: Values) -> list[Any]:
+            results = known.copy()
+            try:
+                for i, part in rest:
+                    results[i] = part(values)
+            except _FAULTS as error:
+                raise _failure(exprs[i][1], error) from None
+            return results
+
+        return several
+
     def shape(self, expr: Expr, what: str) -> Callable[[Values], tuple[int, ...]]:
-        term = self.term(expr, what)
+        term = self._bare(expr, what)
 
         def shape(values: Values) -> tuple[int, ...]:
             try:
                 return as_shape(term(values))
-            except ValueError as error:
+            except _FAULTS as error:
                 raise _failure(what, error) from None
 
         return shape
 
     def count(self, expr: Expr, what: str) -> Callable[[Values], int]:
-        term = self.term(expr, what)
+        term = self._bare(expr, what)
 
         def count(values: Values) -> int:
-            value = term(values)
+            try:
+                value = term(values)
+            except _FAULTS as error:
+                raise _failure(what, error) from None
             if not isinstance(value, int) or value < 0:
                 raise Error(
                     f"{what} must be a whole number, 0 or more, but is {value!r}"
@@ -156,6 +161,13 @@ class Scope:
             return int(value)
 
         return count
+
+    def _bare(self, expr: Expr, what: str) -> Term:
+        """Return a term that leaves Python's own errors as they are."""
+        try:
+            return self._term(expr)
+        except _FAULTS as error:
+            raise _failure(what, error) from None
 
     def _term(self, expr: Expr) -> Term:
         if type(expr) is str:
@@ -166,11 +178,9 @@ class Scope:
             case ["str", text]:
                 return Known(text)
             case ["limit", name]:
-                return Known(self.limits[name]) if name in self.limits else _given(name)
-            case ["attr", str(tensor), name] if f"{tensor}.{name}" in self.known:
-                return Known(self.known[f"{tensor}.{name}"])
+                return self._apply(FORMS["index"], [Known(self.limits), Known(name)])
             case ["attr", tensor, name]:
-                return self._apply(ATTRIBUTES[name], [self._term(tensor)])
+                return self._attribute(tensor, name)
             case ["if", test, then, otherwise]:
                 return self._if(self._term(test), then, otherwise)
             case ["and" | "or" as name, left, right]:
@@ -181,97 +191,56 @@ class Scope:
         return self._apply(FORMS[expr[0]], list(map(self._term, expr[1:])))
 
     def _name(self, name: str) -> Term:
+        made = self._made
         if name in self.known:
             return Known(self.known[name])
         if name not in self.lets:
-            return self._share(_given, name)
+            return made.term(terms.given, name)
         if name not in self._named:
             term = self._term(self.lets[name])
-            self._named[name] = (
-                term if type(term) is Known else self._share(_noted, term)
-            )
+            is_quick = type(term) is Known or term in made.sizes or term in made.items
+            self._named[name] = term if is_quick else made.term(terms.noted, term)
         return self._named[name]
+
+    def _attribute(self, tensor: Expr, name: str) -> Term:
+        if type(tensor) is str:
+            if f"{tensor}.{name}" in self.known:
+                return Known(self.known[f"{tensor}.{name}"])
+            if name == "shape" and f"{tensor}.rank" in self.known:
+                return self._made.shape_of(tensor, self.known[f"{tensor}.rank"])
+        return self._apply(ATTRIBUTES[name], [self._term(tensor)])
 
     def _if(self, test: Term, then: Expr, otherwise: Expr) -> Term:
         if type(test) is Known:
             return self._term(then if test.value else otherwise)
-        return self._share(_if, test, self._term(then), self._term(otherwise))
+        sides = self._term(then), self._term(otherwise)
+        return self._made.term(terms.choice, test, *sides)
 
     def _and_or(self, name: str, left: Term, right: Expr) -> Term:
         if type(left) is Known:
             return left if bool(left.value) == (name == "or") else self._term(right)
-        return self._share(_or if name == "or" else _and, left, self._term(right))
+        make = terms.either if name == "or" else terms.both
+        return self._made.term(make, left, self._term(right))
 
     def _apply(self, form: Form, operands: list[Term]) -> Term:
-        known = [term.value for term in operands if type(term) is Known]
+        made, known = self._made, [t.value for t in operands if type(t) is Known]
         if len(known) == len(operands):
             try:
                 value = form.apply(*known)
                 return Known(bounded(value) if form.grows else value)
             except _FAULTS:
                 pass  # It is an error only for a call that gets as far as this.
-        return self._share(_growing if form.grows else _applied, form.apply, *operands)
-
-    def _share(self, make: Callable[..., Term], *parts: Any) -> Term:
-        """Return `make(*parts)`, or the term that an equal request got before."""
-        # By repr, so that 1, 1.0 and True differ.
-        key = make, *[repr(p.value) if type(p) is Known else p for p in parts]
-        return self._made.get(key) or self._made.setdefault(key, make(*parts))
+        elif followed := made.follow(form.name, operands):
+            return followed
+        if on_ints := _ARITHMETIC.get(form.name):
+            return made.term(terms.arithmetic, on_ints, form.apply, *operands)
+        make = terms.growing if form.grows else terms.applied
+        return made.term(make, form.apply, *operands)
 
 
 _JOIN = Form("join", joined)
+_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
 
 def _is_starred(item: Expr) -> bool:
     return type(item) is list and item[0] == "star"
-
-
-def _given(name: str) -> Term:
-    return operator.itemgetter(name)
-
-
-def _noted(term: Term) -> Term:
-    def noted(values: Values) -> Any:
-        if term not in values:
-            values[term] = term(values)
-        return values[term]
-
-    return noted
-
-
-def _if(test: Term, then: Term, otherwise: Term) -> Term:
-    return lambda values: then(values) if test(values) else otherwise(values)
-
-
-def _and(left: Term, right: Term) -> Term:
-    return lambda values: left(values) and right(values)
-
-
-def _or(left: Term, right: Term) -> Term:
-    return lambda values: left(values) or right(values)
-
-
-def _applied(apply: Callable[..., Any], *operands: Term) -> Term:
-    """Calls are what a term's time goes on, so the common cases make the fewest."""
-    match operands:
-        case [a]:
-            return lambda values: apply(a(values))
-        case [a, Known(value=right)]:
-            return lambda values: apply(a(values), right)
-        case [Known(value=left), b]:
-            return lambda values: apply(left, b(values))
-        case [a, b]:
-            return lambda values: apply(a(values), b(values))
-        case [a, Known(value=start), Known(value=stop), Known(value=step)]:
-            return lambda values: apply(a(values), start, stop, step)
-    return lambda values: apply(*[operand(values) for operand in operands])
-
-
-def _growing(apply: Callable[..., Any], *operands: Term) -> Term:
-    term = _applied(apply, *operands)
-
-    def checked(values: Values) -> Any:
-        value = term(values)
-        return value if type(value) is int and 0 <= value <= MAX_INT else bounded(value)
-
-    return checked

@@ -20,7 +20,6 @@ SPELLED_OUT = {
 }
 INT_RANGE = {"i32": (-(2**31), 2**31 - 1), "u32": (0, 2**32 - 1), "u8": (0, 255)}
 _CODE = {"f32": "f", "f16": "e", "i32": "i", "u32": "I", "u8": "B"}
-_PLAIN = frozenset([int, float, bool])
 
 
 def vector_alignment(type: str, length: int) -> int:
@@ -89,16 +88,15 @@ class Packer:
             codes.append(f"{offset - end}x{length}{_CODE[type]}")
             end = offset + length * ITEMSIZE[type]
         self._struct = struct.Struct("".join(codes) + f"{layout['size'] - end}x")
-        self._lengths = [field["length"] for field in fields]
+        lengths = enumerate(field["length"] for field in fields)
+        self._vectors = [(i, length) for i, length in lengths if length > 1][::-1]
 
     def pack(self, values: list[Any]) -> bytes:
         """Pack a value for each field."""
-        numbers: list[Any] = []
-        for value, length in zip(values, self._lengths, strict=True):
-            if type(value) is tuple and len(value) == length:
-                numbers += value
-            elif length == 1 and type(value) in _PLAIN:
-                numbers.append(value)
+        numbers = values.copy()
+        for i, length in self._vectors:
+            fits = type(values[i]) is tuple and len(values[i]) == length
+            numbers[i : i + 1] = values[i] if fits else ()
         try:
             return self._struct.pack(*numbers)
         except (OverflowError, struct.error):
