@@ -8,8 +8,8 @@ import pytest
 
 import wgpack
 from runtime_support import floats, raises, same, watching
-from wgpack._api import kernel as kernel_module
 from wgpack._gpu import queue as queue_module
+from wgpack._select.choose import Selector
 
 CREATORS = (
     *("create_buffer", "create_bind_group", "create_shader_module"),
@@ -174,7 +174,7 @@ def test_a_replay_creates_nothing_and_repacks_only_what_changed(gpu, lab):
         watching(gpu.device, *CREATORS) as made,
         watching(gpu._engine._backend, "bind_group") as bound,
         watching(gpu.device.queue, "write_buffer") as written,
-        watching(kernel_module, "select") as planned,
+        watching(Selector, "plan") as planned,
     ):
         step.replay()
         step.replay()
@@ -183,7 +183,7 @@ def test_a_replay_creates_nothing_and_repacks_only_what_changed(gpu, lab):
         step.replay()
         step.replay()
     assert not made and not bound
-    assert len(written["write_buffer"]) == len(planned["select"]) == 1
+    assert len(written["write_buffer"]) == len(planned["plan"]) == 1
     same(x, floats(8) * 4)
 
 
@@ -194,7 +194,7 @@ def test_eager_calls_are_cached_pooled_and_batched(fresh, lab_bundle):
     with (
         watching(fresh.device, *CREATORS) as made,
         watching(fresh._engine._backend, "bind_group") as bound,
-        watching(kernel_module, "select") as planned,
+        watching(Selector, "plan") as planned,
         watching(fresh._engine._queue, "submit") as submitted,
     ):
         for _ in range(996):
