@@ -112,10 +112,11 @@ class _Lowering:
         if op.grid_block is not None:
             stage.bindings += (self._store(op.grid_block),)
         elif op.planner is not None:
-            layout = grid_block_of(self._recipes.bundle._variant(op.shader.key))
+            variant = self._recipes.bundle._variant(op.shader.key)
+            layout = grid_block_of(variant)
             assert layout is not None
             stage.bindings += (FromSlot(len(slots), layout["size"]),)
-            stage.counted = True
+            stage.counted, stage.reads_grid = True, variant.get("reads_grid", False)
             slots += (self._add_planner(op.planner, layout["size"]),)
         self.recording.ops.append(Run(slots, stage))
 

@@ -11,6 +11,7 @@ import pytest
 
 import wgpack
 from backends import only_on
+from platforms import WINDOWS
 from runtime_support import floats, host_buffer, isolated, raises, same
 
 
@@ -42,6 +43,7 @@ def test_a_missing_extra_is_named():
 NO_DRIVER = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), os.devnull)
 
 
+@pytest.mark.skipif(WINDOWS, reason="VK_DRIVER_FILES hides no driver under Wine")
 @isolated(environment=lambda: NO_DRIVER | {"WGPU_BACKEND_TYPE": "Vulkan"})
 def test_with_no_adapter_the_advice_is_for_dawn():
     message = dawn_error()

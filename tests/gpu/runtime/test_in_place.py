@@ -5,6 +5,7 @@ import pytest
 
 import wgpack
 import wgpack_aot
+from platforms import needs
 from runtime_support import floats, host_buffer, read_floats, same, watching
 from wgpack._gpu.commands import Transfer
 from wgpack.testing import check_kernel
@@ -122,12 +123,16 @@ def test_either_operand_or_both(gpu, ops, run, other):
     same(y, b)
 
 
-def test_numbers_masks_and_halves(gpu, ops, run):
+def test_numbers_and_masks(gpu, ops, run):
     a = np.arange(1031, dtype="u4") % 3
     mask, x = gpu.tensor(a), gpu.tensor(a + 5)
     assert run(ops.where, mask, x, 9, out=x) == 0
     assert run(ops.where, mask, 1, x, out=mask) == 0
     same(mask, np.where(a, 1, 9))
+
+
+@needs("shader-f16")
+def test_halves(gpu, ops, run):
     # The last word holds a half that is not the tensor's.
     halves = gpu.tensor(floats(1031), "f16")
     assert run(ops.neg, halves, out=halves) == 0
