@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._api.dtypes import DTYPES
 from ._api.kernel import Kernel
 from ._api.runtime import Runtime
 from ._api.tensor import Tensor
@@ -258,14 +259,17 @@ class _Trial:
 
     def _upload(self) -> dict[str, Any]:
         record = self._bundle._kernel(self._name)
-        tensors = {entry["name"] for entry in (*record["inputs"], *record["outputs"])}
-        tensors |= {entry["name"] for entry in record["uniforms"] if entry["gpu"]}
-        return {
-            name: self._gpu.tensor(value)
-            if name in tensors and isinstance(value, np.ndarray)
-            else value
-            for name, value in self._case.items()
-        }
+        entries: list[Any] = [*record["inputs"], *record["outputs"]]
+        entries += [entry for entry in record["uniforms"] if entry["gpu"]]
+        axes = {axis["name"]: axis["values"] for axis in record["axes"]}
+        args = dict(self._case)
+        for entry in entries:
+            if isinstance(array := args.get(entry["name"]), np.ndarray):
+                # A narrow array is widened unless the kernel takes it as it is.
+                taken = axes.get(entry["type"], [entry["type"]])
+                own = (n for n in DTYPES if n in taken and DTYPES[n] == array.dtype)
+                args[entry["name"]] = self._gpu.tensor(array, next(own, None))
+        return args
 
 
 def _outputs(kernel: Kernel, args: dict[str, Any]) -> dict[str, Tensor]:
@@ -291,6 +295,9 @@ def _compare(
     if actual.dtype.names:
         for field in actual.dtype.names:
             _compare(actual[field], wanted[field], rtol, atol, f"{field} in {where}")
+    elif actual.dtype.kind == "c":
+        _compare(actual.real, wanted.real, rtol, atol, f"the real part of {where}")
+        _compare(actual.imag, wanted.imag, rtol, atol, f"the imaginary part of {where}")
     elif actual.dtype.kind == "f":
         usual = 2e-3 if actual.dtype.itemsize == 2 else 1e-5
         # Rounded as the result must be, so that an overflow is infinite in both.

@@ -44,7 +44,7 @@ MISTAKES = [
     (
         'inputs.z = { type = "struct" }',
         "6: inputs.z.type: unknown type 'struct'; expected one of f32, f16, i32, "
-        "u32, u8, T",
+        "u32, u8, i8, u16, i16, c64, T",
     ),
     (
         'inputs.z = { type = "f32", access = "readwrite" }',
@@ -124,7 +124,7 @@ MISTAKES = [
     (
         'axes.V = [1, 2]\ninputs.z = { type = "V" }',
         "7: inputs.z.type: the axis V has the value 1, which is not a type that "
-        "fits here; expected one of f32, f16, i32, u32, u8, struct",
+        "fits here; expected one of f32, f16, i32, u32, u8, i8, u16, i16, c64, struct",
     ),
     (
         'exclude = ["True"]',
@@ -229,9 +229,9 @@ MISTAKES = [
     ),
     ("views.x = { vector = 3 }", "6: views.x.vector: must be 1, 2 or 4, but is 3"),
     (
-        "views.x = { as = \"'u64'\" }",
-        "6: views.x.as: 'u64' is not a scalar type; expected one of f32, f16, "
-        "i32, u32, u8 (with T=f32)",
+        "views.x = { as = \"'bool'\" }",
+        "6: views.x.as: 'bool' is not a scalar type; expected one of f32, f16, "
+        "i32, u32, u8, i8, u16, i16, c64 (with T=f32)",
     ),
     (
         "views.xx = { vector = 4 }",

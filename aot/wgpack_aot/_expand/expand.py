@@ -14,7 +14,7 @@ from wgpack import Error
 from wgpack._bundle.verify import MAX_RANK
 from wgpack._spec.expressions import Scope
 from wgpack._spec.keys import AxisValue, spell
-from wgpack._spec.layout import ITEMSIZE
+from wgpack._spec.layout import ITEMSIZE, NARROW
 
 from .._read.model import (
     ANY_STRUCT,
@@ -163,6 +163,7 @@ def _view(
         "strided": view is not None and view.strides is not None,
         "access": tensor.access if tensor else None,
         "optional": tensor is not None and tensor.optional,
+        "type": "",
         "element": "",
         "scalar": "",
         "vector": 1,
@@ -181,15 +182,22 @@ def _view(
             raise point.error(view.vector, f"must be 1, 2 or 4, but is {width!r}")
         if width > 1 and scalar in kernel.structs:
             raise point.error(view.vector, f"there is no vector of the struct {scalar}")
-    if scalar in ("u8", ANY_STRUCT):
-        scalar = "u32"
+        if width > 2 and scalar == "c64":
+            raise point.error(view.vector, "a vector holds at most 2 of c64")
+    # A project's struct may have the name of a type that came later.
+    struct = kernel.structs.get(scalar)
+    spec["type"] = ANY_STRUCT if struct else "u32" if scalar == ANY_STRUCT else scalar
+    if spec["type"] == "c64":
+        scalar, width = "f32", 2 * width
+    elif not struct:
+        scalar = NARROW.get(scalar, spec["type"])
     element = vec(scalar, width)
     if tensor.atomic:
         if element not in ("i32", "u32"):
             atomic = tensor.node.need("atomic")
             raise atomic.error(f"only i32 and u32 can be atomic, and not {element}")
         element = f"atomic<{element}>"
-    size = ITEMSIZE.get(scalar) or kernel.structs[scalar]["size"]
+    size = struct["size"] if struct else ITEMSIZE[scalar]
     spec["element"], spec["scalar"] = element, scalar
     spec["vector"], spec["stride"] = width, size * width
     return spec

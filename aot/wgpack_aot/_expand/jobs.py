@@ -18,6 +18,7 @@ class ViewSpec(TypedDict):
     optional: bool
     # The rest is None, empty or 0 for a shape-only helper.
     access: Literal["read", "read_write"] | None
+    type: str  # of one element, as `load` and `store` see it
     element: str
     scalar: str
     vector: int

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from wgpack._spec.forms import ATTRIBUTES, FUNCTIONS
+from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.limits import BASELINE_LIMITS
 from wgpack._spec.records import Expr
 from wgpack._spec.tree import MAX_DEPTH, tuple_of, walk
@@ -177,7 +178,7 @@ class _Translator:
             return literal(self.constants[name])
         if name not in self.kinds:
             hint = suggest(name, [*self.kinds, "True", "False", "None"])
-            if name in ("f32", "f16", "i32", "u32", "u8"):
+            if name in ITEMSIZE:
                 hint = f"; a type is a string, so write '{name}' in quotes"
             raise ExpressionError(f"unknown name {name!r}{hint}")
         if self.kinds[name] in ("view", "struct", "alias"):

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from wgpack._spec import records
 from wgpack._spec.keys import STOCK_PREFIX, program_label
+from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.records import Expr
 
 from .axes import Axis, AxisClasses, classify
@@ -19,7 +20,7 @@ from .names import Formula, Names, condition
 from .toml import Node
 
 SCALARS = ("f32", "f16", "i32", "u32")
-ELEMENTS = (*SCALARS, "u8")
+ELEMENTS = tuple(ITEMSIZE)
 ANY_STRUCT = "struct"
 
 

@@ -4,7 +4,7 @@ import keyword
 import re
 
 from wgpack._bundle.verify import NAME
-from wgpack._spec.layout import ITEMSIZE
+from wgpack._spec.layout import CORE_TYPES
 
 
 def _words(text: str) -> frozenset[str]:
@@ -71,7 +71,7 @@ def python_objection(name: str) -> str | None:
 def prelude_objection(name: str) -> str | None:
     if name.startswith("wp_"):
         return "starts with wp_, which is kept for generated names"
-    if name in ITEMSIZE:
+    if name in CORE_TYPES:
         return "is a type"
     return "is a name that every template is given" if name in _PRELUDE else None
 

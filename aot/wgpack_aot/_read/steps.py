@@ -83,7 +83,7 @@ def check_step(
         if slot in callee.outputs and options == {None} and arg.expr is not None:
             raise arg.node.error(f"{callee.name} writes {name}, so it takes a tensor")
         for tensor in (own[option] for option in sorted(filter(None, options))):
-            have = _types(tensor.type, program.axes)
+            have = _types(tensor.type, program.axes, kernel)
             if slot:
                 _check_tensor(arg, tensor, have, slot, callee)
             elif name not in callee.counts:
@@ -116,7 +116,7 @@ def _check_tensor(
             f"{callee.name} writes {slot.name}, but {tensor.name} is read-only; give "
             'it access = "read_write"'
         )
-    wanted = _types(slot.type, callee.axes)
+    wanted = _types(slot.type, callee.axes, callee)
     if not set(have) & set(wanted):
         raise arg.node.error(
             f"{callee.name} takes {slot.name} as {' or '.join(wanted)}, but "
@@ -124,9 +124,10 @@ def _check_tensor(
         )
 
 
-def _types(type: str, axes: list[Axis]) -> list[str]:
+def _types(type: str, axes: list[Axis], kernel: KernelDecl) -> list[str]:
     """Structs match by layout and not by name, so they are left to the runtime."""
-    return [str(t) if t in ELEMENTS else ANY_STRUCT for t in types_of(type, axes)]
+    plain = [name for name in ELEMENTS if name not in kernel.structs]
+    return [str(t) if t in plain else ANY_STRUCT for t in types_of(type, axes)]
 
 
 def _tensors(

@@ -17,7 +17,7 @@ from .._support.errors import suggest
 from .._wgsl import tokens
 from .._wgsl.parser import DIRECTIVES, parse
 from .._wgsl.syntax import Module
-from . import in_place, prelude, text
+from . import elements, in_place, prelude, text
 from .workgroup import Filling, UnknownSize, WorkgroupMemory
 
 GRID_FIELDS = ("x", "y", "z", "workgroups", "threads")
@@ -55,6 +55,8 @@ def assemble(
     if "workgroup" in words:
         memory, filling = _workgroup_memory(job, body)
 
+    job, accessors = elements.bind(job, words)
+    body = "\n".join([body, *accessors])
     helpers = [code for name, code in functions.items() if name in words]
     members = _members(job, body, spelled + tokens.spellings("\n".join(helpers)))
     grid_values = job["grid_values"]

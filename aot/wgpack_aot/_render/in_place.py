@@ -45,6 +45,8 @@ def redirect(job: Job, body: str) -> tuple[str, list[str], list[str]]:
         own, element = source["wgsl_name"], source["element"]
         edits += _edits(tokens, own)
         instead = f"{target['wgsl_name']}[wp_i]"
+        if target["element"].startswith("atomic<"):
+            instead = f"atomicLoad(&{instead})"
         if element != target["element"]:
             instead = f"bitcast<{element}>({instead})"
         overrides.append(in_place_override(names.index(name)))

@@ -14,6 +14,7 @@ from wgpack._spec.records import SWAP_OVERRIDE, Binding
 
 from .._expand.jobs import Job, UniformSpec, ViewSpec, vec
 from .._support.errors import plural
+from . import elements
 
 # main() has this name and head until the template's own text has been checked.
 MAIN = "wp_main"
@@ -230,6 +231,7 @@ class ViewHelper:
     """What a template sees of a tensor, or of a view that is only a shape."""
 
     def __init__(self, spec: ViewSpec, functions: dict[str, str]) -> None:
+        self._spec = spec
         self._name = spec["wgsl_name"]
         self._strided = spec["strided"]
         self._optional = spec["optional"]
@@ -251,6 +253,12 @@ class ViewHelper:
                 f'axis or a derived uniform of "{self} is not None"'
             )
         return True
+
+    def load(self, index: int | str) -> str:
+        return elements.load(self._spec, index)
+
+    def store(self, index: int | str, value: object) -> str:
+        return elements.store(self._spec, index, value)
 
     def dim(self, i: int | str) -> str:
         return self._field("shape").at(i)

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wgpack._spec.layout import SPELLED_OUT
+
 from .._support.errors import BuildError, choices
 from .calls import TensorSpec
 
 Array = NDArray[Any]
 
-_DTYPES = {"f32": "<f4", "f16": "<f2", "i32": "<i4", "u32": "<u4", "u8": "u1"}
-
 
 def dtype_of(spec: TensorSpec, structs: Mapping[str, np.dtype[Any]]) -> np.dtype[Any]:
-    known = {name: np.dtype(code) for name, code in _DTYPES.items()} | dict(structs)
+    known = {name: np.dtype(long) for long, name in SPELLED_OUT.items()} | dict(structs)
     if spec.type not in known:
         raise BuildError(f"{spec.type} is not a type{choices(spec.type, known)}")
     return known[spec.type]
@@ -42,7 +42,7 @@ def make_array(
             least, usual = -most, (-1, 1)
         else:
             least, most = np.iinfo(part.dtype).min, np.iinfo(part.dtype).max
-            usual = (0, 256 if part.itemsize == 1 else 100)
+            usual = (0, 256 if part.dtype == np.uint8 else 100)
         low, high = spec.fill[0:1] * 2 if len(spec.fill) == 1 else spec.fill or usual
         is_whole = part.dtype.kind != "f"
         top = high - 1 if is_whole and low < high else high
@@ -85,5 +85,8 @@ def difference(actual: Array, wanted: Array) -> float:
 
 
 def _parts(array: Array) -> Iterator[Array]:
-    """Yield a view of each field of a struct, or else the array itself."""
-    yield from (array[n] for n in array.dtype.names) if array.dtype.names else [array]
+    """Yield a view of each field or complex part, or else the array itself."""
+    if array.dtype.names:
+        yield from (array[name] for name in array.dtype.names)
+    else:
+        yield from (array.real, array.imag) if array.dtype.kind == "c" else [array]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import Error
-from .._spec.layout import SPELLED_OUT, struct_type
+from .._spec.layout import CORE_TYPES, SPELLED_OUT, struct_type
 from .._spec.records import Field, Layout
 
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -16,6 +16,10 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "i32": np.dtype("<i4"),
     "u32": np.dtype("<u4"),
     "u8": np.dtype("u1"),
+    "i8": np.dtype("i1"),
+    "u16": np.dtype("<u2"),
+    "i16": np.dtype("<i2"),
+    "c64": np.dtype("<c8"),
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
@@ -42,7 +46,7 @@ def type_name(dtype: np.dtype[Any]) -> str:
         return _NAMES[dtype]
     fields: list[Field] = []
     for name, (member, offset, *_) in (dtype.fields or {}).items():
-        if member.base not in _NAMES:
+        if _NAMES.get(member.base) not in CORE_TYPES:
             raise Error(
                 f"the struct field {name} is {member.base}, but must be "
                 "float32, float16, int32 or uint32"

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import Error
-from .._spec.layout import INT_RANGE
+from .._spec.layout import CORE_TYPES, INT_RANGE
 from .dtypes import DTYPES, as_dtype, type_name
 
 _BY_KIND = {"f": "f32", "i": "i32", "u": "u32", "b": "u32"}
+# With no type given, other narrow integers are widened.
+_KEPT = [DTYPES[name] for name in CORE_TYPES]
 
 
 def as_array(
@@ -33,11 +35,15 @@ def as_array(
         array = np.asarray(data, wide)
     except (TypeError, ValueError, OverflowError) as error:
         raise Error(f"cannot make an array of {type(data).__name__}: {error}") from None
+    if array.dtype.kind == "c":
+        if dtype is not None and dtype.kind != "c":
+            raise Error(f"cannot convert complex numbers to {type_name(dtype)}")
+        return array, DTYPES["c64"]
     if not array.dtype.names:
         array = _real_numbers(array)
     if dtype is None:
         own = array.dtype.newbyteorder("<")
-        exact = own in DTYPES.values() or own.names is not None
+        exact = own in _KEPT or own.names is not None
         dtype = as_dtype(own) if exact else DTYPES[_BY_KIND[own.kind]]
     elif array.dtype.names and not dtype.names:
         raise Error(f"cannot convert structs to {type_name(dtype)}")
@@ -106,7 +112,9 @@ def _real_numbers(array: NDArray[Any]) -> NDArray[Any]:
     for holder in (np.int32, np.float32):
         if np.can_cast(array.dtype, holder):
             return array.astype(holder)
-    raise Error(f"tensors hold real numbers or structs, but got {array.dtype}")
+    if array.dtype.kind == "c":
+        raise Error(f"a struct's fields hold real numbers, but got {array.dtype}")
+    raise Error(f"tensors hold numbers or structs, but got {array.dtype}")
 
 
 def _convert_numbers(

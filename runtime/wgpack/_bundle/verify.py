@@ -20,7 +20,7 @@ from typing import (
     is_typeddict,
 )
 
-from .._spec.layout import ITEMSIZE
+from .._spec.layout import CORE_TYPES, ITEMSIZE
 from .._spec.records import (
     Index,
     KernelRecord,
@@ -91,7 +91,7 @@ def _is_name(name: str) -> bool:
 def _layout(layout: Layout) -> bool:
     end = 0
     for field in layout["fields"]:
-        if field["type"] not in ITEMSIZE or field["length"] < 1:
+        if field["type"] not in CORE_TYPES or field["length"] < 1:
             return False
         if field["offset"] < end:
             return False

@@ -143,7 +143,8 @@ class _Lowering:
             if operand is None or not (nbytes := operand.nbytes):
                 bindings.append(self._stand_in(shader, number))
             elif operand.slot < 0:
-                bindings.append(FromConstants(self._numbers[-1 - operand.slot], 4))
+                start = self._numbers[-1 - operand.slot]
+                bindings.append(FromConstants(start, max(nbytes, 4)))
             else:
                 bindings.append(FromSlot(len(slots), nbytes + -nbytes % 4))
                 if recipe.kinds[number] == "read_write":

@@ -10,7 +10,14 @@ from typing import Any
 from .._errors import Error
 from .._spec.expressions import Operand, Scope
 from .._spec.fold import U32_MAX
-from .._spec.layout import ITEMSIZE, SPELLED_OUT, pack_number, pack_values, struct_type
+from .._spec.layout import (
+    ITEMSIZE,
+    SPELLED_OUT,
+    element_types,
+    pack_number,
+    pack_values,
+    struct_type,
+)
 from .._spec.records import KernelRecord, OutputRecord, ParamRecord, UniformRecord
 from .._spec.terms import Known, Term, Values, is_always_true
 from .plan import Count, Plan
@@ -62,6 +69,7 @@ class Interface:
         self._kernel, self._scope = kernel, scope
         self._structs = {n: struct_type(s) for n, s in kernel["structs"].items()}
         self._layouts = {self._structs[n]: s for n, s in kernel["structs"].items()}
+        self._types = element_types(kernel)
         # For each axis that is a type, the first argument that has it.
         self.typed_by: dict[str, tuple[str, Operand]] = {}
         numbers = self._settle_inputs(args)
@@ -154,7 +162,7 @@ class Interface:
         elements = {type: (type, size) for type, size in ITEMSIZE.items()}
         for name, type in self._structs.items():
             elements[name] = type, self._layouts[type]["size"]
-        if declared in elements:
+        if declared in self._types or declared in self._structs:
             return Known(elements[declared])
         term = scope.term(declared, f"the type {declared}")
 
@@ -214,13 +222,14 @@ class Interface:
 
     def _is_open(self, declared: str) -> bool:
         """Whether a declared type is an axis that nothing has decided yet."""
-        decided = ITEMSIZE, self._structs, self.typed_by, self._scope.lets
+        decided = self._types, self._structs, self.typed_by, self._scope.lets
         return not any(declared in names for names in decided)
 
     def _match_type(self, name: str, declared: str, operand: Operand) -> None:
         if self._is_open(declared):
             named = (n for n, type in self._structs.items() if type == operand.type)
-            fallback = operand.type if operand.type in ITEMSIZE else "struct"
+            is_plain = operand.type in ITEMSIZE and operand.type not in self._structs
+            fallback = operand.type if is_plain else "struct"
             self._scope.known[declared] = next(named, fallback)
             self.typed_by[declared] = name, operand
         elif declared not in self._scope.lets:  # else `check_derived_types` does it
@@ -245,7 +254,7 @@ class Interface:
         is_float = (uniform["type"], uniform["length"]) == ("f32", 1)
         if value is None or (is_float and type(value) in (int, float)):
             return False
-        settled = ITEMSIZE, self._scope.known, self._scope.lets
+        settled = self._types, self._scope.known, self._scope.lets
         has_type = any(uniform["type"] in names for names in settled)
         return has_type and type(uniform["length"]) is int
 

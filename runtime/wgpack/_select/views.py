@@ -8,6 +8,7 @@ from .._errors import Error
 from .._spec import shapes
 from .._spec.expressions import Operand, Scope
 from .._spec.fold import U32_MAX, ceil_div
+from .._spec.layout import NARROW
 from .._spec.records import Binding, ProgramRecord, ViewRecord
 from .._spec.shapes import Shape
 from .._spec.terms import Known, Term, Values
@@ -105,7 +106,7 @@ def _flat_fit(name: str, width: int) -> _Fit:
 
     def fit(values: Values) -> _Fitted:
         tensor = values[name]
-        if tensor.nbytes % width and (tensor.itemsize, width) != (1, 4):
+        if tensor.nbytes % width and not (width == 4 and tensor.type in NARROW):
             raise Misfit(VectorTooWide(name, (tensor.size,), (1,), width))
         return (-(-tensor.nbytes // width),), None
 
@@ -138,7 +139,7 @@ def _fit(
         elif tensor is not None and math.prod(shape) != tensor.size:
             raise Error(f"the view {name} is {list(shape)}, but {name} is {tensor}")
         if width and tensor is not None and tensor.itemsize != width:
-            shape, strides = _widened(name, shape, strides, tensor.itemsize, width)
+            shape, strides = _widened(name, shape, strides, tensor, width)
         if padding := rank - len(shape):
             if strides is not None:
                 strides = (0,) * padding + strides
@@ -155,10 +156,11 @@ _INT = frozenset([int])
 
 
 def _widened(
-    name: str, shape: Shape, strides: Shape | None, size: int, width: int
+    name: str, shape: Shape, strides: Shape | None, tensor: Operand, width: int
 ) -> _Fitted:
-    """Return a view in elements of `width` bytes, given one in those of `size`."""
-    rounds = size == 1 and width == 4 and len(shape) == 1
+    """Return a view in elements of `width` bytes, given one in the tensor's own."""
+    size = tensor.itemsize
+    rounds = tensor.type in NARROW and width == 4 and len(shape) == 1
     fits = rounds or shape[-1] * size % width == 0
     wide = None
     if strides is not None:

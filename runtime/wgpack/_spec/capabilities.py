@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, get_args, get_origin, is_typeddict
 
 from .forms import ATTRIBUTES, FORMS
+from .layout import CORE_TYPES, element_types
 from .records import CORE, Expr, KernelRecord, Tuning, VariantRecord
 from .tree import form_of, walk
 
@@ -27,6 +28,7 @@ class Contents:
 USES: dict[str, Callable[[Contents], bool]] = {
     CORE: lambda contents: True,
     "in-place": lambda contents: any("in_place" in v for v in contents.variants),
+    "element-types": lambda contents: any(map(_has_later_type, contents.kernels)),
     "tuning": lambda contents: bool(contents.tunings),
 }
 
@@ -45,6 +47,21 @@ def required(contents: Contents) -> list[str]:
             forms = (form_of(part) for part, _ in walk(expr))
             names.update(form.capability for form in forms if form)
     return sorted(names)
+
+
+def _has_later_type(kernel: KernelRecord) -> bool:
+    """Say whether a tensor can have a type that the first release lacked."""
+    later = element_types(kernel).difference(CORE_TYPES)
+    for program in kernel["programs"]:
+        axes = {axis["name"]: axis["values"] for axis in program["axes"]}
+        tensors: list[Any] = [
+            *kernel["inputs"],
+            *kernel["outputs"],
+            *program["scratch"],
+        ]
+        if any(later.intersection(axes.get(t["type"], [t["type"]])) for t in tensors):
+            return True
+    return False
 
 
 def _expressions(value: Any, kind: Any) -> Iterator[Expr]:

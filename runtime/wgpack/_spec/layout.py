@@ -7,9 +7,16 @@ from typing import Any
 
 from .._errors import Error
 from .fold import round_up
-from .records import Field, Layout
+from .records import Field, KernelRecord, Layout
 
-ITEMSIZE = {"f32": 4, "f16": 2, "i32": 4, "u32": 4, "u8": 1}
+ITEMSIZE = {
+    **{"f32": 4, "f16": 2, "i32": 4, "u32": 4},
+    **{"u8": 1, "i8": 1, "u16": 2, "i16": 2, "c64": 8},
+}
+# The types that are packed in words, and the type of those words.
+NARROW = {"u8": "u32", "i8": "i32", "u16": "u32", "i16": "i32"}
+# The first release's types. A project may use the others' names as names of its own.
+CORE_TYPES = ("f32", "f16", "i32", "u32", "u8")
 # NumPy's names that count bits, as ours do.
 SPELLED_OUT = {
     "float32": "f32",
@@ -17,9 +24,27 @@ SPELLED_OUT = {
     "int32": "i32",
     "uint32": "u32",
     "uint8": "u8",
+    "int8": "i8",
+    "uint16": "u16",
+    "int16": "i16",
+    "complex64": "c64",
 }
-INT_RANGE = {"i32": (-(2**31), 2**31 - 1), "u32": (0, 2**32 - 1), "u8": (0, 255)}
-_CODE = {"f32": "f", "f16": "e", "i32": "i", "u32": "I", "u8": "B"}
+INT_RANGE = {
+    **{f"i{bits}": (-(1 << bits - 1), (1 << bits - 1) - 1) for bits in (8, 16, 32)},
+    **{f"u{bits}": (0, (1 << bits) - 1) for bits in (8, 16, 32)},
+}
+_CODE = {
+    **{"f32": "f", "f16": "e", "i32": "i", "u32": "I"},
+    # A number that stands for a c64 is its real part.
+    **{"u8": "B", "i8": "b", "u16": "H", "i16": "h", "c64": "f4x"},
+}
+
+
+def element_types(kernel: KernelRecord) -> set[str]:
+    """Return the types whose names no axis or struct of a kernel has taken."""
+    owners: list[Any] = [kernel, *kernel["programs"]]
+    axes = {axis["name"] for owner in owners for axis in owner["axes"]}
+    return ITEMSIZE.keys() - axes - kernel["structs"].keys()
 
 
 def vector_alignment(type: str, length: int) -> int:

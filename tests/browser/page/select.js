@@ -1,7 +1,7 @@
 // "Selecting" and "Views" in docs/bundle-format.md, for programs with a template.
 import { evaluator, product } from "./expressions.js";
 
-export const ITEMSIZE = { f32: 4, f16: 2, i32: 4, u32: 4, u8: 1 };
+export const ITEMSIZE = { f32: 4, f16: 2, i32: 4, u32: 4, u8: 1, i8: 1, u16: 2, i16: 2, c64: 8 };
 
 export function operand(kernel, type, shape) {
   const itemsize = ITEMSIZE[type] ?? kernel.structs[type].size;

@@ -152,11 +152,13 @@ WRONG_CALLS = {
         "transpose: perm must be a sequence of integers, but got 'ab'"
     ),
     "ops.cast(x, to='f4')": (
-        "cast: to must be a type (f32, f16, i32, u32, u8 or a NumPy dtype), "
+        "cast: to must be a type (f32, f16, i32, u32, u8, i8, u16, i16, c64 or a NumPy "
+        "dtype), "
         "but got 'f4'"
     ),
     "ops.cast(x, to=np.float64)": (
-        "cast: to: tensors cannot hold float64: use f32, f16, i32, u32, u8 or a struct"
+        "cast: to: tensors cannot hold float64: use f32, f16, i32, u32, u8, i8, u16, "
+        "i16, c64 or a struct"
     ),
     "lab.afine": "the bundle has no kernel afine; did you mean affine?",
     "lab['afine']": "the bundle has no kernel afine; did you mean affine?",

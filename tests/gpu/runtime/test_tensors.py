@@ -24,6 +24,7 @@ PAIR = np.dtype([("key", "<u4"), ("weight", "<f4", (3,))])
         ((1, -2), "<i4"),
         (range(5), "<i4"),
         (2.5, "<f4"),
+        ([1 + 2j, 3], "<c8"),
         (np.float16(2), "<f2"),
         ([True, False, True], "<u4"),
         (array.array("H", [1, 65535]), "<u4"),
@@ -74,11 +75,14 @@ def test_type_arguments(gpu):
     same(gpu.tensor([1e9, 2.0], "f16"), [np.inf, 2])
     for wrong in ("f4", "double", float, None):
         with raises(
-            "a type is a NumPy dtype or one of f32, f16, i32, u32, u8, "
-            f"but got {wrong!r}"
+            "a type is a NumPy dtype or one of f32, f16, i32, u32, u8, i8, u16, i16, "
+            f"c64, but got {wrong!r}"
         ):
             gpu.zeros(1, wrong)
-    with raises("tensors cannot hold float64: use f32, f16, i32, u32, u8 or a struct"):
+    with raises(
+        "tensors cannot hold float64: use f32, f16, i32, u32, u8, i8, u16, i16, c64 "
+        "or a struct"
+    ):
         gpu.zeros(1, np.float64)
 
 
@@ -100,9 +104,11 @@ WHOLE = "is not a whole number, which i32 needs: round it first, as with np.rint
         ([np.nan], "i32", f"the value nan {I32}"),
         ([-1], "u32", "the value -1 does not fit u32 (0 to 4294967295)"),
         ([256], "u8", "the value 256 does not fit u8 (0 to 255)"),
-        ([1j], None, "tensors hold real numbers or structs, but got complex128"),
-        ("abc", None, "tensors hold real numbers or structs, but got <U3"),
-        (None, None, "tensors hold real numbers or structs, but got object"),
+        ([1j], "f32", "cannot convert complex numbers to f32"),
+        ([-129], "i8", "the value -129 does not fit i8 (-128 to 127)"),
+        ([65536], "u16", "the value 65536 does not fit u16 (0 to 65535)"),
+        ("abc", None, "tensors hold numbers or structs, but got <U3"),
+        (None, None, "tensors hold numbers or structs, but got object"),
         (np.zeros(1, PAIR), "f32", "cannot convert structs of key, weight to f32"),
         (
             np.zeros(1, [("b", "f4"), ("a", "f4")]),
@@ -224,7 +230,7 @@ SPREAD = (
         ),
         (
             np.zeros(1, [("id", "c8"), ("at", "f4", (2,))]),
-            "tensors hold real numbers or structs, but got complex64",
+            "a struct's fields hold real numbers, but got complex64",
         ),
         ([(1, (None, 0))], "a struct's fields hold real numbers, but got None"),
         ([("1", (0, 0))], "a struct's fields hold real numbers, but got '1'"),
