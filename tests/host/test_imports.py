@@ -25,9 +25,9 @@ LAYERS = {
             ["_report"],
             ["_build"],
             [""],
-            ["_cli"],
+            ["_hooks"],
         ),
-        *(["_hooks"], ["_checkout"], ["__main__"]),
+        *(["_cli"], ["_checkout"], ["__main__"]),
     ],
 }
 PURE = ("_errors", "_lru", "_spec", "_bundle", "_select")

@@ -191,11 +191,10 @@ def test_inspect_and_diff_show_the_tuning(tunable, capsys):
     assert capsys.readouterr().out == f"+ tuning for {CARD}\n"
 
 
-@pytest.mark.parametrize("words", [[], ["somewhere", "--stock"]])
-@pytest.mark.parametrize("command", ["build", "tune"])
-def test_a_command_takes_a_folder_or_the_stock(command, words, capsys):
+@pytest.mark.parametrize("line", ["tune", "tune here --stock", "build here --stock"])
+def test_a_command_takes_a_folder_or_the_stock(line, capsys):
     with pytest.raises(SystemExit, match="2"):
-        main([command, *words, "-o", "out"])
+        main([*line.split(), "-o", "out"])
     assert "give either DIR or --stock" in capsys.readouterr().err
 
 

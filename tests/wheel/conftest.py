@@ -18,6 +18,8 @@ from filelock import FileLock
 from wgpack_aot._checkout.provision import requirements
 
 ROOT = Path(__file__).resolve().parents[2]
+BACKENDS = ["hatchling", "editables", "meson-python", "scikit-build-core"]
+BACKENDS += ["cmake", "ninja", "patchelf"]
 NO_DRIVER = {
     "VK_DRIVER_FILES": os.devnull,
     "VK_ICD_FILENAMES": os.devnull,
@@ -108,7 +110,7 @@ def once(tmp_path_factory):
 def third_party(once):
     def fill(folder):
         wanted = [*requirements(ROOT, "aot", "tint"), "build", "pytest", "setuptools"]
-        wanted.append("pyinstaller")
+        wanted += ["pyinstaller", *BACKENDS]
         Shell(folder).run(sys.executable, "-m", "pip", "wheel", *wanted)
 
     return once("third-party", fill)
@@ -180,7 +182,7 @@ def runtime_only(once, third_party, release):
 @pytest.fixture(scope="session")
 def author(once, third_party, release):
     """What the author of a package of kernels has."""
-    packages = ["wgpack[aot]", "build", "pytest", "setuptools"]
+    packages = ["wgpack[aot]", "build", "pytest", "setuptools", *BACKENDS]
     return installed(once, "author", (third_party, release), *packages)
 
 

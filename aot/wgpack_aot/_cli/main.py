@@ -69,7 +69,8 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command(_build)
     _add_project(add)
-    add("-o", "--output", metavar="FILE", required=True, help="the bundle to write")
+    add("-o", "--output", metavar="FILE", help="default: as [tool.wgpack] says")
+    add("--watch", action="store_true", help="bake again after each save")
     add("--strict", action="store_true", help="fail if no compiler checks a variant")
     for flag, what, text in (
         ("--require-usage", "FILE", "fail if a key in this usage file is not baked"),
@@ -157,29 +158,36 @@ def _init(args: Arguments) -> None:
 
 
 def _build(args: Arguments) -> None:
-    """Bake a project into a bundle."""
-    from .._build import build
+    """Bake a project into a bundle: by default, as pyproject.toml says."""
+    from .bake import Baker
+    from .pyproject import NAME, find_pyproject
 
-    terminal = sys.stderr.isatty()
-    try:
-        report = build(
-            _project(args),
-            args.output,
-            strict=args.strict,
-            require_usage=args.require_usage,
-            keep_usage=args.keep_usage,
-            profiles=args.profile,
-            require_profiles=args.require_profile,
-            tuning=args.tuning,
-            max_variants=_max_variants(args),
-            cache=args.cache,
-            jobs=args.jobs,
-            progress=_show_progress if terminal else None,
-        )
-    finally:
-        if terminal:
-            _status("")
-    print(report)
+    given = {
+        "output": args.output,
+        "strict": args.strict or None,
+        "require_usage": args.require_usage,
+        "keep_usage": args.keep_usage,
+        "profiles": args.profile,
+        "require_profiles": args.require_profile,
+        "tuning": args.tuning,
+        "max_variants": args.max_variants,
+        "cache": None if args.cache is True else args.cache,
+        "jobs": args.jobs,
+    }
+    given = {key: value for key, value in given.items() if value is not None}
+    names_folder = args.project is not None and Path(args.project).name != NAME
+    if args.stock or (names_folder and args.output is not None):
+        given["project"], pyproject = _project(args), None
+    else:
+        pyproject = find_pyproject(args.project)
+    has_no_table = pyproject is None or (names_folder and not pyproject.exists())
+    if args.output is None and has_no_table:
+        args.refuse("the following arguments are required: -o/--output")
+    baker = Baker(given, pyproject)
+    if args.watch:
+        baker.watch()
+    else:
+        baker.bake()
 
 
 def _tune(args: Arguments) -> int:
@@ -199,14 +207,6 @@ def _tune(args: Arguments) -> int:
         cache=args.cache,
     )
     return tune(options)
-
-
-def _show_progress(stage: str, done: int, total: int) -> None:
-    _status(f"{stage:8} [{'#' * (20 * done // total):20}] {done:,} of {total:,}")
-
-
-def _status(text: str) -> None:
-    print(f"\r{text:56}\r", end="", file=sys.stderr, flush=True)
 
 
 def _inspect(args: Arguments) -> None:

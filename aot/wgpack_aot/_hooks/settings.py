@@ -2,8 +2,10 @@
 
 import dataclasses
 import os
+import subprocess
+import sys
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -49,8 +51,10 @@ class Settings:
     max_variants: int = 0
 
     @classmethod
-    def parse(cls, table: Any, packages: Sequence[str]) -> Self:
-        """Check a table against the project's `packages`. Raises ValueError."""
+    def parse(
+        cls, table: Any, packages: Sequence[str] | None, root: Path = Path()
+    ) -> Self:
+        """Check a table, and its package if `packages` are known. Raises ValueError."""
         if not isinstance(table, dict):
             raise ValueError(f"[tool.wgpack] must be a table, but is {table!r}")
         fields = {f.name.replace("_", "-"): f for f in dataclasses.fields(cls)}
@@ -66,7 +70,7 @@ class Settings:
         settings = cls(**values)
         if settings.stock and "source" in table:
             raise _wrong("source", "does not go with stock = true")
-        settings._check(packages)
+        settings._check(packages, root)
         return settings
 
     def arguments(self, folder: Path) -> list[str]:
@@ -79,9 +83,24 @@ class Settings:
             words.append("--strict")
         if self.max_variants:
             words.append(f"--max-variants={self.max_variants}")
-        for key, names in self._lists().items():
+        for key, names in self.lists().items():
             words += [f"{_LIST_FLAGS[key]}={name}" for name in names]
         return words
+
+    def bake(self, folder: Path, environment: Mapping[str, str] | None = None) -> None:
+        """Bake into `folder`. Raises ValueError.
+
+        A child process keeps graphics drivers and workers out of the build backend.
+        """
+        folder.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-P", "-m", "wgpack_aot", "build"]
+        command += self.arguments(folder)
+        sys.stdout.flush()
+        if status := subprocess.run(command, env=environment).returncode:
+            raise ValueError(
+                f"wgpack could not bake the kernels of {self.package} "
+                f"(exit status {status}); the cause is above"
+            )
 
     def source_files(self) -> list[Path]:
         """Return what an sdist must hold for this build to be repeated.
@@ -93,7 +112,7 @@ class Settings:
         from .._support.folders import list_files, why_no_file
         from .._tuning.tables import find_tables
 
-        files = [Path(name) for names in self._lists().values() for name in names]
+        files = [Path(name) for names in self.lists().values() for name in names]
         try:
             files += [] if self.stock else find_tables(Path(self.source))
         except BuildError as error:
@@ -116,11 +135,15 @@ class Settings:
 
         return [self.bundle, stub_path(Path(self.bundle)).name]
 
-    def _lists(self) -> dict[str, tuple[str, ...]]:
+    def lists(self) -> dict[str, tuple[str, ...]]:
         return {key: getattr(self, key.replace("-", "_")) for key in _LIST_FLAGS}
 
-    def _check(self, packages: Sequence[str]) -> None:
-        if self.package not in packages:
+    def _check(self, packages: Sequence[str] | None, root: Path) -> None:
+        if packages is None:
+            if not all(map(str.isidentifier, self.package.split("."))):
+                problem = f"is {self.package!r}" if self.package else "is missing"
+                raise _wrong("package", f"{problem}, but must name a package")
+        elif self.package not in packages:
             found = _suggest(self.package, packages) if packages else "there is none"
             problem = f"is {self.package!r}" if self.package else "is missing"
             raise _wrong(
@@ -132,7 +155,7 @@ class Settings:
                 "bundle",
                 f"must be a name like 'kernels.wgpack', but is {self.bundle!r}",
             )
-        for key, names in {"source": (self.source,), **self._lists()}.items():
+        for key, names in {"source": (self.source,), **self.lists()}.items():
             for text in names:
                 # On Windows, /x and C:x are not absolute, yet leave the project.
                 if Path(text).anchor or ".." in Path(text).parts:
@@ -143,7 +166,7 @@ class Settings:
                     )
         if self.stock:
             return
-        folder = Path(self.source, "manifests")
+        folder = root / self.source / "manifests"
         try:
             os.listdir(folder)
         except (FileNotFoundError, NotADirectoryError):

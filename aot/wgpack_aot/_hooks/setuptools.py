@@ -1,13 +1,10 @@
 """The setuptools plug-in that bakes a `[tool.wgpack]` project into its wheel.
 
 setuptools loads this module for every project that it builds in an environment
-with wgpack, so it imports nothing of the builder, which runs in a subprocess. That
-also keeps graphics drivers and worker processes out of the build backend.
+with wgpack, so it imports nothing of the builder, which runs in a subprocess.
 """
 
 import os
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -59,16 +56,10 @@ class BuildKernels(Command):
 
     def run(self) -> None:
         folder = self._in_place() if self.editable_mode else self._built()
-        folder.mkdir(parents=True, exist_ok=True)
-        command = [sys.executable, "-P", "-m", "wgpack_aot", "build"]
-        command += self.settings.arguments(folder)
-        sys.stdout.flush()
-        status = subprocess.run(command, env=self.builder_environment()).returncode
-        if status:
-            raise ExecError(
-                f"wgpack could not bake the kernels of {self.settings.package} "
-                f"(exit status {status}); the cause is above"
-            )
+        try:
+            self.settings.bake(folder, self.builder_environment())
+        except ValueError as error:
+            raise ExecError(str(error)) from None
 
     def get_source_files(self) -> list[str]:
         try:

@@ -75,6 +75,8 @@ class Bundle:
             raise
         except Exception as error:  # a resource may be in any kind of archive
             reason = getattr(error, "strerror", None) or repr(error)
+            if isinstance(error, FileNotFoundError):
+                reason += _how_to_bake(Path(name) if is_path else file)
             raise BundleError(f"cannot read {name}: {reason}") from error
         return cls(data, name)
 
@@ -168,6 +170,20 @@ def _read_at_most(file: Any, most: int) -> bytes:
             pieces.append(piece)
             most -= len(piece)
     return b"".join(pieces)
+
+
+def _how_to_bake(file: Any) -> str:
+    """Return advice if a missing bundle should have come with a Python package."""
+    folder = getattr(file, "parent", None)
+    if folder is None or not (folder / "__init__.py").is_file():
+        return ""
+    return (
+        "\nIts package's kernels were not baked. In a checkout, run `wgpack build`. "
+        "To bake on install, pyproject.toml needs wgpack[aot] among the build's "
+        "requirements and a [tool.wgpack] table; with hatchling, also the line "
+        "[tool.hatch.build.hooks.wgpack]; with meson-python or scikit-build-core, a "
+        "target that runs `wgpack build`."
+    )
 
 
 def _stock_resource() -> Traversable:
