@@ -191,9 +191,8 @@ MISTAKES = [
     ),
     ("structs.S = {}", "6: structs.S: needs at least one field"),
     (
-        'structs.S.a = "mat2x2<f32>"',
-        "6: structs.S.a: 'mat2x2<f32>' is not a field's type: use one of f32, "
-        "f16, i32, u32, or vecN<...> or array<..., N> of one",
+        'structs.S.a = "mat2x2<u32>"',
+        "6: structs.S.a: mat2x2<u32> is not a type that memory can hold",
     ),
     ('checks = [{ test = "True" }]', "6: checks[0]: the key 'message' is missing"),
     (

@@ -29,7 +29,7 @@ def put(record, path, value):
         ("inputs.0.name", "a b"),
         ("inputs.0.name", "wind"),
         ("inputs.0.optional", 0),
-        ("uniforms.0.default", [[1]]),
+        ("uniforms.0.default", [[b"1"]]),
         ("uniforms.1.max", ["exec", ["str", "1"]]),
         ("uniforms.1.max", []),
         ("uniforms.1.max", ["neg", {}]),

@@ -22,6 +22,7 @@ from .._read.model import (
     KernelDecl,
     Program,
     TensorDecl,
+    UniformDecl,
     ViewDecl,
 )
 from .._read.names import Formula
@@ -77,18 +78,7 @@ def expand(kernel: KernelDecl, program: Program) -> Iterator[tuple[Axes, Job]]:
     views = dict.fromkeys(tensors) | shader.views
     for axes in combinations(program):
         point = _Point(program, axes)
-        specs: list[UniformSpec] = []
-        for u in uniforms:
-            length = point.number(u.length, 1, MAX_UNIFORM_LENGTH)
-            given = len(u.default) if isinstance(u.default, list) else 1
-            if u.default is not None and given != length:
-                default = Formula(u.length.expr, u.node.need("default"))
-                wanted = plural(length, "number")
-                raise point.error(default, f"must be {wanted}, but is {given}")
-            type = str(axes.get(u.type, u.type))
-            specs.append(
-                {"name": u.name, "type": type, "length": length, "derived": u.derived}
-            )
+        specs = [_uniform(uniform, point) for uniform in uniforms]
         memory = None
         if shader.workgroup_memory.expr is not None:
             memory = point.number(shader.workgroup_memory, 0, 2**31)
@@ -102,7 +92,7 @@ def expand(kernel: KernelDecl, program: Program) -> Iterator[tuple[Axes, Job]]:
             "workgroup_memory": memory,
             "workgroup_start": shader.workgroup_start,
             "needs": program.needs,
-            "structs": kernel.struct_members,
+            "structs": kernel.struct_types.members,
             "views": [
                 _view(name, view, tensors.get(name), kernel, point)
                 for name, view in views.items()
@@ -147,6 +137,19 @@ class _Point:
             except Error:
                 continue  # A let need not have a value in a variant that ignores it.
         return values
+
+
+def _uniform(u: UniformDecl, point: _Point) -> UniformSpec:
+    spec = UniformSpec(name=u.name, type=u.type, length=1, derived=u.derived)
+    if u.composite:
+        return {**spec, "composite": u.composite}
+    length = point.number(u.length, 1, MAX_UNIFORM_LENGTH)
+    given = len(u.default) if isinstance(u.default, list) else 1
+    if u.default is not None and given != length:
+        default = Formula(u.length.expr, u.node.need("default"))
+        wanted = plural(length, "number")
+        raise point.error(default, f"must be {wanted}, but is {given}")
+    return {**spec, "type": str(point.axes.get(u.type, u.type)), "length": length}
 
 
 def _view(

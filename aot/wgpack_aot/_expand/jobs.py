@@ -1,10 +1,12 @@
 """The plain data that passes between the stages, their workers and the cache."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from wgpack._spec.keys import AxisValue
 from wgpack._spec.records import Binding, Layout
+
+from .._read.structs import Composite
 
 # A template's file and line; the line is 0 if it is not known.
 Place = tuple[str, int]
@@ -30,6 +32,7 @@ class UniformSpec(TypedDict):
     type: str
     length: int
     derived: bool
+    composite: NotRequired[Composite]
 
 
 class Job(TypedDict):

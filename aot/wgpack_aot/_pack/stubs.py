@@ -13,7 +13,7 @@ _HEADER = """\
 # Written by wgpack with each build of the bundle beside it. Do not edit.
 # ruff: noqa
 # fmt: off
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias, overload
 
 import numpy as np
@@ -25,6 +25,8 @@ _Int: TypeAlias = int | np.integer[Any]
 _Float: TypeAlias = float | np.floating[Any] | np.integer[Any]
 _Ints: TypeAlias = Sequence[_Int] | np.ndarray[Any, Any]
 _Floats: TypeAlias = Sequence[_Float] | np.ndarray[Any, Any]
+_Array: TypeAlias = Sequence[Any] | np.ndarray[Any, Any]
+_Nested: TypeAlias = _Array | Mapping[str, Any] | np.void | int
 _DType: TypeAlias = str | np.dtype[Any] | type[np.generic]
 """
 
@@ -118,7 +120,9 @@ def _uniform(uniform: UniformRecord, kernel: KernelRecord) -> str:
     types = axes.get(uniform["type"], [uniform["type"]])
     number = "_Int" if set(types) <= {"i32", "u32"} else "_Float"
     length = uniform["length"]
-    if isinstance(length, int):
+    if "shape" in uniform:
+        kind = "_Nested"
+    elif isinstance(length, int):
         kind = number if length == 1 else f"{number}s"
     else:
         kind = f"{number} | {number}s"

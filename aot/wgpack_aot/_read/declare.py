@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from wgpack import Error
-from wgpack._spec.fold import round_up
 from wgpack._spec.keys import spell
-from wgpack._spec.layout import ITEMSIZE, pack_number, vector_alignment
-from wgpack._spec.records import Field, Layout, ParamRecord
+from wgpack._spec.layout import frozen, pack_field, pack_number
+from wgpack._spec.records import ParamRecord
 
 from .._support.errors import choices
-from . import reserved
+from .._wgsl.types import PlainType
 from .axes import Axis, types_of
 from .model import ANY_STRUCT, ELEMENTS, SCALARS, TensorDecl, UniformDecl
 from .names import Formula, Names
+from .structs import Composite, Structs
 from .toml import Node
 
 _TENSOR_KEYS = {
@@ -25,7 +25,7 @@ _TENSOR_KEYS = {
 _UNIFORM_KEYS = ("type", "length", "default", "value", "gpu", "max")
 _PARAM_TYPES = ("int", "float", "bool", "ints", "dtype")
 _VECTOR = re.compile(r"vec([234])<\s*(\w+)\s*>")
-_ARRAY = re.compile(r"array<\s*(\w+)\s*,\s*([1-9][0-9]{0,5})\s*>")
+_WGSL_TYPE = re.compile(r"(vec[234]|mat[234]x[234])[fhiu]|.*<.*", re.DOTALL)
 
 
 def declare_all(table: Node, names: Names) -> None:
@@ -166,9 +166,11 @@ def read_tensors(table: Node, names: Names, axes: list[Axis]) -> list[TensorDecl
     return tensors
 
 
-def read_uniforms(table: Node, names: Names, axes: list[Axis]) -> list[UniformDecl]:
+def read_uniforms(
+    table: Node, names: Names, axes: list[Axis], structs: Structs
+) -> list[UniformDecl]:
     uniforms = [
-        _uniform(name, node, names, axes)
+        _uniform(name, node, names, axes, structs)
         if isinstance(node.value, dict)
         else UniformDecl(name, "u32", Formula(1, node), True, None, None, node)
         for name, node in table.get("uniforms", {}).table().items()
@@ -182,15 +184,27 @@ def read_uniforms(table: Node, names: Names, axes: list[Axis]) -> list[UniformDe
     return uniforms
 
 
-def _uniform(name: str, node: Node, names: Names, axes: list[Axis]) -> UniformDecl:
+def _uniform(
+    name: str, node: Node, names: Names, axes: list[Axis], structs: Structs
+) -> UniformDecl:
     keys, derived = node.table(), name in names.lets
     type_node = node.get("type", "u32") if derived else node.need("type")
     type, length = type_node.text(), names.static(node.get("length", 1))
-    if vector := _VECTOR.fullmatch(type):
+    composite: Composite | None = None
+    is_axis = names.kinds.get(type) == "axis"
+    if not is_axis and (_WGSL_TYPE.fullmatch(type) or type in structs.layouts):
         if "length" in keys:
             raise keys["length"].error(f"{type} already has a length")
-        type, length = vector[2], Formula(int(vector[1]), type_node)
-    _check_type(type_node, type, SCALARS, axes)
+        if vector := _VECTOR.fullmatch(type):  # Its scalar may be an axis.
+            type, count = vector[2], int(vector[1])
+        elif isinstance(found := structs.uniform_type(name, type_node), PlainType):
+            type, count = found.scalar, found.rows
+        else:
+            composite = found
+            type, count = found["field"]["type"], found["field"]["length"]
+        length = Formula(count, type_node)
+    if not composite:
+        _check_type(type_node, type, SCALARS, axes)
     for key in ("default", "gpu", "max"):
         if derived and key in keys:
             raise keys[key].error("does not go with value: this is not an argument")
@@ -203,13 +217,15 @@ def _uniform(name: str, node: Node, names: Names, axes: list[Axis]) -> UniformDe
     if default is not None:
         numbers = default if isinstance(default, list) else [default]
         try:
-            for each in types_of(type, axes):
+            if composite:
+                pack_field("it", composite["field"], frozen(default))
+            for each in () if composite else types_of(type, axes):
                 for number in numbers:
                     pack_number("it", str(each), number)
         except Error as error:
             raise keys["default"].error(str(error).removeprefix("it ")) from None
-        default = numbers[0] if len(numbers) == 1 else numbers
-    return UniformDecl(name, type, length, derived, default, most, node)
+        default = numbers[0] if len(numbers) == 1 and not composite else default
+    return UniformDecl(name, type, length, derived, default, most, node, composite)
 
 
 def read_param(name: str, node: Node) -> ParamRecord:
@@ -229,34 +245,3 @@ def read_param(name: str, node: Node) -> ParamRecord:
             default = given.expect(int if type == "int" else bool)
     required = given is None and not node.flag("optional")
     return {"name": name, "type": type, "default": default, "required": required}
-
-
-def read_struct(node: Node) -> tuple[Layout, list[str]]:
-    """Return a struct's layout in a storage buffer, and its members as WGSL."""
-    fields: list[Field] = []
-    members: list[str] = []
-    end, widest = 0, 1
-    for name, member in node.table().items():
-        objection = reserved.python_objection(name)
-        if objection := objection or reserved.wgsl_objection(name, builtins=False):
-            raise member.error(f"the name {name!r} {objection}")
-        type, length, text = member.text(), 1, member.text()
-        if vector := _VECTOR.fullmatch(text):
-            type, length = vector[2], int(vector[1])
-            text = f"vec{length}<{type}>"
-        elif array := _ARRAY.fullmatch(text):
-            type, length = array[1], int(array[2])
-            text = f"array<{type}, {length}>"
-        if type not in SCALARS:
-            raise member.error(
-                f"{member.value!r} is not a field's type: use one of "
-                f"{', '.join(SCALARS)}, or vecN<...> or array<..., N> of one"
-            )
-        alignment = vector_alignment(type, length if vector else 1)
-        offset = round_up(end, alignment)
-        fields.append({"name": name, "type": type, "length": length, "offset": offset})
-        members.append(f"{name}: {text}")
-        end, widest = offset + ITEMSIZE[type] * length, max(widest, alignment)
-    if not fields:
-        raise node.error("needs at least one field")
-    return {"size": round_up(end, widest), "fields": fields}, members

@@ -16,6 +16,7 @@ from .in_place import read_in_place
 from .model import KernelDecl, Program, ShaderDecl, Step, ViewDecl
 from .names import Formula, Names, one_or_many
 from .sizing import split_sizing
+from .structs import Structs
 from .templates import STOCK, Templates, relative_name
 from .toml import Node
 
@@ -121,10 +122,7 @@ def _interface(name: str, file: Path, root: Node) -> KernelDecl:
     names = Names()
     declare.declare_all(root, names)
     axes = declare.read_axes(root, names)
-    structs = {
-        title: declare.read_struct(node)
-        for title, node in root.get("structs", {}).table().items()
-    }
+    structs = Structs(root.get("structs", {}))
     params = root.get("params", {}).table()
     kernel = KernelDecl(
         name,
@@ -132,13 +130,13 @@ def _interface(name: str, file: Path, root: Node) -> KernelDecl:
         doc=inspect.cleandoc(root.get("doc", "").text()).strip(),
         private=root.flag("private") or len(file.parts) > 1,
         names=names,
-        structs={title: layout for title, (layout, _) in structs.items()},
-        struct_members={title: members for title, (_, members) in structs.items()},
+        structs=structs.layouts,
+        struct_types=structs,
         axes=axes,
         exclude=[names.static(node) for node in one_or_many(root.get("exclude", []))],
         inputs=declare.read_tensors(root.get("inputs", {}), names, axes),
         outputs=declare.read_tensors(root.get("outputs", {}), names, axes),
-        uniforms=declare.read_uniforms(root, names, axes),
+        uniforms=declare.read_uniforms(root, names, axes, structs),
         params=[declare.read_param(title, node) for title, node in params.items()],
         checks=[],
     )
@@ -173,7 +171,7 @@ def _program(
     keys, names = table.table(), kernel.names.child()
     declare.declare_all(table, names)
     axes = declare.read_axes(table, names, kernel.axes)
-    own_uniforms = declare.read_uniforms(table, names, axes)
+    own_uniforms = declare.read_uniforms(table, names, axes, kernel.struct_types)
     for uniform in own_uniforms:
         if not uniform.derived:
             raise uniform.node.error(

@@ -17,6 +17,7 @@ from wgpack._spec.records import Expr
 
 from .axes import Axis, AxisClasses, classify
 from .names import Formula, Names, condition
+from .structs import Composite, Structs
 from .toml import Node
 
 SCALARS = ("f32", "f16", "i32", "u32")
@@ -62,9 +63,10 @@ class UniformDecl:
     default: Any
     max: Formula | None
     node: Node
+    composite: Composite | None = None
 
     def record(self) -> records.UniformRecord:
-        return {
+        record: records.UniformRecord = {
             "name": self.name,
             "type": self.type,
             "length": self.length.expr,
@@ -72,6 +74,9 @@ class UniformDecl:
             "gpu": self.max is not None,
             "max": self.max.expr if self.max else None,
         }
+        if self.composite:
+            record["shape"] = self.composite["field"]["shape"]
+        return record
 
 
 @dataclass
@@ -169,7 +174,7 @@ class KernelDecl:
     private: bool
     names: Names
     structs: dict[str, records.Layout]
-    struct_members: dict[str, list[str]]
+    struct_types: Structs
     axes: list[Axis]
     exclude: list[Formula]
     inputs: list[TensorDecl]

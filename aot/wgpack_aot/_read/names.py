@@ -25,8 +25,8 @@ MAX_TOTAL_DEPTH = 4 * MAX_DEPTH
 # Stands for every device limit among the names that an expression uses.
 LIMITS = "limits"
 _TYPES = (*ITEMSIZE, "struct")
-# Besides these, a name may be an axis, a constant, a let or a view.
-_NOT_BUILTIN = (*expressions.TENSORS, "uniform", "count", "param", "struct", "alias")
+# These are declared at a shader's module scope, where they would hide a built-in.
+_NOT_BUILTIN = (*expressions.TENSORS, "struct", "alias")
 
 
 @dataclass(frozen=True)

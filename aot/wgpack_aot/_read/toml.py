@@ -40,13 +40,19 @@ class Node:
     file: Path
     document: str
     path: KeyPath
+    # For a value that was reflected from a shader, its line in that `file`.
+    line: int = 0
+
+    @property
+    def is_reflected(self) -> bool:
+        return self.line > 0
 
     def error(self, message: str) -> BuildError:
         return BuildError(f"{self.place()}: {message}")
 
     def place(self) -> str:
         if not self.path:
-            return str(self.file)
+            return f"{self.file}:{self.line}" if self.line else str(self.file)
         parts = (f"[{p}]" if isinstance(p, int) else f".{p}" for p in self.path)
         line = _lines(self.document).get(self.path, 1)
         return f"{self.file}:{line}: {''.join(parts).removeprefix('.')}"
@@ -82,7 +88,11 @@ class Node:
     def get(self, key: str, default: Any) -> Node:
         """Return an entry, or a stand-in that points at this table."""
         found = self.table().get(key)
-        return found or Node(default, self.file, self.document, self.path)
+        return found or self.like(default)
+
+    def like(self, value: Any) -> Node:
+        """Return another value at this place."""
+        return Node(value, self.file, self.document, self.path, self.line)
 
     def need(self, key: str) -> Node:
         if key not in self.table():
@@ -112,7 +122,7 @@ class Node:
         merged = dict(base.value)
         for key, node in self.value.items():
             merged[key] = node.over(merged[key]) if key in merged else node
-        return Node(merged, self.file, self.document, self.path)
+        return self.like(merged)
 
 
 def load(file: Path) -> Node:

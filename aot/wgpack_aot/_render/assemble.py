@@ -79,19 +79,16 @@ def assemble(
         for t in tensors
     ]
     variables = [f"{t['wgsl_name']}: array<{t['element']}>" for t in tensors]
-    lines: list[str] = []
-    for name, fields in job["structs"].items():
-        if name in words or any(t["scalar"] == name for t in tensors):
-            lines += prelude.struct(name, fields)
-    fields = [
-        f"{name}: {prelude.uniform_type(u['type'], u['length'])}"
-        for name, u in members.items()
-    ]
+    fields = [prelude.uniform_member(name, u) for name, u in members.items()]
+    lines = _structs(job, words | {t["scalar"] for t in tensors}, fields)
     lines += prelude.struct("wp_Uniforms", fields or ["wp_unused: u32"])
     bindings.append(Binding(name="uniforms", kind="uniform", stride=0))
     variables.append("uniforms: wp_Uniforms")
     layout = uniform_layout(
-        (u["name"], u["type"], u["length"]) for u in members.values()
+        u["composite"]["field"]
+        if "composite" in u
+        else (u["name"], u["type"], u["length"])
+        for u in members.values()
     )
     if layout["size"] > MAX_UNIFORM_BYTES:
         raise Refusal(
@@ -127,6 +124,22 @@ def assemble(
         "grid_block": grid_block,
         "in_place": overwritten,
     }
+
+
+def _structs(job: Job, words: set[str], uniforms: list[str]) -> list[str]:
+    """Declare the structs that are among the words, in the uniforms or in those."""
+    structs = job["structs"]
+    used, pending = words & structs.keys(), list(uniforms) if structs else []
+    pending += [member for name in used for member in structs[name]]
+    while pending:
+        type = tokens.spellings(pending.pop().partition(":")[2])
+        for name in structs.keys() & set(type) - used:
+            used.add(name)
+            pending += structs[name]
+    declared = (
+        prelude.struct(n, members) for n, members in structs.items() if n in used
+    )
+    return [line for lines in declared for line in lines]
 
 
 def _lift_directives(body: str) -> tuple[str, set[str], list[str]]:

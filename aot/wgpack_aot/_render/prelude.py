@@ -9,7 +9,8 @@ import copy
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-from wgpack._spec.fold import ceil_div
+from wgpack._spec.fold import ceil_div, round_up
+from wgpack._spec.layout import field_size
 from wgpack._spec.records import SWAP_OVERRIDE, Binding
 
 from .._expand.jobs import Job, UniformSpec, ViewSpec, vec
@@ -54,7 +55,15 @@ def variables(bindings: list[Binding], declarations: list[str]) -> list[str]:
     ]
 
 
-def uniform_type(type: str, length: int) -> str:
+def uniform_member(name: str, uniform: UniformSpec) -> str:
+    """Declare a member of the uniform block, to lie where `uniform_layout` puts it."""
+    if composite := uniform.get("composite"):
+        size = round_up(field_size(composite["field"]), 16)
+        return f"@align(16) @size({size}) {name}: {composite['wgsl']}"
+    return f"{name}: {_uniform_type(uniform['type'], uniform['length'])}"
+
+
+def _uniform_type(type: str, length: int) -> str:
     if length <= 4:
         return vec(type, length)
     if type == "f16":
@@ -124,7 +133,10 @@ class Prelude:
             self.context[name] = UniformHelper(name, "u32", 1, self.functions)
         for u in job["uniforms"]:
             uniform = UniformHelper(u["name"], u["type"], u["length"], self.functions)
-            self.context[u["name"]] = uniform
+            whole = _Text(
+                uniform
+            )  # WGSL itself indexes a matrix, an array or a struct.
+            self.context[u["name"]] = whole if "composite" in u else uniform
         for spec in job["views"]:
             view = ViewHelper(spec, self.functions)
             self.context[spec["name"]] = self.context[spec["wgsl_name"]] = view

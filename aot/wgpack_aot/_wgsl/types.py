@@ -45,6 +45,7 @@ class PlainType:
 class ArrayType:
     element: "Type"
     length: Expression | None  # None if the binding's size decides it.
+    start: int
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,14 @@ class StructType:
 Type = PlainType | ArrayType | StructType
 
 
+class UnknownType(WgslError):
+    """A name that is no type at all, or none that memory can hold."""
+
+    def __init__(self, text: str, node: Expression) -> None:
+        super().__init__(f"{text} is not a type that memory can hold", node.start)
+        self.name = node.text
+
+
 class Footprint(NamedTuple):
     size: int
     alignment: int
@@ -78,11 +87,26 @@ class Types:
     def __init__(self, module: Module) -> None:
         self._module = module
         self.constants = Constants(module)
+        # Kept by name, since a struct may use another many times over.
+        self._structs: dict[str, StructType] = {}
+        self._footprints: dict[str, Footprint] = {}
 
     def of(self, variable: Declaration) -> Type:
         if variable.type is None:
             raise WgslError(f"{variable.name} has no stated type", variable.start)
         return self.resolve(variable.type)
+
+    def struct(self, declared: Declaration) -> StructType:
+        self.resolve(
+            Expression("name", declared.name, (), declared.start, declared.end)
+        )
+        return self._structs[declared.name]
+
+    def length(self, array: ArrayType) -> int:
+        """Return the length of an array that must have one."""
+        if array.length is None:
+            raise WgslError("this array needs a length", array.start)
+        return self._positive(array.length)
 
     def resolve(self, node: Expression) -> Type:
         try:
@@ -98,24 +122,33 @@ class Types:
                 StructMember(m.name, self._resolve(m.type), m.attributes)
                 for m in declared.members
             )
-            return StructType(declared.name, tuple(members))
+            if node.text not in self._structs:
+                if not declared.members:
+                    raise WgslError(f"{node.text} has no members", declared.start)
+                self._structs[node.text] = StructType(node.text, tuple(members))
+            return self._structs[node.text]
         shape = _VECTOR_OR_MATRIX.fullmatch(node.text)
+        if shape and shape[1] and shape[3] in ("i", "u"):
+            shape = None  # Matrices hold floats.
         match node.text, node.operands:
             case name, () if name in _SCALAR_SIZES:
                 return PlainType(name)
             case "atomic", (scalar,):
+                if self._scalar(scalar) in ("bool", "f16", "f32", "f64"):
+                    raise WgslError("only i32 and u32 can be atomic", node.start)
                 return PlainType(self._scalar(scalar), atomic=True)
             case "array", (element,):
-                return ArrayType(self._resolve(element), None)
+                return ArrayType(self._resolve(element), None, node.start)
             case "array", (element, length):
-                return ArrayType(self._resolve(element), length)
+                return ArrayType(self._resolve(element), length, node.start)
             case _, () if shape and shape[3]:
                 return PlainType(_SUFFIXES[shape[3]], int(shape[2]), int(shape[1] or 1))
             case _, (scalar,) if shape:
                 rows, columns = int(shape[2]), int(shape[1] or 1)
-                return PlainType(self._scalar(scalar), rows, columns)
-        text = self._module.text(node)
-        raise WgslError(f"{text} is not a type that memory can hold", node.start)
+                type = PlainType(self._scalar(scalar), rows, columns)
+                if columns == 1 or type.is_float:
+                    return type
+        raise UnknownType(self._module.text(node), node)
 
     def _scalar(self, node: Expression) -> str:
         name = self._module.unalias(node).text
@@ -126,7 +159,9 @@ class Types:
     def measure(self, type: Type) -> Footprint:
         """Lay a type out. An array with no length counts as one element, its least."""
         if isinstance(type, StructType):
-            return self._measure_struct(type)
+            if type.name not in self._footprints:
+                self._footprints[type.name] = self._measure_struct(type)
+            return self._footprints[type.name]
         if isinstance(type, ArrayType):
             element = self.measure(type.element)
             length = self._positive(type.length) if type.length else 1
@@ -141,17 +176,24 @@ class Types:
         for member in struct.members:
             size, alignment, _ = self.measure(member.type)
             if stated := member.attributes.get("size"):
-                size = self._positive(stated[0])
+                size = self._at_least(size, stated[0], f"the size of {member.name}")
             if stated := member.attributes.get("align"):
-                alignment = self._positive(stated[0])
+                what = f"the alignment of {member.name}"
+                alignment = self._at_least(alignment, stated[0], what)
+                if alignment.bit_count() > 1:
+                    raise WgslError(f"{what} must be a power of 2", stated[0].start)
             offsets.append(round_up(end, alignment))
             end, widest = offsets[-1] + size, max(widest, alignment)
         return Footprint(round_up(end, widest), widest, tuple(offsets))
 
     def _positive(self, node: Expression) -> int:
+        return self._at_least(1, node, "a size")
+
+    def _at_least(self, least: int, node: Expression, what: str) -> int:
         number = self.constants.integer(node)
-        if number < 1:
-            raise WgslError(f"a size must be 1 or more, but is {number}", node.start)
+        if number < least:
+            message = f"{what} must be {least} or more, but is {number}"
+            raise WgslError(message, node.start)
         return number
 
     def workgroup_bytes(self, type: Type) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import Error
-from .._spec.layout import CORE_TYPES, SPELLED_OUT, struct_type
+from .._spec.layout import CORE_TYPES, SPELLED_OUT, padded_shape, struct_type
 from .._spec.records import Field, Layout
 
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -26,12 +26,13 @@ _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 def struct_dtype(layout: Layout) -> np.dtype[Any]:
     fields = layout["fields"]
-    shapes = [() if f["length"] == 1 else (f["length"],) for f in fields]
+    types = [
+        struct_dtype(f["members"]) if "members" in f else DTYPES[f["type"]]
+        for f in fields
+    ]
     spec: Any = {
         "names": [f["name"] for f in fields],
-        "formats": [
-            (DTYPES[f["type"]], s) for f, s in zip(fields, shapes, strict=True)
-        ],
+        "formats": list(zip(types, map(padded_shape, fields), strict=True)),
         "offsets": [f["offset"] for f in fields],
         "itemsize": layout["size"],
     }
@@ -46,12 +47,12 @@ def type_name(dtype: np.dtype[Any]) -> str:
         return _NAMES[dtype]
     fields: list[Field] = []
     for name, (member, offset, *_) in (dtype.fields or {}).items():
-        if _NAMES.get(member.base) not in CORE_TYPES:
+        if not member.base.names and _NAMES.get(member.base) not in CORE_TYPES:
             raise Error(
                 f"the struct field {name} is {member.base}, but must be "
                 "float32, float16, int32 or uint32"
             )
-        type, length = _NAMES[member.base], math.prod(member.shape)
+        type, length = type_name(member.base), math.prod(member.shape)
         fields.append({"name": name, "type": type, "length": length, "offset": offset})
     if not fields or dtype.itemsize % 2:
         raise Error(f"tensors cannot hold {dtype}: use {', '.join(DTYPES)} or a struct")

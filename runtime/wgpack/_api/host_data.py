@@ -29,8 +29,7 @@ def as_array(
     wide = None
     if dtype is not None and dtype.names and not fields:
         _require_records(data, dtype.names)
-        # Every value that fits a field is exact in these, and `convert` checks them.
-        wide = np.dtype([(name, "f8", dtype[name].shape) for name in dtype.names])
+        wide = _widest(dtype)
     try:
         array = np.asarray(data, wide)
     except (TypeError, ValueError, OverflowError) as error:
@@ -50,6 +49,13 @@ def as_array(
     return array, dtype
 
 
+def _widest(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Every value that fits a field is exact in this, and `convert` checks them."""
+    if not dtype.names:
+        return np.dtype("f8")
+    return np.dtype([(n, _widest(dtype[n].base), dtype[n].shape) for n in dtype.names])
+
+
 def bytes_of(array: NDArray[Any]) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
@@ -66,7 +72,13 @@ def convert(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         if have != wanted:
             raise Error(f"the field {name} needs {wanted} numbers, but has {have}")
         where = f" in the field {name}"
-        values = _convert_numbers(_real_numbers(array[name]), dtype[name].base, where)
+        inner, given = dtype[name].base, array[name]
+        if given.dtype.names != inner.names:
+            raise Error(f"cannot convert {given.dtype}{where} to {type_name(inner)}")
+        if inner.names:
+            values = convert(given, inner)
+        else:
+            values = _convert_numbers(_real_numbers(given), inner, where)
         result[name] = values.reshape(result[name].shape)
     return result
 

@@ -39,6 +39,8 @@ def _cache_key(value: Any) -> Any:
         return float, value.hex()
     if kind is tuple:
         return tuple, *map(_cache_key, value)
+    if kind is dict:
+        return dict, *value, *map(_cache_key, value.values())
     if kind is bool or isinstance(value, np.dtype | type):
         return kind, value
     plain = plain_value(value)

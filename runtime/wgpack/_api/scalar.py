@@ -1,12 +1,14 @@
 """A number that can change between replays."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from .._bundle.verify import MAX_FIELD_DEPTH, MAX_UNIFORM_BYTES
 from .._errors import Error
 
-Number = int | float | tuple[int | float, ...]
+Number = int | float | tuple[Any, ...] | dict[str, Any]
 
 
 class Scalar:
@@ -20,14 +22,13 @@ class Scalar:
 
     @property
     def value(self) -> Number:
-        """The number, or for a vector uniform the numbers, last set."""
+        """The number, or for a larger uniform the numbers, last set."""
         return self._value
 
     def set(self, value: Any) -> None:
         """Change the value for later calls and replays."""
         plain = plain_value(value)
-        items = plain if type(plain) is tuple else (plain,)
-        if not all(isinstance(item, int | float) for item in items):
+        if not _is_numbers(plain):
             raise Error(f"a scalar holds a number or several, but got {value!r}")
         self._value: Number = plain
         self._version += 1
@@ -36,12 +37,26 @@ class Scalar:
         return f"<wgpack.Scalar {self._value!r}>"
 
 
-def plain_value(value: Any) -> Any:
-    """Turn NumPy numbers into Python's, and short sequences into tuples."""
-    if isinstance(value, np.generic):
+def _is_numbers(value: Any) -> bool:
+    if type(value) in (tuple, dict):
+        return all(map(_is_numbers, value.values() if type(value) is dict else value))
+    return isinstance(value, int | float)
+
+
+def plain_value(value: Any, depth: int = 3 * MAX_FIELD_DEPTH) -> Any:
+    """Turn NumPy's numbers into Python's, sequences into tuples, structs into dicts."""
+    if type(value) in (int, float) or not depth:
+        return value
+    if isinstance(value, np.void) and value.dtype.names:
+        value = {name: value[name] for name in value.dtype.names}
+    elif isinstance(value, np.generic):
         return float(value) if isinstance(value, np.floating) else value.item()
-    if isinstance(value, np.ndarray) and value.ndim <= 1 and value.size <= 4096:
-        value = value.tolist()
+    elif isinstance(value, np.ndarray) and value.size <= MAX_UNIFORM_BYTES:
+        if not value.ndim:
+            return plain_value(value[()], depth - 1)
+        value = list(value) if value.dtype.names else value.tolist()
     if isinstance(value, list | tuple | range):
-        return tuple(plain_value(v) if isinstance(v, np.generic) else v for v in value)
+        return tuple([plain_value(item, depth - 1) for item in value])
+    if isinstance(value, Mapping):
+        return {key: plain_value(item, depth - 1) for key, item in value.items()}
     return value

@@ -6,6 +6,7 @@
 
 import functools
 import keyword
+import math
 import re
 import types
 from collections.abc import Callable, Iterable
@@ -20,8 +21,9 @@ from typing import (
     is_typeddict,
 )
 
-from .._spec.layout import CORE_TYPES, ITEMSIZE
+from .._spec.layout import CORE_TYPES, field_size
 from .._spec.records import (
+    Field,
     Index,
     KernelRecord,
     Layout,
@@ -34,7 +36,8 @@ from .._spec.tree import LEAF_TYPES, is_expression
 
 MAX_RANK = 8
 MAX_UNIFORM_BYTES = 65536
-_MAX_STRUCT_BYTES = 2**31 - 1  # NumPy's limit
+MAX_STRUCT_BYTES = 2**31 - 1  # NumPy's limit
+MAX_FIELD_DEPTH = 15  # WGSL's limit on types inside types
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
@@ -76,7 +79,19 @@ def checker(kind: Any) -> Callable[[Any], bool]:
 
 
 def _default(value: Any) -> bool:
-    return LEAF_TYPES.issuperset(map(type, value if type(value) is list else [value]))
+    return _is_within(value, 3 * MAX_FIELD_DEPTH)
+
+
+def _members(value: Any) -> bool:
+    return _is_within(value, 3 * MAX_FIELD_DEPTH + 1) and checker(Layout)(value)
+
+
+def _is_within(value: Any, depth: int) -> bool:
+    """Say whether data is only plain values, in lists and maps at most so deep."""
+    if type(value) not in (list, dict):
+        return type(value) in LEAF_TYPES
+    items = value.values() if type(value) is dict else value
+    return depth > 0 and all(_is_within(item, depth - 1) for item in items)
 
 
 def _distinct(entries: Iterable[Any]) -> bool:
@@ -88,15 +103,29 @@ def _is_name(name: str) -> bool:
     return bool(NAME.fullmatch(name)) and not keyword.iskeyword(name)
 
 
+def _shape_fits(field: Field) -> bool:
+    shape, members = field.get("shape"), field.get("members")
+    if shape is None:
+        return members is None
+    if len(shape) > MAX_FIELD_DEPTH or min(shape, default=1) < 1:
+        return False
+    count = math.prod(shape)
+    if members:
+        return field["length"] == count and bool(members["fields"])
+    padded = count // 3 * 4 if shape[-1:] == [3] else count
+    return len(shape) > 1 and field["length"] in (count, padded)
+
+
 def _layout(layout: Layout) -> bool:
     end = 0
     for field in layout["fields"]:
-        if field["type"] not in CORE_TYPES or field["length"] < 1:
+        types = ("struct",) if "members" in field else CORE_TYPES
+        if field["type"] not in types or field["length"] < 1:
             return False
-        if field["offset"] < end:
+        if field["offset"] < end or not _shape_fits(field):
             return False
-        end = field["offset"] + field["length"] * ITEMSIZE[field["type"]]
-    return end <= layout["size"] <= _MAX_STRUCT_BYTES and _distinct(layout["fields"])
+        end = field["offset"] + field_size(field)
+    return end <= layout["size"] <= MAX_STRUCT_BYTES and _distinct(layout["fields"])
 
 
 def _variant(variant: VariantRecord) -> bool:
@@ -111,7 +140,7 @@ def _variant(variant: VariantRecord) -> bool:
         and [(b["kind"], b["stride"]) for b in uniform]
         == [("uniform", 0)] * len(blocks)
         and all(b["kind"] != "uniform" for b in storage)
-        and all(0 < b["stride"] <= _MAX_STRUCT_BYTES for b in storage)
+        and all(0 < b["stride"] <= MAX_STRUCT_BYTES for b in storage)
         and _distinct(storage)
         and all(
             (kinds.get(source), kinds.get(target)) == ("read", "read_write")
@@ -149,6 +178,7 @@ def _index(index: Index) -> bool:
 _RULES: dict[Any, Callable[[Any], bool]] = {
     "expression": is_expression,
     "default": _default,
+    "members": _members,
     Layout: _layout,
     VariantRecord: _variant,
     ViewRecord: _view,

@@ -14,6 +14,7 @@ from .._spec.layout import (
     ITEMSIZE,
     SPELLED_OUT,
     element_types,
+    frozen,
     pack_number,
     pack_values,
     struct_type,
@@ -217,7 +218,7 @@ class Interface:
             if value is None and uniform["default"] is None:
                 raise Error(f"the argument {name} is missing")
             if value is None and not uniform["gpu"]:
-                known[name] = _default(uniform["default"])
+                known[name] = frozen(uniform["default"])
             known[f"{name}.on_gpu"] = isinstance(value, Operand | Count)
 
     def _is_open(self, declared: str) -> bool:
@@ -254,13 +255,11 @@ class Interface:
         is_float = (uniform["type"], uniform["length"]) == ("f32", 1)
         if value is None or (is_float and type(value) in (int, float)):
             return False
+        if "shape" in uniform:  # Only its field says how it is laid out.
+            return False
         settled = self._types, self._scope.known, self._scope.lets
         has_type = any(uniform["type"] in names for names in settled)
         return has_type and type(uniform["length"]) is int
-
-
-def _default(value: Any) -> Any:
-    return tuple(value) if type(value) is list else value
 
 
 def _param(param: ParamRecord, value: Any) -> Any:
@@ -268,7 +267,7 @@ def _param(param: ParamRecord, value: Any) -> Any:
     if value is None:
         if param["required"]:
             raise Error(f"the argument {name} is missing")
-        return _default(param["default"])
+        return frozen(param["default"])
     match kind:
         case "int":
             fits = type(value) is int

@@ -29,6 +29,7 @@ USES: dict[str, Callable[[Contents], bool]] = {
     CORE: lambda contents: True,
     "in-place": lambda contents: any("in_place" in v for v in contents.variants),
     "element-types": lambda contents: any(map(_has_later_type, contents.kernels)),
+    "composite-types": lambda contents: _has_composite(contents),
     "tuning": lambda contents: bool(contents.tunings),
 }
 
@@ -62,6 +63,15 @@ def _has_later_type(kernel: KernelRecord) -> bool:
         if any(later.intersection(axes.get(t["type"], [t["type"]])) for t in tensors):
             return True
     return False
+
+
+def _has_composite(contents: Contents) -> bool:
+    """Say whether any value is more than a scalar, a vector or an array of scalars."""
+    layouts = [variant["uniforms"] for variant in contents.variants]
+    layouts += [s for kernel in contents.kernels for s in kernel["structs"].values()]
+    return any("shape" in f for layout in layouts for f in layout["fields"]) or any(
+        "shape" in u for kernel in contents.kernels for u in kernel["uniforms"]
+    )
 
 
 def _expressions(value: Any, kind: Any) -> Iterator[Expr]:

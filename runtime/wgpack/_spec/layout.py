@@ -51,11 +51,32 @@ def vector_alignment(type: str, length: int) -> int:
     return ITEMSIZE[type] * (4 if length == 3 else length)
 
 
-def uniform_layout(members: Iterable[tuple[str, str, int]]) -> Layout:
-    """Lay out (name, type, length) members by WGSL's rules for uniform blocks."""
+def field_size(field: Field) -> int:
+    members = field.get("members")
+    return field["length"] * (members["size"] if members else ITEMSIZE[field["type"]])
+
+
+def padded_shape(field: Field) -> tuple[int, ...]:
+    """Return a field's shape in memory, where a row of three may be padded to four."""
+    shape, length = field.get("shape"), field["length"]
+    if not shape:
+        return () if length == 1 else (length,)
+    return *shape[:-1], length // math.prod(shape[:-1])
+
+
+def uniform_layout(members: Iterable[tuple[str, str, int] | Field]) -> Layout:
+    """Lay out (name, type, length) members by WGSL's rules for uniform blocks.
+
+    A member that is already a field starts and ends at multiples of 16.
+    """
     fields: list[Field] = []
     end = 0
-    for name, type, length in members:
+    for member in members:
+        if not isinstance(member, tuple):
+            fields.append({**member, "offset": round_up(end, 16)})
+            end = round_up(fields[-1]["offset"] + field_size(member), 16)
+            continue
+        name, type, length = member
         size = ITEMSIZE[type] * length
         if length > 4:
             offset, size = round_up(end, 16), round_up(size, 16)
@@ -69,7 +90,8 @@ def uniform_layout(members: Iterable[tuple[str, str, int]]) -> Layout:
 def struct_type(layout: Layout) -> str:
     """Name a struct by its layout, so that equal structs match across bundles."""
     fields = ", ".join(
-        f"{f['name']}: {f['type']}x{f['length']} at {f['offset']}"
+        f"{f['name']}: {struct_type(f['members']) if 'members' in f else f['type']}"
+        f"x{f['length']} at {f['offset']}"
         for f in layout["fields"]
     )
     return f"struct({fields}; {layout['size']} bytes)"
@@ -108,7 +130,8 @@ class Packer:
     def __init__(self, layout: Layout) -> None:
         self._layout, fields = layout, layout["fields"]
         codes, end = ["<"], 0
-        for field in fields:
+        self._is_flat = not any("shape" in field for field in fields)
+        for field in fields if self._is_flat else ():
             type, length, offset = field["type"], field["length"], field["offset"]
             codes.append(f"{offset - end}x{length}{_CODE[type]}")
             end = offset + length * ITEMSIZE[type]
@@ -123,18 +146,79 @@ class Packer:
             fits = type(values[i]) is tuple and len(values[i]) == length
             numbers[i : i + 1] = values[i] if fits else ()
         try:
-            return self._struct.pack(*numbers)
+            if self._is_flat:
+                return self._struct.pack(*numbers)
         except (OverflowError, struct.error):
-            # Some value needs converting, or an error that names it.
-            names = (field["name"] for field in self._layout["fields"])
-            named = dict(zip(names, values, strict=True))
-            return pack_uniforms(self._layout, named.__getitem__)
+            pass  # Some value needs converting, or an error that names it.
+        names = (field["name"] for field in self._layout["fields"])
+        named = dict(zip(names, values, strict=True))
+        return pack_uniforms(self._layout, named.__getitem__)
 
 
-def pack_uniforms(layout: Layout, lookup: Callable[[str], Any]) -> bytes:
+def pack_uniforms(
+    layout: Layout, lookup: Callable[[str], Any], prefix: str = ""
+) -> bytes:
     block = bytearray(layout["size"])
     for field in layout["fields"]:
         name, offset = field["name"], field["offset"]
-        data = pack_values(name, field["type"], field["length"], lookup(name))
+        data = pack_field(prefix + name, field, lookup(name))
         block[offset : offset + len(data)] = data
     return bytes(block)
+
+
+def pack_field(name: str, field: Field, value: Any) -> bytes:
+    """Pack nested tuples, in which a struct may be a dict. A lone 0 is all zeros."""
+    type, shape = field["type"], field.get("shape")
+    if shape is None:
+        return pack_values(name, type, field["length"], value)
+    if isinstance(value, int) and value == 0:
+        return bytes(field_size(field))
+    if members := field.get("members"):
+        items = _items(name, shape, value)
+        return b"".join(_pack_struct(label, members, item) for label, item in items)
+    width, pitch = shape[-1], padded_shape(field)[-1]
+    count = field["length"] // pitch
+    if isinstance(value, tuple) and not any(isinstance(v, tuple) for v in value):
+        step = pitch if len(value) == field["length"] else width
+        if len(value) != count * step:
+            wanted = " x ".join(map(str, shape))
+            raise Error(f"{name} must be {wanted} numbers, but got {len(value)}")
+        rows = [(name, value[i * step : (i + 1) * step]) for i in range(count)]
+    else:
+        rows = _items(name, shape[:-1], value)
+    data = []
+    for label, row in rows:
+        padded = isinstance(row, tuple) and len(row) == pitch
+        numbers = pack_values(label, type, pitch if padded else width, row)
+        data.append(numbers.ljust(pitch * ITEMSIZE[type], b"\0"))
+    return b"".join(data)
+
+
+def _items(name: str, shape: list[int], value: Any) -> list[tuple[str, Any]]:
+    """Return each item of nested tuples, with a name for it such as "m[1][0]"."""
+    items = [(name, value)]
+    for length in shape:
+        for label, item in items:
+            if not isinstance(item, tuple) or len(item) != length:
+                got = len(item) if isinstance(item, tuple) else repr(item)
+                raise Error(f"{label} must have {length} items, but got {got}")
+        items = [(f"{n}[{i}]", v) for n, item in items for i, v in enumerate(item)]
+    return items
+
+
+def _pack_struct(name: str, layout: Layout, value: Any) -> bytes:
+    names = [field["name"] for field in layout["fields"]]
+    if isinstance(value, tuple) and len(value) == len(names):
+        value = dict(zip(names, value, strict=True))
+    if not isinstance(value, dict) or value.keys() != set(names):
+        raise Error(
+            f"{name} must be a dict or a tuple of {', '.join(names)}, but got {value!r}"
+        )
+    return pack_uniforms(layout, value.__getitem__, f"{name}.")
+
+
+def frozen(value: Any) -> Any:
+    """Return a record's default as a call's value, which has tuples for lists."""
+    if isinstance(value, dict):
+        return {key: frozen(item) for key, item in value.items()}
+    return tuple(map(frozen, value)) if isinstance(value, list) else value

@@ -23,6 +23,9 @@ class Field(TypedDict):
     type: str
     length: int
     offset: int
+    # Only for a matrix, a struct, or an array of anything but scalars.
+    shape: NotRequired[list[int]]
+    members: NotRequired[Annotated[Any, "members"]]  # A struct's Layout.
 
 
 class Layout(TypedDict):
@@ -82,6 +85,7 @@ class UniformRecord(TypedDict):
     default: Default
     gpu: bool
     max: Expr
+    shape: NotRequired[list[int]]  # As in its field.
 
 
 class ParamRecord(TypedDict):
