@@ -296,8 +296,7 @@ def test_mistake(project, text, message):
     ("work", "message"),
     [
         ("y", "a tensor; did you mean y.size?"),
-        ("y.shape", "a tuple; a grid is flat, so use prod(...)"),
-        ("(4, 4)", "a tuple; a grid is flat, so use prod(...)"),
+        ("y.shape", "a tuple; list a grid's sides, or use prod(...)"),
         ("y.size / 4", "a float; divide with // or ceil_div"),
     ],
 )

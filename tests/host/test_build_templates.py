@@ -278,7 +278,8 @@ def test_stock_templates_include_within_stock(project, tmp_path, monkeypatch):
         (
             "let a = workgroup_id.x;",
             "workgroup_id is wrong once a grid is folded; use workgroup_idx, local_idx "
-            "or global_idx",
+            "or global_idx, or list the grid's sides for group_id, local_id and "
+            "global_id",
         ),
         (
             "workgroupBarrier();",

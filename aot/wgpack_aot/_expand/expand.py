@@ -82,13 +82,22 @@ def expand(kernel: KernelDecl, program: Program) -> Iterator[tuple[Axes, Job]]:
         memory = None
         if shader.workgroup_memory.expr is not None:
             memory = point.number(shader.workgroup_memory, 0, 2**31)
+        sides = [
+            point.number(side, 1, MAX_WORKGROUP_SIZE)
+            for side in shader.workgroup_sides or [shader.workgroup_size]
+        ]
+        if math.prod(sides) > MAX_WORKGROUP_SIZE:
+            raise point.error(
+                shader.workgroup_size,
+                f"makes {math.prod(sides)} threads, and the most is "
+                f"{MAX_WORKGROUP_SIZE}",
+            )
         job: Job = {
             "template": shader.template,
             "values": {**names.constants, **point.lets(fixed), **axes},
             "unit": shader.unit,
-            "workgroup_size": point.number(
-                shader.workgroup_size, 1, MAX_WORKGROUP_SIZE
-            ),
+            "workgroup_size": math.prod(sides),
+            "workgroup_sides": sides if shader.workgroup_sides else None,
             "workgroup_memory": memory,
             "workgroup_start": shader.workgroup_start,
             "needs": program.needs,

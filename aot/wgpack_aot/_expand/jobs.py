@@ -42,6 +42,7 @@ class Job(TypedDict):
     values: dict[str, Any]
     unit: str
     workgroup_size: int
+    workgroup_sides: list[int] | None  # None unless the grid has sides.
     workgroup_memory: int | None
     workgroup_start: str
     needs: list[str]

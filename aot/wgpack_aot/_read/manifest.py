@@ -3,6 +3,7 @@
 import inspect
 import re
 from pathlib import Path
+from typing import Literal
 
 from wgpack._spec.keys import STOCK_PREFIX, planner_key
 from wgpack._spec.records import Check, Expr
@@ -12,6 +13,7 @@ from .._support.errors import BuildError, suggest
 from .._support.folders import list_files
 from . import declare, reserved, toml
 from .expressions import TENSORS
+from .grid import read_grid
 from .in_place import read_in_place
 from .model import KernelDecl, Program, ShaderDecl, Step, ViewDecl
 from .names import Formula, Names, one_or_many
@@ -244,7 +246,10 @@ def _shader(kernel: KernelDecl, program: Program, templates: Templates) -> Shade
         template = STOCK + template.removeprefix(STOCK)
     if templates.find(template) is None:
         raise keys["template"].error(templates.missing(template))
-    work = names.parse(keys.get("threads") or keys["workgroups"])
+    unit: Literal["threads", "workgroups"]
+    unit = "threads" if "threads" in keys else "workgroups"
+    grid = read_grid(program, unit)
+    work = grid.workgroups if grid else names.parse(keys[unit])
     names.refuse_unless_integer(work)
     expr, sizing = work.expr, None
     if kernel.counts:
@@ -259,7 +264,7 @@ def _shader(kernel: KernelDecl, program: Program, templates: Templates) -> Shade
     start = table.get("workgroup_start", "zeroed")
     return ShaderDecl(
         template,
-        unit="threads" if "threads" in keys else "workgroups",
+        unit=unit,
         work=expr,
         workgroup_size=names.static(table.get("workgroup_size", 256)),
         workgroup_memory=names.static(table.get("workgroup_memory", "None")),
@@ -267,6 +272,7 @@ def _shader(kernel: KernelDecl, program: Program, templates: Templates) -> Shade
         views={name: _view(name, node, names) for name, node in views.items()},
         sizing=sizing,
         in_place=read_in_place(table.get("in_place", {}), kernel),
+        workgroup_sides=grid.size if grid else None,
     )
 
 

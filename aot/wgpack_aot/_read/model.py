@@ -110,6 +110,12 @@ class ShaderDecl:
     sizing: records.Sizing | None
     # For an input, the output that may be the same memory.
     in_place: dict[str, str]
+    # Set for a grid with sides, whose `work` counts workgroups whatever its `unit`.
+    workgroup_sides: list[Formula] | None = None
+
+    @property
+    def flat_unit(self) -> Literal["threads", "workgroups"]:
+        return "workgroups" if self.workgroup_sides else self.unit
 
 
 @dataclass
@@ -159,7 +165,7 @@ class Program:
                 name: {"shape": v.shape, "strides": v.strides, "rank": v.rank.expr}
                 for name, v in (shader.views if shader else {}).items()
             },
-            "unit": shader.unit if shader else None,
+            "unit": shader.flat_unit if shader else None,
             "work": shader.work if shader else None,
             records.SIZING: shader.sizing if shader else None,
             "steps": None if shader else steps,

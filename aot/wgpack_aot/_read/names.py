@@ -120,7 +120,7 @@ class Names:
         if isinstance(expr, float) or _gives(expr) == "float":
             what, advice = "a float", advice or "divide with // or ceil_div"
         elif _gives(expr) == "tuple":
-            what, advice = "a tuple", advice or "a grid is flat, so use prod(...)"
+            what, advice = "a tuple", advice or "list a grid's sides, or use prod(...)"
         elif isinstance(expr, str) and self.kinds.get(expr) in expressions.TENSORS:
             what, advice = "a tensor", f"did you mean {expr}.size?"
         elif self._is_type(expr):

@@ -17,7 +17,7 @@ from .._support.errors import suggest
 from .._wgsl import tokens
 from .._wgsl.parser import DIRECTIVES, parse
 from .._wgsl.syntax import Module
-from . import elements, in_place, prelude, text
+from . import elements, grid, in_place, prelude, text
 from .workgroup import Filling, UnknownSize, WorkgroupMemory
 
 GRID_FIELDS = ("x", "y", "z", "workgroups", "threads")
@@ -97,9 +97,11 @@ def assemble(
         )
     grid_block = None
     if grid_values is not None:
-        grid = {f"grid.{name}": f"wp_{name}" for name in GRID_FIELDS}
-        grid_block = uniform_layout((name, "u32", 1) for name in [*grid, *grid_values])
-        fields = [f"{name}: u32" for name in [*grid.values(), *grid_values]]
+        folded = {f"grid.{name}": f"wp_{name}" for name in GRID_FIELDS}
+        grid_block = uniform_layout(
+            (name, "u32", 1) for name in [*folded, *grid_values]
+        )
+        fields = [f"{name}: u32" for name in [*folded.values(), *grid_values]]
         lines += prelude.struct("wp_Plan", fields)
         bindings.append(Binding(name=GRID_BLOCK, kind="uniform", stride=0))
         variables.append("wp_plan: wp_Plan")
@@ -169,7 +171,8 @@ def _check(job: Job, body: str, words: set[str]) -> None:
     for word in sorted(words & RAW_BUILTINS):
         raise Refusal(
             f"{word} is wrong once a grid is folded; use workgroup_idx, local_idx "
-            "or global_idx",
+            "or global_idx, or list the grid's sides for group_id, local_id and "
+            "global_id",
             body,
             text.find(body, word),
         )
@@ -217,6 +220,7 @@ def _members(job: Job, body: str, spelled: list[str]) -> dict[str, UniformSpec]:
     declared = {uniform["name"]: uniform for uniform in job["uniforms"]}
     known = [*declared, *(job["grid_values"] or ())]
     mentioned = set(text.members(spelled, "uniforms").values())
+    mentioned.update(grid.uniforms(job))
     members = {name: u for name, u in declared.items() if not u["derived"]}
     for view in job["views"]:
         declared |= prelude.view_fields(view)
@@ -228,7 +232,8 @@ def _members(job: Job, body: str, spelled: list[str]) -> dict[str, UniformSpec]:
             text.find(body, "uniforms", ".", name),
         )
     if job["grid_values"] is None:
-        for name in ("workgroups", "threads")[: 1 + (job["unit"] == "threads")]:
+        counts_threads = job["unit"] == "threads" and not job["workgroup_sides"]
+        for name in ("workgroups", "threads")[: 1 + counts_threads]:
             members[f"wp_{name}"] = UniformSpec(
                 name=f"grid.{name}", type="u32", length=1, derived=True
             )

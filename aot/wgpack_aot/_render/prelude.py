@@ -16,6 +16,7 @@ from wgpack._spec.records import SWAP_OVERRIDE, Binding
 from .._expand.jobs import Job, UniformSpec, ViewSpec, vec
 from .._support.errors import plural
 from . import elements
+from .grid import WorkgroupSize, place
 
 # main() has this name and head until the template's own text has been checked.
 MAIN = "wp_main"
@@ -110,7 +111,9 @@ def entry_point(
     ]
     if first:
         lines.append(f"  {first}")
-    if job["unit"] == "threads":
+    if job["workgroup_sides"]:
+        lines += place(job)
+    elif job["unit"] == "threads":
         # Not by global_idx, which can wrap in the last workgroup.
         left = f"{grid}.wp_threads - workgroup_idx * {size}u"
         lines.append(f"  if local_idx >= {left} {{ return; }}")
@@ -129,6 +132,8 @@ class Prelude:
             "vec": vec,
             "main": _main,
         }
+        if job["workgroup_sides"]:
+            self.context["workgroup_size"] = WorkgroupSize(job["workgroup_sides"])
         for name in job["grid_values"] or ():
             self.context[name] = UniformHelper(name, "u32", 1, self.functions)
         for u in job["uniforms"]:
