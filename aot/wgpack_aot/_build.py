@@ -42,6 +42,7 @@ class _Options:
     """The options that can change a build's result."""
 
     strict: bool
+    debug: bool
     used: dict[str, str]
     kept: list[str]
     devices: dict[str, DeviceFacts]
@@ -60,6 +61,7 @@ def build(
     output: StrPath,
     *,
     strict: bool = False,
+    debug: bool = False,
     require_usage: StrPaths = (),
     keep_usage: StrPaths = (),
     profiles: StrPaths = (),
@@ -88,6 +90,7 @@ def build(
     texts = [(str(file), read_text(file)) for file in files]
     options = _Options(
         strict=strict,
+        debug=debug,
         used=usage.read_usage(map(Path, _several(require_usage))) | kept,
         kept=list(kept),
         devices={str(p): read_profile(p) for p in _several(profiles) + required},
@@ -150,12 +153,13 @@ def _render(
     executor: Executor | None,
     jobs: int,
     progress: Callable[[str, int, int], None],
+    debug: bool = False,
 ) -> tuple[list[Variant], int]:
     """Return all variants, and how many the cache did not have."""
     for kernel in source.kernels.values():
         for program in kernel.programs:
             check_product(program, max_variants)
-    variants, faults, rendered = bake(source, store, executor, jobs, progress)
+    variants, faults, rendered = bake(source, store, executor, jobs, progress, debug)
     _raise_faults(faults, variants, source)
     return variants, rendered
 
@@ -172,7 +176,7 @@ def _run_stages(
     """Return the bundle, its report's fields, and whether validation is final."""
     source = read_project(root)
     variants, rendered = _render(
-        source, options.max_variants, store, executor, jobs, progress
+        source, options.max_variants, store, executor, jobs, progress, options.debug
     )
     tuning = lower_tables(tables, source.kernels, variants)
 
@@ -184,6 +188,8 @@ def _run_stages(
             f"usage: kept {len(variants):,} of {plural(len(baked), 'variant')} for "
             f"{plural(len(options.kept), 'key')}"
         )
+    if options.debug:
+        notes.append("debug: indices are checked, which is slow; do not ship this")
     for name, device in options.devices.items():
         gaps = find_gaps(device, source.kernels, variants)
         verdict = "calls at risk" if gaps else "no call loses its program"

@@ -196,7 +196,7 @@ class _Trial:
     ) -> set[str]:
         """Run and compare, and return the keys that did some work."""
         args = self._upload()
-        tensors = args | _outputs(kernel, args)
+        tensors = args | self._call(kernel, args)
         for name, wanted in expected.items():
             where = f"{name} of {self._label}, from {', '.join(explanation.keys)}"
             if not isinstance(tensors.get(name), Tensor):
@@ -220,7 +220,7 @@ class _Trial:
         if not any("in_place" in self._bundle._variant(k) for k in explanation.keys):
             return tested
         args = self._upload()
-        outputs = _outputs(kernel, args)
+        outputs = self._call(kernel, args)
         inputs = [e["name"] for e in kernel._record["inputs"] if e["access"] == "read"]
         for source, (target, like) in itertools.product(inputs, outputs.items()):
             x = args.get(source)
@@ -236,7 +236,7 @@ class _Trial:
             claims = {(d.program, name) for d in dispatches for name in d.in_place}
             if not claims:
                 continue
-            got, wanted = _outputs(kernel, shared), _outputs(kernel, apart)
+            got, wanted = self._call(kernel, shared), self._call(kernel, apart)
             for name in outputs:
                 where = (
                     f"{name} of {self._label}, with {target} in place of {source}, "
@@ -245,6 +245,14 @@ class _Trial:
                 _compare(got[name].numpy(), wanted[name].numpy(), rtol, atol, where)
             tested |= claims
         return tested
+
+    def _call(self, kernel: Kernel, args: dict[str, Any]) -> dict[str, Tensor]:
+        outputs = _outputs(kernel, args)
+        try:
+            self._gpu._engine.report_log()
+        except Error as error:
+            raise AssertionError(f"{self._label}:\n{error}") from None
+        return outputs
 
     def _is_excused(self, error: Error) -> bool:
         """Whether the device, and not the kernel, is why a case cannot run."""

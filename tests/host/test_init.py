@@ -38,7 +38,8 @@ def test_the_advice_never_sends_pip_to_an_index_for_wgpack(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     advice = init(Path("my demo"))
     assert "wgpack is not on PyPI" in advice
-    assert "pip install --no-index --find-links wheels pytest -e './my demo'" in advice
+    install = 'pip install --no-index --find-links wheels "wgpack[aot]" pytest'
+    assert f"{install} -e './my demo'" in advice
 
 
 def test_other_files_may_be_there_already(tmp_path, monkeypatch):

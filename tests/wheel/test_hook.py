@@ -93,10 +93,18 @@ print(twice, ops.total(gpu.tensor([float(i) for i in range(64)])).item())
 
 
 def test_an_editable_install_bakes_in_place_and_passes_its_test(demo, empty, release):
-    empty.pip("install", "--find-links", release, "pytest", "-e", demo)
+    empty.pip("install", "--find-links", release, "wgpack[aot]", "pytest", "-e", demo)
     assert empty.execute(USE) == "[-1.0, 3.0]"
     assert (demo / "src/demo/kernels_wgpack.pyi").is_file()
     assert " passed" in empty.run(empty.python, "-m", "pytest", cwd=demo)
+
+    # Its debug bake finds a read out of bounds, though no result is wrong.
+    template = demo / "templates/leaky_relu.wgsl.j2"
+    right = template.read_text()
+    template.write_text(right.replace("  let ", "  _ = x[global_idx + 1u];\n  let "))
+    output = empty.run(empty.python, "-m", "pytest", cwd=demo, fails=True)
+    assert "leaky_relu.wgsl.j2:2: index 15 is out of bounds for x" in output
+    template.write_text(right)
 
     # The test that init writes is one that can fail.
     test = demo / "tests/test_leaky_relu.py"

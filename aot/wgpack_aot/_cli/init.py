@@ -31,7 +31,7 @@ wgpack is not on PyPI, so pip must take it from a folder of wheels. Make that on
 from your checkout of wgpack, then install and test:
 
   pip wheel -w wheels "/path/to/wgpack[aot]" setuptools pytest
-  pip install --no-index --find-links wheels pytest -e {folder}
+  pip install --no-index --find-links wheels "wgpack[aot]" pytest -e {folder}
   pytest {folder}"""
 
 

@@ -70,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command(_build)
     _add_project(add)
     add("-o", "--output", metavar="FILE", help="default: as [tool.wgpack] says")
+    add("--debug", action="store_true", help="check every index, and let printf print")
     add("--watch", action="store_true", help="bake again after each save")
     add("--strict", action="store_true", help="fail if no compiler checks a variant")
     for flag, what, text in (
@@ -165,6 +166,7 @@ def _build(args: Arguments) -> None:
     given = {
         "output": args.output,
         "strict": args.strict or None,
+        "debug": args.debug,
         "require_usage": args.require_usage,
         "keep_usage": args.keep_usage,
         "profiles": args.profile,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NotRequired, TypedDict
 
 from wgpack._spec.keys import AxisValue
-from wgpack._spec.records import Binding, Layout
+from wgpack._spec.records import Binding, Layout, Message
 
 from .._read.structs import Composite
 
@@ -52,6 +52,7 @@ class Job(TypedDict):
     # The uniforms that are in the grid block; None if there is no such block.
     grid_values: list[str] | None
     in_place: dict[str, str]
+    debug: NotRequired[bool]
 
 
 class Rendered(TypedDict):
@@ -65,6 +66,9 @@ class Rendered(TypedDict):
     uniforms: Layout
     grid_block: Layout | None
     in_place: dict[str, str]
+    # From a debug bake: the messages that it may log, and the text as it was before.
+    log: NotRequired[list[Message]]
+    without_checks: NotRequired[str]
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,8 @@ def pack(
             record["in_place"] = shader["in_place"]
         if shader["grid_block"]:
             record["reads_grid"] = True
+        if "log" in shader:
+            record["log"] = shader["log"]
         variant_records.append(record)
         shaders[variant.key] = blocks.add("variant", record)
     outlines = {v.key: blocks.add("outline", _outline(v.rendered)) for v in left_out}

@@ -1,6 +1,7 @@
 """Reporting failed variants: once per cause, at the template's own file and line."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from wgpack._spec.keys import spell
@@ -24,6 +25,10 @@ def explain(
         if variant.key not in faults:
             continue
         compiler, fault = faults[variant.key]
+        if variant.rendered and (source := variant.rendered.get("without_checks")):
+            # Its lines are the same, but a directive may come before them.
+            shift = fault.source.startswith("enable subgroups;")
+            fault = replace(fault, source=source, line=fault.line - shift)
         places = fault.places or ((variant.key, 0),)
         if variant.job and not fault.places:
             places = tracer.locate(variant.job, fault)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor
 from typing import Any, cast
 
-from wgpack._spec.keys import shader_key
+from wgpack._spec.keys import STOCK_PREFIX, shader_key
 
 from .._expand import expand
 from .._expand.jobs import Fault, Job, Rendered, Variant
@@ -35,12 +35,14 @@ def bake(
     executor: Executor | None,
     jobs: int,
     progress: Callable[[str, int, int], None],
+    debug: bool = False,
 ) -> tuple[list[Variant], dict[str, tuple[str, Fault]], int]:
     """Return all variants, the faults of those that failed, and the count rendered."""
     variants: list[Variant] = []
     batches: list[list[tuple[str, Variant]]] = []
     # For each program that changed: job's fingerprint -> [result, templates used]
     tables: dict[str, dict[str, Any]] = {}
+    table_kind = "debug program" if debug else "program"
     now = functools.cache(functools.partial(_template_fingerprint, project.templates))
 
     def is_current(used: dict[str, str]) -> bool:
@@ -51,8 +53,11 @@ def bake(
             if program.shader is None:
                 continue
             label = program.label
-            known, kept, stale = cache.load(f"program {label}"), {}, []
+            known, kept, stale = cache.load(f"{table_kind} {label}"), {}, []
             for axes, job in expand.expand(kernel, program):
+                # The stock kernels that a project's steps call are not its to debug.
+                if debug and not kernel.name.startswith(STOCK_PREFIX):
+                    job["debug"] = True
                 key = shader_key(kernel.name, program.name, axes)
                 variant = Variant(key, label, axes, job, cast(Rendered, None))
                 variants.append(variant)
@@ -91,7 +96,7 @@ def bake(
         done += len(outcomes)
         progress("render", done, total)
     for label, table in tables.items():
-        cache.save(f"program {label}", table)
+        cache.save(f"{table_kind} {label}", table)
     return variants, faults, total
 
 
@@ -112,15 +117,19 @@ def _run(
 ) -> Iterator[list[tuple[Rendered | Fault, dict[str, str]]]]:
     if not work:
         return
-    from .jinja import render_all  # A build with nothing to do never loads jinja2.
+    # A build with nothing to do never loads jinja2.
+    from .debug import render_with_checks
+    from .jinja import render_all
 
+    debug = any(jobs[0].get("debug") for jobs in work)
+    render = render_with_checks if debug else render_all
     if executor is None and children < 2:
-        yield from (render_all(templates, jobs) for jobs in work)
+        yield from (render(templates, jobs) for jobs in work)
         return
     with contextlib.ExitStack() as stack:
         pool: Any = executor or stack.enter_context(Workers(children))
         try:
-            futures = [pool.submit(render_all, templates, jobs) for jobs in work]
+            futures = [pool.submit(render, templates, jobs) for jobs in work]
             for future in futures:
                 stack.callback(future.cancel)
             yield from (future.result() for future in futures)

@@ -5,6 +5,7 @@ that print marks, and the marked text is lined up with the shader.
 """
 
 import difflib
+import functools
 import re
 from collections.abc import Iterator
 
@@ -67,6 +68,7 @@ class Tracer(Renderer):
     def __init__(self, templates: Templates) -> None:
         super().__init__(templates)
         self.add_extension(_Marks)
+        self._last: tuple[Job, list[str]] | None = None
 
     def locate(self, job: Job, fault: Fault) -> tuple[Place, ...]:
         """Return the line that printed a fault's place, then those that called it."""
@@ -75,10 +77,9 @@ class Tracer(Renderer):
         if not 0 < fault.line <= len(final):
             return unknown
         try:
-            text = self.get_template(job["template"]).render(Prelude(job).context)
+            lines = self._marked_lines(job)
         except Exception:  # The template computes with its own output, marks and all.
             return unknown
-        lines = split_lines(blank_comments(text))
         index = _match(list(map(_bare, lines)), list(map(_bare, final)), fault.line - 1)
         if index is None:
             return unknown
@@ -90,6 +91,13 @@ class Tracer(Renderer):
         ]
         chain = [payload for _, payload in marks[-1:]] + _still_open(marks)
         return tuple(map(_place, dict.fromkeys(chain))) or unknown
+
+    def _marked_lines(self, job: Job) -> list[str]:
+        # A debug bake asks about each index in a job, one after another.
+        if self._last is None or self._last[0] is not job:
+            text = self.get_template(job["template"]).render(Prelude(job).context)
+            self._last = job, split_lines(blank_comments(text))
+        return self._last[1]
 
 
 def _still_open(marks: list[tuple[str, str]]) -> list[str]:
@@ -104,6 +112,7 @@ def _still_open(marks: list[tuple[str, str]]) -> list[str]:
     return entered
 
 
+@functools.lru_cache(maxsize=4096)
 def _bare(line: str) -> str:
     """Return what a line has in common before and after the builder's rewriting."""
     bare = "".join(_MARK.sub("", _READ.sub(r"\1[", line)).split())

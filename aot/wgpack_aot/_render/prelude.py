@@ -17,6 +17,7 @@ from .._expand.jobs import Job, UniformSpec, ViewSpec, vec
 from .._support.errors import plural
 from . import elements
 from .grid import WorkgroupSize, place
+from .printf import printf
 
 # main() has this name and head until the template's own text has been checked.
 MAIN = "wp_main"
@@ -126,6 +127,8 @@ class Prelude:
     def __init__(self, job: Job) -> None:
         self.functions: dict[str, str] = {"ceil_div": CEIL_DIV}
         self.context: dict[str, Any] = {
+            # First, so that a project's own use of the name comes before it.
+            "printf": lambda *arguments: printf(job.get("debug", False), *arguments),
             # Copied, or a template could change a list for the variants after it.
             **copy.deepcopy(job["values"]),
             "workgroup_size": job["workgroup_size"],

@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from wgpack._spec.records import GRID_BLOCK
+from wgpack._spec.limits import has_room_for_log
+from wgpack._spec.records import GRID_BLOCK, LOG_KINDS
 
 from .._expand.jobs import Fault, Rendered, limits, standard_source
 from .._wgsl.tokens import spellings
@@ -90,6 +91,8 @@ def _compile(compiler: str, shader: Rendered) -> Verdict:
     try:
         module = device.create_shader_module(code=source)
         fits = all(device.limits[name] >= n for name, n in limits(shader).items())
+        if "log" in shader:
+            fits = fits and has_room_for_log(limits(shader), device.limits)
         if fits and not experimental and (tint or _has_own_override(shader)):
             _create_pipeline(device, module, shader)
     except Exception as error:
@@ -120,6 +123,9 @@ def _create_pipeline(device: Any, module: Any, shader: Rendered) -> None:
             "min_binding_size": block["size"] if block else 0,
         }
         entries.append({"binding": number, "visibility": 4, "buffer": buffer})
+    for kind in LOG_KINDS if "log" in shader else ():
+        buffer = {"type": _BUFFER_TYPES[kind]}
+        entries.append({"binding": len(entries), "visibility": 4, "buffer": buffer})
     group = device.create_bind_group_layout(entries=entries)
     device.create_compute_pipeline(
         layout=device.create_pipeline_layout(bind_group_layouts=[group]),

@@ -24,6 +24,7 @@ from .tokens import Token, TokenKind, WgslError, blank_comments, tokenize
 T = TypeVar("T")
 
 DIRECTIVES = ("enable", "requires", "diagnostic")
+_KEYWORDS = ("var", "const", "override", "alias", "struct", "fn")
 
 # WGSL has no strings, so in code each of these characters is a token.
 _PUNCTUATION = re.compile(r"[{};]")
@@ -63,6 +64,26 @@ def directive_at(code: str, start: int) -> Directive | None:
         return None
 
 
+def local_at(code: str, start: int) -> Declaration | None:
+    """Return the `let`, `var` or `const` at a position in a function, if it is one."""
+    end = code.find(";", start) + 1
+    try:
+        return _Parser(tokenize(code, start, end), end).declaration(
+            ("let", "var", "const")
+        )
+    except (WgslError, RecursionError):
+        return None
+
+
+def operand_at(tokens: list[Token], index: int) -> Expression:
+    """Return the name, call or bracket at a token, with its members and indices."""
+    end = next((i for i in range(index, len(tokens)) if tokens[i].text == ";"), -1)
+    try:
+        return _Parser(tokens[index:end], tokens[end].start).operand()
+    except RecursionError:
+        raise WgslError("this is nested too deeply", tokens[index].start) from None
+
+
 def pieces(code: str) -> Iterator[tuple[int, int | None, int]]:
     """Yield where each piece starts, where its first brace is, and where it ends."""
     start, brace, depth = 0, None, 0
@@ -94,7 +115,7 @@ class _Parser:
         if self._next.text in DIRECTIVES:
             return self.directive()
         try:
-            return self._declaration()
+            return self.declaration(_KEYWORDS)
         except RecursionError:
             raise WgslError("this is nested too deeply", start) from None
 
@@ -108,10 +129,10 @@ class _Parser:
             arguments = self._list(self._dotted_name, ";")
         return Directive(keyword.text, arguments, keyword.start, self._end)
 
-    def _declaration(self) -> Declaration:
+    def declaration(self, keywords: tuple[str, ...]) -> Declaration:
         start = self._next.start
         attributes = self._attributes()
-        if self._next.text not in ("var", "const", "override", "alias", "struct", "fn"):
+        if self._next.text not in keywords:
             raise self._unexpected("a declaration")
         keyword = self._take().text
         qualifiers = self._template_list() if keyword == "var" else ()
@@ -159,7 +180,7 @@ class _Parser:
     def _expression(self, looser: int = 0) -> Expression:
         """Read as far as the first operator whose precedence is `looser` or less."""
         start = self._next.start
-        left = self._operand()
+        left = self.operand()
         while (
             self._next.kind is TokenKind.SYMBOL
             and _PRECEDENCE.get(self._next.text, 0) > looser
@@ -169,11 +190,11 @@ class _Parser:
             left = Expression("operator", operator, (left, right), start, self._done)
         return left
 
-    def _operand(self) -> Expression:
+    def operand(self) -> Expression:
         start = self._next.start
         if self._next.text in _PREFIXES:
             operator = self._take().text
-            operand = self._operand()
+            operand = self.operand()
             return Expression("operator", operator, (operand,), start, self._done)
         node = self._primary()
         while self._next.text in (".", "["):

@@ -25,7 +25,7 @@ class Library:
 
     def __init__(self, engine: Engine, bundle: Bundle) -> None:
         self._engine, self._bundle = engine, bundle
-        self._recipes = Recipes(bundle, engine.takes_standard_text, engine.poison)
+        self._recipes = Recipes(bundle, engine)
         self._used: set[str] = set()
         tuning = bundle._tuning(engine.adapter_name)
         self._lookup = functools.partial(nearest_entry, tuning) if tuning else None

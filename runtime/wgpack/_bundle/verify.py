@@ -23,10 +23,12 @@ from typing import (
 
 from .._spec.layout import CORE_TYPES, field_size
 from .._spec.records import (
+    LOG_VALUES,
     Field,
     Index,
     KernelRecord,
     Layout,
+    Message,
     ProgramRecord,
     VariantRecord,
     ViewRecord,
@@ -149,6 +151,10 @@ def _variant(variant: VariantRecord) -> bool:
     )
 
 
+def _message(message: Message) -> bool:
+    return len(message["parts"]) - 1 == len(message["types"]) <= LOG_VALUES
+
+
 def _view(view: ViewRecord) -> bool:
     return type(view["rank"]) is not int or 1 <= view["rank"] <= MAX_RANK
 
@@ -181,6 +187,7 @@ _RULES: dict[Any, Callable[[Any], bool]] = {
     "members": _members,
     Layout: _layout,
     VariantRecord: _variant,
+    Message: _message,
     ViewRecord: _view,
     ProgramRecord: _program,
     KernelRecord: _kernel,

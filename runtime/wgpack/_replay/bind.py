@@ -11,7 +11,7 @@ from .._gpu.memory import Block, Lease, Pool
 from .._gpu.pipelines import Pipelines
 from .._spec.fold import round_up
 from .placement import Placement
-from .recording import Copy, FromConstants, FromSlot, Recording, Run, Stage
+from .recording import Copy, Fixed, FromConstants, FromSlot, Recording, Run, Stage
 
 # A buffer and an offset.
 _Address = tuple[Any, int]
@@ -75,6 +75,8 @@ class Binder:
                 ranges.append((*where[binding.position], binding.size))
             elif isinstance(binding, FromConstants):
                 ranges.append((page, start + binding.offset, binding.size))
+            elif isinstance(binding, Fixed):
+                ranges.append((binding.buffer, 0, binding.size))
             else:
                 ranges.append((self._pool.stand_in(*binding), 0, binding.size))
         key, pipeline = stage.recipe.key, self._pipelines.get(stage.recipe)

@@ -13,17 +13,19 @@ from typing import Any
 from .._errors import Error
 from .._gpu.adapter import backend_for
 from .._gpu.commands import Command, Transfer
-from .._gpu.flags import COPY_DST, COPY_SRC
+from .._gpu.flags import COPY_DST, COPY_SRC, STORAGE
 from .._gpu.memory import Block, Lease, Pool, size_class
 from .._gpu.pipelines import Pipelines, Recipe
 from .._gpu.queue import TRANSFER_CHUNK, Queue
 from .._lru import Lru
 from .._spec.fold import round_up
+from .._spec.records import VariantRecord
 from .bind import Binder
+from .log import ENTRY_BYTES, LOG_BYTES, Log, check_room
 from .placement import place
 from .prepared import Prepared, Routine, prepare_copy, prepare_zeros
 from .recorder import Recorder, open_recorder
-from .recording import Run
+from .recording import Fixed, Run
 from .sequence import CommandSequence
 from .timing import StepTime, time_commands
 
@@ -64,6 +66,7 @@ class Engine:
         # The commands for a routine on particular blocks.
         self._bound: Lru[tuple[Any, ...], list[Command]] = Lru(2048)
         self._transfers: Lru[Hashable, Prepared] = Lru(256)
+        self._log: Log | None = None
         bound = self._bound
 
         def forget(blocks: set[Block]) -> None:
@@ -163,6 +166,7 @@ class Engine:
                 offset = block.offset + start
                 staging = self._queue.start_read(block.buffer, offset, len(chunk))
             self._queue.finish_read(staging, chunk)
+        self.report_log()
 
     def wrap(self, buffer: Any, offset: int, nbytes: int) -> Lease:
         block = Block(buffer, nbytes, offset)
@@ -237,6 +241,32 @@ class Engine:
             commands = sequence.live_commands()
             return time_commands(commands, self._backend, self._pool, self._queue)
 
+    # The log of a debug bake.
+
+    def open_log(
+        self, digest: str, key: str, variant: VariantRecord
+    ) -> tuple[Fixed, int]:
+        """Return the log's binding, and the number that a shader has in it."""
+        with self._lock:
+            check_room(key, variant, self.facts)
+            if self._log is None:
+                usage = STORAGE | COPY_SRC | COPY_DST
+                self._log = Log(self._pool.create_buffer(LOG_BYTES, usage))
+            number = self._log.enroll(digest, key, variant["log"])
+            return Fixed(self._log.buffer, LOG_BYTES), number
+
+    def report_log(self) -> None:
+        """Wait for the work so far, print what it logged, and raise its first fault."""
+        if (log := self._log) is None:
+            return
+        with self._lock:
+            staging = self._queue.start_read(log.buffer, 0, LOG_BYTES)
+            # Submitted now, or it could come after work that a host submits.
+            self._queue.flush([Transfer(None, 0, log.buffer, 0, ENTRY_BYTES)])
+        data = memoryview(bytearray(LOG_BYTES))
+        self._queue.finish_read(staging, data)
+        log.report(data)
+
     # The runtime as a whole.
 
     def warm(self, recipes: Iterable[Recipe], threads: int) -> None:
@@ -251,6 +281,7 @@ class Engine:
     def wait(self) -> None:
         self.flush()
         self._queue.wait()
+        self.report_log()
 
     def close(self) -> None:
         if self._closed:

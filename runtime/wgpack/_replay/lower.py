@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import struct
 from collections.abc import Iterator, Sequence
 
 from .._bundle.reader import Bundle
@@ -10,16 +11,19 @@ from .._gpu.pipelines import Recipe
 from .._select.plan import Launch, Plan, ShaderCall, Zero
 from .._spec.fold import Grid, round_up
 from .._spec.records import (
+    LOG_KINDS,
     POISON_OVERRIDE,
     SWAP_OVERRIDE,
     grid_block_of,
     in_place_bindings,
     in_place_override,
 )
+from .engine import Engine
 from .prepared import Prepared
 from .recording import (
     CallConstants,
     Clear,
+    Fixed,
     FromConstants,
     FromSlot,
     InPlace,
@@ -39,13 +43,19 @@ _from_constants = functools.lru_cache(256)(FromConstants)
 class Recipes(dict[str, Recipe]):
     """A bundle's shaders by key, as one backend takes them."""
 
-    def __init__(self, bundle: Bundle, standard: bool, poison: bool) -> None:
-        self.bundle, self._standard, self._poison = bundle, standard, poison
+    def __init__(self, bundle: Bundle, engine: Engine) -> None:
+        self.bundle, self._engine = bundle, engine
+        self._standard, self._poison = engine.takes_standard_text, engine.poison
+        # For each shader of a debug bake that is in use, the log and its number there.
+        self.logs: dict[str, tuple[Fixed, int]] = {}
 
     def __missing__(self, key: str) -> Recipe:
         variant = self.bundle._variant(key)
         kinds = tuple(b["kind"] for b in variant["bindings"])
         switches = (POISON_OVERRIDE,) if self._poison and variant.get("poison") else ()
+        if "log" in variant:
+            self.logs[key] = self._engine.open_log(self.bundle.digest, key, variant)
+            kinds += LOG_KINDS
         text = self.bundle.source(key, standard=self._standard)
         return self.setdefault(key, Recipe(text, kinds, key, switches))
 
@@ -118,7 +128,16 @@ class _Lowering:
             stage.bindings += (FromSlot(len(slots), layout["size"]),)
             stage.counted, stage.reads_grid = True, variant.get("reads_grid", False)
             slots += (self._add_planner(op.planner, layout["size"]),)
+        if op.shader.key in self._recipes.logs:
+            self._bind_log(op.shader, stage)
         self.recording.ops.append(Run(slots, stage))
+
+    def _bind_log(self, shader: ShaderCall, stage: Stage) -> None:
+        log, number = self._recipes.logs[shader.key]
+        facts = [number, *(o.nbytes if o else 0 for o in shader.operands)]
+        data = struct.pack(f"<{len(facts)}I", *facts)
+        size = round_up(4 + 4 * len(stage.bindings), 16)
+        stage.bindings += (log, self._store(data.ljust(size, b"\0")))
 
     def _add_planner(self, planner: ShaderCall, size: int) -> int:
         """Run a planner, and return the slot of the grid block that it writes."""

@@ -49,6 +49,13 @@ class StandIn(NamedTuple):
     size: int
 
 
+class Fixed(NamedTuple):
+    """A binding of a buffer that lasts as long as the runtime."""
+
+    buffer: Any
+    size: int
+
+
 class InPlace(NamedTuple):
     """Two positions among an operation's slots that may be the same memory.
 
@@ -71,7 +78,7 @@ class Stage:
     """A dispatch with everything settled but its memory."""
 
     recipe: Recipe
-    bindings: tuple[FromSlot | FromConstants | StandIn, ...]
+    bindings: tuple[FromSlot | FromConstants | StandIn | Fixed, ...]
     constants: CallConstants
     # The positions among its slots that it may write.
     writes: tuple[int, ...]

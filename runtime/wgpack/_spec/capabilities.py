@@ -30,6 +30,7 @@ USES: dict[str, Callable[[Contents], bool]] = {
     "in-place": lambda contents: any("in_place" in v for v in contents.variants),
     "element-types": lambda contents: any(map(_has_later_type, contents.kernels)),
     "composite-types": lambda contents: _has_composite(contents),
+    "log": lambda contents: any("log" in v for v in contents.variants),
     "tuning": lambda contents: bool(contents.tunings),
 }
 

@@ -20,6 +20,7 @@ BASELINE_LIMITS = {
     "min-storage-buffer-offset-alignment": 256,
     "min-uniform-buffer-offset-alignment": 256,
 }
+STORAGE_BINDINGS = "max-storage-buffers-per-shader-stage"
 _SIZE_LIMITS = "max-storage-buffer-binding-size", "max-buffer-size"
 
 
@@ -77,6 +78,11 @@ class DeviceFacts:
                     f"{what} needs {nbytes} bytes, but the device's {name} "
                     f"is {self.limits[name]}"
                 )
+
+
+def has_room_for_log(needed: Mapping[str, int], limits: Mapping[str, int]) -> bool:
+    """Say whether a shader leaves a storage binding free for a debug bake's log."""
+    return needed.get(STORAGE_BINDINGS, 0) < limits[STORAGE_BINDINGS]
 
 
 def facts_of(features: Iterable[str], limits: Mapping[str, int]) -> DeviceFacts:

@@ -17,6 +17,13 @@ POISON_OVERRIDE: Final = "wp_poison"
 # trade their work, so that a test sees a wrong claim whichever way the shader reads.
 SWAP_OVERRIDE: Final = "wp_swap"
 
+# The log of a debug bake. An entry is a shader's number, a message's, and its values.
+LOG_VALUES: Final = 14
+LOG_ENTRY_WORDS: Final = 2 + LOG_VALUES
+LOG_PRINTS: Final = 1024
+# The bindings that follow a shader's others: the log, and its number and their sizes.
+LOG_KINDS: Final = ("read_write", "uniform")
+
 
 class Field(TypedDict):
     name: str
@@ -39,6 +46,13 @@ class Binding(TypedDict):
     stride: int
 
 
+class Message(TypedDict):
+    """Text with values between its parts, and a letter for the type of each value."""
+
+    parts: list[str]
+    types: str
+
+
 class VariantRecord(TypedDict):
     source: Ref
     standard_source: Ref | None
@@ -54,6 +68,7 @@ class VariantRecord(TypedDict):
     # Whether the source can take its grid from the grid block. The first release's
     # sources take it from num_workgroups alone.
     reads_grid: NotRequired[bool]
+    log: NotRequired[list[Message]]  # What a debug bake's shader may say.
 
 
 class Outline(TypedDict):

@@ -1,0 +1,69 @@
+"""`printf`: how a template prints values from a thread, in a debug bake.
+
+It leaves a call to a function whose name spells the format, so that the text alone
+carries it through includes and macros. `debug` turns that into an entry of the log.
+"""
+
+import re
+
+from wgpack._spec.records import LOG_VALUES, Message
+
+from .._support.errors import plural
+
+PREFIX = "wp_print_"
+_FIELD = re.compile(r"%(?:v([234]))?(.?)", re.DOTALL)
+_SCALARS = {"f": "f32", "d": "i32", "u": "u32", "x": "u32"}
+
+
+def printf(debug: bool, format: str, /, *values: object) -> str:
+    """Return a statement, or nothing in a normal bake, which still checks the call."""
+    fields = [field for field in _fields(str(format)) if field[1] != "%"]
+    if len(fields) != len(values):
+        raise ValueError(
+            f"printf's format takes {plural(len(fields), 'value')}, but got "
+            f"{len(values)}"
+        )
+    lets, words = [], []
+    for i, ((width, code), value) in enumerate(zip(fields, values, strict=True)):
+        type = f"vec{width}<{_SCALARS[code]}>" if width else _SCALARS[code]
+        lets.append(f"let wp_value{i} = {type}({value});")
+        parts = [f".{part}" for part in "xyzw"[:width]] or [""]
+        words += [f"bitcast<u32>(wp_value{i}{part})" for part in parts]
+    if len(words) > LOG_VALUES:
+        raise ValueError(
+            f"printf takes up to {LOG_VALUES} numbers, but got {len(words)}"
+        )
+    if not debug:
+        return ""
+    words += ["0u"] * (LOG_VALUES - len(words))
+    name = PREFIX + str(format).encode().hex()
+    return f"{{ {' '.join(lets)} {name}(array({', '.join(words)})); }}"
+
+
+def message_of(name: str, place: str) -> Message:
+    """Return the message of a call that `printf` left, after the place that it is."""
+    format = bytes.fromhex(name.removeprefix(PREFIX)).decode()
+    first, *texts = _FIELD.split(format)[::3]
+    parts, types = [f"{place}: {first}"], ""
+    for (width, code), text in zip(_fields(format), texts, strict=True):
+        if code == "%":
+            parts[-1] += f"%{text}"
+        elif width:
+            parts[-1] += "("
+            parts += [*[", "] * (width - 1), f"){text}"]
+            types += code * width
+        else:
+            parts.append(text)
+            types += code
+    return {"parts": parts, "types": types}
+
+
+def _fields(format: str) -> list[tuple[int, str]]:
+    """Return each field's width, which is 0 for a scalar, and its letter."""
+    for field in _FIELD.finditer(format):
+        if field[0] != "%%" and field[2] not in _SCALARS:
+            raise ValueError(
+                f"printf has no {field[0]!r}; it has %f, %d, %u, %x, vectors of "
+                "those such as %v3f, and %%"
+            )
+    return [(int(width or 0), code) for width, code in _FIELD.findall(format)]
