@@ -23,6 +23,7 @@ BENCHMARKS = {
     "dense": "kernels.dense",
     "nbits": "kernels.versus_nbits",
     "bandwidth": "kernels.bandwidth",
+    "narrow": "kernels.narrow",
     "llm": "llm.decode",
     "cliffs": "kernels.cliffs",
     "start_up": "runtime.start_up",

@@ -98,7 +98,7 @@ class Bench:
     def capture(
         self, kernel: wgpack.Kernel, inputs: list[Array], args: dict[str, Any]
     ) -> tuple[wgpack.Capture, wgpack.Tensor]:
-        first = [self.gpu.tensor(data) for data in inputs]
+        first = [self.gpu.tensor(data, data.dtype) for data in inputs]
         sets = [first, [tensor.copy() for tensor in first]]
         outs = [kernel(*tensors, **args) for tensors in sets]
         with self.gpu.capture() as step:

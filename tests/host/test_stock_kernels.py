@@ -37,6 +37,7 @@ def calls(t, m, n):
     """A call of every public kernel, with tensors as (type, shape)."""
     x, row, column = (t, (m, n)), (t, (n,)), (t, (m, 1))
     binary = "add sub mul div pow maximum minimum greater less equal"
+    binary += " greater_equal less_equal"
     for name, b in itertools.product(binary.split(), [x, row, column]):
         yield name, {"a": x, "b": b}
     unary = "neg abs exp log sqrt tanh sigmoid relu silu gelu gelu_tanh transpose"

@@ -6,6 +6,8 @@ from wgpack.testing import check_kernel
 
 FLOATS = ["f4", "f2"]
 TYPES = [*FLOATS, "i4", "u4"]
+NARROW = ["u1", "i1", "u2", "i2"]
+MOVED = [*TYPES, *NARROW, "c8"]
 INF, NAN = np.inf, np.nan
 RANK_8 = (2, 3, 2, 1, 3, 2, 2, 4)
 PARTICLE = np.dtype([("position", "f4", (2,)), ("serial", "u4"), ("life", "f4")])
@@ -14,6 +16,8 @@ PARTICLE = np.dtype([("position", "f4", (2,)), ("serial", "u4"), ("life", "f4")]
 def noise(shape, dtype, seed=0):
     """Normal floats, or integers from the type's whole range."""
     rng = np.random.default_rng([seed, *shape])
+    if np.dtype(dtype).kind == "c":
+        return noise((*shape, 2), "f4", seed).view(dtype).reshape(shape)
     if np.dtype(dtype).kind == "f":
         return np.asarray(2 * rng.standard_normal(shape, "f4"), dtype)
     limits = np.iinfo(dtype)

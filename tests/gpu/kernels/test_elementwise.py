@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from gpu.kernels.cases import FLOATS, INF, NAN, RANK_8, TYPES, check, noise
+from gpu.kernels.cases import FLOATS, INF, NAN, NARROW, RANK_8, TYPES, check, noise
 from platforms import needs
 
 BINARY = {
@@ -15,9 +15,10 @@ BINARY = {
     "pow": (np.power, FLOATS),
     "maximum": (np.maximum, TYPES),
     "minimum": (np.minimum, TYPES),
-    "greater": (np.greater, TYPES),
-    "less": (np.less, TYPES),
-    "equal": (np.equal, TYPES),
+    **{
+        name: (getattr(np, name), TYPES + NARROW)
+        for name in ("greater", "greater_equal", "less", "less_equal", "equal")
+    },
 }
 erfc = np.vectorize(math.erfc, otypes=["f8"])
 UNARY = {
@@ -70,6 +71,8 @@ def test_binary(name):
         a, b = np.array(list(itertools.product(SPECIAL, repeat=2)), dtype).T
         cases.append({"a": a, "b": b})
     folded = [operands(shapes, "f4") for shapes in FOLDED_PAIRS]
+    if "u1" in types:
+        folded.append(operands(FOLDED_PAIRS[0], "u1"))
     check(name, lambda a, b: function(a, b), cases, everywhere=folded)
 
 
@@ -132,6 +135,7 @@ def test_where():
 
 
 CASTS = {"f32": "f4", "f16": "f2", "i32": "i4", "u32": "u4", "u8": "u1"}
+CASTS |= {"i8": "i1", "u16": "u2", "i16": "i2"}
 
 
 def test_cast():
@@ -139,7 +143,8 @@ def test_cast():
         x = noise(shape, CASTS[source])
         if source[0] == "f":
             # Only floats that fit the integer have a defined result.
-            x = np.clip(30 * x, 0 if to[0] == "u" else -255, 255)
+            most = {"u8": 255, "i8": 127}.get(to, 30000)
+            x = np.clip(x * (most / 8), 0 if to[0] == "u" else -most, most)
         return {"x": np.asarray(x, CASTS[source]), "to": to}
 
     shapes = [(), (0, 4), (1031,), RANK_8]
@@ -150,6 +155,7 @@ def test_cast():
     cases.append({"x": np.array([2**31 - 128, -(2**31), -0.9, 0.9], "f4"), "to": "i32"})
     cases.append({"x": np.array([2**32 - 256, 2**31, 0.9, 0], "f4"), "to": "u32"})
     folded = [case((40004,), "f32", to) for to in ("f32", "i32", "u8")]
+    folded.append(case((40004,), "u8", "f32"))
     check(
         "cast",
         lambda x, to: x.astype(CASTS[to]),

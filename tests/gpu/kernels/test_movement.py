@@ -1,6 +1,16 @@
+import itertools
+
 import numpy as np
 
-from gpu.kernels.cases import PARTICLE, RANK_8, TYPES, check, noise, random_shapes
+from gpu.kernels.cases import (
+    MOVED,
+    NARROW,
+    PARTICLE,
+    RANK_8,
+    check,
+    noise,
+    random_shapes,
+)
 
 EXACTLY = {"rtol": 0, "atol": 0}
 FOLDED = [(200, 260), (1501, 3)]
@@ -20,13 +30,23 @@ def test_transpose():
         ((2, 17, 3, 35), (2, 0, 3, 1)),
         (RANK_8, (6, 4, 2, 0, 5, 3, 1, 7)),
         (RANK_8, None),
+        ((*RANK_8, 4)[1:], (5, 3, 1, 0, 4, 2, 6, 7)),
+        ((32,), (0,)),
+        ((3, 5, 32), (1, 0, 2)),
+        ((4, 3, 5, 2, 16), (3, 2, 1, 0, 4)),
     ]
-    cases = [{"x": noise(s, t), "perm": perm} for t in TYPES for s, perm in layouts]
+    cases = [{"x": noise(s, t), "perm": perm} for t in MOVED for s, perm in layouts]
+    # Images, whose rows start anywhere in a word: turned, and split into planes.
+    for t, depth in itertools.product(NARROW, (1, 2, 3, 4, 6, 8)):
+        for shape in [(2, 131, 149, depth), (1, 260, 17, depth)]:
+            cases.append({"x": noise(shape, t), "perm": (0, 2, 1, 3)})
+    cases += [{"x": noise((2, 4501, 3), t), "perm": (0, 2, 1)} for t in NARROW]
     rng = np.random.default_rng(2)
     for shape in random_shapes(32, seed=3):
         perm = tuple(rng.permutation(len(shape)).tolist())
-        cases.append({"x": noise(shape, rng.choice(TYPES)), "perm": perm})
+        cases.append({"x": noise(shape, rng.choice(MOVED)), "perm": perm})
     folded = [{"x": noise(shape, "f4"), "perm": (1, 0)} for shape in FOLDED]
+    folded += [{"x": noise(s, "u1"), "perm": (1, 0)} for s in [(401, 403), (20001, 3)]]
     check(
         "transpose",
         lambda x, perm: np.transpose(x, perm),
@@ -49,12 +69,21 @@ def test_slice():
         ((21,), (1,), (17,), None),
         ((21,), (-1,), (-100,), (-1,)),
         ((5, 12), (4, 4), (-6, 2**31), (-2, 1)),
+        ((64,), (16,), (48,), None),
+        ((5, 32), (1, 16), (4, 32), None),
+        ((5, 6, 32), (0, 1, 16), (4, 6, 32), (3, 2, 1)),
+        ((3, 3, 3, 3, 32), (0,) * 5, (2, 2, 2, 2, 16), None),
+        ((9, 7, 3), (0, 0, 1), (9, 7, 2), None),
+        ((9, 7, 3), (0, 0, -1), (9, 7, -4), (1, 1, -1)),
+        ((9, 7, 3), (0, -1), (9, -8), (1, -1)),
+        ((9, 7, 4), (1, 1, 3), (8, 6, 0), (2, 2, -2)),
+        ((9, 7, 4), (0, 0, 0), (9, 7, 3), None),
         ((5, 6, 12), (-100, 1, 0), (4, 6, 8), (3, 2, 1)),
         (RANK_8, (1, 0) * 3 + (1,), (-9, 9) * 3 + (-9,), (-1, 1) * 3 + (-1,)),
     ]
     cases = [
         {"x": noise(shape, t), "starts": starts, "ends": ends, "steps": steps}
-        for t in TYPES
+        for t in MOVED
         for shape, starts, ends, steps in cuts
     ]
     rng = np.random.default_rng(4)
@@ -65,8 +94,9 @@ def test_slice():
         starts, ends = np.where(steps > 0, [low, high], [high, low - 1 - shape])
         cut = {"starts": starts, "ends": ends, "steps": steps}
         cut = {name: tuple(values.tolist()) for name, values in cut.items()}
-        cases.append({"x": noise(shape, rng.choice(TYPES)), **cut})
+        cases.append({"x": noise(shape, rng.choice(MOVED)), **cut})
     folded = [{"x": noise((90, 70), "f4"), "starts": (1, 2), "ends": (90, 69)}]
+    folded += [{"x": noise((190, 170), "u2"), "starts": (1, 1), "ends": (190, 168)}]
     check("slice", reference, cases, everywhere=folded, **EXACTLY)
 
 
@@ -82,11 +112,11 @@ def take(x, indices, axis=0):
 def test_gather():
     signed = np.array([[0, 4, -1], [-5, 5, -6], [2**31 - 1, -(2**31), 2]], "i4")
     layouts = [((5, 8), 0), ((3, 5), -1), ((2, 5, 3), 1), ((0, 4), 0), ((5, 0), 0)]
-    layouts += [((), 0), ((2, 1, 2, 5, 2, 1, 4), 3)]
+    layouts += [((), 0), ((2, 1, 2, 5, 2, 1, 4), 3), ((5, 16), 0), ((2, 5, 7), 1)]
     every = [signed, signed.view("u4"), np.array(-2, "i4"), np.zeros((1, 0), "i4")]
     cases = [
         {"x": noise(shape, t), "indices": indices, "axis": axis}
-        for t in TYPES
+        for t in MOVED
         for shape, axis in layouts
         for indices in every
     ]
@@ -98,6 +128,7 @@ def test_gather():
         indices = rng.integers(-shape[axis] - 1, shape[axis] + 1, 5, "i4")
         cases.append({"x": noise(shape, "f2"), "indices": indices, "axis": axis})
     folded = [{"x": noise((50, 64), "f4"), "indices": noise((400,), "i4") % 60}]
+    folded += [{"x": noise((50, 99), "u1"), "indices": noise((400,), "i4") % 60}]
     check("gather", take, cases, everywhere=folded, **EXACTLY)
 
 
@@ -108,14 +139,15 @@ def test_concat():
         return {"a": noise(shape, dtype), "b": noise(b_shape, dtype, 1), "axis": axis}
 
     layouts = [((3, 4), 2, 0), ((3, 4), 8, 1), ((3, 3), 5, -1), ((0, 4), 3, 0)]
-    layouts += [((3, 4), 0, 1), ((0, 4), 4, 1), (RANK_8, 5, 4)]
-    cases = [case(*layout, t) for t in TYPES for layout in layouts]
+    layouts += [((3, 4), 0, 1), ((0, 4), 4, 1), (RANK_8, 5, 4), ((5, 16), 32, 1)]
+    layouts += [((7, 3), 1, 1), ((7, 1), 1, 1), ((5, 0), 3, 1), ((3, 3), 0, 1)]
+    cases = [case(*layout, t) for t in MOVED for layout in layouts]
     cases += [case(s, 3, len(s) // 2, "f2") for s in random_shapes(16, seed=8)]
     check(
         "concat",
         lambda a, b, axis: np.concatenate([a, b], axis),
         cases,
-        everywhere=[case((100, 120), 80, 1, "f4")],
+        everywhere=[case((100, 120), 80, 1, "f4"), case((300, 121), 2, 1, "u1")],
         **EXACTLY,
     )
 
