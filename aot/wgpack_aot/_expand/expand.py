@@ -110,6 +110,8 @@ def expand(kernel: KernelDecl, program: Program) -> Iterator[tuple[Axes, Job]]:
             "grid_values": grid_values,
             "in_place": shader.in_place,
         }
+        if shader.plain:
+            job["plain"] = shader.plain
         yield axes, job
 
 

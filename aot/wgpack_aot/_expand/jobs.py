@@ -6,8 +6,10 @@ from typing import Any, Literal, NotRequired, TypedDict
 from wgpack._spec.keys import AxisValue
 from wgpack._spec.records import Binding, Layout, Message
 
+from .._read.model import PlainSpec
 from .._read.structs import Composite
 
+SUBGROUPS_DIRECTIVE = "enable subgroups;\n"
 # A template's file and line; the line is 0 if it is not known.
 Place = tuple[str, int]
 
@@ -51,6 +53,7 @@ class Job(TypedDict):
     uniforms: list[UniformSpec]
     # The uniforms that are in the grid block; None if there is no such block.
     grid_values: list[str] | None
+    plain: NotRequired[PlainSpec]
     in_place: dict[str, str]
     debug: NotRequired[bool]
 
@@ -65,6 +68,7 @@ class Rendered(TypedDict):
     bindings: list[Binding]
     uniforms: Layout
     grid_block: Layout | None
+    unfolded: NotRequired[list[int]]
     in_place: dict[str, str]
     # From a debug bake: the messages that it may log, and the text as it was before.
     log: NotRequired[list[Message]]
@@ -101,14 +105,15 @@ def vec(type: str, n: int) -> str:
 
 def standard_source(rendered: Rendered) -> str:
     """Return the text for browsers, which require a directive that wgpu refuses."""
-    return ("enable subgroups;\n" if rendered["subgroups"] else "") + rendered["source"]
+    return (SUBGROUPS_DIRECTIVE if rendered["subgroups"] else "") + rendered["source"]
 
 
 def limits(rendered: Rendered) -> dict[str, int]:
     storage = sum(binding["kind"] != "uniform" for binding in rendered["bindings"])
+    sides = rendered.get("unfolded", [rendered["workgroup_size"]])
     return {
         "max-compute-invocations-per-workgroup": rendered["workgroup_size"],
-        "max-compute-workgroup-size-x": rendered["workgroup_size"],
+        "max-compute-workgroup-size-x": sides[0],
         "max-compute-workgroup-storage-size": rendered["workgroup_memory"],
         "max-storage-buffers-per-shader-stage": storage,
     }

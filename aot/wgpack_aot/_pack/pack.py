@@ -72,6 +72,8 @@ def pack(
             "uniforms": shader["uniforms"],
             records.GRID_BLOCK: shader["grid_block"],
         }
+        if "unfolded" in shader:
+            record["unfolded"] = shader["unfolded"]
         if shader["poison"]:
             record["poison"] = True
         if shader["in_place"]:

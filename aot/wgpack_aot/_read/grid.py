@@ -34,11 +34,11 @@ def read_grid(program: Program, unit: str) -> Grid | None:
     """Return a program's grid and give it the uniforms, or None if it is flat."""
     table, names = program.node, program.names
     work = names.parse(table.need(unit))
-    sides = _items(work, names)
+    sides = sides_of(work, names)
     threads = Formula(tuple_of(*_USUAL_SIZES[len(sides)]) if sides else 256, table)
     if "workgroup_size" in table.table():
         threads = names.static(table.need("workgroup_size"))
-    size = _items(threads, names)
+    size = sides_of(threads, names)
     if sides is None and size is None:
         return None
     sides, size = sides or [work], size or [threads]
@@ -58,7 +58,7 @@ def read_grid(program: Program, unit: str) -> Grid | None:
     return Grid(Formula(product, work.node), size)
 
 
-def _items(formula: Formula, names: Names) -> list[Formula] | None:
+def sides_of(formula: Formula, names: Names) -> list[Formula] | None:
     """Return the items of a list or a plain tuple, or None for anything else."""
     form, items = unpack(names.resolve(formula.expr))
     if form != "tuple" or "star" in map(name_of, items):

@@ -17,6 +17,9 @@ from .grid import read_grid
 from .in_place import read_in_place
 from .model import KernelDecl, Program, ShaderDecl, Step, ViewDecl
 from .names import Formula, Names, one_or_many
+from .plain import reflect_programs
+from .plain_program import plain_shader
+from .reflected import EntryPoint
 from .sizing import split_sizing
 from .structs import Structs
 from .templates import STOCK, Templates, relative_name
@@ -29,7 +32,7 @@ _INTERFACE_KEYS = (
 _SHARED_KEYS = ("axes", "exclude", "constants", "let", "uniforms")
 _SHADER_KEYS = (
     *("template", "threads", "workgroups", "workgroup_size", "workgroup_memory"),
-    *("workgroup_start", "views", "in_place"),
+    *("workgroup_start", "views", "in_place", "wgsl", "entry"),
 )
 _PROGRAM_KEYS = ("name", "when", "prefer", "needs", "scratch", "steps", *_SHADER_KEYS)
 _VIEW_KEYS = ("shape", "strides", "rank", "vector", "as")
@@ -59,7 +62,6 @@ def read_kernel(
     keys = root.table((*_INTERFACE_KEYS, *_SHARED_KEYS, *_PROGRAM_KEYS))
     _refuse_strays(root)
     shared = {key: node for key, node in keys.items() if key not in _PROGRAM_KEYS}
-    kernel = _interface(name, file.relative_to(folder), _table(root, shared))
     if "programs" in keys:
         for key in _PROGRAM_KEYS:
             if key in keys:
@@ -72,19 +74,24 @@ def read_kernel(
     for table in tables:
         table.table((*_PROGRAM_KEYS, *_SHARED_KEYS))
         _refuse_strays(table)
+    interface = _table(root, shared)
+    entries = reflect_programs(interface, tables, templates)
+    kernel = _interface(name, file.relative_to(folder), interface, entries)
+    for table, entry in zip(tables, entries, strict=True):
         title = table.need("name") if len(tables) > 1 else table.get("name", "")
         if "name" in table.table() and not re.fullmatch(r"\w+", title.text(), re.A):
             raise title.error("may hold only ASCII letters, digits and underscores")
         if any(program.name == title.value for program in kernel.programs):
             raise title.error(f"there is already a program {title.value!r}")
-        kernel.programs.append(_program(kernel, title.text(), table, templates))
+        kernel.programs.append(_program(kernel, title.text(), table, templates, entry))
     return kernel
 
 
 def _refuse_strays(table: Node) -> None:
     """Catch a key written below a [header], which TOML puts in that table."""
     keys, launch = table.table(), ("threads", "workgroups")
-    lost = launch if "template" in keys and keys.keys().isdisjoint(launch) else ()
+    has_shader = "template" in keys or "wgsl" in keys
+    lost = launch if has_shader and keys.keys().isdisjoint(launch) else ()
     for title in _NAME_TABLES:
         for key, node in table.get(title, {}).table().items():
             if key in (*_NEVER_NAMES, *lost) and not isinstance(node.value, dict):
@@ -120,8 +127,11 @@ def _load(file: Path, folder: Path, trail: list[Path]) -> Node:
     return root.over(_load(base, folder, trail))
 
 
-def _interface(name: str, file: Path, root: Node) -> KernelDecl:
-    names = Names()
+def _interface(
+    name: str, file: Path, root: Node, entries: list[EntryPoint | None]
+) -> KernelDecl:
+    own = (own for entry in entries if entry for own in entry.own_names())
+    names = Names(reflected=dict.fromkeys(own))
     declare.declare_all(root, names)
     axes = declare.read_axes(root, names)
     structs = Structs(root.get("structs", {}))
@@ -168,7 +178,11 @@ def _interface(name: str, file: Path, root: Node) -> KernelDecl:
 
 
 def _program(
-    kernel: KernelDecl, name: str, table: Node, templates: Templates
+    kernel: KernelDecl,
+    name: str,
+    table: Node,
+    templates: Templates,
+    entry: EntryPoint | None,
 ) -> Program:
     keys, names = table.table(), kernel.names.child()
     declare.declare_all(table, names)
@@ -203,10 +217,15 @@ def _program(
             if key in keys:
                 raise keys[key].error("does not go with steps")
         program.steps = [_step(node, names) for node in keys["steps"].items()]
-    elif "template" in keys:
-        program.shader = _shader(kernel, program, templates)
+    elif entry or "template" in keys:
+        _check_launch(table)
+        program.shader = (
+            plain_shader(kernel, program, entry)
+            if entry
+            else _shader(kernel, program, templates)
+        )
     else:
-        raise table.error("needs a 'template' or 'steps'")
+        raise table.error("needs a 'template', 'wgsl' or 'steps'")
     return program
 
 
@@ -234,13 +253,17 @@ def _step(node: Node, names: Names) -> Step:
     return Step(node.need("call").text(), args, when, node)
 
 
-def _shader(kernel: KernelDecl, program: Program, templates: Templates) -> ShaderDecl:
-    table, names = program.node, program.names
+def _check_launch(table: Node) -> None:
     keys = table.table()
     if "threads" in keys and "workgroups" in keys:
         raise keys["workgroups"].error("does not go with 'threads'; keep one")
     if "threads" not in keys and "workgroups" not in keys:
         raise table.error("needs 'threads' or 'workgroups', to say how much to launch")
+
+
+def _shader(kernel: KernelDecl, program: Program, templates: Templates) -> ShaderDecl:
+    table, names = program.node, program.names
+    keys = table.table()
     template = keys["template"].text()
     if kernel.name.startswith(STOCK_PREFIX):
         template = STOCK + template.removeprefix(STOCK)
@@ -253,13 +276,8 @@ def _shader(kernel: KernelDecl, program: Program, templates: Templates) -> Shade
     names.refuse_unless_integer(work)
     expr, sizing = work.expr, None
     if kernel.counts:
-        values = {
-            uniform.name: Formula(uniform.name, uniform.node)
-            for uniform in program.uniforms
-            if names.counts(uniform.name)
-        }
         key = planner_key(kernel.name, program.name)
-        expr, sizing = split_sizing(key, work, values, names)
+        expr, sizing = split_sizing(key, work, program.counted_uniforms(), names)
     views = table.get("views", {}).table()
     start = table.get("workgroup_start", "zeroed")
     return ShaderDecl(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from wgpack._spec import records
 from wgpack._spec.keys import STOCK_PREFIX, program_label
@@ -96,9 +96,19 @@ class Step:
     node: Node
 
 
+class PlainSpec(TypedDict):
+    """How a plain shader's declarations become a variant's."""
+
+    entry: str
+    bindings: dict[str, records.Binding]  # By variable, in their new order.
+    blocks: dict[str, int]  # Each uniform variable's alignment in the one block.
+    uniforms: records.Layout
+    paths: dict[str, str]  # Each uniform argument as the shader spells it.
+
+
 @dataclass
 class ShaderDecl:
-    """What a program with a template has and one with steps does not."""
+    """What a program with a template or plain WGSL has, and one with steps does not."""
 
     template: str
     unit: Literal["threads", "workgroups"]
@@ -110,6 +120,7 @@ class ShaderDecl:
     sizing: records.Sizing | None
     # For an input, the output that may be the same memory.
     in_place: dict[str, str]
+    plain: PlainSpec | None = None  # Set if `template` is plain WGSL.
     # Set for a grid with sides, whose `work` counts workgroups whatever its `unit`.
     workgroup_sides: list[Formula] | None = None
 
@@ -139,6 +150,13 @@ class Program:
     @property
     def label(self) -> str:
         return program_label(self.kernel, self.name)
+
+    def counted_uniforms(self) -> dict[str, Formula]:
+        """Return the uniforms that rest on a count which may be on the GPU."""
+        counted = (u for u in self.uniforms if self.names.counts(u.name))
+        return {
+            uniform.name: Formula(uniform.name, uniform.node) for uniform in counted
+        }
 
     def record(self, inherited: Names) -> records.ProgramRecord:
         shader, lets = self.shader, self.names.host_lets()

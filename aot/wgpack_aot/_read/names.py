@@ -45,6 +45,8 @@ class Names:
     nodes: dict[str, Node] = field(default_factory=dict)
     constants: dict[str, Any] = field(default_factory=dict)
     lets: dict[str, Expr] = field(default_factory=dict)
+    # The names that come from a plain shader, which no template's rules bind.
+    reflected: dict[str, None] = field(default_factory=dict)
     # For each let: the names other than lets that it rests on, and its full depth.
     _reach: dict[str, tuple[frozenset[str], int]] = field(default_factory=dict)
 
@@ -58,7 +60,7 @@ class Names:
             objection = reserved.wgsl_objection(name, builtins=kind in _NOT_BUILTIN)
             if objection and kind in expressions.TENSORS:
                 objection += "; rename it, or give it a wgsl_name for templates"
-        if objection:
+        if objection and name not in self.reflected:
             raise node.error(f"the name {name!r} {objection}")
         if name in self.kinds:
             first = self.nodes[name].place()

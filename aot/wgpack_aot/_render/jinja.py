@@ -19,6 +19,7 @@ from .._support.cache import fingerprint
 from .._support.errors import BuildError, suggest
 from .._support.files import read_text
 from .assemble import Refusal, assemble
+from .plain import render_plain
 from .prelude import Prelude, UniformHelper, ViewHelper
 
 # The result, and the fingerprint of each template that went into it.
@@ -30,6 +31,9 @@ def render_all(templates: Templates, jobs: list[Job]) -> list[Outcome]:
     renderer = Renderer(templates)
     outcomes: list[Outcome] = []
     for job in jobs:
+        if "plain" in job:
+            outcomes.append(_render_plain(templates, job))
+            continue
         renderer.used, renderer.printings = {}, {}
         prelude = Prelude(job)
         result: Rendered | Fault
@@ -48,6 +52,14 @@ def render_all(templates: Templates, jobs: list[Job]) -> list[Outcome]:
             result = renderer.explain(error, prelude.context)
         outcomes.append((result, renderer.used))
     return outcomes
+
+
+def _render_plain(templates: Templates, job: Job) -> Outcome:
+    name = job["template"]
+    if (path := templates.find(name)) is None:
+        raise BuildError(templates.missing(name))
+    text = read_text(path)
+    return render_plain(job, str(path), text), {name: fingerprint(text)}
 
 
 def _printed(value: object) -> object:

@@ -16,6 +16,7 @@ from .._expand.jobs import Fault, Job, Place
 from .._read.templates import Templates
 from .._wgsl.tokens import blank_comments, split_lines
 from .jinja import Renderer
+from .plain import locate_plain
 from .prelude import Prelude
 
 # Marks are in private-use characters, which filters such as `upper` leave alone.
@@ -73,6 +74,8 @@ class Tracer(Renderer):
     def locate(self, job: Job, fault: Fault) -> tuple[Place, ...]:
         """Return the line that printed a fault's place, then those that called it."""
         unknown = ((str(self.templates.find(job["template"])), 0),)
+        if "plain" in job:
+            return locate_plain(unknown[0][0], fault)
         final = fault.source.split("\n")
         if not 0 < fault.line <= len(final):
             return unknown

@@ -2,14 +2,14 @@
 
 A planner clamps each count, works out the program's sizing (see `_read/sizing.py`) with
 one `let` for each distinct form, folds the grid as `wgpack._spec.fold` does, and writes
-the grid block.
+the grid block. A plain shader's work has three sides, and its grid is not folded.
 """
 
 from wgpack._spec.layout import uniform_layout
 from wgpack._spec.records import GRID_BLOCK, Binding, Expr, Sizing
 from wgpack._spec.tree import unpack
 
-from .._expand.jobs import Rendered
+from .._expand.jobs import Rendered, vec
 from . import prelude
 
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
@@ -65,25 +65,28 @@ def render_planner(counts: list[str], work: Expr, sizing: Sizing) -> Rendered:
             args[:2] = [bind(_WGSL[op].format(*args))]
         return bind(_WGSL[op].format(*args))
 
-    body += [f"let work = {emit(work)};", *_FOLD.splitlines()]
-    results = [
-        "x",
-        "y",
-        "z",
-        "workgroups",
-        "work",
-        *map(emit, sizing["values"].values()),
-    ]
+    form, sides = unpack(work)
+    if unfolded := form == "tuple":
+        results = [
+            f"ceil_div({emit(side)}, uniforms.unit.{axis})"
+            for side, axis in zip(sides, "xyz", strict=True)
+        ]
+    else:
+        body += [f"let work = {emit(work)};", *_FOLD.splitlines()]
+        results = ["x", "y", "z", "workgroups", "work"]
+    results += map(emit, sizing["values"].values())
     body += [f"{GRID_BLOCK}[{i}] = {result};" for i, result in enumerate(results)]
 
-    layout = uniform_layout((name, "u32", 1) for name in members)
+    lengths = {name: 3 if unfolded and name == "unit" else 1 for name in members}
+    fields = [f"{members[name]}: {vec('u32', n)}" for name, n in lengths.items()]
+    layout = uniform_layout((name, "u32", n) for name, n in lengths.items())
     bindings = [Binding(name=name, kind="read", stride=4) for name in counts]
     bindings.append(Binding(name=GRID_BLOCK, kind="read_write", stride=4))
     bindings.append(Binding(name="uniforms", kind="uniform", stride=0))
     variables = [f"count{i}: array<u32>" for i in range(len(counts))]
     variables += [f"{GRID_BLOCK}: array<u32>", "uniforms: wp_Uniforms"]
     lines = [
-        *prelude.struct("wp_Uniforms", [f"{m}: u32" for m in members.values()]),
+        *prelude.struct("wp_Uniforms", fields),
         *prelude.variables(bindings, variables),
         *prelude.CEIL_DIV.splitlines(),
         "@compute @workgroup_size(1)",

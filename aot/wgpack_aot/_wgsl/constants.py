@@ -1,7 +1,8 @@
 """Working out the constant expressions that give sizes: integers and booleans.
 
-An override counts as its default. Whatever else an expression needs, such as a float,
-raises WgslError, and so does a result that its type cannot hold: nothing is guessed.
+An override counts as its default, unless it is given a value. Whatever else an
+expression needs, such as a float, raises WgslError, and so does a result that its type
+cannot hold: nothing is guessed.
 """
 
 import operator
@@ -57,15 +58,23 @@ _ARITHMETIC: dict[tuple[str, int], Callable[..., int]] = {
 }
 
 
+# Overrides' values and types, by name.
+Given = dict[str, tuple[float, str]]
+
+
 class _Value(NamedTuple):
     number: int
     type: str
 
 
 class Constants:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, given: Given | None = None) -> None:
         self._module = module
-        self._known: dict[str, _Value] = {}
+        self._known = {
+            name: _Value(int(number), type)
+            for name, (number, type) in (given or {}).items()
+            if type in _RANGES
+        }
 
     def integer(self, expression: Expression) -> int:
         try:

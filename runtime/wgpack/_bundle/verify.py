@@ -105,6 +105,10 @@ def _is_name(name: str) -> bool:
     return bool(NAME.fullmatch(name)) and not keyword.iskeyword(name)
 
 
+def _is_argument(name: str) -> bool:
+    return name.isidentifier() and name[0] != "_" and not keyword.iskeyword(name)
+
+
 def _shape_fits(field: Field) -> bool:
     shape, members = field.get("shape"), field.get("members")
     if shape is None:
@@ -137,6 +141,8 @@ def _variant(variant: VariantRecord) -> bool:
     kinds = {binding["name"]: binding["kind"] for binding in storage}
     return (
         variant["workgroup_size"] > 0
+        and len(sides := variant.get("unfolded", [1, 1, 1])) == 3
+        and min(sides) > 0
         and all(0 < b["size"] <= MAX_UNIFORM_BYTES for b in blocks)
         and not any(b["size"] % 16 for b in blocks)
         and [(b["kind"], b["stride"]) for b in uniform]
@@ -169,10 +175,12 @@ def _kernel(kernel: KernelRecord) -> bool:
     structs = kernel["structs"].values()
     return (
         bool(kernel["programs"])
-        and all(_is_name(entry["name"]) for entry in arguments)
+        and all(_is_argument(entry["name"]) for entry in arguments)
         and _distinct(arguments)
         and all(struct["fields"] for struct in structs)
-        and all(_is_name(f["name"]) for struct in structs for f in struct["fields"])
+        and all(
+            f["name"].isidentifier() for struct in structs for f in struct["fields"]
+        )
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from .._bundle.reader import Bundle
 from .._errors import Error
 from .._spec.expressions import Scope
-from .._spec.fold import U32_MAX, ceil_div, fold
+from .._spec.fold import U32_MAX, ceil_div, fold, unfolded
 from .._spec.layout import Packer, pack_uniforms
 from .._spec.records import (
     Expr,
@@ -18,6 +18,7 @@ from .._spec.records import (
     sizing_of,
 )
 from .._spec.terms import Term, Values
+from .._spec.tree import unpack
 from .bounds import Range, upper_bound
 from .plan import Count, Launch, Overwrite, ShaderCall
 from .views import Views
@@ -39,6 +40,11 @@ class Launcher:
         variant = bundle._variant(key)
         self._key, self._views, self._limit = key, views, scope.limits[_PER_DIMENSION]
         self._unit = variant["workgroup_size"] if program["unit"] == "threads" else 1
+        # For an unfolded grid, a unit and a count of work for each side.
+        self._units = sides = variant.get("unfolded")
+        if sides and program["unit"] != "threads":
+            self._units = [1, 1, 1]
+        works = unpack(program["work"])[1] if sides else [program["work"]]
         self._what = what = f"the number of {program['unit']}"
         self._in_place = tuple(
             Overwrite(variant["bindings"][source]["name"], source, target)
@@ -54,8 +60,8 @@ class Launcher:
             sized = sizing["values"]
             if any(scope.known[f"{name}.on_gpu"] for name in counts):
                 terms = {name: scope.term(name, what) for name in given}
-                self._planner = _Planner(sizing, planner, program, counts, terms, what)
-        self._work = scope.count(program["work"], what)
+                self._planner = _Planner(sizing, planner, works, counts, terms, what)
+        self._works = [scope.count(work, what) for work in works]
 
         def block(layout: Layout) -> Term:
             names = (field["name"] for field in layout["fields"])
@@ -70,14 +76,18 @@ class Launcher:
     def launch(self, values: Values) -> Launch:
         unit, planner = self._unit, None
         if self._planner is None:
-            work = self._work(values)
+            works = [term(values) for term in self._works]
         else:
-            work, planner = self._planner.plan(values, self._limit, unit)
-        workgroups = ceil_div(work, unit)
-        if work > U32_MAX or workgroups * unit > U32_MAX + 1:
-            raise Error(f"{self._what} is {work}, which does not fit u32")
-        grid = fold(workgroups, self._limit)
-        values["grid.workgroups"], values["grid.threads"] = workgroups, work
+            units = tuple(self._units) if self._units else unit
+            works, planner = self._planner.plan(values, self._limit, units)
+        if self._units:
+            grid = unfolded(works, self._units, self._limit)
+        else:
+            workgroups = ceil_div(work := works[0], unit)
+            if work > U32_MAX or workgroups * unit > U32_MAX + 1:
+                raise Error(f"{self._what} is {work}, which does not fit u32")
+            grid = fold(workgroups, self._limit)
+            values["grid.workgroups"], values["grid.threads"] = workgroups, work
         values["grid.x"], values["grid.y"], values["grid.z"] = grid
         views = self._views
         operands, uniforms = views.operands(values), self._uniforms(values)
@@ -93,17 +103,19 @@ class _Planner:
         self,
         sizing: Sizing,
         variant: VariantRecord,
-        program: ProgramRecord,
+        works: list[Expr],
         counts: list[str],
         given: dict[str, Term],
         what: str,
     ) -> None:
         self._sizing, self._layout = sizing, variant["uniforms"]
-        self._work, self._what = program["work"], what
+        self._works, self._what = works, what
         self._counts, self._given = counts, given
 
-    def plan(self, values: Values, limit: int, unit: int) -> tuple[int, ShaderCall]:
-        """Return a bound on the work, and the planner that will find it on the GPU."""
+    def plan(
+        self, values: Values, limit: int, unit: int | tuple[int, ...]
+    ) -> tuple[list[int], ShaderCall]:
+        """Return bounds on the work, and the planner that will find it on the GPU."""
         inputs: dict[str, Any] = {"limit": limit, "unit": unit}
         ranges: dict[str, Range] = {}
         for name, term in self._given.items():
@@ -123,4 +135,4 @@ class _Planner:
             upper_bound(expr, ranges, name)
         uniforms = pack_uniforms(self._layout, inputs.__getitem__)
         planner = ShaderCall(self._sizing["key"], tuple(operands), uniforms)
-        return upper_bound(self._work, ranges, self._what), planner
+        return [upper_bound(w, ranges, self._what) for w in self._works], planner

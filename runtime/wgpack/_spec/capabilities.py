@@ -5,6 +5,7 @@ bundle that it can run, and refuses the others by name. An expression form names
 capability in `forms`; any other addition to the records needs a row in `USES`.
 """
 
+import keyword
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args, get_origin, is_typeddict
@@ -31,6 +32,8 @@ USES: dict[str, Callable[[Contents], bool]] = {
     "element-types": lambda contents: any(map(_has_later_type, contents.kernels)),
     "composite-types": lambda contents: _has_composite(contents),
     "log": lambda contents: any("log" in v for v in contents.variants),
+    "unfolded-grids": lambda contents: any("unfolded" in v for v in contents.variants),
+    "wgsl-names": lambda contents: any(map(_has_wgsl_name, contents.kernels)),
     "tuning": lambda contents: bool(contents.tunings),
 }
 
@@ -64,6 +67,14 @@ def _has_later_type(kernel: KernelRecord) -> bool:
         if any(later.intersection(axes.get(t["type"], [t["type"]])) for t in tensors):
             return True
     return False
+
+
+def _has_wgsl_name(kernel: KernelRecord) -> bool:
+    """Say whether an argument or a field has a name that no manifest could give it."""
+    entries: list[Any] = [*kernel["inputs"], *kernel["outputs"], *kernel["uniforms"]]
+    entries += [f for struct in kernel["structs"].values() for f in struct["fields"]]
+    names = (entry["name"] for entry in entries)
+    return any(not n.isascii() or n[0] == "_" or keyword.iskeyword(n) for n in names)
 
 
 def _has_composite(contents: Contents) -> bool:

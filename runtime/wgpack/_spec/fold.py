@@ -1,5 +1,7 @@
 """Folding a count of workgroups into a grid that the device accepts."""
 
+from collections.abc import Sequence
+
 from .._errors import Error
 
 Grid = tuple[int, int, int]
@@ -19,6 +21,20 @@ def ceil_div(a: int, b: int) -> int:
 
 def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
+
+
+def unfolded(work: Sequence[int], unit: Sequence[int], limit: int) -> Grid:
+    """Return the grid of a shader that reads its own ids, and so cannot be folded."""
+    x, y, z = grid = [ceil_div(n, size) for n, size in zip(work, unit, strict=True)]
+    if 0 in grid:
+        return 0, 1, 1
+    if max(grid) > limit:
+        raise TooManyWorkgroupsError(
+            f"needs {x} x {y} x {z} workgroups, but the device allows {limit} along "
+            "each side (max-compute-workgroups-per-dimension), and a plain shader's "
+            "grid cannot be folded"
+        )
+    return x, y, z
 
 
 def fold(workgroups: int, limit: int) -> Grid:

@@ -69,6 +69,8 @@ class VariantRecord(TypedDict):
     # sources take it from num_workgroups alone.
     reads_grid: NotRequired[bool]
     log: NotRequired[list[Message]]  # What a debug bake's shader may say.
+    # A workgroup's threads along x, y and z, for a shader whose grid cannot be folded.
+    unfolded: NotRequired[list[int]]
 
 
 class Outline(TypedDict):

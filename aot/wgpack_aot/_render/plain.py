@@ -1,0 +1,259 @@
+"""Baking a plain shader: rewriting its text into the form that every variant has.
+
+A variant has one entry point called main, its bindings in group 0, and one uniform
+block. So what the entry point does not use is dropped, bindings are renumbered, the
+uniforms become members of one struct, and overrides become constants. The author's
+entry point becomes a function, which a new main calls after zeroing workgroup memory.
+
+No edit adds or removes a line, and new code comes last, so a compiler's line numbers
+are the author's.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+
+from wgpack._spec.layout import uniform_layout
+from wgpack._spec.records import GRID_BLOCK, Binding
+
+from .._expand.expand import MAX_WORKGROUP_SIZE
+from .._expand.jobs import SUBGROUPS_DIRECTIVE, Fault, Job, Place, Rendered
+from .._read.reserved import SUBGROUP_CALLS
+from .._wgsl.parser import parse
+from .._wgsl.reflect import Shader, line_of, reflect
+from .._wgsl.syntax import Declaration, Module
+from .._wgsl.tokens import Token, WgslError
+from . import prelude, text
+from .overrides import constant_for, override_value
+from .plain_main import ENTRY, GROUP, LANE, OWN_MAIN, builtins_of, entry_point
+from .workgroup import Filling, WorkgroupMemory
+
+_GENERATED = (ENTRY, OWN_MAIN, "wp_uniforms", "wp_Uniforms", "wp_plan", "wp_Plan")
+_STAGE_ATTRIBUTES = ("compute", "workgroup_size", "builtin")
+
+
+def render_plain(job: Job, file: str, source: str) -> Rendered | Fault:
+    try:
+        shader = reflect(source)
+        sides = _workgroup_size(shader, job)
+        builtins_of(shader, job["plain"]["entry"])  # Its errors are in this text too.
+        source = _Rewriter(job, shader).rewritten()
+        return _complete(job, shader, parse(source), sides)
+    except WgslError as error:
+        return Fault(str(error), ((file, line_of(source, error.position)),))
+
+
+def locate_plain(file: str, fault: Fault) -> tuple[Place, ...]:
+    """Return the author's line for a compiler's, or for what a generated one serves."""
+    source = fault.source.removeprefix(SUBGROUPS_DIRECTIVE)
+    line = max(fault.line - (source != fault.source), 0)
+    if source and line >= line_of(source, source.rfind("struct wp_Uniforms")):
+        generated = "".join(source.split("\n")[line - 1 : line])
+        block = re.search(r"wp_Block\d+", generated)
+        origin = (
+            block[0] if block else "wp_Block0" if "wp_Uniforms" in generated else ""
+        )
+        at = source.find(f"alias {origin} ") if origin else -1
+        line = line_of(source, source.find(ENTRY) if at < 0 else at)
+    return ((file, line),)
+
+
+class _Rewriter:
+    def __init__(self, job: Job, shader: Shader) -> None:
+        self._job, self._spec, self._shader = job, job["plain"], shader
+        self._used = shader.used_by(self._spec["entry"])
+        paths = self._spec["paths"]
+        # The uniforms that a planner may work out, and their members in the grid block.
+        self._counted = {
+            paths[name]: f"wp_plan.wp_{i}"
+            for i, name in enumerate(job["grid_values"] or ())
+            if name in paths
+        }
+
+    def rewritten(self) -> str:
+        module = self._shader.module
+        edits = [*self._directives(), *self._uses()]
+        for found in module.declarations:
+            if found.name in _GENERATED:
+                message = f"the name {found.name} is kept for generated code"
+                raise WgslError(message, found.start)
+            if found.name in self._used:
+                edits += self._declaration(found)
+            elif self._needs_pipeline(found):
+                edits.append((found.start, found.end, ""))
+            elif found.name == "main":
+                edits.append(self._rename(found, OWN_MAIN))
+        code = module.code
+        kept = [(a, b, new + "\n" * code.count("\n", a, b)) for a, b, new in edits]
+        lines = text.edit(code, sorted(kept)).rstrip().split("\n")
+        return "\n".join(line.rstrip() for line in lines)
+
+    def _needs_pipeline(self, found: Declaration) -> bool:
+        """Say whether it is more than what a const_assert could use."""
+        if found.keyword in ("fn", "var"):
+            return True
+        used = self._shader.used_by(found.name).values()
+        return any(other.keyword == "override" for other in used)
+
+    def _directives(self) -> Iterator[text.Edit]:
+        for found in self._shader.module.directives:
+            if found.keyword == "enable" and "subgroups" in found.arguments:
+                others = [name for name in found.arguments if name != "subgroups"]
+                yield found.start, found.end, " ".join(f"enable {n};" for n in others)
+
+    def _declaration(self, found: Declaration) -> Iterator[text.Edit]:
+        tokens, bindings = self._shader.tokens(found.name), self._spec["bindings"]
+        keyword = next(token for token in tokens if token.text == found.keyword)
+        if found.name in self._spec["blocks"]:
+            assert found.type is not None
+            number = list(self._spec["blocks"]).index(found.name)
+            yield found.start, found.type.start, f"alias wp_Block{number} = "
+        elif found.keyword == "override":
+            yield constant_for(self._shader, found, self._job["values"])
+        elif found.name in bindings:
+            number = list(bindings).index(found.name)
+            yield found.start, keyword.start, f"@group(0) @binding({number}) "
+        if found.name == self._spec["entry"]:
+            yield self._rename(found, ENTRY)
+            yield from _without_stage(
+                [t for t in tokens if t.start < (found.body or 0)]
+            )
+        elif found.name == "main" and found.name not in self._spec["blocks"]:
+            yield self._rename(found, OWN_MAIN)
+
+    def _rename(self, found: Declaration, name: str) -> text.Edit:
+        tokens = self._shader.tokens(found.name)
+        token = next(token for token in tokens if token.text == found.name)
+        return token.start, token.end, name
+
+    def _uses(self) -> Iterator[text.Edit]:
+        functions = [n for n, found in self._used.items() if found.keyword == "fn"]
+        for tokens, i in self._shader.mentions(functions):
+            token = tokens[i]
+            if token.text in self._spec["blocks"]:
+                yield self._uniform(tokens, i)
+            elif token.text == "main":
+                yield token.start, token.end, OWN_MAIN
+
+    def _uniform(self, tokens: list[Token], i: int) -> text.Edit:
+        name, start = tokens[i].text, tokens[i].start
+        path = tokens[i : i + (3 if tokens[i + 1].text == "." else 1)]
+        if name in self._counted:
+            return start, tokens[i].end, self._counted[name]
+        if counted := self._counted.get("".join(token.text for token in path)):
+            return start, path[-1].end, counted
+        if len(path) == 1 and any(p.startswith(f"{name}.") for p in self._counted):
+            if tokens[i - 1].text == "&":
+                raise WgslError(
+                    f"a member of {name} may be on the GPU, so {name} cannot be used "
+                    "through a pointer",
+                    start,
+                )
+            return start, tokens[i].end, f"wp_{name}_whole()"
+        return start, tokens[i].end, f"wp_uniforms.{name}"
+
+    def copies(self) -> Iterator[str]:
+        """Yield a function for each uniform struct, which gives it with its counts."""
+        for number, name in enumerate(self._spec["blocks"]):
+            own = {p: v for p, v in self._counted.items() if p.startswith(f"{name}.")}
+            if own:
+                yield f"fn wp_{name}_whole() -> wp_Block{number} {{"
+                yield f"  var wp_copy = wp_uniforms.{name};"
+                for path, value in own.items():
+                    yield f"  wp_copy{path.removeprefix(name)} = {value};"
+                yield from ["  return wp_copy;", "}"]
+
+
+def _without_stage(head: list[Token]) -> Iterator[text.Edit]:
+    """Remove the attributes that only an entry point may have."""
+    for i, token in enumerate(head[:-2]):
+        if token.text == "@" and head[i + 1].text in _STAGE_ATTRIBUTES:
+            last, depth = i + 1, 0
+            for j in range(i + 2, len(head)) if head[i + 2].text == "(" else ():
+                depth += (head[j].text == "(") - (head[j].text == ")")
+                if depth == 0:
+                    last = j
+                    break
+            yield token.start, head[last].end, ""
+
+
+def _complete(job: Job, written: Shader, module: Module, sides: list[int]) -> Rendered:
+    """Add the generated code to `module`, which is the rewritten text."""
+    spec, threads = job["plain"], math.prod(sides)
+    memory = WorkgroupMemory(module, ENTRY)
+    size = memory.size(job["workgroup_memory"])
+    filling: Filling | None
+    if job["workgroup_start"] == "zeroed":
+        filling = memory.zeroing(threads, LANE)
+    else:
+        group = " + ".join(f"{GROUP}.{axis}" for axis in "xyz")
+        filling = memory.poisoning(threads, LANE, group)
+
+    members = [
+        f"@align({alignment}) {name}: wp_Block{i}"
+        for i, (name, alignment) in enumerate(spec["blocks"].items())
+    ]
+    lines = prelude.struct("wp_Uniforms", members or ["wp_unused: u32"])
+    bindings = [*spec["bindings"].values()]
+    blocks = {"uniforms": "wp_uniforms: wp_Uniforms"}
+    counted, grid_block = job["grid_values"], None
+    if counted is not None:
+        names = ["grid.x", "grid.y", "grid.z", *counted]
+        grid_block = uniform_layout((name, "u32", 1) for name in names)
+        fields = [f"wp_{name}: u32" for name in [*"xyz", *range(len(counted))]]
+        lines += [*prelude.struct("wp_Plan", fields), *_Rewriter(job, written).copies()]
+        blocks[GRID_BLOCK] = "wp_plan: wp_Plan"
+    for name, declaration in blocks.items():
+        lines.append(f"@group(0) @binding({len(bindings)}) var<uniform> {declaration};")
+        bindings.append(Binding(name=name, kind="uniform", stride=0))
+    lines += filling.declarations if filling else []
+    first = filling.statement if filling else None
+    lines += entry_point(written, spec["entry"], sides, first, counted is not None)
+
+    extensions = _extensions(written, spec["entry"])
+    features = {"shader-f16" if e == "f16" else e.replace("_", "-") for e in extensions}
+    uniforms = spec["uniforms"].copy()
+    uniforms["fields"] = [
+        f for f in uniforms["fields"] if f["name"] not in (counted or ())
+    ]
+    return {
+        "source": "\n".join([module.code, *lines, ""]),
+        "subgroups": "subgroups" in extensions,
+        "features": sorted(features.union(job["needs"])),
+        "workgroup_size": threads,
+        "workgroup_memory": size,
+        "poison": filling is not None and job["workgroup_start"] == "overwritten",
+        "bindings": bindings,
+        "uniforms": uniforms,
+        "grid_block": grid_block,
+        "in_place": {},
+        "unfolded": sides,
+    }
+
+
+def _workgroup_size(shader: Shader, job: Job) -> list[int]:
+    entry, values = job["plain"]["entry"], job["values"]
+    given = {}
+    for name, found in shader.used_by(entry).items():
+        if found.keyword == "override" and name in values:
+            type = shader.override_type(found)
+            given[name] = override_value(found, type, values[name]), type
+    sides = shader.workgroup_size(entry, given)
+    if math.prod(sides) > MAX_WORKGROUP_SIZE:
+        raise WgslError(
+            f"a workgroup of {' x '.join(map(str, sides))} has more than "
+            f"{MAX_WORKGROUP_SIZE} threads",
+            shader.module.names[entry].start,
+        )
+    return sides
+
+
+def _extensions(shader: Shader, entry: str) -> set[str]:
+    """Return those that are enabled, and subgroups, which wgpu has no directive for."""
+    enables = [d for d in shader.module.directives if d.keyword == "enable"]
+    words = {tokens[i].text for tokens, i in shader.mentions(shader.used_by(entry))}
+    builtins = [name for name in builtins_of(shader, entry) if "subgroup" in name]
+    found = {name for directive in enables for name in directive.arguments}
+    if builtins or (words & SUBGROUP_CALLS).difference(shader.module.names):
+        found.add("subgroups")
+    return found
