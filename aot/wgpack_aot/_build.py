@@ -13,6 +13,7 @@ from wgpack._spec.limits import DeviceFacts
 
 from ._coverage import usage
 from ._coverage.gaps import find_gaps
+from ._coverage.library import StockLibrary
 from ._coverage.profiles import read_profile
 from ._coverage.prune import prune
 from ._expand.expand import MAX_VARIANTS, check_product
@@ -43,8 +44,8 @@ class _Options:
 
     strict: bool
     debug: bool
-    used: dict[str, str]
-    kept: list[str]
+    used: usage.Usage
+    kept: usage.Usage
     devices: dict[str, DeviceFacts]
     required: list[str]
     max_variants: int
@@ -92,7 +93,7 @@ def build(
         strict=strict,
         debug=debug,
         used=usage.read_usage(map(Path, _several(require_usage))) | kept,
-        kept=list(kept),
+        kept=kept,
         devices={str(p): read_profile(p) for p in _several(profiles) + required},
         required=list(map(str, required)),
         max_variants=max_variants,
@@ -180,14 +181,22 @@ def _run_stages(
     )
     tuning = lower_tables(tables, source.kernels, variants)
 
-    usage.require(options.used, variants)
+    library = StockLibrary(source, variants)
+    usage.require(options.used, variants, library.retired)
     notes, warnings, baked = [], source.warnings + tuning.warnings, variants
     if options.kept:
-        variants = prune(options.kept, source.kernels, variants, tuning.swaps)
+        keys, whole = library.widen(options.kept)
+        variants = prune(keys, source.kernels, variants, tuning.swaps)
         notes.append(
             f"usage: kept {len(variants):,} of {plural(len(baked), 'variant')} for "
             f"{plural(len(options.kept), 'key')}"
         )
+        if whole:
+            notes.append(
+                f"usage: kept all of {', '.join(whole)}, whose keys do not have this "
+                "stock library's stamp; to keep less, record the file again with "
+                "gpu.used_keys(kernels, stamped=True)"
+            )
     if options.debug:
         notes.append("debug: indices are checked, which is slow; do not ship this")
     for name, device in options.devices.items():
@@ -212,7 +221,7 @@ def _run_stages(
         entries = (e for group in tunings.get(adapter, {}).values() for e in group)
         changed = plural(sum(e["program"] is not None for e in entries), "choice")
         notes.append(f"tuning: {changed} changed on {adapter}")
-    data, digest = pack(source, variants, left_out, tunings, store)
+    data, digest = pack(source, variants, left_out, tunings, store, library.record())
     facts = {
         "digest": digest,
         "kernels": len(source.kernels),

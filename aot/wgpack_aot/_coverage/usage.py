@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
-from wgpack._spec.keys import is_key, split_key, typed_key
+from wgpack._spec.keys import STAMP_MARK, is_key, split_key, typed_key
 from wgpack._spec.spelling import nearest
 
 from .._expand.jobs import Variant
@@ -13,11 +14,21 @@ from .._support.files import read_text
 _SHOWN = 20
 
 
-def read_usage(files: Iterable[Path]) -> dict[str, str]:
-    """Return each key in the files, and where it first stands."""
-    keys: dict[str, str] = {}
+class Mention(NamedTuple):
+    """Where a key first stands, and the distinct stamps of its lines: "" for none."""
+
+    place: str
+    stamps: tuple[str, ...]
+
+
+Usage = dict[str, Mention]
+
+
+def read_usage(files: Iterable[Path]) -> Usage:
+    keys: Usage = {}
     for file in files:
-        lines = [line.partition("#")[0] for line in read_text(file).split("\n")]
+        whole = read_text(file).split("\n")
+        lines = [line.partition("#")[0] for line in whole]
         if not any(map(str.strip, lines)):
             raise BuildError(f"{file}: lists no shader keys")
         for number, line in enumerate(lines, 1):
@@ -28,19 +39,21 @@ def read_usage(files: Iterable[Path]) -> dict[str, str]:
                     "usage file has one a line, such as scale[T=f32]"
                 )
             if key:
-                keys.setdefault(key, f"{file}:{number}")
+                place, stamps = keys.get(key, (f"{file}:{number}", ()))
+                stamp = "".join(whole[number - 1].partition(STAMP_MARK)[2].split()[:1])
+                keys[key] = Mention(place, tuple(sorted({*stamps, stamp})))
     return keys
 
 
-def require(usage: dict[str, str], variants: list[Variant]) -> None:
+def require(usage: Usage, variants: list[Variant], retired: list[str]) -> None:
     baked = {variant.key for variant in variants}
-    missing = [key for key in usage if key not in baked]
+    missing = [key for key in usage if key not in baked and key not in retired]
     lines = [f"the build lacks {plural(len(missing), 'key')} in use:"]
     for key in missing[:_SHOWN]:
         kin = [k for k in baked if split_key(k)[0] == split_key(key)[0]]
         near = nearest(key, kin or baked)
         hint = f"; the nearest is {near[0]}" if near else ""
-        lines.append(f"  {usage[key]}: {key}{hint}")
+        lines.append(f"  {usage[key].place}: {key}{hint}")
     if len(missing) > _SHOWN:
         lines.append(f"  and {len(missing) - _SHOWN:,} more")
     if missing:

@@ -48,6 +48,7 @@ def pack(
     left_out: list[Variant],
     tunings: dict[str, records.Tuning],
     cache: Cache,
+    library: records.LibraryRecord | None = None,
 ) -> tuple[bytes, str]:
     """Return a bundle's bytes and its digest."""
     kernels = project.kernels
@@ -87,6 +88,7 @@ def pack(
     outlines = {v.key: blocks.add("outline", _outline(v.rendered)) for v in left_out}
     outlines_ref = blocks.add("outline", outlines) if outlines else None
     tuning_refs = {adapter: blocks.add("tuning", t) for adapter, t in tunings.items()}
+    library_ref = blocks.add("library", library) if library else None
 
     known = cache.load("blocks")
     deflated: dict[str, bytes] = {}
@@ -114,6 +116,8 @@ def pack(
         index["left_out"] = outlines_ref
     if tuning_refs:
         index["tuning"] = tuning_refs
+    if library_ref:
+        index["library"] = library_ref
     if project.is_stock:
         index["stock"] = True
     packed_index, (index_size, digest) = deflate(msgpack.packb(index))

@@ -124,7 +124,8 @@ class _Instrumenter:
             return  # A compiler will explain it.
         if bound:
             count, items = bound
-            problem = f"is out of bounds for {access.memory.label}, which has "
+            label = access.memory.label.removeprefix("wp_uniforms.")
+            problem = f"is out of bounds for {label}, which has "
             number = self._fault(access, "index ", f" {problem}", f" {items}")
             self._wrap(access, "wp_check(u32(", f"), {count}, {number})")
 

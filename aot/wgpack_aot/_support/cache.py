@@ -56,7 +56,7 @@ def code_stamp() -> str:
 
 def _modules(folder: Traversable) -> Iterator[Traversable]:
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-        if entry.name.endswith(".py"):
+        if entry.name.endswith((".py", ".txt")):
             yield entry
         elif entry.is_dir():
             yield from _modules(entry)

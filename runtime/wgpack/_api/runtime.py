@@ -14,6 +14,7 @@ from .._errors import Error
 from .._gpu.adapter import BackendName, request_device
 from .._gpu.flags import STORAGE
 from .._replay.engine import Engine, check_process
+from .._spec.keys import STAMP_MARK, split_key
 from .capture import Capture
 from .dtypes import as_dtype, type_name
 from .host_data import as_array, bytes_of, convert
@@ -145,7 +146,8 @@ class Runtime:
     ) -> None:
         """Compile pipelines in parallel: those of `keys`, or all of a library's.
 
-        Variants that this device cannot run are skipped.
+        `keys` may be the lines of a usage file. Variants that this device cannot run
+        are skipped, and so are the keys of an earlier release's stock kernels.
         """
         engine = self._engine
         engine.enter()
@@ -157,17 +159,30 @@ class Runtime:
         threads = plain_value(threads)
         if not isinstance(threads, int) or threads < 1:
             raise Error(f"warm needs at least one thread, but got {threads!r}")
+        lines = (str(line).partition("#")[0].strip() for line in keys)
         usable = [
             recipe
-            for key in map(str, keys)
+            for key in filter(None, lines)
+            if key in bundle or key not in bundle._library()["retired"]
             if engine.facts.lacks(bundle._variant(key)) is None
             for recipe in recipes.every_form(key)
         ]
         engine.warm(usable, threads)
 
-    def used_keys(self, library: Any) -> list[str]:
-        """Return the shader keys that calls have chosen: what a usage file lists."""
-        return sorted(self._own(library)._used)
+    def used_keys(self, library: Any, *, stamped: bool = False) -> list[str]:
+        """Return the shader keys that calls have chosen: what a usage file lists.
+
+        With `stamped`, a comment after each stock key says which stock library chose
+        it, so that a build with the same one can keep just those variants.
+        """
+        own = self._own(library)
+        stamps = own._bundle._library()["stamps"] if stamped else {}
+        return [
+            f"{key}  {STAMP_MARK}{stamp}"
+            if (stamp := stamps.get(split_key(key)[0]))
+            else key
+            for key in sorted(own._used)
+        ]
 
     def close(self) -> None:
         """Finish all work and drop the caches. The device is left as it is."""

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any, cast
 from .._errors import BundleError, MissingVariantError
 from .._lru import Lru
 from .._spec.keys import STOCK_PREFIX
-from .._spec.records import Index, KernelRecord, Outline, Ref, Tuning, VariantRecord
+from .._spec.records import (
+    Index,
+    KernelRecord,
+    LibraryRecord,
+    Outline,
+    Ref,
+    Tuning,
+    VariantRecord,
+)
 from .._spec.spelling import nearest
 from . import container
 from .verify import checker
@@ -134,6 +142,12 @@ class Bundle:
         return (
             {} if ref is None else self._item(ref, Tuning, f"the tuning of {adapter}")
         )
+
+    def _library(self) -> LibraryRecord:
+        ref = self._index.get("library")
+        if ref is None:
+            return {"stamps": {}, "retired": []}
+        return cast(LibraryRecord, self._item(ref, LibraryRecord, "the stock's stamps"))
 
     def _is_stock(self, kernel: str) -> bool:
         return kernel.startswith(STOCK_PREFIX) or self._index.get("stock") is True

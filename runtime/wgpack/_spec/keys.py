@@ -8,6 +8,8 @@ from .records import PLANNER_SUFFIX
 AxisValue = int | bool | str
 
 STOCK_PREFIX = "stock:"
+# In a usage file, what comes between a stock key and the stamp of its library.
+STAMP_MARK = "# stock "
 _KEY = re.compile(r"[\w:.@]+\[[^\[\]]*\]")
 
 

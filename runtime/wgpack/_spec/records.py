@@ -191,6 +191,13 @@ class TuningEntry(TypedDict):
 Tuning = dict[str, list[TuningEntry]]
 
 
+class LibraryRecord(TypedDict):
+    """What usage files need to know of the stock kernels in a bundle."""
+
+    stamps: dict[str, str]  # By kernel.
+    retired: list[str]  # The keys that only earlier releases had.
+
+
 class Index(TypedDict):
     # References are checked when followed, which keeps opening a large bundle quick.
     blocks: list[list[int | bytes]]
@@ -198,6 +205,7 @@ class Index(TypedDict):
     public: list[str]
     shaders: dict[str, Any]
     tuning: NotRequired[dict[str, Any]]
+    library: NotRequired[Any]
     # These two only improve the advice in errors.
     left_out: NotRequired[Any]
     stock: NotRequired[Any]

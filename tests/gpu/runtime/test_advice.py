@@ -9,6 +9,7 @@ import pytest
 import wgpack
 import wgpack_aot
 from runtime_support import floats, raises, same
+from wgpack._spec.keys import split_key
 
 FORWARD = """
     axes.T = ["f32", "i32"]
@@ -37,9 +38,12 @@ def project(bake):
 def test_a_pruned_bundle_names_all_the_keys_that_a_call_needs(gpu, project, shape):
     usage, pruned = project / "usage.txt", project / "pruned.wgpack"
     whole = gpu.load(project / "out.wgpack").forward
+    stamps = wgpack.Bundle.open(project / "out.wgpack")._library()["stamps"]
 
     def rebuild(keys):
-        usage.write_text("\n".join(keys))
+        # Stamped, or the kernels would be kept whole whatever the keys were.
+        lines = (f"{key}  # stock {stamps[split_key(key)[0]]}" for key in keys)
+        usage.write_text("\n".join(lines))
         wgpack_aot.build(project, pruned, keep_usage=usage)
         return gpu.load(pruned).forward
 
