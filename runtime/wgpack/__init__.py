@@ -21,6 +21,7 @@ __all__ = [
     "Scalar",
     "StepTime",
     "Tensor",
+    "Texture",
 ]
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from ._api.runtime import Runtime
     from ._api.scalar import Scalar
     from ._api.tensor import Tensor
+    from ._api.texture import Texture
     from ._replay.timing import StepTime
     from ._select.explain import Dispatch, Explanation
 else:
@@ -44,6 +46,7 @@ else:
         "Scalar": "_api.scalar",
         "StepTime": "_replay.timing",
         "Tensor": "_api.tensor",
+        "Texture": "_api.texture",
     }
 
     def __getattr__(name: str) -> Any:

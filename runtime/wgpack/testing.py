@@ -12,14 +12,16 @@ from ._api.dtypes import DTYPES
 from ._api.kernel import Kernel
 from ._api.runtime import Runtime
 from ._api.tensor import Tensor
+from ._api.texture import Texture
 from ._bundle.reader import Bundle
 from ._errors import Error, MissingVariantError
 from ._gpu.adapter import BackendName, backend_named, request_device
 from ._select.explain import Explanation
-from ._select.rejections import lacks_f16
+from ._select.rejections import UnfitFormat, lacks_f16
 from ._spec.fold import TooManyWorkgroupsError
 from ._spec.keys import is_planner, split_key
 from ._spec.limits import BASELINE_LIMITS
+from ._spec.textures import FORMATS
 
 if TYPE_CHECKING:
     from ._bundle.reader import BundleSource
@@ -49,10 +51,12 @@ def check_kernel(
     """Compare a kernel with `reference`, and return the shader keys that ran.
 
     A case maps argument names to values. A NumPy array becomes a tensor where the
-    kernel takes one, as it does for a count on the GPU.
+    kernel takes one, as it does for a count on the GPU. Where it takes a texture, the
+    array becomes one of the first format that holds it, or give `(array, format)`.
     `reference(**case)` returns the output, a tuple of the outputs, or a dict by
     name, which may hold `read_write` inputs too. Floats must agree within `rtol` and
-    `atol` (by default 1e-5 each for f32 and 2e-3 for f16), and all else exactly.
+    `atol` (by default 1e-5 each for f32 and 2e-3 for f16), normalized texels
+    within `atol` steps (by default 1), and all else exactly.
     Memory that a kernel promises to overwrite starts as NaN. On the first device, a
     program's `in_place` is tested on each case whose sizes allow it.
 
@@ -199,9 +203,15 @@ class _Trial:
         tensors = args | self._call(kernel, args)
         for name, wanted in expected.items():
             where = f"{name} of {self._label}, from {', '.join(explanation.keys)}"
-            if not isinstance(tensors.get(name), Tensor):
+            if not isinstance(got := tensors.get(name), Tensor | Texture):
                 raise AssertionError(f"{where}: the kernel has no such tensor")
-            _compare(tensors[name].numpy(), np.asarray(wanted), rtol, atol, where)
+            actual, wanted = got.numpy(), np.asarray(wanted)
+            if isinstance(got, Texture) and FORMATS[got.format].is_normalized:
+                # A device may round to either neighbour.
+                steps = 1 if atol is None else atol
+                _compare(actual.astype(float), wanted, rtol or 0, steps, where)
+            else:
+                _compare(actual, wanted, rtol, atol, where)
         busy = [d for d in explanation.dispatches if d.grid[0]]
         return {d.key for d in busy} | {d.planner for d in busy if d.planner}
 
@@ -224,6 +234,8 @@ class _Trial:
         inputs = [e["name"] for e in kernel._record["inputs"] if e["access"] == "read"]
         for source, (target, like) in itertools.product(inputs, outputs.items()):
             x = args.get(source)
+            if isinstance(like, Texture):
+                continue
             if not isinstance(x, Tensor) or (x.size, x.nbytes) != (
                 like.size,
                 like.nbytes,
@@ -257,7 +269,10 @@ class _Trial:
     def _is_excused(self, error: Error) -> bool:
         """Whether the device, and not the kernel, is why a case cannot run."""
         if isinstance(error, MissingVariantError):
-            return bool(error._miss) and any(map(lacks_f16, error._miss.reasons()))
+            reasons = list(error._miss.reasons()) if error._miss else []
+            lacks_format = any(isinstance(r, UnfitFormat) for r in reasons)
+            is_bare = self._device == "baseline"
+            return any(map(lacks_f16, reasons)) or (is_bare and lacks_format)
         return self._device == "tiny"
 
     def _is_beyond_device(self) -> bool:
@@ -272,15 +287,37 @@ class _Trial:
         axes = {axis["name"]: axis["values"] for axis in record["axes"]}
         args = dict(self._case)
         for entry in entries:
-            if isinstance(array := args.get(entry["name"]), np.ndarray):
+            array = args.get(entry["name"])
+            taken = axes.get(entry["type"], [entry["type"]])
+            if "texture" in entry and isinstance(array, tuple):
+                args[entry["name"]] = self._gpu.texture(*array)
+            elif "texture" in entry and isinstance(array, np.ndarray):
+                format = _format_for(entry["name"], array, taken)
+                args[entry["name"]] = self._gpu.texture(array, format)
+            elif isinstance(array, np.ndarray):
                 # A narrow array is widened unless the kernel takes it as it is.
-                taken = axes.get(entry["type"], [entry["type"]])
                 own = (n for n in DTYPES if n in taken and DTYPES[n] == array.dtype)
                 args[entry["name"]] = self._gpu.tensor(array, next(own, None))
         return args
 
 
-def _outputs(kernel: Kernel, args: dict[str, Any]) -> dict[str, Tensor]:
+def _format_for(name: str, array: Any, taken: Sequence[Any]) -> str:
+    """Return the first format that holds an array, among a texture's declared types."""
+    if len(taken) == 1 and taken[0] in FORMATS:
+        return str(taken[0])
+    options = [n for t in taken for n, f in FORMATS.items() if t in (n, f.sample)]
+    exact = [n for n in options if DTYPES[FORMATS[n].element] == array.dtype]
+    for channels in array.shape[-1] if array.ndim > 2 else 1, 1:
+        for format in exact:
+            if FORMATS[format].channels == channels:
+                return format
+    raise Error(
+        f"{name} takes no format that holds {array.dtype} {list(array.shape)}: give "
+        "it as (array, format)"
+    )
+
+
+def _outputs(kernel: Kernel, args: dict[str, Any]) -> dict[str, Any]:
     """Call a kernel, and return its outputs by name."""
     result = kernel(**args)
     names = (entry["name"] for entry in kernel._record["outputs"])

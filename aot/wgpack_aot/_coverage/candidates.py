@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from wgpack._spec.keys import shader_key
 from wgpack._spec.limits import Needs
 from wgpack._spec.records import Expr
+from wgpack._spec.textures import FORMATS, SAMPLE_TYPES
 from wgpack._spec.tree import name_of, unpack
 
 from .._expand.expand import Axes, combinations
@@ -83,6 +84,9 @@ def passed_types(
         expr: Expr = program.names.resolve(arg.expr) if arg else None
         while name_of(expr) == "reshape":
             expr = program.names.resolve(unpack(expr)[1][0])
+        # What a texture is read as stands for many formats, so it decides none.
+        if slot.texture and {slot.type, own.get(str(expr))} & {*SAMPLE_TYPES}:
+            continue
         if isinstance(expr, str) and expr in own:
             ours = ANY_STRUCT if own[expr] in kernel.structs else own[expr]
             theirs = ANY_STRUCT if slot.type in callee.structs else slot.type
@@ -92,9 +96,10 @@ def passed_types(
 
 def carry_types(pairs: list[tuple[str, str]], axes: Axes) -> Axes:
     """Return the axes on the right of `pairs` that `axes`, on the left, decide."""
+    plain = (*ELEMENTS, *FORMATS)
     known = {
         right: axes.get(left, left)
         for left, right in pairs
-        if left in (*axes, *ELEMENTS, ANY_STRUCT)
+        if left in (*axes, *plain, ANY_STRUCT)
     }
-    return {name: t if t in ELEMENTS else ANY_STRUCT for name, t in known.items()}
+    return {name: t if t in plain else ANY_STRUCT for name, t in known.items()}

@@ -7,7 +7,7 @@ holds all that its rendering needs as plain data, to be cached and sent to a wor
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from wgpack import Error
@@ -27,7 +27,7 @@ from .._read.model import (
 )
 from .._read.names import Formula
 from .._support.errors import choices, plural
-from .jobs import Job, UniformSpec, ViewSpec, vec
+from .jobs import Job, TextureSpec, UniformSpec, ViewSpec, vec
 
 MAX_VARIANTS = 4096
 MAX_WORKGROUP_SIZE = 1024
@@ -75,7 +75,7 @@ def expand(kernel: KernelDecl, program: Program) -> Iterator[tuple[Axes, Job]]:
     uniforms = [u for u in program.uniforms if u.name not in (grid_values or ())]
     fixed = [name for name in names.lets if names.is_static(name)]
     tensors = {t.name: t for t in kernel.inputs + kernel.outputs + program.scratch}
-    views = dict.fromkeys(tensors) | shader.views
+    views = {name: None for name, t in tensors.items() if not t.texture} | shader.views
     for axes in combinations(program):
         point = _Point(program, axes)
         specs = [_uniform(uniform, point) for uniform in uniforms]
@@ -106,6 +106,8 @@ def expand(kernel: KernelDecl, program: Program) -> Iterator[tuple[Axes, Job]]:
                 _view(name, view, tensors.get(name), kernel, point)
                 for name, view in views.items()
             ],
+            "textures": texture_specs(tensors.values(), axes),
+            "samplers": program.samplers,
             "uniforms": specs,
             "grid_values": grid_values,
             "in_place": shader.in_place,
@@ -113,6 +115,20 @@ def expand(kernel: KernelDecl, program: Program) -> Iterator[tuple[Axes, Job]]:
         if shader.plain:
             job["plain"] = shader.plain
         yield axes, job
+
+
+def texture_specs(tensors: Iterable[TensorDecl], axes: Axes) -> list[TextureSpec]:
+    return [
+        {
+            "name": t.name,
+            "wgsl_name": t.wgsl_name,
+            "dimension": t.texture.dimension,
+            "access": t.texture.access,
+            "type": str(axes.get(t.type, t.type)),
+        }
+        for t in tensors
+        if t.texture
+    ]
 
 
 class _Point:

@@ -1,10 +1,18 @@
 """The plain data that passes between the stages, their workers and the cache."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal, NotRequired, TypedDict
 
 from wgpack._spec.keys import AxisValue
-from wgpack._spec.records import Binding, Layout, Message
+from wgpack._spec.records import (
+    Binding,
+    Dimension,
+    Layout,
+    Message,
+    SamplerBinding,
+    TextureAccess,
+)
 
 from .._read.model import PlainSpec
 from .._read.structs import Composite
@@ -29,6 +37,14 @@ class ViewSpec(TypedDict):
     stride: int
 
 
+class TextureSpec(TypedDict):
+    name: str
+    wgsl_name: str
+    dimension: Dimension
+    access: TextureAccess
+    type: str  # A format, or for a sampled texture perhaps only its sample type.
+
+
 class UniformSpec(TypedDict):
     name: str
     type: str
@@ -50,6 +66,8 @@ class Job(TypedDict):
     needs: list[str]
     structs: dict[str, list[str]]
     views: list[ViewSpec]
+    textures: list[TextureSpec]
+    samplers: dict[str, SamplerBinding]
     uniforms: list[UniformSpec]
     # The uniforms that are in the grid block; None if there is no such block.
     grid_values: list[str] | None
@@ -109,9 +127,18 @@ def standard_source(rendered: Rendered) -> str:
 
 
 def limits(rendered: Rendered) -> dict[str, int]:
-    storage = sum(binding["kind"] != "uniform" for binding in rendered["bindings"])
+    kinds = Counter(binding["kind"] for binding in rendered["bindings"])
+    storage = kinds["read"] + kinds["read_write"]
+    textures = (b["texture"] for b in rendered["bindings"] if "texture" in b)
+    sampled = sum(texture["access"] == "sampled" for texture in textures)
+    others = {
+        "max-sampled-textures-per-shader-stage": sampled,
+        "max-storage-textures-per-shader-stage": kinds["texture"] - sampled,
+        "max-samplers-per-shader-stage": kinds["sampler"],
+    }
     sides = rendered.get("unfolded", [rendered["workgroup_size"]])
     return {
+        **{name: count for name, count in others.items() if count},
         "max-compute-invocations-per-workgroup": rendered["workgroup_size"],
         "max-compute-workgroup-size-x": sides[0],
         "max-compute-workgroup-storage-size": rendered["workgroup_memory"],

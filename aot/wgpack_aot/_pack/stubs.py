@@ -5,7 +5,13 @@ import textwrap
 from pathlib import Path
 
 from wgpack import Bundle
-from wgpack._spec.records import InputRecord, KernelRecord, ParamRecord, UniformRecord
+from wgpack._spec.records import (
+    InputRecord,
+    KernelRecord,
+    OutputRecord,
+    ParamRecord,
+    UniformRecord,
+)
 
 from .._support.files import write_atomically
 
@@ -17,7 +23,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias, overload
 
 import numpy as np
-from wgpack import Explanation, Kernel, Library, Scalar, Tensor
+from wgpack import Explanation, Kernel, Library, Scalar, Tensor, Texture
 
 __all__ = ["Kernels"]
 
@@ -69,9 +75,8 @@ def stub_text(bundle: Bundle) -> str:
 
 
 def _kernel_class(name: str, kernel: KernelRecord) -> str:
-    count = len(kernel["outputs"])
-    several = f"tuple[{', '.join(['Tensor'] * count)}]"
-    result = {0: "None", 1: "Tensor"}.get(count, several)
+    classes = ", ".join(map(_class_of, kernel["outputs"]))
+    result = f"tuple[{classes}]" if "," in classes else classes or "None"
     doc = _docstring(kernel["doc"])
     forms = _argument_lists(kernel)
     methods = []
@@ -93,7 +98,7 @@ def _argument_lists(kernel: KernelRecord) -> list[list[str]]:
     named = [
         *(_uniform(uniform, kernel) for uniform in kernel["uniforms"]),
         *map(_param, kernel["params"]),
-        *(f"{output['name']}: Tensor | None = None" for output in kernel["outputs"]),
+        *(f"{o['name']}: {_class_of(o)} | None = None" for o in kernel["outputs"]),
     ]
     optional = [i for i, item in enumerate(inputs) if item["optional"]]
     required = [i for i, item in enumerate(inputs) if not item["optional"]]
@@ -108,8 +113,14 @@ def _argument_lists(kernel: KernelRecord) -> list[list[str]]:
     ]
 
 
+def _class_of(item: InputRecord | OutputRecord) -> str:
+    return "Texture" if "texture" in item else "Tensor"
+
+
 def _input(item: InputRecord, may_default: bool) -> str:
-    kind = "Tensor | _Float" if item["access"] == "read" else "Tensor"
+    kind = _class_of(item)
+    if kind == "Tensor" and item["access"] == "read":
+        kind += " | _Float"
     if item["optional"]:
         kind += " | None = None" if may_default else " | None"
     return f"{item['name']}: {kind}"

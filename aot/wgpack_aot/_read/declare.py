@@ -11,6 +11,7 @@ from wgpack._spec.records import ParamRecord
 
 from .._support.errors import choices
 from .._wgsl.types import PlainType
+from . import textures
 from .axes import Axis, types_of
 from .model import ANY_STRUCT, ELEMENTS, SCALARS, TensorDecl, UniformDecl
 from .names import Formula, Names
@@ -45,6 +46,8 @@ def declare_all(table: Node, names: Names) -> None:
         names.constants[name] = node.plain()
     for key, kind in (("inputs", "input"), ("outputs", "output")):
         declare_tensors(entries(key), kind, names)
+    for name, node in entries("samplers").items():
+        names.declare(name, "sampler", node)
     for name, node in entries("params").items():
         names.declare(name, "param", node)
     for name, node in entries("uniforms").items():
@@ -66,7 +69,8 @@ def declare_all(table: Node, names: Names) -> None:
 
 def declare_tensors(entries: dict[str, Node], kind: str, names: Names) -> None:
     for name, node in entries.items():
-        alias = node.table(_TENSOR_KEYS[kind]).get("wgsl_name")
+        keys = textures.KEYS if "texture" in node.table() else _TENSOR_KEYS
+        alias = node.table(keys[kind]).get("wgsl_name")
         renamed = alias is not None and alias.text() != name
         names.declare(name, kind, node, wgsl=not renamed)
         if alias and renamed:
@@ -131,27 +135,33 @@ def _check_type(node: Node, type: str, known: Sequence[str], axes: list[Axis]) -
             )
 
 
+def _tensor(name: str, node: Node, names: Names, axes: list[Axis]) -> TensorDecl:
+    structs = [title for title, kind in names.kinds.items() if kind == "struct"]
+    type, given = node.need("type").text(), names.kinds[name] == "input"
+    _check_type(node.need("type"), type, [*ELEMENTS, *structs, ANY_STRUCT], axes)
+    access = node.get("access", "read" if given else "read_write")
+    start = node.get("start", "cleared")
+    tensor = TensorDecl(
+        name,
+        wgsl_name=node.get("wgsl_name", name).text(),
+        type=type,
+        access=access.choice(("read", "read_write"), "an access"),
+        optional=node.flag("optional"),
+        atomic=node.flag("atomic"),
+        shape=None if given else names.parse(node.need("shape"), "a shape").expr,
+        start=start.choice(("cleared", "zeroed", "overwritten"), "a start"),
+        node=node,
+    )
+    if tensor.atomic and tensor.access == "read":
+        raise node.need("atomic").error('atomics need access = "read_write"')
+    return tensor
+
+
 def read_tensors(table: Node, names: Names, axes: list[Axis]) -> list[TensorDecl]:
-    structs = [name for name, kind in names.kinds.items() if kind == "struct"]
     tensors: list[TensorDecl] = []
     for name, node in table.table().items():
-        type, given = node.need("type").text(), names.kinds[name] == "input"
-        _check_type(node.need("type"), type, [*ELEMENTS, *structs, ANY_STRUCT], axes)
-        access = node.get("access", "read" if given else "read_write")
-        start = node.get("start", "cleared")
-        tensor = TensorDecl(
-            name,
-            wgsl_name=node.get("wgsl_name", name).text(),
-            type=type,
-            access=access.choice(("read", "read_write"), "an access"),
-            optional=node.flag("optional"),
-            atomic=node.flag("atomic"),
-            shape=None if given else names.parse(node.need("shape"), "a shape").expr,
-            start=start.choice(("cleared", "zeroed", "overwritten"), "a start"),
-            node=node,
-        )
-        if tensor.atomic and tensor.access == "read":
-            raise node.need("atomic").error('atomics need access = "read_write"')
+        read = textures.read_texture if "texture" in node.table() else _tensor
+        tensor = read(name, node, names, axes)
         shape = names.resolve(tensor.shape)
         if isinstance(shape, str) and names.kinds.get(shape) in _TENSOR_KEYS:
             raise node.need("shape").error(f"is a tensor; did you mean {shape}.shape?")

@@ -181,7 +181,7 @@ class _Translator:
             if name in ITEMSIZE:
                 hint = f"; a type is a string, so write '{name}' in quotes"
             raise ExpressionError(f"unknown name {name!r}{hint}")
-        if self.kinds[name] in ("view", "struct", "alias"):
+        if self.kinds[name] in ("view", "struct", "alias", "sampler"):
             raise ExpressionError(f"the {self.kinds[name]} {name} has no value")
         return name
 

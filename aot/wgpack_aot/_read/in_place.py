@@ -14,6 +14,8 @@ def read_in_place(table: Node, kernel: KernelDecl) -> dict[str, str]:
     for target, node in table.table().items():
         if target not in outputs:
             raise node.error(f"{target} is not an output{choices(target, outputs)}")
+        if outputs[target].texture:
+            raise node.error(f"{target} is a texture, so it cannot be written in place")
         if outputs[target].atomic:
             raise node.error(f"{target} is atomic, so it cannot be written in place")
         if outputs[target].start == "zeroed":
@@ -25,6 +27,8 @@ def read_in_place(table: Node, kernel: KernelDecl) -> dict[str, str]:
                 raise item.error(f"{source} is not an input{choices(source, inputs)}")
             if inputs[source].access != "read":
                 raise item.error(f"{source} is written to, so no output can share it")
+            if inputs[source].texture:
+                raise item.error(f"{source} is a texture, so no output can share it")
             if source in found:
                 raise item.error(f"{source} is already listed for {found[source]}")
             found[source] = target

@@ -23,13 +23,14 @@ from .reflected import EntryPoint
 from .sizing import split_sizing
 from .structs import Structs
 from .templates import STOCK, Templates, relative_name
+from .textures import read_samplers
 from .toml import Node
 
 _INTERFACE_KEYS = (
     *("doc", "private", "extends", "inputs", "outputs", "params", "structs"),
     *("checks", "programs"),
 )
-_SHARED_KEYS = ("axes", "exclude", "constants", "let", "uniforms")
+_SHARED_KEYS = ("axes", "exclude", "constants", "let", "uniforms", "samplers")
 _SHADER_KEYS = (
     *("template", "threads", "workgroups", "workgroup_size", "workgroup_memory"),
     *("workgroup_start", "views", "in_place", "wgsl", "entry"),
@@ -38,7 +39,7 @@ _PROGRAM_KEYS = ("name", "when", "prefer", "needs", "scratch", "steps", *_SHADER
 _VIEW_KEYS = ("shape", "strides", "rank", "vector", "as")
 _NAME_TABLES = (
     *("inputs", "outputs", "scratch", "params", "uniforms", "axes", "constants"),
-    *("let", "views"),
+    *("let", "views", "samplers"),
 )
 # Keys that nobody means as names, unlike `steps` or `threads`.
 _NEVER_NAMES = (
@@ -151,6 +152,7 @@ def _interface(
         uniforms=declare.read_uniforms(root, names, axes, structs),
         params=[declare.read_param(title, node) for title, node in params.items()],
         checks=[],
+        samplers=read_samplers(root),
     )
     # These are worked out once, before any program or free axis is tried.
     early = [uniform.max for uniform in kernel.uniforms if uniform.max]
@@ -209,6 +211,7 @@ def _program(
         scratch=declare.read_tensors(table.get("scratch", {}), names, axes),
         node=table,
         prefer=prefer,
+        samplers=kernel.samplers | read_samplers(table),
     )
     for formula in [*program.when, *(axis.source for axis in axes if axis.source)]:
         _refuse_unmade(formula, "scratch", names)
@@ -279,6 +282,9 @@ def _shader(kernel: KernelDecl, program: Program, templates: Templates) -> Shade
         key = planner_key(kernel.name, program.name)
         expr, sizing = split_sizing(key, work, program.counted_uniforms(), names)
     views = table.get("views", {}).table()
+    for tensor in kernel.inputs + kernel.outputs + program.scratch:
+        if tensor.texture and tensor.name in views:
+            raise views[tensor.name].error("a texture has no view")
     start = table.get("workgroup_start", "zeroed")
     return ShaderDecl(
         template,

@@ -25,8 +25,16 @@ ELEMENTS = tuple(ITEMSIZE)
 ANY_STRUCT = "struct"
 
 
+@dataclass(frozen=True)
+class TextureDecl:
+    dimension: records.Dimension
+    access: records.TextureAccess
+
+
 @dataclass
 class TensorDecl:
+    """A tensor, or a texture, whose `type` is a format, an axis or a sample type."""
+
     name: str
     wgsl_name: str
     type: str
@@ -36,22 +44,29 @@ class TensorDecl:
     shape: Expr
     start: Literal["cleared", "zeroed", "overwritten"]
     node: Node
+    texture: TextureDecl | None = None
 
     def input_record(self) -> records.InputRecord:
-        return {
+        record: records.InputRecord = {
             "name": self.name,
             "type": self.type,
             "access": self.access,
             "optional": self.optional,
         }
+        if self.texture:
+            record["texture"] = self.texture.dimension
+        return record
 
     def output_record(self) -> records.OutputRecord:
-        return {
+        record: records.OutputRecord = {
             "name": self.name,
             "type": self.type,
             "shape": self.shape,
             "start": self.start,
         }
+        if self.texture:
+            record["texture"] = self.texture.dimension
+        return record
 
 
 @dataclass
@@ -146,6 +161,8 @@ class Program:
     steps: list[Step] = field(default_factory=list)
     # Those of `when` that are only about speed, so that a tuning table may overrule.
     prefer: list[Formula] = field(default_factory=list)
+    # The kernel's and its own.
+    samplers: dict[str, records.SamplerBinding] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -207,6 +224,7 @@ class KernelDecl:
     params: list[records.ParamRecord]
     checks: list[records.Check]
     programs: list[Program] = field(default_factory=list)
+    samplers: dict[str, records.SamplerBinding] = field(default_factory=dict)
 
     @property
     def public(self) -> bool:

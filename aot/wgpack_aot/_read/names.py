@@ -7,6 +7,7 @@ from typing import Any
 
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.records import Condition, Expr
+from wgpack._spec.textures import FORMATS
 from wgpack._spec.tree import (
     MAX_DEPTH,
     form_of,
@@ -26,7 +27,7 @@ MAX_TOTAL_DEPTH = 4 * MAX_DEPTH
 LIMITS = "limits"
 _TYPES = (*ITEMSIZE, "struct")
 # These are declared at a shader's module scope, where they would hide a built-in.
-_NOT_BUILTIN = (*expressions.TENSORS, "struct", "alias")
+_NOT_BUILTIN = (*expressions.TENSORS, "struct", "alias", "sampler")
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,7 @@ class Names:
                 case "==" | "!=", [left, right] if name_of(right) == "str":
                     text = label_of(right)
                     known = text in _TYPES or self.kinds.get(text) == "struct"
+                    known = known or text in FORMATS
                     if self._is_type(left) and not known:
                         hint = choices(text, _TYPES)
                         raise node.error(f"unknown type {text!r}{hint}")

@@ -3,7 +3,7 @@
 import graphlib
 
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import name_of, unpack
+from wgpack._spec.tree import name_of, unpack, walk
 
 from .._support.errors import choices
 from .axes import Axis, types_of
@@ -11,6 +11,7 @@ from .expressions import TENSORS
 from .in_place import writes_in_place
 from .model import ANY_STRUCT, ELEMENTS, KernelDecl, Program, Step, TensorDecl
 from .names import Formula, Names
+from .textures import formats_of
 
 MAX_CALL_DEPTH = 16
 
@@ -84,7 +85,11 @@ def check_step(
             raise arg.node.error(f"{callee.name} writes {name}, so it takes a tensor")
         for tensor in (own[option] for option in sorted(filter(None, options))):
             have = _types(tensor.type, program.axes, kernel)
-            if slot:
+            if tensor.texture and _reshapes(arg.expr, program.names):
+                raise arg.node.error(f"{tensor.name} is a texture: it has one shape")
+            if slot and (slot.texture or tensor.texture):
+                _check_texture(arg, tensor, program, slot, callee)
+            elif slot:
                 _check_tensor(arg, tensor, have, slot, callee)
             elif name not in callee.counts:
                 raise arg.node.error(
@@ -111,17 +116,52 @@ def _check_tensor(
     slot: TensorDecl,
     callee: KernelDecl,
 ) -> None:
-    if slot.access == "read_write" and tensor.access == "read":
-        raise arg.node.error(
-            f"{callee.name} writes {slot.name}, but {tensor.name} is read-only; give "
-            'it access = "read_write"'
-        )
+    _check_access(arg, tensor, slot, callee)
     wanted = _types(slot.type, callee.axes, callee)
     if not set(have) & set(wanted):
         raise arg.node.error(
             f"{callee.name} takes {slot.name} as {' or '.join(wanted)}, but "
             f"{tensor.name} is {' or '.join(have)}"
         )
+
+
+def _check_access(
+    arg: Formula, tensor: TensorDecl, slot: TensorDecl, callee: KernelDecl
+) -> None:
+    if slot.access == "read_write" and tensor.access == "read":
+        raise arg.node.error(
+            f"{callee.name} writes {slot.name}, but {tensor.name} is read-only; give "
+            'it access = "read_write"'
+        )
+
+
+def _check_texture(
+    arg: Formula,
+    tensor: TensorDecl,
+    program: Program,
+    slot: TensorDecl,
+    callee: KernelDecl,
+) -> None:
+    _check_access(arg, tensor, slot, callee)
+    have, wanted = (
+        f"a {t.texture.dimension} texture" if t.texture else "a tensor"
+        for t in (tensor, slot)
+    )
+    if have == wanted:
+        if formats_of(tensor, program.axes) & formats_of(slot, callee.axes):
+            return
+        have, wanted = (
+            " or ".join(map(str, types_of(t.type, axes)))
+            for t, axes in ((tensor, program.axes), (slot, callee.axes))
+        )
+    raise arg.node.error(
+        f"{callee.name} takes {slot.name} as {wanted}, but {tensor.name} is {have}"
+    )
+
+
+def _reshapes(expr: Expr, names: Names) -> bool:
+    parts = (names.resolve(part) for part, _ in walk(names.resolve(expr)))
+    return "reshape" in map(name_of, parts)
 
 
 def _types(type: str, axes: list[Axis], kernel: KernelDecl) -> list[str]:

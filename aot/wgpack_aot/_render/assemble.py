@@ -17,7 +17,7 @@ from .._support.errors import suggest
 from .._wgsl import tokens
 from .._wgsl.parser import DIRECTIVES, parse
 from .._wgsl.syntax import Module
-from . import elements, grid, in_place, prelude, text
+from . import elements, grid, in_place, prelude, text, textures
 from .workgroup import Filling, UnknownSize, WorkgroupMemory
 
 GRID_FIELDS = ("x", "y", "z", "workgroups", "threads")
@@ -79,6 +79,10 @@ def assemble(
         for t in tensors
     ]
     variables = [f"{t['wgsl_name']}: array<{t['element']}>" for t in tensors]
+    samplers = {name: s for name, s in job["samplers"].items() if name in words}
+    handles, texture_features = textures.bind(job["textures"], samplers, spelled)
+    bindings += handles
+    variables += textures.declarations(job["textures"], samplers)
     fields = [prelude.uniform_member(name, u) for name, u in members.items()]
     lines = _structs(job, words | {t["scalar"] for t in tensors}, fields)
     lines += prelude.struct("wp_Uniforms", fields or ["wp_unused: u32"])
@@ -117,7 +121,7 @@ def assemble(
     return {
         "source": "\n".join([*enables, *dict.fromkeys(directives), *lines, body, ""]),
         "subgroups": "subgroups" in extensions,
-        "features": sorted(features.union(job["needs"])),
+        "features": sorted(features.union(job["needs"], texture_features)),
         "workgroup_size": job["workgroup_size"],
         "workgroup_memory": memory,
         "poison": filling is not None and job["workgroup_start"] == "overwritten",

@@ -63,5 +63,6 @@ def place(job: Job) -> list[str]:
     }
     # These names were once free for a project's own use, so its own come first.
     taken = {*job["structs"], *(view["wgsl_name"] for view in job["views"])}
+    taken.update(job["samplers"], (t["wgsl_name"] for t in job["textures"]))
     lines += [f"let {name} = {ids[name]};" for name in ids if name not in taken]
     return [f"  {line}" for line in lines]

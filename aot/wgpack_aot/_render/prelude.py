@@ -18,6 +18,7 @@ from .._support.errors import plural
 from . import elements
 from .grid import WorkgroupSize, place
 from .printf import printf
+from .textures import TextureHelper
 
 # main() has this name and head until the template's own text has been checked.
 MAIN = "wp_main"
@@ -38,9 +39,11 @@ _FLAT_INDEX_WITH_GRID_BLOCK = [
     "  let workgroup_idx = (wp_id.z * wp_xy.y + wp_id.y) * wp_xy.x + wp_id.x;",
 ]
 _SPACES = {
-    "read": "storage, read",
-    "read_write": "storage, read_write",
-    "uniform": "uniform",
+    "read": "<storage, read>",
+    "read_write": "<storage, read_write>",
+    "uniform": "<uniform>",
+    "texture": "",
+    "sampler": "",
 }
 
 
@@ -50,7 +53,7 @@ def struct(name: str, members: Iterable[str]) -> list[str]:
 
 def variables(bindings: list[Binding], declarations: list[str]) -> list[str]:
     return [
-        f"@group(0) @binding({i}) var<{_SPACES[binding['kind']]}> {declaration};"
+        f"@group(0) @binding({i}) var{_SPACES[binding['kind']]} {declaration};"
         for i, (binding, declaration) in enumerate(
             zip(bindings, declarations, strict=True)
         )
@@ -145,6 +148,9 @@ class Prelude:
                 uniform
             )  # WGSL itself indexes a matrix, an array or a struct.
             self.context[u["name"]] = whole if "composite" in u else uniform
+        self.context |= {name: name for name in job["samplers"]}
+        for t in job["textures"]:
+            self.context[t["name"]] = self.context[t["wgsl_name"]] = TextureHelper(t)
         for spec in job["views"]:
             view = ViewHelper(spec, self.functions)
             self.context[spec["name"]] = self.context[spec["wgsl_name"]] = view

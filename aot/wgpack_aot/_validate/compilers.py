@@ -8,6 +8,7 @@ from typing import Any
 
 from wgpack._spec.limits import has_room_for_log
 from wgpack._spec.records import GRID_BLOCK, LOG_KINDS
+from wgpack._spec.textures import kind_of, layout_of
 
 from .._expand.jobs import Fault, Rendered, limits, standard_source
 from .._wgsl.tokens import spellings
@@ -15,11 +16,6 @@ from .._wgsl.tokens import spellings
 PACKAGES = {"naga": "wgpu", "Tint": "wgpudawn"}
 # The runtime derives these from the adapter; no compiler knows them.
 _PSEUDO_FEATURE = re.compile(r"subgroup-(size-\d+|matrix-.*)")
-_BUFFER_TYPES = {
-    "read": "read-only-storage",
-    "read_write": "storage",
-    "uniform": "uniform",
-}
 
 
 @dataclass(frozen=True)
@@ -117,15 +113,12 @@ def _create_pipeline(device: Any, module: Any, shader: Rendered) -> None:
     blocks = {"uniforms": shader["uniforms"], GRID_BLOCK: shader["grid_block"]}
     entries = []
     for number, binding in enumerate(shader["bindings"]):
-        block = blocks[binding["name"]] if binding["kind"] == "uniform" else None
-        buffer = {
-            "type": _BUFFER_TYPES[binding["kind"]],
-            "min_binding_size": block["size"] if block else 0,
-        }
-        entries.append({"binding": number, "visibility": 4, "buffer": buffer})
+        layout = layout_of(kind_of(binding))
+        if binding["kind"] == "uniform" and (block := blocks[binding["name"]]):
+            layout["buffer"]["min_binding_size"] = block["size"]
+        entries.append({"binding": number, "visibility": 4, **layout})
     for kind in LOG_KINDS if "log" in shader else ():
-        buffer = {"type": _BUFFER_TYPES[kind]}
-        entries.append({"binding": len(entries), "visibility": 4, "buffer": buffer})
+        entries.append({"binding": len(entries), "visibility": 4, **layout_of(kind)})
     group = device.create_bind_group_layout(entries=entries)
     device.create_compute_pipeline(
         layout=device.create_pipeline_layout(bind_group_layouts=[group]),

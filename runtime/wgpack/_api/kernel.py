@@ -22,10 +22,12 @@ from .._select.plan import Plan
 from .._select.tuning import Lookup
 from .._spec.expressions import Operand
 from .._spec.records import KernelRecord
+from .._spec.textures import FORMATS
 from .dtypes import DTYPES, struct_dtype
 from .naming import Namer, signature_of
 from .scalar import Scalar, plain_value
 from .tensor import Tensor
+from .texture import Texture
 
 _SELF_KEYED = (int, str, type(None))
 
@@ -55,16 +57,20 @@ class _PlannedCall:
 
     def __init__(self, plan: Plan, prepared: Prepared) -> None:
         self.prepared, self.keys = prepared, frozenset(plan.shader_keys())
-        # For each output: its slot, its signature, and its dtype or else the slot of
-        # the argument to take that from. Two struct dtypes can have one layout.
-        self.outputs: list[tuple[int, Any, Any]] = []
+        # For each output: its slot, class and signature, and its dtype or else the slot
+        # of the argument to take that from. Two struct dtypes can have one layout.
+        self.outputs: list[tuple[int, Any, Any, Any]] = []
         for o in plan.outputs.values():
+            if o.type in FORMATS:
+                channel = DTYPES[FORMATS[o.type].element]
+                self.outputs.append((o.slot, Texture, (o.type, o.shape), channel))
+                continue
             layout = plan.structs.get(o.type)
             dtype = struct_dtype(layout) if layout else DTYPES.get(o.type)
             source: Any = dtype
             if dtype is None:
                 source = [operand.type for operand in plan.given].index(o.type)
-            self.outputs.append((o.slot, (o.type, o.shape), source))
+            self.outputs.append((o.slot, Tensor, (o.type, o.shape), source))
 
 
 def _skeleton(plan: Plan, prepared: Prepared) -> object:
@@ -135,7 +141,7 @@ class Kernel:
         parts: list[Any] = [self._token, *kwargs]
         tensors, scalars = [], []
         for value in (*args, *kwargs.values()):
-            if type(value) is Tensor:
+            if type(value) is Tensor or type(value) is Texture:
                 tensors.append(value)
                 parts.append(value._signature)
             elif type(value) is not Scalar:
@@ -158,18 +164,18 @@ class Kernel:
         if recorder is not None and scalars:
             recorder.adjustables[key] = call
         outputs = []
-        for slot, signature, source in call.outputs:
+        for slot, kind, signature, source in call.outputs:
             if slot < len(tensors):
                 outputs.append(tensors[slot])
             else:
                 dtype = tensors[source].dtype if type(source) is int else source
-                outputs.append(Tensor(engine, next(made), signature, dtype))
+                outputs.append(kind(engine, next(made), signature, dtype))
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Return the programs, keys, views and grids of a call, without running it."""
         plan, prepared = self._prepare(self._name(args, kwargs))
-        tensors = [v for v in (*args, *kwargs.values()) if type(v) is Tensor]
+        tensors = [v for v in (*args, *kwargs.values()) if type(v) in (Tensor, Texture)]
         blocks = [tensor._lease.block for tensor in tensors]
         slots = prepared.routine_for(blocks).copied
         starts = {i: block.start for i, block in enumerate(blocks) if i not in slots}

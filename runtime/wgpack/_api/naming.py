@@ -13,6 +13,7 @@ from .._spec.spelling import nearest
 from .dtypes import as_dtype, type_name
 from .scalar import plain_value
 from .tensor import Tensor
+from .texture import Texture
 
 
 def suggest(name: str, names: list[str]) -> str:
@@ -52,6 +53,8 @@ class Namer:
         self._kernel, self._known = kernel, argument_names(record)
         self._inputs = [entry["name"] for entry in record["inputs"]]
         self._tensors = self._inputs + [entry["name"] for entry in record["outputs"]]
+        entries = (*record["inputs"], *record["outputs"])
+        self._textures = {entry["name"] for entry in entries if "texture" in entry}
         self._defaults = {
             p["name"]: p["default"]
             for p in record["params"]
@@ -82,7 +85,7 @@ class Namer:
             named[name] = value
         slot = 0
         for name, value in named.items():
-            if type(value) is Tensor:
+            if type(value) is Tensor or type(value) is Texture:
                 type_, shape = value._signature
                 named[name] = Operand(slot, type_, value._dtype.itemsize, shape)
                 slot += 1
@@ -91,6 +94,12 @@ class Namer:
         return named
 
     def _plain(self, name: str, value: Any) -> Any:
+        if name in self._textures and value is not None:
+            how = "wrap" if hasattr(value, "create_view") else "texture"
+            raise Error(
+                f"{self._kernel}: {name} must be a Texture, but got "
+                f"{type(value).__name__}: make one with gpu.{how}(...)"
+            )
         if name in self._tensors and isinstance(value, np.ndarray | list | tuple):
             raise Error(
                 f"{self._kernel}: {name} must be a Tensor, but got "

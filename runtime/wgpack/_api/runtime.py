@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from .._bundle.reader import Bundle
 from .._errors import Error
 from .._gpu.adapter import BackendName, request_device
+from .._gpu.backend import is_texture
 from .._gpu.flags import STORAGE
 from .._replay.engine import Engine, check_process
 from .._spec.keys import STAMP_MARK, split_key
@@ -21,6 +22,7 @@ from .host_data import as_array, bytes_of, convert
 from .library import Library
 from .scalar import Scalar, plain_value
 from .tensor import Signature, Tensor, dimensions
+from .texture import Texture, new_texture, wrap_texture
 
 if TYPE_CHECKING:
     from .._bundle.reader import BundleSource
@@ -111,12 +113,42 @@ class Runtime:
         lease = self._engine.zeros(math.prod(signature[1]) * element.itemsize)
         return Tensor(self._engine, lease, signature, element)
 
+    def texture(self, data: ArrayLike | Tensor, format: str) -> Texture:
+        """Upload an array-like as a texture, or copy a tensor on the device.
+
+        Its shape is [height, width, channels], with a depth in front for 3-D.
+        """
+        self._engine.enter()
+        return new_texture(self._engine, data, format)
+
+    @overload
+    def wrap(self, buffer: Any) -> Texture: ...
+
+    @overload
     def wrap(
         self, buffer: Any, shape: ShapeLike, dtype: TypeLike, *, offset: int = 0
-    ) -> Tensor:
-        """Use part of the host's `GPUBuffer` as a tensor, with no copy."""
+    ) -> Tensor: ...
+
+    def wrap(
+        self,
+        buffer: Any,
+        shape: ShapeLike | None = None,
+        dtype: TypeLike | None = None,
+        *,
+        offset: int = 0,
+    ) -> Tensor | Texture:
+        """Use part of the host's `GPUBuffer` as a tensor, with no copy.
+
+        Given a `GPUTexture` and nothing else, use that as a texture.
+        """
         engine = self._engine
         engine.enter()
+        if is_texture(buffer):
+            if shape is not None or dtype is not None or offset:
+                raise Error("a GPUTexture is wrapped whole, with no other argument")
+            return wrap_texture(engine, buffer)
+        if shape is None or dtype is None:
+            raise Error("wrap needs a GPUTexture, or a GPUBuffer, a shape and a type")
         element = as_dtype(dtype)
         signature = self._signature(dimensions(shape), element)
         nbytes = math.prod(signature[1]) * element.itemsize

@@ -24,6 +24,7 @@ from typing import (
 from .._spec.layout import CORE_TYPES, field_size
 from .._spec.records import (
     LOG_VALUES,
+    Binding,
     Field,
     Index,
     KernelRecord,
@@ -34,6 +35,7 @@ from .._spec.records import (
     ViewRecord,
     grid_block_of,
 )
+from .._spec.textures import FORMATS, SAMPLE_TYPES
 from .._spec.tree import LEAF_TYPES, is_expression
 
 MAX_RANK = 8
@@ -134,6 +136,22 @@ def _layout(layout: Layout) -> bool:
     return end <= layout["size"] <= MAX_STRUCT_BYTES and _distinct(layout["fields"])
 
 
+def _is_buffer(binding: Binding) -> bool:
+    return binding["kind"] not in ("texture", "sampler")
+
+
+def _binding(binding: Binding) -> bool:
+    if _is_buffer(binding):
+        return "texture" not in binding and "sampler" not in binding
+    if binding["stride"] or binding["kind"] not in binding:
+        return False
+    if binding["kind"] == "sampler":
+        return len(binding["sampler"]["address"]) == 3
+    texture = binding["texture"]
+    is_sampled = texture["access"] == "sampled"
+    return texture["type"] in (SAMPLE_TYPES if is_sampled else FORMATS)
+
+
 def _variant(variant: VariantRecord) -> bool:
     blocks = [variant["uniforms"], *filter(None, [grid_block_of(variant)])]
     bindings = variant["bindings"]
@@ -148,7 +166,7 @@ def _variant(variant: VariantRecord) -> bool:
         and [(b["kind"], b["stride"]) for b in uniform]
         == [("uniform", 0)] * len(blocks)
         and all(b["kind"] != "uniform" for b in storage)
-        and all(0 < b["stride"] <= MAX_STRUCT_BYTES for b in storage)
+        and all(0 < b["stride"] <= MAX_STRUCT_BYTES for b in storage if _is_buffer(b))
         and _distinct(storage)
         and all(
             (kinds.get(source), kinds.get(target)) == ("read", "read_write")
@@ -193,6 +211,7 @@ _RULES: dict[Any, Callable[[Any], bool]] = {
     "expression": is_expression,
     "default": _default,
     "members": _members,
+    Binding: _binding,
     Layout: _layout,
     VariantRecord: _variant,
     Message: _message,

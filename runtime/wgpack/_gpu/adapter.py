@@ -5,6 +5,7 @@ import weakref
 from typing import Any, Literal
 
 from .._errors import Error
+from .._spec import textures
 from .backend import Backend
 from .dawn import SUBGROUP_MATRIX, SYNCHRONIZED, TESTED_DAWN, Dawn, RawDawn
 from .dawn_start import request_dawn_adapter, request_dawn_device
@@ -19,6 +20,7 @@ default_backend: BackendName = "wgpu"
 _WANTED_FEATURES = (
     *("shader-f16", "subgroup", "subgroups", "timestamp-query"),
     SUBGROUP_MATRIX,
+    *textures.FEATURES,
 )
 
 

@@ -10,15 +10,22 @@ from typing import Any, Literal, TypeVar
 
 from .._errors import Error
 from .._spec.limits import DeviceFacts, facts_of
+from .._spec.textures import SamplerKind, TextureKind
 from .commands import Compute
-from .failures import host_buffer_error
+from .failures import host_resource_error
 from .flags import COMPUTE_STAGE, MAP_READ
 
 # A buffer, an offset and a size.
 BufferRange = tuple[Any, int, int]
+# What a bind group may hold. A texture comes with the way in which it is bound.
+Resource = BufferRange | tuple[Any, TextureKind] | SamplerKind
 # The kinds of error that an action may meet, by their names in webgpu.h.
 Fault = Literal["Validation", "OutOfMemory"]
 T = TypeVar("T")
+
+
+def is_texture(resource: Any) -> bool:
+    return hasattr(resource, "create_view")
 
 
 class Backend:
@@ -35,6 +42,7 @@ class Backend:
         self.takes_standard_text = "subgroups" in device.features
         self.facts = facts_of({*device.features, *self._more_features()}, device.limits)
         self._probe_layout: Any = None
+        self._samplers: dict[SamplerKind, Any] = {}
 
     def _more_features(self) -> set[str]:
         """Name what the device can do but does not list, for a manifest's `needs`."""
@@ -65,11 +73,28 @@ class Backend:
         return self.attempt("OutOfMemory", lambda: create(size=size, usage=usage))
 
     def bind_group(self, layout: Any, ranges: Sequence[BufferRange]) -> Any:
+        return self.bind_resources(layout, ranges)
+
+    def bind_resources(self, layout: Any, resources: Sequence[Resource]) -> Any:
+        """As `bind_group`, which is faster but takes only buffers."""
         entries = [
-            {"binding": i, "resource": {"buffer": b, "offset": offset, "size": size}}
-            for i, (b, offset, size) in enumerate(ranges)
+            {"binding": i, "resource": self._resource(resource)}
+            for i, resource in enumerate(resources)
         ]
         return self.device.create_bind_group(layout=layout, entries=entries)
+
+    def _resource(self, resource: Resource) -> Any:
+        if isinstance(resource, SamplerKind):
+            if resource not in self._samplers:
+                self._samplers[resource] = self.device.create_sampler(
+                    **resource.descriptor()
+                )
+            return self._samplers[resource]
+        if len(resource) == 3:
+            return dict(zip(("buffer", "offset", "size"), resource, strict=True))
+        texture, kind = resource
+        levels = texture.mip_level_count if kind.access == "sampled" else 1
+        return texture.create_view(mip_level_count=levels)
 
     def new_encoder(self) -> Any:
         return self.device.create_command_encoder()
@@ -104,14 +129,25 @@ class Backend:
         """Return the unit of timestamps, which WebGPU makes a nanosecond."""
         return 1.0
 
-    def probe(self, buffer: Any) -> None:
-        """Refuse a host's buffer that would abort the process when submitted."""
+    def probe(self, buffer: Any, what: str = "a texture") -> None:
+        """Refuse a host's buffer or texture that would abort the process at a submit.
+
+        `what` names it if it is a texture.
+        """
+        if is_texture(buffer):
+            try:
+                return self.attempt("Validation", lambda: self._try_texture(buffer))
+            except Exception as error:
+                raise host_resource_error(error, what, "texture") from error
         if buffer.map_state != "unmapped":
             raise Error("a tensor's buffer is mapped: unmap it first")
         try:
             self.attempt("Validation", lambda: self._try_binding(buffer))
         except Exception as error:
-            raise host_buffer_error(error) from error
+            raise host_resource_error(error, "a tensor's buffer", "buffer") from error
+
+    def _try_texture(self, texture: Any) -> None:
+        texture.create_view()
 
     def _try_binding(self, buffer: Any) -> Any:
         if self._probe_layout is None:

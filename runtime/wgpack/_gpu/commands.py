@@ -1,10 +1,11 @@
-"""Commands on buffers, and encoding them."""
+"""Commands on buffers and textures, and encoding them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .._spec.fold import Grid
+from .texels import Fill, TexelCopy
 
 
 @dataclass(slots=True)
@@ -45,7 +46,7 @@ class Transfer:
             )
 
 
-Command = Compute | Transfer
+Command = Compute | Transfer | TexelCopy | Fill
 PassEncoder = Callable[[Any, Sequence[Compute]], None]
 
 

@@ -11,10 +11,11 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from .._spec.textures import FORMATS, TextureKind
 from .backend import Backend, Fault
 from .dawn_encoder import Encoder
 from .dawn_start import EXTRAS
-from .flags import COPY_DST
+from .flags import COMPUTE_STAGE, COPY_DST, TEXTURE_USAGES
 from .raw import RawBackend, interruption
 
 SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
@@ -85,6 +86,35 @@ class Dawn(Backend):
         compute_pass.set_bind_group(0, super()._try_binding(buffer))
         compute_pass.end()
         self.device.queue.submit([encoder.finish()])
+
+    def _try_texture(self, texture: Any) -> None:
+        device, usage = self.device, texture.usage
+        rows = {"bytes_per_row": 256, "rows_per_image": 1}
+        if usage & TEXTURE_USAGES["COPY_DST"]:
+            device.queue.write_texture({"texture": texture}, bytes(4), rows, (0, 0, 1))
+            return
+        encoder = device.create_command_encoder()
+        if usage & TEXTURE_USAGES["COPY_SRC"]:
+            target = {"buffer": device.create_buffer(size=16, usage=COPY_DST), **rows}
+            encoder.copy_texture_to_buffer({"texture": texture}, target, (1, 1, 1))
+        elif kind := _some_kind(texture):
+            entry = {"binding": 0, "visibility": COMPUTE_STAGE, **kind.layout()}
+            layout = device.create_bind_group_layout(entries=[entry])
+            compute_pass = encoder.begin_compute_pass()
+            group = self.bind_resources(layout, [(texture, kind)])
+            compute_pass.set_bind_group(0, group)
+            compute_pass.end()
+        device.queue.submit([encoder.finish()])
+
+
+def _some_kind(texture: Any) -> TextureKind | None:
+    """Return a way in which a texture can be bound."""
+    format, dimension = texture.format, texture.dimension
+    if texture.usage & TEXTURE_USAGES["TEXTURE_BINDING"]:
+        return TextureKind(dimension, "sampled", FORMATS[format].sample, False)
+    if texture.usage & TEXTURE_USAGES["STORAGE_BINDING"]:
+        return TextureKind(dimension, "write", format, False)
+    return None
 
 
 class RawDawn(Dawn, RawBackend):

@@ -49,6 +49,17 @@ class Encoder(_Handle):
         copy = self._api.lib.wgpuCommandEncoderCopyBufferToBuffer
         copy(self._internal, source._internal, start, target._internal, offset, size)
 
+    # These are rare, and wgpudawn's own read nothing of an encoder but its handle.
+
+    def copy_buffer_to_texture(self, *arguments: Any) -> None:
+        self._api.GPUCommandEncoder.copy_buffer_to_texture(self, *arguments)
+
+    def copy_texture_to_buffer(self, *arguments: Any) -> None:
+        self._api.GPUCommandEncoder.copy_texture_to_buffer(self, *arguments)
+
+    def copy_texture_to_texture(self, *arguments: Any) -> None:
+        self._api.GPUCommandEncoder.copy_texture_to_texture(self, *arguments)
+
     def finish(self) -> _Handle:
         api = self._api
         handle = api.libf.wgpuCommandEncoderFinish(self._internal, api.ffi.NULL)

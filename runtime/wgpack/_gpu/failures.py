@@ -17,10 +17,10 @@ def device_error(doing: str, error: Exception) -> Error:
     return Error(f"the device failed while {doing}: {detail}")
 
 
-def host_buffer_error(error: Exception) -> Error:
+def host_resource_error(error: Exception, what: str, kind: str) -> Error:
     if "destroyed" in str(error).lower() and not _is_loss(error):
-        return Error("a tensor's buffer has been destroyed")
-    return device_error("checking a host's buffer", error)
+        return Error(f"{what} has been destroyed")
+    return device_error(f"checking a host's {kind}", error)
 
 
 def _is_loss(error: Exception) -> bool:

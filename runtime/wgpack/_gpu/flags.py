@@ -3,3 +3,11 @@
 MAP_READ, COPY_SRC, COPY_DST, INDEX, VERTEX = 1, 4, 8, 16, 32
 UNIFORM, STORAGE, INDIRECT, QUERY_RESOLVE = 64, 128, 256, 512
 COMPUTE_STAGE = 4
+
+# A texture's usages, which have other values than a buffer's.
+TEXTURE_USAGES = {
+    "COPY_SRC": 1,
+    "COPY_DST": 2,
+    "TEXTURE_BINDING": 4,
+    "STORAGE_BINDING": 8,
+}

@@ -1,4 +1,4 @@
-"""Buffers: who owns them, and the pool that reuses them.
+"""Buffers and textures: who owns them, and the pool that reuses them.
 
 A block is a place in a buffer, and a lease is the right to use one. Tensors hold
 leases. When the last holder drops a lease, its block goes back to the pool.
@@ -6,6 +6,7 @@ leases. When the last holder drops a lease, its block goes back to the pool.
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -13,11 +14,22 @@ from typing import Any
 from .._errors import Error
 from .._lru import Lru
 from .._spec.fold import round_up
+from .._spec.textures import ANY_DEVICE, TextureType, feature_for
 from .backend import Backend
-from .commands import Transfer
+from .commands import Command, Transfer
 from .failures import device_error
-from .flags import COPY_DST, COPY_SRC, INDEX, INDIRECT, STORAGE, UNIFORM, VERTEX
+from .flags import (
+    COPY_DST,
+    COPY_SRC,
+    INDEX,
+    INDIRECT,
+    STORAGE,
+    TEXTURE_USAGES,
+    UNIFORM,
+    VERTEX,
+)
 from .queue import Queue
+from .texels import FILLER_BYTES, Fill
 
 # No device needs a coarser alignment for a binding's offset.
 ALIGNMENT = 256
@@ -34,6 +46,7 @@ class Block:
     """A place in a buffer. Until its capture ends, a new tensor's has no buffer."""
 
     __slots__ = ("buffer", "exposed", "offset", "reusable", "size")
+    texture: TextureType | None = None
 
     def __init__(self, buffer: Any, size: int, offset: int = 0) -> None:
         self.buffer, self.size, self.offset = buffer, size, offset
@@ -64,8 +77,25 @@ class Block:
             flag = "COPY_SRC" if usage == COPY_SRC else "COPY_DST"
             raise Error(f"a wrapped buffer needs the usage {flag} to be {purpose}")
 
-    def clear(self, nbytes: int) -> Transfer:
+    def clear(self, nbytes: int) -> Command:
         return Transfer(None, 0, self.buffer, self.offset, round_up(nbytes, 4))
+
+
+class TextureBlock(Block):
+    """A whole texture, which stands where another block has its buffer."""
+
+    texture: TextureType
+
+    def __init__(self, texture: Any, type: TextureType, zeros: Any = None) -> None:
+        super().__init__(texture, type.nbytes)
+        self.texture, self._zeros = type, zeros
+
+    def require_usage(self, flag: str, purpose: str, what: str) -> None:
+        if self.buffer is not None and not self.buffer.usage & TEXTURE_USAGES[flag]:
+            raise Error(f"{what} needs the usage {flag} to be {purpose}")
+
+    def clear(self, nbytes: int) -> Command:
+        return Fill(self.buffer, self.texture, self._zeros)
 
 
 class Lease:
@@ -105,26 +135,30 @@ class Pool:
         self._backend, self._queue = backend, queue
         self._capacity, self._forget = capacity, forget
         self._largest = backend.facts.limits["max-buffer-size"] // 4 * 4
-        self._by_size: dict[int, dict[Block, None]] = {}
+        self._by_size: dict[int | TextureType, dict[Block, None]] = {}
         self._by_age: dict[Block, None] = {}
         # A leased block must be reachable from here too. Otherwise collecting a cycle
         # that holds its tensor would release the buffer, and then return the block.
         self._owned: set[Block] = set()
         self._free_bytes = self._dropped_bytes = 0
         self._stand_ins: Lru[tuple[int, int], Any] = Lru(64)
+        self._fillers: dict[bytes, Any] = {}
         self._page: Any = None
         self._page_used = 0
         self.returned: deque[Block] = deque()
         self.exposures = 0
 
-    def take(self, size: int) -> Lease:
-        """Lease a block of a `size_class`, with whatever it last held."""
+    def take(self, size: int | TextureType) -> Lease:
+        """Lease a block of a `size_class`, or a texture, with whatever it last held."""
         if self.returned:
             self.collect()
         free = self._by_size.get(size)
         if free:
             block = next(reversed(free))
             self._remove(block)
+        elif isinstance(size, TextureType):
+            block = TextureBlock(self._create_texture(size), size, self.filler())
+            self._owned.add(block)
         else:
             buffer = self.create_buffer(min(size, self._largest), _TENSOR_USAGE)
             block = Block(buffer, size)
@@ -136,6 +170,15 @@ class Pool:
         return self._stand_ins.get((which, size)) or self._stand_ins.put(
             (which, size), self.create_buffer(size, STORAGE)
         )
+
+    def filler(self, pattern: bytes = b"") -> Any:
+        """Return the buffer that fills a texture with a pattern, or with zeros."""
+        if pattern not in self._fillers:
+            buffer = self.create_buffer(FILLER_BYTES, COPY_SRC | COPY_DST)
+            if pattern:
+                self._queue.write(buffer, 0, pattern * (FILLER_BYTES // len(pattern)))
+            self._fillers[pattern] = buffer
+        return self._fillers[pattern]
 
     def store(self, data: bytes) -> tuple[Any, int]:
         """Upload uniforms, a multiple of `ALIGNMENT` long. Return a buffer and offset.
@@ -152,16 +195,33 @@ class Pool:
         return page, offset
 
     def create_buffer(self, size: int, usage: int) -> Any:
+        return self._allocate(size, lambda: self._backend.create_buffer(size, usage))
+
+    def _create_texture(self, type: TextureType) -> Any:
+        backend, usage = self._backend, sum(TEXTURE_USAGES.values())
+        if feature_for(type.format, "write") not in {
+            ANY_DEVICE,
+            *backend.facts.features,
+        }:
+            usage -= TEXTURE_USAGES["STORAGE_BINDING"]
+        create = functools.partial(
+            backend.device.create_texture, **type._asdict(), usage=usage
+        )
+        return self._allocate(
+            type.nbytes, lambda: backend.attempt("OutOfMemory", create)
+        )
+
+    def _allocate(self, size: int, create: Callable[[], Any]) -> Any:
         if self._dropped_bytes > _MAX_DROPPED_BYTES:
             self._dropped_bytes = 0
             self._queue.drain()
         try:
-            return self._backend.create_buffer(size, usage)
+            return create()
         except Exception:
             self.collect(keep=0)
             self._queue.drain()
         try:
-            return self._backend.create_buffer(size, usage)
+            return create()
         except Exception as error:
             raise device_error(f"allocating {size} bytes", error) from error
 
@@ -171,7 +231,7 @@ class Pool:
         while self.returned:
             block = self.returned.popleft()
             if block.reusable:
-                self._by_size.setdefault(block.size, {})[block] = None
+                self._by_size.setdefault(block.texture or block.size, {})[block] = None
                 self._by_age[block] = None
                 self._free_bytes += block.size
             else:
@@ -187,11 +247,12 @@ class Pool:
             self._forget(dropped)
 
     def _remove(self, block: Block) -> None:
-        free = self._by_size[block.size]
+        size = block.texture or block.size
+        free = self._by_size[size]
         del free[block], self._by_age[block]
         self._free_bytes -= block.size
         if not free:
-            del self._by_size[block.size]
+            del self._by_size[size]
 
     def expose(self, block: Block) -> None:
         block.exposed, block.reusable = True, False
@@ -202,4 +263,5 @@ class Pool:
         self.returned = deque(maxlen=0)
         self._owned.clear()
         self._stand_ins.clear()
+        self._fillers.clear()
         self._page = None

@@ -6,15 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._lru import Lru
+from .._spec.textures import Kind, layout_of
 from .backend import Backend
 from .failures import device_error
 from .flags import COMPUTE_STAGE
-
-_BUFFER_TYPES = {
-    "read": "read-only-storage",
-    "read_write": "storage",
-    "uniform": "uniform",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +17,7 @@ class Recipe:
     """All that a pipeline is made from: a shader's text and its bindings' kinds."""
 
     text: str
-    kinds: tuple[str, ...]
+    kinds: tuple[Kind, ...]
     # Only a label, so that keys with the same text share a pipeline.
     key: str = field(compare=False)
     # The shader's boolean overrides to set to true.
@@ -41,7 +36,7 @@ class Pipelines:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._compiled: Lru[Recipe, Pipeline] = Lru(2048)
-        self._layouts: Lru[tuple[str, ...], tuple[Any, Any]] = Lru(256)
+        self._layouts: Lru[tuple[Kind, ...], tuple[Any, Any]] = Lru(256)
 
     def get(self, recipe: Recipe) -> Pipeline:
         return self._compiled.get(recipe) or self._compile(recipe)
@@ -89,14 +84,10 @@ class Pipelines:
         )
         return Pipeline(handle, group)
 
-    def _make_layouts(self, kinds: tuple[str, ...]) -> tuple[Any, Any]:
+    def _make_layouts(self, kinds: tuple[Kind, ...]) -> tuple[Any, Any]:
         device = self._backend.device
         entries = [
-            {
-                "binding": i,
-                "visibility": COMPUTE_STAGE,
-                "buffer": {"type": _BUFFER_TYPES[kind]},
-            }
+            {"binding": i, "visibility": COMPUTE_STAGE, **layout_of(kind)}
             for i, kind in enumerate(kinds)
         ]
         group = device.create_bind_group_layout(entries=entries)

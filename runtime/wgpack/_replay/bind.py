@@ -4,14 +4,26 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._gpu.backend import Backend, BufferRange
+from .._gpu.backend import Backend
 from .._gpu.commands import Command, Compute, Transfer
 from .._gpu.failures import device_error
 from .._gpu.memory import Block, Lease, Pool
 from .._gpu.pipelines import Pipelines
+from .._gpu.texels import Fill, Move, TexelCopy
 from .._spec.fold import round_up
 from .placement import Placement
-from .recording import Copy, Fixed, FromConstants, FromSlot, Recording, Run, Stage
+from .recording import (
+    Blit,
+    Copy,
+    Fixed,
+    FromConstants,
+    FromSlot,
+    FromTexture,
+    Recording,
+    Run,
+    Stage,
+    StandIn,
+)
 
 # A buffer and an offset.
 _Address = tuple[Any, int]
@@ -56,11 +68,20 @@ class Binder:
                 if key not in dispatches:
                     dispatches[key] = self._dispatch(*key)
                 commands.append(dispatches[key])
+            elif isinstance(op, Blit):
+                commands.append(self._blit(op, where))
             else:
                 source = where[0] if isinstance(op, Copy) else (None, 0)
                 target, size = where[-1], round_up(op.nbytes, 4)
                 commands.append(Transfer(source[0], source[1], *target, size))
         return commands, dispatches
+
+    def _blit(self, op: Blit, where: tuple[_Address, ...]) -> Command:
+        if not isinstance(op.move, Move):
+            return Fill(where[0][0], op.move, self._pool.filler())
+        # A texture's offset is 0.
+        (source, start), (target, offset) = where
+        return TexelCopy(source, target, start + offset, op.move)
 
     def _dispatch(self, stage: Stage, where: tuple[_Address, ...]) -> Compute:
         if stage.in_place:
@@ -69,7 +90,7 @@ class Binder:
         if constants.place is None:
             constants.place = self._pool.store(constants.data)
         page, start = constants.place
-        ranges: list[BufferRange] = []
+        ranges: list[Any] = []
         for binding in stage.bindings:
             if isinstance(binding, FromSlot):
                 ranges.append((*where[binding.position], binding.size))
@@ -77,11 +98,17 @@ class Binder:
                 ranges.append((page, start + binding.offset, binding.size))
             elif isinstance(binding, Fixed):
                 ranges.append((binding.buffer, 0, binding.size))
-            else:
+            elif isinstance(binding, StandIn):
                 ranges.append((self._pool.stand_in(*binding), 0, binding.size))
+            elif isinstance(binding, FromTexture):
+                ranges.append((where[binding.position][0], binding.kind))
+            else:
+                ranges.append(binding)
+        backend = self._backend
+        bind = backend.bind_resources if stage.textured else backend.bind_group
         key, pipeline = stage.recipe.key, self._pipelines.get(stage.recipe)
         try:
-            group = self._backend.bind_group(pipeline.layout, ranges)
+            group = bind(pipeline.layout, ranges)
         except Exception as error:
             raise device_error(f"binding {key}", error) from error
         indirect = where[-1][0] if self._is_indirect(stage) else None

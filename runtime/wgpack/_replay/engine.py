@@ -7,19 +7,21 @@ use. Its methods take that lock themselves, and no other module does.
 import contextlib
 import os
 import threading
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from .._errors import Error
 from .._gpu.adapter import backend_for
 from .._gpu.commands import Command, Transfer
 from .._gpu.flags import COPY_DST, COPY_SRC, STORAGE
-from .._gpu.memory import Block, Lease, Pool, size_class
+from .._gpu.memory import Block, Lease, Pool, TextureBlock, size_class
 from .._gpu.pipelines import Pipelines, Recipe
 from .._gpu.queue import TRANSFER_CHUNK, Queue
+from .._gpu.texels import Fill
 from .._lru import Lru
 from .._spec.fold import round_up
 from .._spec.records import VariantRecord
+from .._spec.textures import TextureType
 from .bind import Binder
 from .log import ENTRY_BYTES, LOG_BYTES, Log, check_room
 from .placement import place
@@ -114,8 +116,12 @@ class Engine:
                 )
                 self._bound.put(key, commands)
             else:
-                for buffer in exposed:
-                    self._backend.probe(buffer)
+                try:
+                    for buffer in exposed:
+                        self._backend.probe(buffer)
+                except Error:  # Check again, for an error that names the argument.
+                    self._check_arguments(prepared, routine, leases, None)
+                    raise
             if exposed:
                 # Left in a batch, they could meet a buffer that the host has destroyed.
                 self._queue.flush(commands)
@@ -136,6 +142,18 @@ class Engine:
         )
         leases = [source, target] if target else [source]
         return [*leases, *self.issue(prepared, leases, self.enter())][-1]
+
+    def transfer(
+        self,
+        prepare: Callable[..., Prepared],
+        how: tuple[Hashable, ...],
+        leases: list[Lease],
+        recorder: Recorder | None,
+    ) -> list[Lease]:
+        """Issue what `prepare(*how)` returns."""
+        key = prepare, how
+        prepared = self._transfers.get(key) or self._transfers.put(key, prepare(*how))
+        return self.issue(prepared, leases, recorder)
 
     # Memory, as the host sees it.
 
@@ -169,19 +187,25 @@ class Engine:
         self.report_log()
 
     def wrap(self, buffer: Any, offset: int, nbytes: int) -> Lease:
-        block = Block(buffer, nbytes, offset)
+        return self._adopt(Block(buffer, nbytes, offset))
+
+    def wrap_texture(self, texture: Any, type: TextureType) -> Lease:
+        return self._adopt(TextureBlock(texture, type))
+
+    def _adopt(self, block: Block) -> Lease:
         with self._lock:
             self._pool.collect()
-            self._backend.probe(buffer)
+            self._backend.probe(block.buffer, "the texture")
             self._pool.expose(block)
         return Lease(self._pool, block)
 
     def hand_out(self, lease: Lease, nbytes: int) -> Any:
         with self._lock:
-            block, used = self._usable(lease, "the tensor", None), round_up(nbytes, 4)
+            what = "the texture" if lease.block.texture else "the tensor"
+            block, used = self._usable(lease, what, None), round_up(nbytes, 4)
             if not block.exposed:
                 # Past the tensor's end lies whatever the buffer held before.
-                if (rest := block.buffer.size - used) > 0:
+                if not block.texture and (rest := block.buffer.size - used) > 0:
                     self._queue.add([Transfer(None, 0, block.buffer, used, rest)])
                 self._pool.expose(block)
             self._queue.flush()
@@ -211,7 +235,7 @@ class Engine:
         placement = place(recording, held, apart=self.poison)
         with self._lock:
             for buffer in {block.buffer for block in given.values() if block.exposed}:
-                self._backend.probe(buffer)
+                self._backend.probe(buffer, recorder.names.get(buffer, "a texture"))
             taken = [self._take(size) for size in placement.sizes]
             commands, dispatches = self._binder.bind(recording, placement, given, taken)
             results, shared = taken[: len(held)], taken[len(held) :]
@@ -222,7 +246,7 @@ class Engine:
             lease.block, result.block = result.block, lease.block
         leases = [*recorder.given.values(), *held.values(), *shared]
         return CommandSequence(
-            commands, dispatches, leases, recorder.adjustables.values()
+            commands, dispatches, leases, recorder.adjustables.values(), recorder.names
         )
 
     def replay(self, sequence: CommandSequence) -> None:
@@ -296,9 +320,13 @@ class Engine:
             for cache in (self.calls, self._bound, self._transfers, self._pipelines):
                 cache.clear()
 
-    def _take(self, size: int) -> Lease:
+    def _take(self, size: int | TextureType) -> Lease:
         lease = self._pool.take(size)
-        if self.poison:
+        if self.poison and isinstance(size, TextureType):
+            self._queue.add(
+                [Fill(lease.block.buffer, size, self._pool.filler(_POISON))]
+            )
+        elif self.poison:
             buffer = lease.block.buffer
             self._queue.write(buffer, 0, _POISON * (buffer.size // 2))
         return lease
@@ -310,7 +338,9 @@ class Engine:
         if block.buffer is None and not (recorder and recorder.knows(block)):
             raise Error(f"{what} was made in a capture that is still open or failed")
         if block.exposed:
-            self._backend.probe(block.buffer)
+            self._backend.probe(block.buffer, what)
+            if recorder:
+                recorder.names.setdefault(block.buffer, what)
         return block
 
     def _check_arguments(

@@ -9,6 +9,7 @@ from .._bundle.reader import Bundle
 from .._gpu.memory import ALIGNMENT
 from .._gpu.pipelines import Recipe
 from .._select.plan import Launch, Plan, ShaderCall, Zero
+from .._spec.expressions import Operand
 from .._spec.fold import Grid, round_up
 from .._spec.records import (
     LOG_KINDS,
@@ -18,21 +19,26 @@ from .._spec.records import (
     in_place_bindings,
     in_place_override,
 )
+from .._spec.textures import FORMATS, SamplerKind, TextureKind, kind_of, texture_type
 from .engine import Engine
 from .prepared import Prepared
 from .recording import (
+    Blit,
     CallConstants,
     Clear,
     Fixed,
     FromConstants,
     FromSlot,
+    FromTexture,
     InPlace,
     Recording,
     Run,
+    Source,
     Space,
     Stage,
     StandIn,
     switched,
+    texture_space,
 )
 from .sharing import add_copy
 
@@ -51,7 +57,7 @@ class Recipes(dict[str, Recipe]):
 
     def __missing__(self, key: str) -> Recipe:
         variant = self.bundle._variant(key)
-        kinds = tuple(b["kind"] for b in variant["bindings"])
+        kinds = tuple(map(kind_of, variant["bindings"]))
         switches = (POISON_OVERRIDE,) if self._poison and variant.get("poison") else ()
         if "log" in variant:
             self.logs[key] = self._engine.open_log(self.bundle.digest, key, variant)
@@ -90,6 +96,9 @@ def lower(
     for op in plan.ops:
         if not isinstance(op, Zero):
             lowering.add_launch(op)
+        elif op.operand.type in FORMATS:
+            type = texture_type(op.operand.type, op.operand.shape)
+            recording.ops.append(Blit((op.operand.slot,), type))
         elif op.operand.nbytes:
             recording.ops.append(Clear((op.operand.slot,), op.operand.nbytes))
     if len(recording.ops) > 2:
@@ -107,7 +116,12 @@ class _Lowering:
         self._given = len(plan.given)
         self._numbers = [self._store(data).offset for data in plan.constants]
         self.recording = Recording([None] * self._given, [])
-        self.recording.slots += [Space(t.operand.nbytes, t.cleared) for t in plan.temps]
+        self.recording.slots += [
+            texture_space(texture_type(o.type, o.shape), t.cleared)
+            if (o := t.operand).type in FORMATS
+            else Space(o.nbytes, t.cleared)
+            for t in plan.temps
+        ]
 
     def _store(self, block: bytes) -> FromConstants:
         offset, size = len(self.data), len(block)
@@ -155,21 +169,26 @@ class _Lowering:
     def _stage(self, shader: ShaderCall, grid: Grid) -> tuple[tuple[int, ...], Stage]:
         """Return the slots and a stage with the bindings of a shader's tensors."""
         recipe = self._recipes[shader.key]
-        bindings: list[FromSlot | FromConstants | StandIn] = []
+        bindings: list[Source] = []
         slots: list[int] = []
         writes: list[int] = []
+        textured = False
         for number, operand in enumerate(shader.operands):
-            if operand is None or not (nbytes := operand.nbytes):
+            if not isinstance(kind := recipe.kinds[number], str):
+                textured = True
+                bindings.append(_texture_source(kind, operand, slots, writes))
+            elif operand is None or not (nbytes := operand.nbytes):
                 bindings.append(self._stand_in(shader, number))
             elif operand.slot < 0:
                 start = self._numbers[-1 - operand.slot]
                 bindings.append(FromConstants(start, max(nbytes, 4)))
             else:
                 bindings.append(FromSlot(len(slots), nbytes + -nbytes % 4))
-                if recipe.kinds[number] == "read_write":
+                if kind == "read_write":
                     writes.append(len(slots))
                 slots.append(operand.slot)
         stage = Stage(recipe, tuple(bindings), self.constants, tuple(writes), grid)
+        stage.textured = textured
         for position in writes:
             # Memory that the call makes for one binding alone is no other's.
             if slots[position] < self._given or slots.count(slots[position]) > 1:
@@ -200,6 +219,24 @@ class _Lowering:
             return
         safe = {p.source for p in stage.in_place if slots[p.source] == slots[p.target]}
         targets = [slots[position] for position in stage.writes]
-        for i, size in (b for b in bindings if isinstance(b, FromSlot)):
+        for binding in (b for b in bindings if isinstance(b, FromSlot | FromTexture)):
+            i = binding.position
             if slots[i] in targets and i not in safe and i not in stage.writes:
+                size = binding.size if isinstance(binding, FromSlot) else binding.type
                 slots[i] = add_copy(self.recording, slots[i], size)
+
+
+def _texture_source(
+    kind: TextureKind | SamplerKind,
+    operand: Operand | None,
+    slots: list[int],
+    writes: list[int],
+) -> Source:
+    """Return what fills a binding that is no buffer, adding a texture's slot."""
+    if isinstance(kind, SamplerKind):
+        return kind
+    assert operand is not None
+    if kind.access in ("write", "read_write"):
+        writes.append(len(slots))
+    slots.append(operand.slot)
+    return FromTexture(len(slots) - 1, kind, texture_type(operand.type, operand.shape))

@@ -7,7 +7,8 @@ occupies a buffer for a while: one space, or a pack of them.
 2. Small spaces that must start as zeros are packed side by side, so that one clear
    serves them all. WebGPU lets no operation read and write one buffer, so two spaces
    that meet in an operation go into different packs.
-3. Each tenant, in order of birth, takes the smallest free buffer that it fits.
+3. Each tenant, in order of birth, takes the smallest free buffer that it fits. A
+   texture takes a free one of its own type.
 
 A clear ends a compute pass, so that of a buffer's first tenant is moved to the start.
 """
@@ -18,6 +19,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from .._gpu.memory import size_class
+from .._spec.textures import TextureType
 from .recording import Recording, Space
 
 # From this size, memory of its own costs more than a clear of its own.
@@ -30,14 +32,14 @@ _PACK_MEMBERS = 256
 class Placement:
     """The sizes of the buffers to take, and what goes where. Results come first."""
 
-    sizes: list[int] = field(default_factory=list)
+    sizes: list[int | TextureType] = field(default_factory=list)
     # For a slot: the buffer's number and an offset.
     places: dict[int, tuple[int, int]] = field(default_factory=dict)
     # For an operation's number: the buffers to clear before it, and by how many bytes.
     clears: dict[int, list[tuple[int, int]]] = field(default_factory=dict)
 
-    def add_buffer(self, nbytes: int) -> int:
-        self.sizes.append(size_class(nbytes))
+    def add_buffer(self, nbytes: int, texture: TextureType | None = None) -> int:
+        self.sizes.append(texture or size_class(nbytes))
         return len(self.sizes) - 1
 
     def add_clear(self, before: int, buffer: int, nbytes: int) -> None:
@@ -64,7 +66,7 @@ def place(
     for slot in results:
         space = recording.slots[slot]
         assert space is not None
-        buffer = placement.add_buffer(space.nbytes)
+        buffer = placement.add_buffer(space.nbytes, space.texture)
         placement.places[slot] = buffer, 0
         if space.cleared and space.nbytes:
             placement.add_clear(0, buffer, space.nbytes)
@@ -75,9 +77,29 @@ def place(
         for slot in op.slots:
             if recording.slots[slot] and slot not in placement.places:
                 uses.setdefault(slot, []).append(number)
+    _share_textures(recording, uses, placement)
     if uses:
         _share_buffers(_tenants(recording, uses), placement)
     return placement
+
+
+def _share_textures(
+    recording: Recording, uses: dict[int, list[int]], placement: Placement
+) -> None:
+    """Place the textures, and take them out of `uses`."""
+    occupied: dict[TextureType, list[tuple[int, int]]] = {}
+    for slot in [s for s in uses if (space := recording.slots[s]) and space.texture]:
+        space, numbers = recording.slots[slot], uses.pop(slot)
+        assert space and space.texture
+        heap = occupied.setdefault(space.texture, [])
+        if heap and heap[0][0] < numbers[0]:
+            texture, clear_before = heapq.heappop(heap)[1], numbers[0]
+        else:
+            texture, clear_before = placement.add_buffer(0, space.texture), 0
+        heapq.heappush(heap, (numbers[-1], texture))
+        placement.places[slot] = texture, 0
+        if space.cleared:
+            placement.add_clear(clear_before, texture, space.nbytes)
 
 
 def _tenants(recording: Recording, uses: dict[int, list[int]]) -> list[_Tenant]:
@@ -115,6 +137,7 @@ def _share_buffers(tenants: list[_Tenant], placement: Placement) -> None:
         while occupied and occupied[0][0] < tenant.birth:
             buffer = heapq.heappop(occupied)[1]
             size = placement.sizes[buffer]
+            assert isinstance(size, int)
             if size not in free:
                 bisect.insort(free_sizes, size)
             free.setdefault(size, []).append(buffer)

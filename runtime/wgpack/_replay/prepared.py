@@ -6,9 +6,17 @@ from dataclasses import dataclass
 
 from .._errors import Error
 from .._gpu.flags import COPY_DST, COPY_SRC
-from .._gpu.memory import Block
+from .._gpu.memory import Block, TextureBlock
 from .placement import Placement, place
-from .recording import CallConstants, Clear, Copy, Recording, Run, Space, written
+from .recording import (
+    CallConstants,
+    Copy,
+    FromTexture,
+    Recording,
+    Run,
+    Space,
+    written,
+)
 from .sharing import add_copy, needs_copy
 
 # An input's slot, a written one in the same buffer, and whether they start together.
@@ -92,15 +100,16 @@ class Prepared:
             ops = self.routine.recording.ops
             copied = sorted({pair[0] for pair in shared if needs_copy(ops, *pair)})
             self._routines[shared] = (
-                self._copy_first(copied) if copied else self.routine
+                self._copy_first(copied, blocks) if copied else self.routine
             )
         return self._routines[shared]
 
-    def _copy_first(self, inputs: list[int]) -> Routine:
+    def _copy_first(self, inputs: list[int], blocks: Sequence[Block]) -> Routine:
         recording = Recording([None] * len(self.arguments))
         given = list(range(len(self.arguments)))
         for slot in inputs:
-            given[slot] = add_copy(recording, slot, self.arguments[slot][1])
+            size = blocks[slot].texture or self.arguments[slot][1]
+            given[slot] = add_copy(recording, slot, size)
         numbers = recording.extend(self.routine.recording, given)
         results = [numbers[slot] for slot in self.routine.results]
         return Routine(recording, results, inputs)
@@ -118,12 +127,29 @@ class Prepared:
                 )
         for op in routine.recording.ops:
             if not isinstance(op, Run):
-                needs = _CLEAR_NEEDS if isinstance(op, Clear) else _COPY_NEEDS
-                for slot, need in zip(op.slots, needs, strict=True):
-                    if slot < len(blocks):
-                        blocks[slot].require(*need)
+                needs = _CLEAR_NEEDS if len(op.slots) == 1 else _COPY_NEEDS
+                for slot, (usage, purpose) in zip(op.slots, needs, strict=True):
+                    if slot < len(blocks) and not blocks[slot].texture:
+                        blocks[slot].require(usage, purpose)
+                    else:
+                        flag = "COPY_SRC" if usage == COPY_SRC else "COPY_DST"
+                        self._require(blocks, slot, flag, purpose)
+            elif op.stage.textured:
+                for binding in op.stage.bindings:
+                    if isinstance(binding, FromTexture):
+                        need = _SAMPLED if binding.kind.access == "sampled" else _STORED
+                        self._require(blocks, op.slots[binding.position], *need)
+
+    def _require(
+        self, blocks: Sequence[Block], slot: int, flag: str, purpose: str
+    ) -> None:
+        if slot < len(blocks) and isinstance(block := blocks[slot], TextureBlock):
+            what = f"{self.title}: {self.arguments[slot][0]}"
+            block.require_usage(flag, purpose, what)
 
 
+_SAMPLED = "TEXTURE_BINDING", "sampled"
+_STORED = "STORAGE_BINDING", "bound as storage"
 _CLEAR_NEEDS = [(COPY_DST, "zeroed")]
 _COPY_NEEDS = [(COPY_SRC, "copied"), (COPY_DST, "copied to")]
 

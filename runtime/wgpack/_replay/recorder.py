@@ -8,9 +8,9 @@ import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Any, Protocol
 
-from .._gpu.memory import Block, Lease, Pool
+from .._gpu.memory import Block, Lease, Pool, TextureBlock
 from .prepared import Prepared, Routine
 from .recording import Recording
 
@@ -38,6 +38,8 @@ class Recorder:
         # Weak, since a tensor that the caller drops needs no memory of its own.
         self.made: dict[int, weakref.ref[Lease]] = {}
         self.adjustables: dict[Hashable, Adjustable] = {}
+        # For each texture that the host has too, the argument that it was given as.
+        self.names: dict[Any, str] = {}
         self._slots: dict[Block, int] = {}
 
     def install(self) -> None:
@@ -57,7 +59,9 @@ class Recorder:
         for slot in (numbers[slot] for slot in routine.results):
             space = self.recording.slots[slot]
             assert space is not None
-            results.append(Lease(self._pool, Block(None, space.nbytes)))
+            type = space.texture
+            block = TextureBlock(None, type) if type else Block(None, space.nbytes)
+            results.append(Lease(self._pool, block))
             self._slots[results[-1].block] = slot
             self.made[slot] = weakref.ref(results[-1])
         return results

@@ -12,7 +12,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .._gpu.pipelines import Recipe
+from .._gpu.texels import Move, Slab
 from .._spec.fold import Grid
+from .._spec.textures import SamplerKind, TextureKind, TextureType
 
 
 class Space(NamedTuple):
@@ -20,6 +22,11 @@ class Space(NamedTuple):
 
     nbytes: int
     cleared: bool
+    texture: TextureType | None = None
+
+
+def texture_space(type: TextureType, cleared: bool = False) -> Space:
+    return Space(type.nbytes, cleared, type)
 
 
 @dataclass(eq=False, slots=True)
@@ -35,6 +42,14 @@ class FromSlot(NamedTuple):
 
     position: int
     size: int
+
+
+class FromTexture(NamedTuple):
+    """A binding of the texture at this position among an operation's slots."""
+
+    position: int
+    kind: TextureKind
+    type: TextureType
 
 
 class FromConstants(NamedTuple):
@@ -54,6 +69,9 @@ class Fixed(NamedTuple):
 
     buffer: Any
     size: int
+
+
+Source = FromSlot | FromConstants | StandIn | Fixed | FromTexture | SamplerKind
 
 
 class InPlace(NamedTuple):
@@ -78,7 +96,7 @@ class Stage:
     """A dispatch with everything settled but its memory."""
 
     recipe: Recipe
-    bindings: tuple[FromSlot | FromConstants | StandIn | Fixed, ...]
+    bindings: tuple[Source, ...]
     constants: CallConstants
     # The positions among its slots that it may write.
     writes: tuple[int, ...]
@@ -90,6 +108,8 @@ class Stage:
     # Planners with an equal identity turn equal counts into equal grid blocks.
     identity: Hashable = None
     in_place: tuple[InPlace, ...] = ()
+    # Whether it binds anything but buffers.
+    textured: bool = False
 
     def on(self, places: Sequence[Hashable]) -> Stage:
         """Return the stage for slots at these places, some of which may be equal."""
@@ -127,7 +147,18 @@ class Clear(NamedTuple):
     nbytes: int
 
 
-Operation = Run | Copy | Clear
+class Blit(NamedTuple):
+    """A copy with a texture at one end or both, or given a type, a clear."""
+
+    slots: tuple[int, ...]
+    move: Move | TextureType
+
+
+def whole_copy(source: int, target: int, type: TextureType) -> Blit:
+    return Blit((source, target), Move("both", Slab((0, 0, 0), type.size)))
+
+
+Operation = Run | Copy | Clear | Blit
 
 
 def written(op: Operation) -> Sequence[int]:
@@ -138,7 +169,9 @@ def written(op: Operation) -> Sequence[int]:
 
 def on_slots(op: Operation, slots: tuple[int, ...]) -> Operation:
     """Return the same operation on other slots."""
-    return Run(slots, op.stage) if isinstance(op, Run) else type(op)(slots, op.nbytes)
+    if isinstance(op, Run):
+        return Run(slots, op.stage)
+    return op._replace(slots=slots)
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """A finished capture: commands that are bound for good, and replayed in chunks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._gpu.backend import Backend
@@ -27,7 +27,9 @@ class CommandSequence:
         dispatches: Dispatches,
         leases: list[Lease],
         adjustables: Iterable[Adjustable],
+        names: Mapping[Any, str],
     ) -> None:
+        self._names = names
         self._commands, self._leases = commands, leases
         self._adjustables = [a for a in adjustables if a.prepared.runs]
         self._dispatches_of: dict[Stage, list[Compute]] = {
@@ -53,7 +55,7 @@ class CommandSequence:
             self._exposed = list({b.buffer: None for b in blocks if b.exposed})
             self._exposures = pool.exposures
         for buffer in self._exposed:
-            backend.probe(buffer)
+            backend.probe(buffer, self._names.get(buffer, "a texture"))
         for call in self._adjustables:
             if (version := call.version()) != call.applied:
                 call.applied = None  # unknown, should Ctrl-C stop the adjusting

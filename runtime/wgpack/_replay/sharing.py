@@ -8,7 +8,17 @@ and be able to work in place, which needs both to start at the same byte.
 
 from collections.abc import Sequence
 
-from .recording import Copy, Operation, Recording, Run, Space, written
+from .._spec.textures import TextureType
+from .recording import (
+    Copy,
+    Operation,
+    Recording,
+    Run,
+    Space,
+    texture_space,
+    whole_copy,
+    written,
+)
 
 
 def needs_copy(ops: Sequence[Operation], source: int, target: int, level: bool) -> bool:
@@ -32,8 +42,12 @@ def _overwrites(op: Operation, source: int, target: int) -> bool:
     return all(i in allowed for i, slot in enumerate(op.slots) if slot == source)
 
 
-def add_copy(recording: Recording, slot: int, nbytes: int) -> int:
+def add_copy(recording: Recording, slot: int, size: int | TextureType) -> int:
     """Copy a slot to new memory, and return the copy's slot."""
-    copy = recording.add_slot(Space(nbytes, cleared=False))
-    recording.ops.append(Copy((slot, copy), nbytes))
+    if isinstance(size, TextureType):
+        copy = recording.add_slot(texture_space(size))
+        recording.ops.append(whole_copy(slot, copy, size))
+    else:
+        copy = recording.add_slot(Space(size, cleared=False))
+        recording.ops.append(Copy((slot, copy), size))
     return copy

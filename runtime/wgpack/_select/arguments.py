@@ -21,6 +21,8 @@ from .._spec.layout import (
 )
 from .._spec.records import KernelRecord, OutputRecord, ParamRecord, UniformRecord
 from .._spec.terms import Known, Term, Values, is_always_true
+from .._spec.textures import FORMATS
+from . import textures
 from .plan import Count, Plan
 
 # Adds a tensor to the plan, or checks the one that was given, and returns it.
@@ -77,6 +79,7 @@ class Interface:
         self._params = self._settle_params(args)
         self._settle_uniforms(args)
 
+        self._textures = [entry for entry in kernel["inputs"] if "texture" in entry]
         self._numbers = [(name, self._element(type, scope)) for name, type in numbers]
         self._uniforms = [
             (u, self._element(u["type"], scope), scope.term(u["name"], u["name"]))
@@ -103,6 +106,9 @@ class Interface:
         values: Values = args.copy()
         if self._layouts:
             plan.structs |= self._layouts
+        for entry in self._textures:
+            texture = args[entry["name"]]
+            textures.checked_type(entry, texture.type, texture.shape)
         for param in self._params:
             values[param["name"]] = _param(param, args[param["name"]])
         for name, element in self._numbers:
@@ -135,9 +141,11 @@ class Interface:
     def tensor_maker(self, entry: OutputRecord, scope: Scope) -> TensorMaker:
         """Return the maker of an output or scratch tensor."""
         name, start = entry["name"], entry["start"]
+        shape_of = scope.shape(entry["shape"], f"the shape of {name}")
+        if "texture" in entry:
+            return textures.texture_maker(entry, shape_of, scope)
         element = self._element(entry["type"], scope)
         settled = element.value if isinstance(element, Known) else None
-        shape_of = scope.shape(entry["shape"], f"the shape of {name}")
 
         def make(values: Values, plan: Plan, given: Any) -> Operand:
             type, itemsize = settled or element(values)
@@ -161,6 +169,7 @@ class Interface:
             operand = self.typed_by[declared][1]
             return Known((operand.type, operand.itemsize))
         elements = {type: (type, size) for type, size in ITEMSIZE.items()}
+        elements |= {name: (name, f.itemsize) for name, f in FORMATS.items()}
         for name, type in self._structs.items():
             elements[name] = type, self._layouts[type]["size"]
         if declared in self._types or declared in self._structs:
@@ -179,7 +188,10 @@ class Interface:
         known, numbers = self._scope.known, []
         for entry in self._kernel["inputs"]:
             name, value = entry["name"], args.get(entry["name"])
-            if isinstance(value, Operand):
+            if "texture" in entry or textures.is_texture(value):
+                if textures.check_input(entry, value):
+                    self._match_type(name, entry["type"], args[name])
+            elif isinstance(value, Operand):
                 self._match_type(name, entry["type"], value)
                 known[f"{name}.rank"] = value.rank
                 if value.slot >= 0:
@@ -230,7 +242,7 @@ class Interface:
         if self._is_open(declared):
             named = (n for n, type in self._structs.items() if type == operand.type)
             is_plain = operand.type in ITEMSIZE and operand.type not in self._structs
-            fallback = operand.type if is_plain else "struct"
+            fallback = operand.type if is_plain or operand.type in FORMATS else "struct"
             self._scope.known[declared] = next(named, fallback)
             self.typed_by[declared] = name, operand
         elif declared not in self._scope.lets:  # else `check_derived_types` does it

@@ -26,6 +26,7 @@ from .rejections import (
     StepMissed,
     UnbakedValue,
 )
+from .textures import check_size
 from .views import Views
 
 
@@ -197,13 +198,14 @@ class _Work:
         self._launcher: Launcher | None = None
         if program["steps"] is not None:
             return
+        features = selector.device.features
         if key in bundle and key not in selector.passed_over:
             variant = bundle._variant(key)
-            self._views = Views(variant["bindings"], program, scope)
+            self._views = Views(variant["bindings"], program, scope, features)
             self._lack = selector.device.lacks(variant)
             self._launcher = Launcher(bundle, key, program, scope, self._views)
         elif selector.as_if_whole and (outline := bundle._left_out(key)):
-            self._views = Views(outline["bindings"], program, scope)
+            self._views = Views(outline["bindings"], program, scope, features)
             self._lack = selector.device.lacks(outline)
         else:
             raise Misfit(LeftOut())
@@ -216,7 +218,7 @@ class _Work:
             for name, make in self._scratch:
                 values[name] = tensor = make(values, plan, None)
                 if tensor.nbytes > (device := self._selector.device).largest_tensor:
-                    device.check_size(f"the scratch {name}", tensor.nbytes)
+                    check_size(device, f"the scratch {name}", tensor)
         try:
             if self._views is None:
                 self._add_steps(values, plan, depth)

@@ -35,6 +35,7 @@ from .candidates import (
 )
 from .plan import Plan, Swap, Zero
 from .rejections import LeftOut, Misfit, Miss, Missed, Rejection
+from .textures import check_size
 from .tuning import Lookup
 from .wording import word_left_out, word_miss
 
@@ -159,7 +160,7 @@ class _Chooser:
             given = args.get(name)
             values[name] = outputs[name] = output = make(values, plan, given)
             if output.nbytes > self._device.largest_tensor:
-                self._device.check_size(f"{name}, {output},", output.nbytes)
+                check_size(self._device, f"{name}, {output},", output)
             if start == "zeroed" and given is not None:
                 plan.ops.append(Zero(output))
         self._choose(programs, values, plan, depth)

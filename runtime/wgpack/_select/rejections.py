@@ -46,6 +46,16 @@ class VectorTooWide:
 
 
 @dataclass(frozen=True)
+class UnfitFormat:
+    """The device cannot use a texture so. With `feature`, if there is one, it could."""
+
+    texture: str
+    format: str
+    use: str
+    feature: str | None
+
+
+@dataclass(frozen=True)
 class LeftOut:
     """A usage file kept the variant out of the bundle, or a test passes over it."""
 
@@ -61,6 +71,7 @@ Reason = (
     | UnbakedValue
     | RankTooLow
     | VectorTooWide
+    | UnfitFormat
     | LeftOut
     | StepMissed
     | Lack

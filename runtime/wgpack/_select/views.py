@@ -1,7 +1,7 @@
 """Views: the shape and strides under which a shader sees each tensor."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from .._bundle.verify import MAX_RANK
 from .._errors import Error
@@ -13,6 +13,7 @@ from .._spec.records import Binding, ProgramRecord, ViewRecord
 from .._spec.shapes import Shape
 from .._spec.terms import Known, Term, Values
 from .rejections import Misfit, RankTooLow, VectorTooWide
+from .textures import texture_fit
 
 # A shape in bound elements, padded to its rank, and strides unless they are row-major.
 _Fitted = tuple[Shape, Shape | None]
@@ -25,11 +26,15 @@ class Views:
     """A variant's views. `fit` leaves them among a call's values, for the rest."""
 
     def __init__(
-        self, bindings: list[Binding], program: ProgramRecord, scope: Scope
+        self,
+        bindings: list[Binding],
+        program: ProgramRecord,
+        scope: Scope,
+        features: Collection[str],
     ) -> None:
         widths = {b["name"]: b["stride"] for b in bindings if b["stride"]}
         declared = program["views"]
-        self._tensors = list(widths)
+        self._tensors = [b["name"] for b in bindings if b["kind"] != "uniform"]
         # In order, with None for the views that differ from call to call.
         self._settled: dict[str, _Fitted | None] = {}
         self._fits: list[tuple[str, _Fit]] = []
@@ -50,6 +55,10 @@ class Views:
                 self._settled[name] = fit({})
             except (Error, KeyError, Misfit):  # It needs a call, or fails for each.
                 self._fits.append((name, fit))
+        for binding in bindings:
+            if texture := binding.get("texture"):
+                name = binding["name"]
+                self._fits.append((name, texture_fit(name, texture, features)))
 
     def fit(self, values: Values) -> None:
         """Work out the views, or raise `Misfit`."""
@@ -58,7 +67,7 @@ class Views:
             fitted[name] = fit(values)
 
     def operands(self, values: Values) -> tuple[Operand | None, ...]:
-        """Return the tensor, or None, for each storage binding."""
+        """Return the operand, or None, for each binding but the uniform ones."""
         return tuple(map(values.get, self._tensors))
 
     def shapes(self, values: Values) -> dict[str, Shape]:

@@ -15,12 +15,14 @@ from .rejections import (
     Rejection,
     StepMissed,
     UnbakedValue,
+    UnfitFormat,
     VectorTooWide,
     causes,
     lacks_f16,
 )
 
 _SHOWN_REJECTIONS = 6
+_USES = {"write": "store to", "filtered": "filter"}
 
 
 def word_rejection(rejection: Rejection) -> str:
@@ -70,6 +72,8 @@ def _advice(miss: Miss, nearest: Rejection) -> str | None:
     reason = nearest.reason
     if isinstance(reason, LeftOut):
         return _add_to_usage(nearest.key)
+    if isinstance(reason, UnfitFormat):
+        return "Use another format, or a device that has the feature."
     if isinstance(reason, StepMissed):
         return None  # the step's own message has it
     if miss.file is not None:
@@ -101,6 +105,10 @@ def _word_reason(reason: Reason) -> str:
                 f"the view {view} is {list(shape)} with strides {list(strides)}, "
                 f"which is not whole runs of {width} bytes"
             )
+        case UnfitFormat(texture, format, use, feature):
+            verb = _USES.get(use, f"bind as {use} storage")
+            lack = f" without the feature {feature}" if feature else ""
+            return f"{texture} is {format}, which the device cannot {verb}{lack}"
         case LeftOut():
             return "a usage file left it out of the bundle"
         case StepMissed(miss):

@@ -34,6 +34,7 @@ USES: dict[str, Callable[[Contents], bool]] = {
     "log": lambda contents: any("log" in v for v in contents.variants),
     "unfolded-grids": lambda contents: any("unfolded" in v for v in contents.variants),
     "wgsl-names": lambda contents: any(map(_has_wgsl_name, contents.kernels)),
+    "textures": lambda contents: _has_texture(contents),
     "tuning": lambda contents: bool(contents.tunings),
 }
 
@@ -75,6 +76,14 @@ def _has_wgsl_name(kernel: KernelRecord) -> bool:
     entries += [f for struct in kernel["structs"].values() for f in struct["fields"]]
     names = (entry["name"] for entry in entries)
     return any(not n.isascii() or n[0] == "_" or keyword.iskeyword(n) for n in names)
+
+
+def _has_texture(contents: Contents) -> bool:
+    entries: list[Any] = [b for v in contents.variants for b in v["bindings"]]
+    for kernel in contents.kernels:
+        entries += [*kernel["inputs"], *kernel["outputs"]]
+        entries += [entry for p in kernel["programs"] for entry in p["scratch"]]
+    return any("texture" in entry or "sampler" in entry for entry in entries)
 
 
 def _has_composite(contents: Contents) -> bool:

@@ -25,6 +25,7 @@ from .forms import ATTRIBUTES, FORMS, Form, bounded, joined
 from .records import Expr
 from .shapes import as_shape
 from .terms import Known, Term, TermStore, Values
+from .textures import FORMATS
 
 
 @dataclass(slots=True, init=False, unsafe_hash=True)
@@ -58,6 +59,8 @@ class Operand:
         return Operand(self.slot, self.type, self.itemsize, shape, self.number)
 
     def __repr__(self) -> str:
+        if self.type in FORMATS:
+            return f"a texture of {self.type} {list(self.shape)}"
         return f"a tensor of {self.type} {list(self.shape)}"
 
 

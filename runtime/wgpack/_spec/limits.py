@@ -14,8 +14,13 @@ BASELINE_LIMITS = {
     "max-compute-workgroup-size-x": 256,
     "max-compute-workgroup-storage-size": 16384,
     "max-compute-workgroups-per-dimension": 65535,
+    "max-sampled-textures-per-shader-stage": 16,
+    "max-samplers-per-shader-stage": 16,
     "max-storage-buffer-binding-size": 128 << 20,
     "max-storage-buffers-per-shader-stage": 8,
+    "max-storage-textures-per-shader-stage": 4,
+    "max-texture-dimension-2d": 8192,
+    "max-texture-dimension-3d": 2048,
     "max-uniform-buffer-binding-size": 65536,
     "min-storage-buffer-offset-alignment": 256,
     "min-uniform-buffer-offset-alignment": 256,
@@ -89,4 +94,5 @@ def facts_of(features: Iterable[str], limits: Mapping[str, int]) -> DeviceFacts:
     """Return the facts of a device that lists these features and limits."""
     # wgpu has its own name for WebGPU's "subgroups".
     names = frozenset("subgroups" if name == "subgroup" else name for name in features)
-    return DeviceFacts(names, {name: int(limits[name]) for name in BASELINE_LIMITS})
+    known = {name: int(limits.get(name, n)) for name, n in BASELINE_LIMITS.items()}
+    return DeviceFacts(names, known)

@@ -40,10 +40,28 @@ class Layout(TypedDict):
     fields: list[Field]
 
 
+Dimension = Literal["2d", "3d"]
+TextureAccess = Literal["sampled", "read", "write", "read_write"]
+
+
+class TextureBinding(TypedDict):
+    dimension: Dimension
+    access: TextureAccess
+    type: str  # A storage texture's format, or the scalar that a sampled one gives.
+    filtered: bool  # Whether it may meet a linear sampler.
+
+
+class SamplerBinding(TypedDict):
+    filter: Literal["nearest", "linear"]
+    address: list[Literal["clamp-to-edge", "repeat", "mirror-repeat"]]
+
+
 class Binding(TypedDict):
     name: str
-    kind: Literal["read", "read_write", "uniform"]
+    kind: Literal["read", "read_write", "uniform", "texture", "sampler"]
     stride: int
+    texture: NotRequired[TextureBinding]
+    sampler: NotRequired[SamplerBinding]
 
 
 class Message(TypedDict):
@@ -86,6 +104,7 @@ class InputRecord(TypedDict):
     type: str
     access: Literal["read", "read_write"]
     optional: bool
+    texture: NotRequired[Dimension]  # Its type is then a format or a sample type.
 
 
 class OutputRecord(TypedDict):
@@ -93,6 +112,7 @@ class OutputRecord(TypedDict):
     type: str
     shape: Expr
     start: Literal["cleared", "zeroed", "overwritten"]
+    texture: NotRequired[Dimension]
 
 
 class UniformRecord(TypedDict):

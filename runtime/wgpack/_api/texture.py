@@ -1,0 +1,198 @@
+"""Textures: images and volumes on the device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._errors import Error
+from .._gpu.memory import Lease
+from .._gpu.texels import pitch_of
+from .._replay import blits
+from .._replay.engine import Engine
+from .._spec.spelling import nearest
+from .._spec.textures import FORMATS, TextureType, check_limit, texture_type
+from .dtypes import DTYPES
+from .host_data import as_array, bytes_of, convert
+from .tensor import Signature, Tensor
+
+
+class Texture:
+    """A 2-D or 3-D texture, with NumPy's shape. A `Runtime` makes these."""
+
+    __module__ = "wgpack"
+    __slots__ = ("__weakref__", "_dtype", "_engine", "_lease", "_signature")
+
+    def __init__(
+        self, engine: Engine, lease: Lease, signature: Signature, dtype: np.dtype[Any]
+    ) -> None:
+        self._engine, self._lease = engine, lease
+        self._signature, self._dtype = signature, dtype
+
+    @property
+    def format(self) -> str:
+        return self._signature[0]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._signature[1]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of one channel in memory, such as uint8 for rgba8unorm."""
+        return self._dtype
+
+    @property
+    def _type(self) -> TextureType:
+        return texture_type(*self._signature)
+
+    def numpy(self) -> NDArray[Any]:
+        """Wait for earlier work, and return a copy of the texels."""
+        engine, type = self._engine, self._type
+        engine.enter_outside_capture("read a texture")
+        array = np.empty(self.shape, self._dtype)
+        rows = array.reshape(-1).view(np.uint8).reshape(-1, type.row_bytes)
+        pieces = engine.transfer(blits.prepare_readback, (type,), [self._lease], None)
+        for slab, lease in zip(blits.host_slabs(type), pieces, strict=True):
+            padded = np.empty((slab.rows, pitch_of(type)), np.uint8)
+            engine.read(lease, bytes_of(padded))
+            rows[: slab.rows], rows = padded[:, : type.row_bytes], rows[slab.rows :]
+        return array
+
+    def write(self, data: ArrayLike | Tensor) -> None:
+        """Replace the texels with an array's, or on the device with a tensor's."""
+        if not isinstance(data, Tensor):
+            self._engine.enter_outside_capture("write an array to a texture")
+        texels = _texels(data, self.format)
+        if texture_type(self.format, texels.shape, "the data") != self._type:
+            raise Error(
+                f"write needs the shape {list(self.shape)}, but got "
+                f"{list(texels.shape)}"
+            )
+        _store(self._engine, texels, self._type, [self._lease])
+
+    def tensor(self, *, out: Tensor | None = None) -> Tensor:
+        """Copy the texels on the device, into a new tensor or `out`."""
+        signature = FORMATS[self.format].element, self.shape
+        if out is None:
+            self._engine.facts.check_size("a tensor of it", self._type.nbytes)
+            lease = self._blit("tensor", [])[0]
+            return Tensor(self._engine, lease, signature, self._dtype)
+        if not isinstance(out, Tensor) or out._signature != signature:
+            raise Error(
+                f"tensor: out must be a tensor of {signature[0]} {list(self.shape)}, "
+                f"but got {out!r}"
+            )
+        if not _is_aligned(out, self._type):
+            return self.tensor().copy(out=out)
+        self._blit("tensor", [out._lease])
+        return out
+
+    def copy(self, *, out: Texture | None = None) -> Texture:
+        """Copy the texels on the device, into a new texture or `out`."""
+        if out is None:
+            lease = self._blit("texture", [])[0]
+            return Texture(self._engine, lease, self._signature, self._dtype)
+        if not isinstance(out, Texture) or out._type != self._type:
+            raise Error(f"copy: out must be like {self!r}, but got {out!r}")
+        self._blit("texture", [out._lease])
+        return out
+
+    def texture(self) -> Any:
+        """Submit earlier work and hand out the `GPUTexture`, which is never reused."""
+        self._engine.enter_outside_capture("hand out a texture")
+        return self._engine.hand_out(self._lease, self._type.nbytes)
+
+    def _blit(self, target: str, given: list[Lease]) -> list[Lease]:
+        engine, how = self._engine, (self._type, "texture", target, bool(given))
+        leases = [self._lease, *given]
+        return engine.transfer(blits.prepare_blit, how, leases, engine.enter())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a texture cannot be read without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __reduce__(self) -> Any:
+        raise Error(
+            "a texture cannot be pickled or copied this way: use numpy() or copy()"
+        )
+
+    def __repr__(self) -> str:
+        return f"<wgpack.Texture {self.format} {list(self.shape)}>"
+
+
+def new_texture(engine: Engine, data: ArrayLike | Tensor, format: str) -> Texture:
+    _check_format(format)
+    texels = _texels(data, format)
+    type = texture_type(format, texels.shape, "the data")
+    check_limit(type, engine.facts.limits, "the data")
+    lease = _store(engine, texels, type, [])[0]
+    return Texture(engine, lease, (format, texels.shape), texels.dtype)
+
+
+def wrap_texture(engine: Engine, texture: Any) -> Texture:
+    if getattr(texture, "_device", engine.device) is not engine.device:
+        raise Error("the texture belongs to another device")
+    _check_format(format := texture.format)
+    width, height, depth = texture.size
+    if texture.dimension == "1d" or (texture.dimension == "2d" and depth > 1):
+        raise Error("a wrapped texture must be 2d with one layer, or 3d")
+    if texture.sample_count > 1:
+        raise Error("a wrapped texture cannot be multisampled")
+    type = TextureType(format, texture.dimension, (width, height, depth))
+    dtype = DTYPES[FORMATS[format].element]
+    lease = engine.wrap_texture(texture, type)
+    return Texture(engine, lease, (format, type.shape), dtype)
+
+
+def _check_format(format: str) -> None:
+    if not isinstance(format, str) or format not in FORMATS:
+        near = nearest(str(format), FORMATS)
+        hint = f"did you mean {near[0]}?" if near else f"use {', '.join(FORMATS)}"
+        raise Error(f"a texture cannot have the format {format!r}; {hint}")
+
+
+def _texels(data: ArrayLike | Tensor, format: str) -> NDArray[Any] | Tensor:
+    """Return the data with the type that the format has in memory."""
+    element = FORMATS[format].element
+    if isinstance(data, Tensor):
+        if data._signature[0] != element:
+            raise Error(
+                f"{format} holds {element}, but got {data!r}: convert it with ops.cast"
+            )
+        return data
+    array, dtype = as_array(data, DTYPES[element])
+    # Floats from 0 to 1 that happen to be whole would pass for nearly black.
+    if FORMATS[format].is_normalized and array.dtype.kind not in "iu":
+        raise Error(
+            f"{format} holds {element}, but got {array.dtype}: scale the values and "
+            "convert them to integers"
+        )
+    return convert(array, dtype)
+
+
+def _is_aligned(tensor: Tensor, type: TextureType) -> bool:
+    return tensor.offset % max(type.texel_bytes, 4) == 0
+
+
+def _store(
+    engine: Engine, texels: NDArray[Any] | Tensor, type: TextureType, given: list[Lease]
+) -> list[Lease]:
+    """Write to the `given` texture, or to a new one, whose lease is returned."""
+    if isinstance(texels, Tensor):
+        source = texels if _is_aligned(texels, type) else texels.copy()
+        how = type, "tensor", "texture", bool(given)
+        leases = [source._lease, *given]
+        return engine.transfer(blits.prepare_blit, how, leases, engine.enter())
+    rows = texels.reshape(-1).view(np.uint8).reshape(-1, type.row_bytes)
+    leases, padding = [], pitch_of(type) - type.row_bytes
+    for slab in blits.host_slabs(type):
+        piece, rows = rows[: slab.rows], rows[slab.rows :]
+        padded = np.pad(piece, [(0, 0), (0, padding)]) if padding else piece
+        leases.append(engine.upload(bytes_of(padded)))
+    # Like a tensor's, this upload happens once even inside a capture.
+    upload = type, bool(given)
+    return engine.transfer(blits.prepare_upload, upload, [*leases, *given], None)
