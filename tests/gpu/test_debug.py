@@ -215,3 +215,31 @@ def test_check_kernel_fails_on_a_read_that_changes_no_result(project):
     check_kernel(*arguments, bundle=project.bundle(), devices="normal")
     with pytest.raises(AssertionError, match=r"(?s)k, case 0 .*k\.j2:3: index 2 is"):
         check_kernel(*arguments, bundle=project.bundle(debug=True), devices="normal")
+
+
+PLAIN = """\
+/* A shader that was written for plain WebGPU.
+*/
+struct Row { limit: vec2f, values: array<f32> }
+struct Params { i: u32, j: u32, table: array<vec4f, 2> }
+@group(2) @binding(1) var<storage> row: Row;
+@group(0) @binding(3) var<uniform> params: Params;
+@group(1) @binding(0) var<storage, read_write> y: array<f32>;
+
+@compute @workgroup_size(1)
+fn go() {
+  y[0] = row.values[params.i]
+    + params.table[params.j].x;
+}
+"""
+
+
+def test_a_plain_shader_is_told_its_own_line(project, load, gpu):
+    project.manifest('wgsl = "k.j2"\nworkgroups = 1\noutputs.y = { shape = "1" }')
+    project.template(PLAIN)
+    k, row, table = load().k, gpu.tensor([0.0, 0.0, 1.0, 2.0]), [[4.0] * 4] * 2
+    assert k(row, i=1, j=1, table=table).item() == 6.0
+    with raises(fault(11, 2, "row.values", "2 of f32")):
+        k(row, i=2, j=1, table=table).item()
+    with raises(fault(12, 2, "params.table", "2 of vec4<f32>")):
+        k(row, i=1, j=2, table=table).item()
