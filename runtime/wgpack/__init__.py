@@ -17,6 +17,7 @@ __all__ = [
     "Kernel",
     "Library",
     "MissingVariantError",
+    "Readback",
     "Runtime",
     "Scalar",
     "StepTime",
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from ._api.capture import Capture
     from ._api.kernel import Kernel
     from ._api.library import Library
+    from ._api.readback import Readback
     from ._api.runtime import Runtime
     from ._api.scalar import Scalar
     from ._api.tensor import Tensor
@@ -42,6 +44,7 @@ else:
         "Explanation": "_select.explain",
         "Kernel": "_api.kernel",
         "Library": "_api.library",
+        "Readback": "_api.readback",
         "Runtime": "_api.runtime",
         "Scalar": "_api.scalar",
         "StepTime": "_replay.timing",

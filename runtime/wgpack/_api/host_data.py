@@ -21,6 +21,8 @@ def as_array(
     """Return `data` as an array, and `dtype` or else the nearest that we have."""
     if isinstance(data, bytes):
         data = np.frombuffer(data, np.uint8)
+    elif not hasattr(data, "__array__"):
+        data = _from_dlpack(data)
     fields = _field_names(data)
     if fields and dtype is not None and fields != dtype.names:
         raise Error(
@@ -54,6 +56,42 @@ def _widest(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if not dtype.names:
         return np.dtype("f8")
     return np.dtype([(n, _widest(dtype[n].base), dtype[n].shape) for n in dtype.names])
+
+
+def as_output(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return an array over the memory of `out`, which is to take a tensor's data."""
+    array = out if isinstance(out, np.ndarray) else _from_dlpack(out)
+    if not isinstance(array, np.ndarray):
+        raise Error(f"out must be an array on the host, but got {type(out).__name__}")
+    if (array.shape, array.dtype) != (shape, dtype):
+        raise Error(
+            f"out must be {dtype} {list(shape)}, but got {array.dtype} "
+            f"{list(array.shape)}"
+        )
+    if not array.flags.writeable:
+        raise Error("out is read-only")
+    return array
+
+
+def _from_dlpack(data: Any) -> Any:
+    """Return an array over what offers DLPack, and anything else as it is."""
+    if not hasattr(data, "__dlpack__"):
+        return data
+    try:
+        return np.from_dlpack(data)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Error(
+            f"cannot take {type(data).__name__} by DLPack, which needs an array on the "
+            f"host of a type that NumPy has: {error}"
+        ) from None
+
+
+def pattern_of(value: Any, dtype: np.dtype[Any] | None) -> tuple[bytes, np.dtype[Any]]:
+    """Return one element repeated to fill whole words, and its type."""
+    array, dtype = as_array(value, dtype)
+    if array.size != 1:
+        raise Error(f"a fill is one value, but got the shape {list(array.shape)}")
+    return convert(array, dtype).tobytes() * (4 // math.gcd(dtype.itemsize, 4)), dtype
 
 
 def bytes_of(array: NDArray[Any]) -> memoryview:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import Error, MissingVariantError
+from .._gpu.memory import Block
 from .._replay.engine import Engine
 from .._replay.lower import Recipes, lower
 from .._replay.prepared import Prepared
@@ -177,9 +178,13 @@ class Kernel:
         plan, prepared = self._prepare(self._name(args, kwargs))
         tensors = [v for v in (*args, *kwargs.values()) if type(v) in (Tensor, Texture)]
         blocks = [tensor._lease.block for tensor in tensors]
+        staged = self._engine.staged(prepared, blocks)
+        copies = {blocks[slot]: Block(None, 0) for slot in staged}
+        blocks = [copies.get(block, block) for block in blocks]
         slots = prepared.routine_for(blocks).copied
         starts = {i: block.start for i, block in enumerate(blocks) if i not in slots}
-        return explain(plan, starts, [prepared.arguments[slot][0] for slot in slots])
+        copied = [prepared.arguments[slot][0] for slot in sorted({*slots, *staged})]
+        return explain(plan, starts, copied)
 
     def _plan(self, named: dict[str, Any]) -> Plan:
         values, given = named.copy(), []

@@ -18,10 +18,11 @@ from .._replay.engine import Engine, check_process
 from .._spec.keys import STAMP_MARK, split_key
 from .capture import Capture
 from .dtypes import as_dtype, type_name
-from .host_data import as_array, bytes_of, convert
+from .host_data import as_array, bytes_of, convert, pattern_of
 from .library import Library
 from .scalar import Scalar, plain_value
-from .tensor import Signature, Tensor, dimensions
+from .stock import StockKernels
+from .tensor import Signature, Tensor, dimensions, filled
 from .texture import Texture, new_texture, wrap_texture
 
 if TYPE_CHECKING:
@@ -73,7 +74,9 @@ class Runtime:
         check_process()
         if device is None:
             device = request_device(backend, robust=robust)
-        self._engine = Engine(device, indirect, pool_bytes, poison=self._poisons)
+        self._engine = Engine(
+            device, indirect, pool_bytes, StockKernels, poison=self._poisons
+        )
 
     @property
     def device(self) -> Any:
@@ -112,6 +115,18 @@ class Runtime:
         signature = self._signature(dimensions(shape), element)
         lease = self._engine.zeros(math.prod(signature[1]) * element.itemsize)
         return Tensor(self._engine, lease, signature, element)
+
+    def full(
+        self, shape: ShapeLike, value: Any, dtype: TypeLike | None = None
+    ) -> Tensor:
+        """Return `value` everywhere, by default in the type that `tensor` gives it.
+
+        Inside a capture it is filled again on every replay.
+        """
+        self._engine.enter()
+        pattern, element = pattern_of(value, None if dtype is None else as_dtype(dtype))
+        signature = self._signature(dimensions(shape), element)
+        return filled(self._engine, pattern, signature, element)
 
     def texture(self, data: ArrayLike | Tensor, format: str) -> Texture:
         """Upload an array-like as a texture, or copy a tensor on the device.

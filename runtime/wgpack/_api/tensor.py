@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,13 +14,18 @@ from numpy.typing import ArrayLike, NDArray
 from .._errors import Error
 from .._gpu.memory import Lease
 from .._replay.engine import Engine
+from .._replay.parts import PartLease
+from .._spec.operators import OperatorsInPlace
 from .._spec.shapes import MAX_TENSOR_RANK, overflows_though_empty
-from .host_data import as_array, bytes_of, convert
+from . import indexing
+from .host_data import as_array, as_output, bytes_of, convert, pattern_of
+from .readback import Readback
 from .scalar import Scalar
 
 # A type's name and a shape: all that selection needs of a tensor.
 Signature = tuple[str, tuple[int, ...]]
 _LIKE_DATA = numbers.Number, np.generic, np.ndarray, list, tuple, Scalar
+_NUMBERS = int, float, np.number, np.bool_, Scalar
 
 
 def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
@@ -37,7 +43,7 @@ def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
     return dims
 
 
-class Tensor:
+class Tensor(OperatorsInPlace):
     """A contiguous, row-major array on the device. A `Runtime` makes these."""
 
     __module__ = "wgpack"
@@ -74,12 +80,35 @@ class Tensor:
         """Where the data starts in `buffer()`, in bytes."""
         return self._lease.block.offset
 
-    def numpy(self) -> NDArray[Any]:
-        """Wait for earlier work, and return a copy of the data."""
+    def numpy(self, *, out: Any = None) -> NDArray[Any]:
+        """Wait for earlier work, and copy the data to a new array or to `out`."""
+        lease, into, finish = self._plan_read(out)
+        self._engine.read(lease, into)
+        return finish()
+
+    def numpy_async(self, *, out: Any = None) -> Readback:
+        """Start what `numpy` does, without waiting. Later work does not affect it."""
+        lease, into, finish = self._plan_read(out)
+        return Readback(self._engine, self._engine.start_reading(lease, into), finish)
+
+    def _plan_read(
+        self, out: Any
+    ) -> tuple[Lease, memoryview, Callable[[], NDArray[Any]]]:
+        """Return what to read, where to, and a function that then gives the array."""
         self._engine.enter_outside_capture("read a tensor")
-        array = np.empty(self.shape, self._dtype)
-        self._engine.read(self._lease, bytes_of(array))
-        return array
+        shape, dtype, lease = self.shape, self._dtype, self._lease
+        array = np.empty(shape, dtype) if out is None else as_output(out, shape, dtype)
+        lead = lease.start % 4 if isinstance(lease, PartLease) else 0
+        if not lead and array.flags.c_contiguous:
+            return lease, bytes_of(np.asarray(array)), lambda: array
+        # WebGPU reads from the start of a word.
+        raw = np.empty(lead + array.nbytes, np.uint8)
+
+        def finish() -> NDArray[Any]:
+            array[...] = raw[lead:].view(dtype).reshape(shape)
+            return array
+
+        return PartLease(lease, array.nbytes, -lead, len(raw)), raw.data, finish
 
     def item(self) -> Any:
         """Return the only element as a Python number."""
@@ -129,6 +158,45 @@ class Tensor:
         self._engine.enter_outside_capture("hand out a buffer")
         return self._engine.hand_out(self._lease, self.nbytes)
 
+    def __len__(self) -> int:
+        return indexing.length(self.shape)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        """Return a view of one row, or of a slice of rows. It shares their memory."""
+        first, shape = indexing.locate(self.shape, index)
+        lease, itemsize = self._lease, self._dtype.itemsize
+        if (size := math.prod(shape)) != self.size:
+            lease = PartLease(lease, self.nbytes, first * itemsize, size * itemsize)
+        return Tensor(self._engine, lease, (self._signature[0], shape), self._dtype)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        """Write a tensor or an array of the view's shape, or one value all over it."""
+        view, engine = self[index], self._engine
+        if isinstance(value, Tensor):
+            if value._signature != view._signature:
+                raise Error(f"cannot assign {value!r} to {view!r}")
+            # `t[i] += 1` ends by assigning the view to itself.
+            if value._lease.block != view._lease.block:
+                value.copy(out=view)
+            return
+        array, dtype = as_array(value, self._dtype)
+        if array.ndim or (view.size == 1 and engine.enter() is None):
+            view.write(array)
+        else:
+            pattern, _ = pattern_of(array, dtype)
+            filled(engine, pattern, view._signature, dtype).copy(out=view)
+
+    if TYPE_CHECKING:
+        # Python iterates by index. A real method would make a tensor an `Iterable`,
+        # which programs that take a tensor or a tuple of them may rely on it not being.
+        def __iter__(self) -> Iterator[Tensor]: ...
+
+    def _operate(self, kernel: str, *operands: Any, out: Tensor | None = None) -> Any:
+        for operand in operands:
+            if not isinstance(operand, (Tensor, *_NUMBERS)):
+                return NotImplemented
+        return self._engine.stock.kernel(kernel)(*operands, out=out)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a tensor cannot be read without a copy")
@@ -155,3 +223,12 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"<wgpack.Tensor {self._signature[0]} {list(self.shape)}>"
+
+
+def filled(
+    engine: Engine, pattern: bytes, signature: Signature, dtype: np.dtype[Any]
+) -> Tensor:
+    nbytes = math.prod(signature[1]) * dtype.itemsize
+    is_plain = not nbytes or not any(pattern)
+    lease = engine.zeros(nbytes) if is_plain else engine.fill(pattern, nbytes)
+    return Tensor(engine, lease, signature, dtype)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
 from .._errors import Error
+from .._spec.fold import round_up
 from .._spec.limits import DeviceFacts, facts_of
 from .._spec.textures import SamplerKind, TextureKind
 from .commands import Compute
@@ -26,6 +27,22 @@ T = TypeVar("T")
 
 def is_texture(resource: Any) -> bool:
     return hasattr(resource, "create_view")
+
+
+class PendingRead:
+    """A submitted copy to `staging`, whose data is wanted `into` the host's memory.
+
+    This one waits, since the public API cannot be polled.
+    """
+
+    def __init__(self, backend: "Backend", staging: Any, into: memoryview) -> None:
+        self.backend, self.staging, self.into = backend, staging, into
+        self.size = round_up(len(into), 4)
+
+    def attempt(self) -> bool:
+        """Copy the data out if it has come, and say whether it had."""
+        self.backend.read(self.staging, self.size, self.into)
+        return True
 
 
 class Backend:
@@ -124,6 +141,10 @@ class Backend:
         staging.map_sync(MAP_READ, 0, size)
         into[:] = staging.read_mapped(0, size, copy=False)[: len(into)]
         staging.unmap()
+
+    def start_mapping(self, staging: Any, into: memoryview) -> PendingRead:
+        """Begin what `read` does, without waiting."""
+        return PendingRead(self, staging, into)
 
     def nanoseconds_per_tick(self) -> float:
         """Return the unit of timestamps, which WebGPU makes a nanosecond."""

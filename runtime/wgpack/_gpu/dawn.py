@@ -8,11 +8,13 @@ import functools
 import importlib
 import threading
 import time
+import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._spec.textures import FORMATS, TextureKind
-from .backend import Backend, Fault
+from .backend import Backend, Fault, PendingRead
 from .dawn_encoder import Encoder
 from .dawn_start import EXTRAS
 from .flags import COMPUTE_STAGE, COPY_DST, TEXTURE_USAGES
@@ -134,9 +136,13 @@ class RawDawn(Dawn, RawBackend):
         self._when_done = self._request("WGPUQueueWorkDoneCallback")
         self._when_mapped = self._request("WGPUBufferMapCallback")
         self._when_popped = self._request("WGPUPopErrorScopeCallback")
+        # The futures of reads that were dropped. Each holds a buffer until it is asked.
+        self._dropped: deque[Any] = deque()
 
     def check(self) -> None:
         self._check_alive()
+        while self._dropped and self._has_happened(self._dropped[0]):
+            self._dropped.popleft()
         if (errors := self._api.error_handler).pending:
             errors.raise_pending()
 
@@ -170,11 +176,20 @@ class RawDawn(Dawn, RawBackend):
         lib.wgpuDeviceTick(self.device._internal)
 
     def read(self, staging: Any, size: int, into: memoryview) -> None:
+        self._await(self._map(staging, size))
+        self._copy_out(staging, size, into)
+
+    def start_mapping(self, staging: Any, into: memoryview) -> PendingRead:
+        return _DawnRead(self, staging, into)
+
+    def _map(self, staging: Any, size: int) -> Any:
+        """Return the future of a mapping."""
+        lib = self._lib
+        request = staging._internal, lib.WGPUMapMode_Read, 0, size, self._when_mapped
+        return self.attempt("Validation", lambda: lib.wgpuBufferMapAsync(*request))
+
+    def _copy_out(self, staging: Any, size: int, into: memoryview) -> None:
         lib, handle = self._lib, staging._internal
-        request = handle, lib.WGPUMapMode_Read, 0, size, self._when_mapped
-        self._await(
-            self.attempt("Validation", lambda: lib.wgpuBufferMapAsync(*request))
-        )
         mapped = lib.wgpuBufferGetConstMappedRange(handle, 0, size)
         if mapped == self._ffi.NULL:
             self._check_alive()
@@ -209,3 +224,23 @@ class RawDawn(Dawn, RawBackend):
         request.mode = self._lib.WGPUCallbackMode_WaitAnyOnly
         request.callback = _callback(self._ffi, kind)
         return request[0]
+
+
+class _DawnRead(PendingRead):
+    backend: RawDawn
+
+    def __init__(self, backend: RawDawn, staging: Any, into: memoryview) -> None:
+        super().__init__(backend, staging, into)
+        self._future = backend._map(staging, self.size)
+        self._if_dropped = weakref.finalize(self, backend._dropped.append, self._future)
+
+    def attempt(self) -> bool:
+        backend = self.backend
+        has_come = backend._has_happened(self._future)
+        backend._check_alive()
+        if has_come:
+            self._if_dropped.detach()
+            backend._copy_out(self.staging, self.size, self.into)
+            # A loop that never waits must still free what finished work held.
+            backend._lib.wgpuDeviceTick(backend.device._internal)
+        return has_come

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._spec.fold import round_up
-from .backend import Backend
+from .backend import Backend, PendingRead
 from .commands import Command, Transfer, encode
 from .failures import device_error
 from .flags import COPY_DST, MAP_READ
@@ -159,6 +159,30 @@ class Queue:
         except Exception as error:
             raise device_error("reading", error) from error
         self._readback = staging
+
+    def start_pending_read(
+        self, buffer: Any, offset: int, into: memoryview
+    ) -> PendingRead:
+        """Start a read that nobody waits for, to be tried with `attempt_read`."""
+        ahead = self._in_flight + _SUBMIT_WEIGHT + len(self._pending), self._staged
+        staging = self.start_read(buffer, offset, len(into))
+        self._in_flight, self._staged = ahead
+        try:
+            return self._backend.start_mapping(staging, into)
+        except Exception as error:
+            raise device_error("reading", error) from error
+
+    def attempt_read(self, read: PendingRead) -> bool:
+        try:
+            has_come = read.attempt()
+        except Exception as error:
+            raise device_error("reading", error) from error
+        if has_come:
+            self._in_flight = self._staged = 0
+        return has_come
+
+    def recycle(self, read: PendingRead) -> None:
+        self._readback = read.staging
 
     def close(self) -> None:
         self._pending, self._deferred, self._readback = [], [], None

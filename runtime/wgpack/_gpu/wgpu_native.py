@@ -6,12 +6,13 @@ import math
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 from .._errors import Error
 from .._spec.limits import DeviceFacts
-from .backend import Backend
+from .backend import Backend, PendingRead
 from .raw import RawBackend, interruption
 
 _THREADS = "max-compute-invocations-per-workgroup"
@@ -25,6 +26,7 @@ _LOSS_CHECK_SECONDS = 0.1
 _outcomes: dict[int, int | None] = {}
 # How to wake each thread that still waits for the queue.
 _sleepers: dict[int, Callable[[], None]] = {}
+_UNMAPPED = -1
 _tickets = itertools.count(1)
 
 
@@ -151,26 +153,37 @@ class RawWgpu(Wgpu, RawBackend):
 
     def read(self, staging: Any, size: int, into: memoryview) -> None:
         # wgpu's `map_sync` would submit again, build a callback and wake a thread.
-        lib, handle, outcomes = self._lib, staging._internal, _outcomes
-        ticket = next(_tickets)
-        outcomes[ticket] = None
+        ticket, outcomes = next(_tickets), _outcomes
         try:
-            request = self._request(
-                "WGPUBufferMapCallbackInfo *", self._on_mapped, ticket
-            )
-            lib.wgpuBufferMapAsync(handle, lib.WGPUMapMode_Read, 0, size, request[0])
+            self._map(staging, size, ticket)
             # Another thread's poll may be the one that is running the callback.
             deadline = math.inf
             while outcomes[ticket] is None and time.perf_counter() < deadline:
                 self.wait()
                 deadline = min(deadline, time.perf_counter() + _CALLBACK_SECONDS)
-            interruption.deliver()
-            if outcomes[ticket] != lib.WGPUMapAsyncStatus_Success:
-                raise RuntimeError("a buffer could not be mapped")
+            self._copy_out(staging, size, into, ticket)
         finally:
-            del outcomes[ticket]
+            outcomes.pop(ticket, None)
+
+    def start_mapping(self, staging: Any, into: memoryview) -> PendingRead:
+        return _WgpuRead(self, staging, into)
+
+    def _map(self, staging: Any, size: int, ticket: int) -> None:
+        lib, handle = self._lib, staging._internal
+        _outcomes[ticket] = None
+        request = self._request("WGPUBufferMapCallbackInfo *", self._on_mapped, ticket)
+        lib.wgpuBufferMapAsync(handle, lib.WGPUMapMode_Read, 0, size, request[0])
+
+    def _copy_out(self, staging: Any, size: int, into: memoryview, ticket: int) -> None:
+        lib, handle = self._lib, staging._internal
+        interruption.deliver()
+        if _outcomes[ticket] != lib.WGPUMapAsyncStatus_Success:
+            raise RuntimeError("a buffer could not be mapped")
+        if self.device._poller is None:  # destroyed, which unmaps every buffer
+            raise RuntimeError("the device was lost")
         mapped = lib.wgpuBufferGetConstMappedRange(handle, 0, size)
         self._ffi.memmove(into, mapped, len(into))
+        _outcomes[ticket] = _UNMAPPED
         lib.wgpuBufferUnmap(handle)
 
     def _request(self, kind: str, callback: Any, ticket: int) -> Any:
@@ -179,3 +192,23 @@ class RawWgpu(Wgpu, RawBackend):
         request.callback = callback
         request.userdata1 = self._ffi.cast("void *", ticket)
         return request
+
+
+class _WgpuRead(PendingRead):
+    backend: RawWgpu
+
+    def __init__(self, backend: RawWgpu, staging: Any, into: memoryview) -> None:
+        super().__init__(backend, staging, into)
+        self._ticket = next(_tickets)
+        weakref.finalize(self, _outcomes.pop, self._ticket, None)
+        backend._map(staging, self.size, self._ticket)
+
+    def attempt(self) -> bool:
+        backend, device = self.backend, self.backend.device
+        if device._poller is None:
+            raise RuntimeError("the device was lost")
+        backend._lib.wgpuDevicePoll(device._internal, 0, backend._ffi.NULL)
+        interruption.deliver()
+        if (outcome := _outcomes[self._ticket]) not in (None, _UNMAPPED):
+            backend._copy_out(self.staging, self.size, self.into, self._ticket)
+        return outcome is not None

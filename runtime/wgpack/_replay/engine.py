@@ -5,6 +5,7 @@ use. Its methods take that lock themselves, and no other module does.
 """
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 from .._errors import Error
 from .._gpu.adapter import backend_for
+from .._gpu.backend import PendingRead
 from .._gpu.commands import Command, Transfer
 from .._gpu.flags import COPY_DST, COPY_SRC, STORAGE
 from .._gpu.memory import Block, Lease, Pool, TextureBlock, size_class
@@ -24,11 +26,13 @@ from .._spec.records import VariantRecord
 from .._spec.textures import TextureType
 from .bind import Binder
 from .log import ENTRY_BYTES, LOG_BYTES, Log, check_room
+from .parts import Part, PartLease, whole_of
 from .placement import place
 from .prepared import Prepared, Routine, prepare_copy, prepare_zeros
 from .recorder import Recorder, open_recorder
 from .recording import Fixed, Run
 from .sequence import CommandSequence
+from .staging import ByteCopy, Stock, issue_staged, put_back, staged_slots
 from .timing import StepTime, time_commands
 
 _FORKED = (
@@ -52,8 +56,15 @@ class Engine:
     """With `poison`, memory starts as NaN wherever nothing promises zeros."""
 
     def __init__(
-        self, device: Any, indirect: str, pool_bytes: int, *, poison: bool = False
+        self,
+        device: Any,
+        indirect: str,
+        pool_bytes: int,
+        load_stock: Callable[["Engine"], Stock],
+        *,
+        poison: bool = False,
     ) -> None:
+        self._load_stock = load_stock
         self._backend = backend = backend_for(device)
         if backend.is_inherited():
             raise Error(_FORKED)
@@ -79,6 +90,10 @@ class Engine:
         self._pipelines = Pipelines(backend)
         self._binder = Binder(backend, self._pool, self._pipelines, indirect)
 
+    @functools.cached_property
+    def stock(self) -> Stock:
+        return self._load_stock(self)
+
     def enter(self) -> Recorder | None:
         """Check that the runtime is usable, and return the caller's open capture."""
         if os.getpid() != _first_pid:
@@ -98,6 +113,16 @@ class Engine:
     ) -> list[Lease]:
         """Run or record a call, and return a lease for each new tensor."""
         blocks = [lease.block for lease in leases]
+        wholes: Sequence[Block] = ()
+        if Part in map(type, blocks):
+            if staged := self.staged(prepared, blocks):
+                with self._lock:
+                    for slot, lease in enumerate(leases):
+                        what = f"{prepared.title}: {prepared.arguments[slot][0]}"
+                        self._usable(whole_of(lease), what, recorder)
+                    return issue_staged(self, prepared, leases, staged, recorder)
+            # In the key, they let the pool find the commands that use a buffer.
+            wholes = [block.whole for block in blocks if isinstance(block, Part)]
         routine = prepared.routine_for(blocks)
         with self._lock:
             if recorder is not None:
@@ -105,7 +130,7 @@ class Engine:
                 return recorder.add(routine, leases)
             placement = routine.placement(apart=self.poison)
             taken = [self._take(size) for size in placement.sizes]
-            key = (routine, *blocks, *[lease.block for lease in taken])
+            key = (routine, *blocks, *wholes, *[lease.block for lease in taken])
             exposed = [block.buffer for block in blocks if block.exposed]
             # Only arguments that passed every check are ever cached.
             if (commands := self._bound.get(key)) is None:
@@ -155,6 +180,18 @@ class Engine:
         prepared = self._transfers.get(key) or self._transfers.put(key, prepare(*how))
         return self.issue(prepared, leases, recorder)
 
+    def fill(self, pattern: bytes, nbytes: int) -> Lease:
+        """Return new memory that repeats `pattern`, which is whole words."""
+        copy = ByteCopy(len(pattern), 0, None, 0, nbytes)
+        return self.copy_bytes(copy, [self.upload(memoryview(pattern))])[0]
+
+    def staged(self, prepared: Prepared, blocks: Sequence[Block]) -> list[int]:
+        alignment = self.facts.limits["min-storage-buffer-offset-alignment"]
+        return staged_slots(prepared, blocks, alignment)
+
+    def copy_bytes(self, copy: ByteCopy, leases: list[Lease]) -> list[Lease]:
+        return self.transfer(self.stock.prepare, (copy,), leases, self.enter())
+
     # Memory, as the host sees it.
 
     def upload(self, data: memoryview) -> Lease:
@@ -167,7 +204,10 @@ class Engine:
         with self._lock:
             block = self._usable(lease, "the tensor", None)
             block.require(COPY_DST, "written")
-            self._queue.write(block.buffer, block.offset, data)
+            if isinstance(lease, PartLease) and not lease.block.fills_words:
+                put_back(self, self.upload(data), lease)
+            else:
+                self._queue.write(block.buffer, block.offset, data)
             if block.exposed:
                 self._queue.flush()
 
@@ -186,6 +226,26 @@ class Engine:
             self._queue.finish_read(staging, chunk)
         self.report_log()
 
+    def start_reading(self, lease: Lease, into: memoryview) -> list[PendingRead]:
+        """Begin to copy out what a block holds now, for `advance` to finish."""
+        with self._lock:
+            block = self._usable(lease, "the tensor", None)
+            block.require(COPY_SRC, "read")
+            return [
+                self._queue.start_pending_read(
+                    block.buffer, block.offset + i, into[i : i + TRANSFER_CHUNK]
+                )
+                for i in range(0, len(into), TRANSFER_CHUNK)
+            ]
+
+    def advance(self, pending: list[PendingRead]) -> bool:
+        """Finish and remove the reads whose data has come. Say if that is all."""
+        self.enter()
+        with self._lock:
+            while pending and self._queue.attempt_read(pending[0]):
+                self._queue.recycle(pending.pop(0))
+            return not pending
+
     def wrap(self, buffer: Any, offset: int, nbytes: int) -> Lease:
         return self._adopt(Block(buffer, nbytes, offset))
 
@@ -200,6 +260,8 @@ class Engine:
         return Lease(self._pool, block)
 
     def hand_out(self, lease: Lease, nbytes: int) -> Any:
+        if isinstance(lease, PartLease):
+            nbytes, lease = lease.whole_bytes, lease.whole
         with self._lock:
             what = "the texture" if lease.block.texture else "the tensor"
             block, used = self._usable(lease, what, None), round_up(nbytes, 4)
@@ -317,6 +379,7 @@ class Engine:
             self._closed = True
             self._pool.close()
             self._queue.close()
+            vars(self).pop("stock", None)
             for cache in (self.calls, self._bound, self._transfers, self._pipelines):
                 cache.clear()
 

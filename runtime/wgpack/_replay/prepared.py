@@ -68,12 +68,16 @@ class Prepared:
             for slot in op.slots:
                 if slot < given:
                     (written_slots if slot in targets else read_slots).add(slot)
-        self._written, self._read = sorted(written_slots), read_slots
+        self.written, self._read = sorted(written_slots), read_slots
         self._inputs = read_slots - written_slots if written_slots else read_slots
 
     @property
     def runs(self) -> list[Run]:
         return [op for op in self.routine.recording.ops if isinstance(op, Run)]
+
+    @property
+    def reads_what_it_writes(self) -> bool:
+        return not self._read.isdisjoint(self.written)
 
     def skeleton(self) -> object:
         """All that must stay equal for constants and grids to be swapped in place."""
@@ -89,7 +93,7 @@ class Prepared:
     def routine_for(self, blocks: Sequence[Block]) -> Routine:
         """Return the routine, with a copy first of each input that needs one."""
         shared: tuple[_Shared, ...] = ()
-        for target in self._written:
+        for target in self.written:
             root, offset = blocks[target].root, blocks[target].offset
             for source in self._inputs:
                 if blocks[source].root is root:
@@ -114,17 +118,23 @@ class Prepared:
         results = [numbers[slot] for slot in self.routine.results]
         return Routine(recording, results, inputs)
 
-    def check(self, routine: Routine, blocks: Sequence[Block]) -> None:
-        """Refuse arguments that WebGPU would refuse only at the submit."""
-        for i, j in itertools.combinations(self._written, 2):
+    def check_apart(self, blocks: Sequence[Block], *, staged: bool = False) -> None:
+        """Refuse written arguments that meet. `staged` ones may share a buffer."""
+        for i, j in itertools.combinations(self.written, 2):
             a, b = blocks[i], blocks[j]
             # No dispatch may bind one buffer both read-only and read-write.
-            if a.overlaps(b) or (a.root is b.root and self._read & {i, j}):
+            if a.overlaps(b) or (
+                not staged and a.root is b.root and self._read & {i, j}
+            ):
                 names = f"{self.arguments[i][0]} and {self.arguments[j][0]}"
                 raise Error(
                     f"{self.title}: {names} are both written, so they cannot share "
                     f"{'memory' if a.overlaps(b) else 'a buffer'}"
                 )
+
+    def check(self, routine: Routine, blocks: Sequence[Block]) -> None:
+        """Refuse arguments that WebGPU would refuse only at the submit."""
+        self.check_apart(blocks)
         for op in routine.recording.ops:
             if not isinstance(op, Run):
                 needs = _CLEAR_NEEDS if len(op.slots) == 1 else _COPY_NEEDS
