@@ -95,7 +95,7 @@ class Namer:
 
     def _plain(self, name: str, value: Any) -> Any:
         if name in self._textures and value is not None:
-            how = "wrap" if hasattr(value, "create_view") else "texture"
+            how = "wrap_texture" if hasattr(value, "create_view") else "texture"
             raise Error(
                 f"{self._kernel}: {name} must be a Texture, but got "
                 f"{type(value).__name__}: make one with gpu.{how}(...)"

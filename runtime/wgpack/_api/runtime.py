@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from .._bundle.reader import Bundle
 from .._errors import Error
 from .._gpu.adapter import BackendName, request_device
-from .._gpu.backend import is_texture
 from .._gpu.flags import STORAGE
 from .._replay.engine import Engine, check_process
 from .._spec.keys import STAMP_MARK, split_key
@@ -136,34 +135,17 @@ class Runtime:
         self._engine.enter()
         return new_texture(self._engine, data, format)
 
-    @overload
-    def wrap(self, buffer: Any) -> Texture: ...
+    def wrap_texture(self, texture: Any) -> Texture:
+        """Use the host's `GPUTexture` as a texture, with no copy."""
+        self._engine.enter()
+        return wrap_texture(self._engine, texture)
 
-    @overload
     def wrap(
         self, buffer: Any, shape: ShapeLike, dtype: TypeLike, *, offset: int = 0
-    ) -> Tensor: ...
-
-    def wrap(
-        self,
-        buffer: Any,
-        shape: ShapeLike | None = None,
-        dtype: TypeLike | None = None,
-        *,
-        offset: int = 0,
-    ) -> Tensor | Texture:
-        """Use part of the host's `GPUBuffer` as a tensor, with no copy.
-
-        Given a `GPUTexture` and nothing else, use that as a texture.
-        """
+    ) -> Tensor:
+        """Use part of the host's `GPUBuffer` as a tensor, with no copy."""
         engine = self._engine
         engine.enter()
-        if is_texture(buffer):
-            if shape is not None or dtype is not None or offset:
-                raise Error("a GPUTexture is wrapped whole, with no other argument")
-            return wrap_texture(engine, buffer)
-        if shape is None or dtype is None:
-            raise Error("wrap needs a GPUTexture, or a GPUBuffer, a shape and a type")
         element = as_dtype(dtype)
         signature = self._signature(dimensions(shape), element)
         nbytes = math.prod(signature[1]) * element.itemsize

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._errors import Error
+from .._gpu.backend import is_texture
 from .._gpu.memory import Lease
 from .._gpu.texels import pitch_of
 from .._replay import blits
@@ -134,6 +135,9 @@ def new_texture(engine: Engine, data: ArrayLike | Tensor, format: str) -> Textur
 
 
 def wrap_texture(engine: Engine, texture: Any) -> Texture:
+    if not is_texture(texture):
+        kind = type(texture).__name__
+        raise Error(f"wrap_texture needs a GPUTexture, but got {kind}")
     if getattr(texture, "_device", engine.device) is not engine.device:
         raise Error("the texture belongs to another device")
     _check_format(format := texture.format)
@@ -142,10 +146,10 @@ def wrap_texture(engine: Engine, texture: Any) -> Texture:
         raise Error("a wrapped texture must be 2d with one layer, or 3d")
     if texture.sample_count > 1:
         raise Error("a wrapped texture cannot be multisampled")
-    type = TextureType(format, texture.dimension, (width, height, depth))
+    found = TextureType(format, texture.dimension, (width, height, depth))
     dtype = DTYPES[FORMATS[format].element]
-    lease = engine.wrap_texture(texture, type)
-    return Texture(engine, lease, (format, type.shape), dtype)
+    lease = engine.wrap_texture(texture, found)
+    return Texture(engine, lease, (format, found.shape), dtype)
 
 
 def _check_format(format: str) -> None:

@@ -100,13 +100,13 @@ def test_an_input_that_is_also_the_output_is_copied(gpu, mine):
     assert mine.invert.explain(image, out=image).copied == ("image",)
     assert mine.invert(image, out=image) is image
     np.testing.assert_array_equal(image.numpy(), inverted(PIXELS))
-    mine.invert(gpu.wrap(image.texture()), out=image)
+    mine.invert(gpu.wrap_texture(image.texture()), out=image)
     np.testing.assert_array_equal(image.numpy(), PIXELS)
 
 
 def test_the_hosts_texture_is_written_with_no_copy(gpu, mine):
     theirs = hosts(gpu, "STORAGE_BINDING", "COPY_SRC", mip_level_count=2)
-    out = gpu.wrap(theirs)
+    out = gpu.wrap_texture(theirs)
     assert (out.shape, out.format) == ((21, 35, 4), "rgba8unorm")
     assert out.texture() is theirs
     image = gpu.texture(PIXELS, "rgba8unorm")
@@ -124,7 +124,7 @@ def test_a_texture_that_was_handed_out_is_never_reused(gpu, mine):
     image = gpu.texture(PIXELS, "rgba8unorm")
     theirs = mine.invert(image).texture()
     mine.invert(mine.invert(image)).numpy()
-    np.testing.assert_array_equal(gpu.wrap(theirs).numpy(), inverted(PIXELS))
+    np.testing.assert_array_equal(gpu.wrap_texture(theirs).numpy(), inverted(PIXELS))
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_a_texture_that_was_handed_out_is_never_reused(gpu, mine):
 )
 def test_a_destroyed_texture_is_refused(gpu, mine, usages):
     theirs = hosts(gpu, *usages)
-    image, out = gpu.texture(PIXELS, "rgba8unorm"), gpu.wrap(theirs)
+    image, out = gpu.texture(PIXELS, "rgba8unorm"), gpu.wrap_texture(theirs)
     mine.invert(image, out=out)
     with gpu.capture() as step:
         mine.invert(image, out=out)
@@ -151,7 +151,7 @@ def test_a_destroyed_texture_is_refused(gpu, mine, usages):
         (out.numpy, "numpy: the texture"),
         (lambda: out.write(PIXELS), "write: the texture"),
         (out.texture, "the texture"),
-        (lambda: gpu.wrap(theirs), "the texture"),
+        (lambda: gpu.wrap_texture(theirs), "the texture"),
     ]:
         with pytest.raises(wgpack.Error, match=f"^{what} has been destroyed$"):
             action()
@@ -162,7 +162,9 @@ def test_a_missing_usage_is_refused(gpu, mine):
     image = gpu.texture(PIXELS, "rgba8unorm")
 
     def lacking(usage):
-        return gpu.wrap(hosts(gpu, *(name for name in EVERY_USAGE if name != usage)))
+        return gpu.wrap_texture(
+            hosts(gpu, *(name for name in EVERY_USAGE if name != usage))
+        )
 
     for usage, action, what in [
         ("STORAGE_BINDING", lambda t: mine.thrice(image, out=t), "thrice: out"),
@@ -199,10 +201,13 @@ def test_wrong_arguments_are_refused(gpu, ops, mine):
         (lambda: mine.corner(n=1, width=1 << 17), "out .* max-texture-dimension-2d"),
         (lambda: ops.transpose(image), "x must be a Tensor, but got a texture"),
         (lambda: ops.neg(gpu.zeros(3), out=image), "out must be a tensor of f32"),
-        (lambda: gpu.wrap(image.texture(), 3, "f32"), "wrapped whole"),
-        (lambda: gpu.wrap(hosts(gpu, "COPY_DST", size=(2, 2, 2))), "one layer"),
-        (lambda: gpu.wrap(hosts(gpu, "COPY_DST", format="rgb10a2unorm")), "rgb10a2"),
-        (lambda: wgpack.Runtime().wrap(image.texture()), "another device"),
+        (lambda: gpu.wrap_texture(image), "needs a GPUTexture, but got Texture"),
+        (lambda: gpu.wrap_texture(hosts(gpu, "COPY_DST", size=(2, 2, 2))), "one layer"),
+        (
+            lambda: gpu.wrap_texture(hosts(gpu, "COPY_DST", format="rgb10a2unorm")),
+            "rgb10a2",
+        ),
+        (lambda: wgpack.Runtime().wrap_texture(image.texture()), "another device"),
     ]:
         with pytest.raises(wgpack.Error, match=message):
             action()
