@@ -243,3 +243,29 @@ def test_a_plain_shader_is_told_its_own_line(project, load, gpu):
         k(row, i=2, j=1, table=table).item()
     with raises(fault(12, 2, "params.table", "2 of vec4<f32>")):
         k(row, i=1, j=2, table=table).item()
+
+
+def test_texels_are_checked_on_each_axis(project, load, gpu):
+    project.manifest(
+        """
+        template = "k.j2"
+        threads = 1
+        inputs.flat = { texture = "r32float" }
+        outputs.y = { texture = "r32float", dimension = "3d", shape = "(2, 3, 4, 1)" }
+        uniforms.at = { type = "i32", length = 2 }
+        uniforms.z = { type = "u32" }
+        """
+    )
+    project.body(
+        "textureStore(y, vec3(3u, 2u, uniforms.z), vec4(f(flat)));",
+        "fn f(t: texture_2d<f32>) -> f32 { return textureLoad(t, uniforms.at, 0).x; }",
+    )
+    k, flat = load().k, gpu.texture(np.full((2, 5, 1), 7, "f4"), "r32float")
+    assert k(flat, at=(4, 1), z=1).numpy()[1, 2, 3, 0] == 7
+    for at, z, message in [
+        ((-1, 1), 1, "1: x = -1 is out of bounds for t, whose width is 5"),
+        ((4, 2), 1, "1: y = 2 is out of bounds for t, whose height is 2"),
+        ((4, 1), 2, "3: z = 2 is out of bounds for y, whose depth is 2"),
+    ]:
+        with raises(f"templates/k.j2:{message}\n  in k[]"):
+            k(flat, at=at, z=z).numpy()

@@ -117,6 +117,8 @@ def test_hatchling_fails_with_the_cause(demo, author, file, old, new, message):
 )
 def test_a_recipe_bakes_as_the_table_says(demo, author, tmp_path, name, script):
     root = demo(name, script, settings='keep-usage = ["used.txt"]')
+    (root / ".gitignore").unlink()
+    (root / "src/demo/kernels.wgpack").write_text("stale")
     # The second build finds the first one's files, and must still see the edit.
     folder = f"-Cbuild-dir={tmp_path / 'elsewhere'}"
     for key in ("leaky_relu[T=f32]", "leaky_relu[T=f16]"):

@@ -16,7 +16,7 @@ from wgpack._spec.records import LOG_ENTRY_WORDS, LOG_PRINTS, LOG_VALUES, Messag
 
 from .._expand.jobs import Fault, Job, Place, Rendered
 from .._read.templates import STOCK, Templates
-from .._wgsl.accesses import Access, AccessFinder
+from .._wgsl.accesses import TEXEL_CALLS, Access, AccessFinder
 from .._wgsl.parser import parse
 from .._wgsl.syntax import Declaration
 from .._wgsl.tokens import WgslError, locate, tokenize
@@ -54,7 +54,7 @@ fn wp_check(wp_index: u32, wp_count: u32, wp_message: u32) -> u32 {{
   return min(wp_index, max(wp_count, 1u) - 1u);
 }}
 """
-_EXTENTS = ("width", "height", "depth")
+_AXES = (("x", "width"), ("y", "height"), ("z", "depth"))
 
 
 def render_with_checks(templates: Templates, jobs: list[Job]) -> list[Outcome]:
@@ -115,7 +115,7 @@ class _Instrumenter:
         }
 
     def _check(self, access: Access) -> None:
-        if access.call in ("textureLoad", "textureStore"):
+        if access.call in TEXEL_CALLS:
             self._check_texel(access)
             return
         try:
@@ -177,34 +177,24 @@ class _Instrumenter:
         return f"wp_facts[{place // 4}][{place % 4}]"
 
     def _check_texel(self, access: Access) -> None:
-        variable = access.memory.variable
-        assert variable is not None
-        kind = self._module.unalias(variable.type).text if variable.type else ""
-        rank = {"2d": 2, "3d": 3}.get(kind.rpartition("_")[2])
+        texture = access.memory.label
+        rank = {"2d": 2, "3d": 3}.get(access.memory.kind.rpartition("_")[2])
         if rank is None:
             return
         # The messages of the axes have consecutive numbers.
-        numbers = [
-            self._fault(
-                access,
-                f"{axis} = ",
-                f" is out of bounds for {variable.name}, whose {extent} is ",
-                "",
-            )
-            for axis, extent in zip("xyz"[:rank], _EXTENTS, strict=False)
+        problem = f" is out of bounds for {texture}, whose"
+        first, *_ = [
+            self._fault(access, f"{axis} = ", f"{problem} {extent} is ", "")
+            for axis, extent in _AXES[:rank]
         ]
-        type, name = f"vec{rank}<u32>", f"wp_check_{variable.name}"
-        checks = ", ".join(
-            f"wp_check(wp_at[{i}], wp_size[{i}], wp_message + {i}u)"
-            for i in range(rank)
+        type, name = f"vec{rank}<u32>", f"wp_check_{rank}d"
+        checks = (
+            f"wp_check(wp_at[{i}], wp_size[{i}], wp_first + {i}u)" for i in range(rank)
         )
-        helper = (
-            f"fn {name}(wp_at: {type}, wp_message: u32) -> {type} {{\n"
-            f"  let wp_size = textureDimensions({variable.name});\n"
-            f"  return {type}({checks});\n}}\n"
-        )
-        self._helpers[helper] = None
-        self._wrap(access, f"{name}({type}(", f"), {numbers[0]})")
+        head = f"fn {name}(wp_at: {type}, wp_size: {type}, wp_first: u32) -> {type}"
+        self._helpers[f"{head} {{ return {type}({', '.join(checks)}); }}\n"] = None
+        size = f"textureDimensions({texture})"
+        self._wrap(access, f"{name}({type}(", f"), {size}, {first})")
 
     def _wrap(self, access: Access, before: str, after: str) -> None:
         start, end = access.index.start, access.index.end

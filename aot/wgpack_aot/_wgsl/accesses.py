@@ -16,17 +16,20 @@ from .syntax import Declaration, Expression, Module
 from .tokens import Token, TokenKind, WgslError, spellings, tokenize
 from .types import ArrayType, PlainType, StructType, Type, Types
 
+TEXEL_CALLS = ("textureLoad", "textureStore")
 _BEFORE_AN_EXPRESSION = ("if", "return", "switch", "while")
 
 
 @dataclass(frozen=True)
 class Memory:
-    """A variable or a part of one. `type` is None for a texture or a sampler."""
+    """A variable or a part of one. `type` is None unless memory can hold it."""
 
     label: str
     type: Type | None
     # The module-scope variable that it is in, if any.
     variable: Declaration | None = None
+    # The name of a whole variable's or a parameter's type, such as texture_2d.
+    kind: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,9 @@ class AccessFinder:
         for found in module.declarations:
             if found.keyword == "var":
                 type = self._resolve(found.type or _constructor(found.value))
-                self._scopes[0][found.name] = Memory(found.name, type, found)
+                self._scopes[0][found.name] = Memory(
+                    found.name, type, found, self._kind(found.type)
+                )
 
     def find(self, function: Declaration) -> list[Access]:
         assert function.body is not None
@@ -56,8 +61,8 @@ class AccessFinder:
         del self._scopes[1:]
         self._scopes.append({})
         for parameter in function.members:
-            memory = Memory(parameter.name, self._resolve(parameter.type))
-            self._scopes[-1][parameter.name] = memory
+            type, kind = self._resolve(parameter.type), self._kind(parameter.type)
+            self._scopes[-1][parameter.name] = Memory(parameter.name, type, None, kind)
         found: dict[int, Access] = {}
         for i in self._walk(tokens):
             with contextlib.suppress(WgslError):  # A compiler will explain it.
@@ -113,10 +118,8 @@ class AccessFinder:
         if name.text in self._accessors:
             if memory := self._scopes[0].get(self._accessors[name.text]):
                 yield Access(memory, first, name.text)
-        elif name.text in ("textureLoad", "textureStore") and rest:
-            memory = self._memory(first)
-            if memory and memory.variable:
-                yield Access(memory, rest[0], name.text)
+        elif name.text in TEXEL_CALLS and rest and (memory := self._memory(first)):
+            yield Access(memory, rest[0], name.text)
 
     def _lookup(self, name: str) -> Memory | None:
         return next((s[name] for s in reversed(self._scopes) if name in s), None)
@@ -146,6 +149,12 @@ class AccessFinder:
             return source if keeps_name else Memory(local.name, source.type)
         written = local.type or _constructor(local.value)
         return Memory(local.name, self._resolve(written))
+
+    def _kind(self, type: Expression | None) -> str:
+        try:
+            return self._module.unalias(type).text if type else ""
+        except WgslError:
+            return ""
 
     def _resolve(self, node: Expression | None) -> Type | None:
         if node is None:

@@ -10,7 +10,7 @@ from .._gpu.memory import ALIGNMENT
 from .._gpu.pipelines import Recipe
 from .._select.plan import Launch, Plan, ShaderCall, Zero
 from .._spec.expressions import Operand
-from .._spec.fold import Grid, round_up
+from .._spec.fold import U32_MAX, Grid, round_up
 from .._spec.records import (
     LOG_KINDS,
     POISON_OVERRIDE,
@@ -148,7 +148,7 @@ class _Lowering:
 
     def _bind_log(self, shader: ShaderCall, stage: Stage) -> None:
         log, number = self._recipes.logs[shader.key]
-        facts = [number, *(o.nbytes if o else 0 for o in shader.operands)]
+        facts = [number, *(min(o.nbytes, U32_MAX) if o else 0 for o in shader.operands)]
         data = struct.pack(f"<{len(facts)}I", *facts)
         size = round_up(4 + 4 * len(stage.bindings), 16)
         stage.bindings += (log, self._store(data.ljust(size, b"\0")))
