@@ -77,6 +77,8 @@ def cases(flat: Array) -> Iterator[NarrowCase]:
     yield take("rows, aligned", even, rng.permutation(len(even)))
     yield take("rows, odd", odd, rng.permutation(len(odd)))
     yield take("table of 256", flat[:256], shaped(4096, share=4) % np.uint32(256))
+    palette = flat[:768].reshape(256, 3)
+    yield take("RGB palette", palette, shaped(4096, share=4) % np.uint32(256))
     yield join("aligned", shaped(4096, share=2), shaped(4096, share=2))
     yield join("odd", shaped(4099, share=2), shaped(4099, share=2))
     yield join("RGB and alpha", rgb, rgb[..., :1].copy())

@@ -38,7 +38,7 @@ def test_transpose():
     cases = [{"x": noise(s, t), "perm": perm} for t in MOVED for s, perm in layouts]
     # Images, whose rows start anywhere in a word: turned, and split into planes.
     for t, depth in itertools.product(NARROW, (1, 2, 3, 4, 6, 8)):
-        for shape in [(2, 131, 149, depth), (1, 260, 17, depth)]:
+        for shape in [(2, 131, 149, depth), (1, 260, 132, depth)]:
             cases.append({"x": noise(shape, t), "perm": (0, 2, 1, 3)})
     cases += [{"x": noise((2, 4501, 3), t), "perm": (0, 2, 1)} for t in NARROW]
     rng = np.random.default_rng(2)
@@ -129,6 +129,7 @@ def test_gather():
         cases.append({"x": noise(shape, "f2"), "indices": indices, "axis": axis})
     folded = [{"x": noise((50, 64), "f4"), "indices": noise((400,), "i4") % 60}]
     folded += [{"x": noise((50, 99), "u1"), "indices": noise((400,), "i4") % 60}]
+    folded += [{"x": noise((50,), "u1"), "indices": noise((20001,), "i4") % 60}]
     check("gather", take, cases, everywhere=folded, **EXACTLY)
 
 
@@ -147,7 +148,11 @@ def test_concat():
         "concat",
         lambda a, b, axis: np.concatenate([a, b], axis),
         cases,
-        everywhere=[case((100, 120), 80, 1, "f4"), case((300, 121), 2, 1, "u1")],
+        everywhere=[
+            case((100, 120), 80, 1, "f4"),
+            case((300, 121), 2, 1, "u1"),
+            case((9001, 3), 1, 1, "u1"),
+        ],
         **EXACTLY,
     )
 
