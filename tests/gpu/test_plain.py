@@ -191,6 +191,22 @@ def test_counts_on_the_gpu(gpu, tiny, bundle, launch):
                 assert seen["sizes"].tolist() == (n, 2 * n, 3)
 
 
+def test_textures_and_samplers(gpu, mine):
+    image = RNG.integers(0, 256, (6, 8, 4), "u1")
+    marks = np.arange(12, dtype="u4").reshape(3, 4, 1)
+    half = mine.halve(gpu.texture(image, "rgba8unorm"), gpu.texture(marks, "r32uint"))
+    wanted = image.reshape(3, 2, 4, 2, 4).mean((1, 3)) / 255 + marks
+    np.testing.assert_allclose(half.numpy(), wanted, atol=0.01)
+
+
+def test_a_debug_bake_names_the_shaders_line(gpu, tmp_path):
+    wgpack_aot.build(PROJECT, tmp_path / "debug.wgpack", cache=False, debug=True)
+    mine = gpu.load(tmp_path / "debug.wgpack")
+    moved = mine.place(gpu.zeros((4, 4)), gpu.zeros(3), **scene(mine))
+    line = "templates/scene.wgsl:36: index 3 is out of bounds for "
+    assert line + "weights" in error_of(moved.numpy)
+
+
 def test_a_struct_that_ends_in_an_array(gpu, mine):
     words = mine.pick(gpu.tensor([2.0, 1.0, 5.0, 0.0, 3.0])).numpy()
     header, item = mine.pick.structs["Hits"], mine.pick.structs["Hit"]

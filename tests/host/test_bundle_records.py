@@ -69,7 +69,7 @@ def test_a_malformed_kernel(path, value):
         ("bindings", []),
         ("bindings.0.stride", 0),
         ("bindings.0.kind", "uniform"),
-        ("bindings.1.kind", "read"),
+        ("bindings.1.kind", "read_write"),
     ],
     ids=str,
 )

@@ -6,6 +6,7 @@ import re
 import shlex
 import sys
 import unicodedata
+from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 
@@ -46,11 +47,7 @@ def init(directory: Path) -> str:
         ).substitute(values)
         for source, target in _FILES.items()
     }
-    if taken := [str(path) for path in files if os.path.lexists(path)]:
-        raise Error(
-            f"nothing was written, since init never overwrites: {', '.join(taken)}"
-        )
-    _write_all(files)
+    write_new(files)
     # Without a slash, pip would take the folder's name for a package to look up.
     folder = str(directory) if directory.is_absolute() else f"./{directory}"
     return _NEXT.format(package=package, folder=shlex.quote(folder))
@@ -70,15 +67,19 @@ def _package_name(folder: str) -> str:
     raise Error(f"cannot name a package after the folder {folder!r}: {problem}")
 
 
-def _write_all(files: dict[Path, str]) -> None:
+def write_new(files: Mapping[Path, str | bytes]) -> None:
     """Write every file or none, so that a second try is not refused."""
+    if taken := [str(path) for path in files if os.path.lexists(path)]:
+        raise Error(
+            f"nothing was written, since init never overwrites: {', '.join(taken)}"
+        )
     written = []
     try:
         for path, text in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("x", encoding="utf-8", newline="\n") as file:
+            with path.open("xb") as file:
                 written.append(path)
-                file.write(text)
+                file.write(text.encode() if isinstance(text, str) else text)
     except OSError as error:
         for done in written:
             done.unlink()

@@ -65,7 +65,14 @@ def _parser() -> argparse.ArgumentParser:
         return sub.add_argument
 
     add = command(_init)
-    add("directory", metavar="DIR", type=Path)
+    add("directory", metavar="DIR", type=Path, nargs="?")
+    add(
+        "--from",
+        dest="shader",
+        metavar="FILE.wgsl",
+        type=Path,
+        help="write only this shader's manifest, in DIR or the current folder",
+    )
 
     add = command(_build)
     _add_project(add)
@@ -152,10 +159,16 @@ def _project(args: Arguments) -> str | None:
 
 
 def _init(args: Arguments) -> None:
-    """Start a package with one kernel and its test."""
+    """Start a package with one kernel and its test, or adopt a plain shader."""
+    from .adopt import adopt
     from .init import init
 
-    print(init(args.directory))
+    if args.shader:
+        print(adopt(args.shader, args.directory or Path()))
+    elif args.directory:
+        print(init(args.directory))
+    else:
+        args.refuse("give DIR, --from or both")
 
 
 def _build(args: Arguments) -> None:

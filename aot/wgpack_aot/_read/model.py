@@ -89,7 +89,7 @@ class UniformDecl:
             "gpu": self.max is not None,
             "max": self.max.expr if self.max else None,
         }
-        if self.composite:
+        if self.composite and "shape" in self.composite["field"]:
             record["shape"] = self.composite["field"]["shape"]
         return record
 
@@ -116,8 +116,12 @@ class PlainSpec(TypedDict):
 
     entry: str
     bindings: dict[str, records.Binding]  # By variable, in their new order.
+    textures: dict[str, str]  # Each one's variable. They follow, and then the samplers.
+    samplers: list[str]
     blocks: dict[str, int]  # Each uniform variable's alignment in the one block.
     uniforms: records.Layout
+    needs_storage: bool  # Whether that block must be bound as storage.
+    structs: list[str]  # Those that the host and the shader share.
     paths: dict[str, str]  # Each uniform argument as the shader spells it.
 
 

@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from wgpack._spec.layout import CORE_TYPES
+from wgpack._spec.textures import FORMATS
 
 from .._support.errors import suggest
 from .._wgsl import fields
-from .._wgsl.parser import parse
+from .._wgsl.handles import TextureVariable
 from .._wgsl.reflect import Shader
-from .._wgsl.tokens import WgslError
+from .plain_checks import check_listed, is_spelling_of, requirements
 from .reflected import (
     Buffer,
     EntryPoint,
@@ -90,6 +91,7 @@ def _refuse_unknown(
     """Refuse a name that no shader has, since it is likely misspelled."""
     tensors = [name for entry in entries for name in entry.tensors]
     numbers = [name for entry in entries for name in entry.numbers]
+    samplers = [name for entry in entries for name in entry.samplers]
     who = " or ".join(dict.fromkeys(entry.name for entry in entries))
     for program in programs:
         for name, node in _listed(kernel, program, _TENSOR_TABLES):
@@ -97,6 +99,10 @@ def _refuse_unknown(
                 wanted = node.get("wgsl_name", name).value
                 hint = suggest(wanted, tensors)
                 raise node.error(f"{who} uses no binding called {wanted}{hint}")
+        for name, node in _listed(kernel, program, ("samplers",)):
+            if name not in samplers:
+                hint = suggest(name, samplers)
+                raise node.error(f"{who} uses no sampler called {name}{hint}")
         for name, node in _listed(kernel, program, ("uniforms",)):
             is_count = isinstance(node.value, dict) and "gpu" in node.value
             if name not in numbers and not is_count:
@@ -129,8 +135,17 @@ class _Joined:
             self._struct(
                 struct.name, entry.file.node(None, declared.start).like(members)
             )
-        for name, buffer in entry.buffers.items():
-            self._buffer(program, name, buffer, entry.file)
+        for name in entry.tensors:
+            if name in entry.buffers:
+                self._buffer(program, name, entry.buffers[name], entry.file)
+            else:
+                self._texture(program, name, entry.textures[name], entry.file)
+        listed = dict(_listed(self._kernel, program, ("samplers",)))
+        for name in sorted(entry.samplers.keys() - listed.keys()):
+            raise entry.file.node(None, entry.samplers[name].start).error(
+                f"the sampler {name} needs its filter and address; declare it in the "
+                "manifest's [samplers]"
+            )
         for name, number in entry.numbers.items():
             self._number(program, name, number, entry.file, shader)
 
@@ -183,8 +198,8 @@ class _Joined:
         beneath = file.node(found, at)
         self._is_new(name, storage.element, beneath)
         table[name] = node = own.over(beneath) if own else beneath
-        _check_listed(node, buffer, beneath)
-        for test, message in _requirements(name, buffer):
+        check_listed(node, buffer, beneath)
+        for test, message in requirements(name, buffer):
             if made is None:
                 check = {"test": f"{name} is None or {test}", "message": message}
                 self._checks[test] = file.node(check, at)
@@ -192,6 +207,30 @@ class _Joined:
                 when = program.get("when", [])
                 earlier = when.value if isinstance(when.value, list) else [when]
                 program.table()["when"] = when.like([*earlier, file.node(test, at)])
+
+    def _texture(
+        self, program: Node, name: str, texture: TextureVariable, file: ShaderFile
+    ) -> None:
+        made, at = self._made(program, name), texture.variable.start
+        table = self._inputs if made is None else made
+        own = table.get(name) or self._kernel.get("inputs", {}).table().get(name)
+        found = {"texture": texture.type, "dimension": texture.dimension}
+        beneath = file.node({**found, "access": texture.access}, at)
+        if made is None and texture.access == "write":
+            raise beneath.error(
+                f"{texture.variable.name} is only written, so list it in the "
+                "manifest's [outputs], with its shape"
+            )
+        if made is not None and texture.access in ("sampled", "read"):
+            raise table[name].error(f"the shader cannot write it, at {beneath.place()}")
+        self._is_new(name, found, beneath)
+        table[name] = node = own.over(beneath) if own else beneath
+        for key, reflected in beneath.table().items():
+            # A sampled texture may be narrowed to one format of its sample type.
+            stated = node.need(key)
+            format = FORMATS.get(stated.text()) if texture.access == "sampled" else None
+            if (format.sample if format else stated.value) != reflected.value:
+                raise stated.error(f"is {reflected.value} at {beneath.place()}")
 
     def _made(self, program: Node, name: str) -> dict[str, Node] | None:
         """Return the outputs or the scratch, if the name is among them."""
@@ -220,68 +259,10 @@ class _Joined:
             raise node.need("length").error(
                 "the shader gives its type, so leave it out"
             )
-        if not _is_spelling_of(node.need("type").text(), type, shader):
+        if not is_spelling_of(node.need("type").text(), type, shader):
             raise node.need("type").error(f"is {type} at {beneath.place()}")
         node.table()["type"] = beneath.need("type")
 
 
 def _subtable(table: Node, key: str) -> dict[str, Node]:
     return table.table().setdefault(key, table.like({})).table()
-
-
-def _check_listed(node: Node, buffer: Buffer, reflected: Node) -> None:
-    """Refuse what a manifest says of a buffer, where the shader says otherwise."""
-    type, storage = node.need("type"), buffer.storage
-    # Words can hold anything, and a complex number is a pair of floats.
-    is_complex = (type.value, storage.element, storage.shape[-1:]) == (
-        "c64",
-        "f32",
-        (2,),
-    )
-    is_free = storage.element == "u32" or storage.header or is_complex
-    if type.value != storage.element and not is_free:
-        raise type.error(f"is {storage.element} at {reflected.place()}")
-    if "access" in reflected.table() and node.need("access").value == "read":
-        raise node.need("access").error(f"is read_write at {reflected.place()}")
-    if "atomic" in node.table():
-        raise node.need("atomic").error("the shader gives its type, so leave it out")
-    if storage.header and node.flag("optional"):
-        raise node.need("optional").error(
-            "a struct that ends in an array must be given"
-        )
-
-
-def _is_spelling_of(text: str, type: str, shader: Shader) -> bool:
-    written = parse(f"alias wp_type = {text};").names.get("wp_type")
-    try:
-        found = shader.types.of(written) if written else None
-        return found is not None and fields.spell_type(shader.types, found) == type
-    except WgslError:
-        return False
-
-
-def _requirements(name: str, buffer: Buffer) -> Iterator[tuple[str, str]]:
-    """Yield each test that a tensor must pass to fit a buffer, with its message."""
-    storage, size = buffer.storage, f"{name}.size * {name}.itemsize"
-    fixed, stride = storage.fixed, storage.stride
-    got = f"but has {{{size}}}, as {{{name}.type}} of shape {{{name}.shape}}"
-    if storage.header:
-        yield (
-            f"{size} > {fixed} and ({size} - {fixed}) % {stride} == 0",
-            f"{name} must have {fixed} bytes and then one or more items of {stride}, "
-            + got,
-        )
-        return
-    if storage.is_padded:
-        yield (
-            f"{name}.shape[-1:] != (3,)",
-            f"{name} holds vectors of 3, which take the room of 4, so pad its last "
-            f"axis to 4; its shape is {{{name}.shape}}",
-        )
-    if not stride:
-        yield f"{size} == {fixed}", f"{name} must have {fixed} bytes, {got}"
-    elif storage.shape:
-        yield (
-            f"{size} % {stride} == 0",
-            f"{name} must have items of {stride} bytes, {got}",
-        )

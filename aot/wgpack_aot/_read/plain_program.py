@@ -5,6 +5,7 @@ from wgpack._spec.records import Binding, Expr
 from wgpack._spec.tree import tuple_of
 
 from .._support.errors import suggest
+from .._wgsl.fields import suits_a_uniform
 from .grid import sides_of
 from .model import KernelDecl, PlainSpec, Program, ShaderDecl
 from .names import Formula
@@ -84,7 +85,16 @@ def _spec(entry: EntryPoint) -> PlainSpec:
         )
         for name, buffer in entry.buffers.items()
     }
+    variables = [*entry.blocks, *(b.variable.name for b in entry.buffers.values())]
+    with entry.file.reading() as shader:
+        used = [found for name in variables for found in shader.used_by(name).values()]
+        types = [shader.types.of(shader.module.names[name]) for name in entry.blocks]
+        suits = all(suits_a_uniform(shader.types, type) for type in types)
     return {
+        "needs_storage": not suits,
+        "textures": {name: t.variable.name for name, t in entry.textures.items()},
+        "samplers": list(entry.samplers),
+        "structs": sorted({found.name for found in used if found.keyword == "struct"}),
         "entry": entry.name,
         "bindings": bindings,
         "blocks": entry.blocks,

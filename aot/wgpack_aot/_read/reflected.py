@@ -18,6 +18,7 @@ from .._support.errors import BuildError, choices
 from .._support.files import read_text
 from .._wgsl import fields
 from .._wgsl.buffers import Storage, UniformMember, storage_of, uniform_members
+from .._wgsl.handles import TextureVariable, is_sampler, texture_of
 from .._wgsl.reflect import Shader, line_of, reflect
 from .._wgsl.syntax import Declaration
 from .._wgsl.tokens import WgslError
@@ -43,6 +44,12 @@ class ShaderFile:
             raise self.node(None, error.position).error(str(error)) from None
         except RecursionError:
             raise BuildError(f"{self.path}: a type is nested too deeply") from None
+
+    def entry_points(self) -> list[str]:
+        with self.reading() as shader:
+            if not shader.entry_points:
+                raise BuildError(f"{self.path}: has no @compute function")
+            return shader.entry_points
 
     def node(self, value: Any, position: int) -> Node:
         if isinstance(value, dict):
@@ -80,21 +87,25 @@ class EntryPoint:
     file: ShaderFile
     name: str
     buffers: dict[str, Buffer] = field(default_factory=dict)
+    textures: dict[str, TextureVariable] = field(default_factory=dict)
+    samplers: dict[str, Declaration] = field(default_factory=dict)
     numbers: dict[str, Number] = field(default_factory=dict)
     # The uniform variables, which the baked text joins in one block, and their
     # alignments there.
     blocks: dict[str, int] = field(default_factory=dict)
     layout: Layout = field(default_factory=lambda: Layout(size=16, fields=[]))
     overrides: list[Declaration] = field(default_factory=list)
-
-    @property
-    def tensors(self) -> list[str]:
-        return list(self.buffers)
+    # The variables of buffers and textures together, by group and binding.
+    tensors: dict[str, str] = field(default_factory=dict)
 
     def own_names(self) -> Iterator[str]:
         """Yield the names that need no check, since WGSL or reflection chose them."""
-        yield from (*self.tensors, *self.numbers)
-        yield from (buffer.variable.name for buffer in self.buffers.values())
+        yield from (
+            *self.tensors,
+            *self.tensors.values(),
+            *self.samplers,
+            *self.numbers,
+        )
         yield from (found.name for found in self.overrides)
         yield from (struct.name for struct in self.structs())
 
@@ -107,10 +118,7 @@ class EntryPoint:
 
 
 def choose_entry(file: ShaderFile, wanted: Node | None, owner: Node) -> str:
-    with file.reading() as shader:
-        names = shader.entry_points
-    if not names:
-        raise BuildError(f"{file.path}: has no @compute function")
+    names = file.entry_points()
     if wanted is None and len(names) > 1:
         raise owner.error(
             f"{file.path.name} has several entry points, so 'entry' must name one: "
@@ -135,13 +143,22 @@ def read_entry(file: ShaderFile, name: str, renamed: dict[str, str]) -> EntryPoi
             if variable.qualifiers == ("uniform",):
                 uniforms.append(variable)
                 continue
+            if is_sampler(shader, variable):
+                entry.samplers[variable.name] = variable
+                continue
             argument = renamed.get(variable.name) or argument_name(variable.name)
             _claim(entry, argument, variable.name, variable.start)
-            entry.buffers[argument] = _buffer(shader, variable)
+            entry.tensors[argument] = variable.name
+            if texture := texture_of(shader, variable):
+                entry.textures[argument] = texture
+            else:
+                entry.buffers[argument] = _buffer(shader, variable)
         taken = {
             found.name for found in used if found.keyword in ("override", "struct")
         }
-        _add_uniforms(entry, shader, uniforms, taken.union(entry.buffers))
+        _add_uniforms(
+            entry, shader, uniforms, taken.union(entry.tensors, entry.samplers)
+        )
     return entry
 
 
@@ -154,7 +171,7 @@ def argument_name(name: str) -> str:
 
 
 def _claim(entry: EntryPoint, argument: str, name: str, position: int) -> None:
-    if argument in entry.buffers or argument in entry.numbers:
+    if argument in entry.tensors or argument in entry.numbers:
         raise WgslError(
             f"{name} would be a second argument called {argument}", position
         )

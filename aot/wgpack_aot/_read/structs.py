@@ -16,7 +16,7 @@ from .._wgsl import fields
 from .._wgsl.parser import parse
 from .._wgsl.syntax import Module
 from .._wgsl.tokens import WgslError, locate
-from .._wgsl.types import ArrayType, PlainType, StructType, Type, Types, UnknownType
+from .._wgsl.types import PlainType, Types, UnknownType
 from . import reserved
 from .toml import Node
 
@@ -29,6 +29,8 @@ class Composite(TypedDict):
 
     wgsl: str
     field: Field
+    alignment: int  # In a uniform block.
+    needs_storage: bool
 
 
 class Structs:
@@ -68,12 +70,16 @@ class Structs:
             variable = module.names[_PROBE]
             type = types.of(variable)
             field = fields.field_of(types, name, type, variable.start)
-            for part in fields.parts(type):
-                if objection := _uniform_objection(types, part, node):
-                    raise node.error(objection)
+            if any(isinstance(p, PlainType) and p.atomic for p in fields.parts(type)):
+                raise node.error("a uniform cannot hold an atomic")
             if isinstance(type, PlainType) and type.columns == 1:
                 return type
-            return {"wgsl": fields.spell_type(types, type), "field": field}
+            return {
+                "wgsl": fields.spell_type(types, type),
+                "field": field,
+                "alignment": max(types.measure(type).alignment, 16),
+                "needs_storage": not fields.suits_a_uniform(types, type),
+            }
 
     @contextmanager
     def _reading(self, lines: list[tuple[str, Node]]) -> Iterator[tuple[Module, Types]]:
@@ -102,18 +108,3 @@ def _member(name: str, node: Node) -> str:
             "after @align(N) and @size(N)"
         )
     return " ".join(f"{found[1]} {name}: {found[2]},".split())
-
-
-def _uniform_objection(types: Types, type: Type, node: Node) -> str | None:
-    if isinstance(type, PlainType) and type.atomic:
-        return "a uniform cannot hold an atomic"
-    if isinstance(type, ArrayType) and types.measure(type.element).stride % 16:
-        advice = "use vectors of 16 bytes, or a struct with @size(16)"
-        if not node.is_reflected and not isinstance(type.element, StructType):
-            advice += ", or give a scalar type and a length"
-        return (
-            f"the items of {fields.spell_type(types, type)} are "
-            f"{types.measure(type.element).stride} bytes apart, but in a uniform that "
-            f"must be a multiple of 16; {advice}"
-        )
-    return None

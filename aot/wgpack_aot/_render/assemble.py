@@ -86,10 +86,11 @@ def assemble(
     fields = [prelude.uniform_member(name, u) for name, u in members.items()]
     lines = _structs(job, words | {t["scalar"] for t in tensors}, fields)
     lines += prelude.struct("wp_Uniforms", fields or ["wp_unused: u32"])
-    bindings.append(Binding(name="uniforms", kind="uniform", stride=0))
+    composites = (u["composite"] for u in members.values() if "composite" in u)
+    bindings.append(prelude.block_binding(any(c["needs_storage"] for c in composites)))
     variables.append("uniforms: wp_Uniforms")
     layout = uniform_layout(
-        u["composite"]["field"]
+        (u["composite"]["field"], u["composite"]["alignment"])
         if "composite" in u
         else (u["name"], u["type"], u["length"])
         for u in members.values()

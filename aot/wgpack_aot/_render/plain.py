@@ -17,13 +17,14 @@ from wgpack._spec.layout import uniform_layout
 from wgpack._spec.records import GRID_BLOCK, Binding
 
 from .._expand.expand import MAX_WORKGROUP_SIZE
-from .._expand.jobs import SUBGROUPS_DIRECTIVE, Fault, Job, Place, Rendered
+from .._expand.jobs import SUBGROUPS_DIRECTIVE, Fault, Job, Place, Rendered, TextureSpec
 from .._read.reserved import SUBGROUP_CALLS
+from .._wgsl.fields import implied_alignment
 from .._wgsl.parser import parse
 from .._wgsl.reflect import Shader, line_of, reflect
 from .._wgsl.syntax import Declaration, Module
-from .._wgsl.tokens import Token, WgslError
-from . import prelude, text
+from .._wgsl.tokens import Token, WgslError, spellings
+from . import prelude, text, textures
 from .overrides import constant_for, override_value
 from .plain_main import ENTRY, GROUP, LANE, OWN_MAIN, builtins_of, entry_point
 from .workgroup import Filling, WorkgroupMemory
@@ -102,16 +103,22 @@ class _Rewriter:
                 yield found.start, found.end, " ".join(f"enable {n};" for n in others)
 
     def _declaration(self, found: Declaration) -> Iterator[text.Edit]:
-        tokens, bindings = self._shader.tokens(found.name), self._spec["bindings"]
+        spec, tokens = self._spec, self._shader.tokens(found.name)
+        bindings = [*spec["bindings"], *spec["textures"].values(), *spec["samplers"]]
         keyword = next(token for token in tokens if token.text == found.keyword)
         if found.name in self._spec["blocks"]:
             assert found.type is not None
             number = list(self._spec["blocks"]).index(found.name)
             yield found.start, found.type.start, f"alias wp_Block{number} = "
+        elif found.name in self._spec["structs"]:
+            types = self._shader.types
+            members = zip(types.struct(found).members, found.members, strict=True)
+            for member, written in members:
+                yield written.start, written.start, implied_alignment(types, member)
         elif found.keyword == "override":
             yield constant_for(self._shader, found, self._job["values"])
         elif found.name in bindings:
-            number = list(bindings).index(found.name)
+            number = bindings.index(found.name)
             yield found.start, keyword.start, f"@group(0) @binding({number}) "
         if found.name == self._spec["entry"]:
             yield self._rename(found, ENTRY)
@@ -194,24 +201,28 @@ def _complete(job: Job, written: Shader, module: Module, sides: list[int]) -> Re
         for i, (name, alignment) in enumerate(spec["blocks"].items())
     ]
     lines = prelude.struct("wp_Uniforms", members or ["wp_unused: u32"])
-    bindings = [*spec["bindings"].values()]
-    blocks = {"uniforms": "wp_uniforms: wp_Uniforms"}
+    handles, features = _bind_handles(job, module)
+    bindings = [*spec["bindings"].values(), *handles]
+    bindings.append(prelude.block_binding(spec["needs_storage"]))
+    blocks = ["wp_uniforms: wp_Uniforms"]
     counted, grid_block = job["grid_values"], None
     if counted is not None:
         names = ["grid.x", "grid.y", "grid.z", *counted]
         grid_block = uniform_layout((name, "u32", 1) for name in names)
         fields = [f"wp_{name}: u32" for name in [*"xyz", *range(len(counted))]]
         lines += [*prelude.struct("wp_Plan", fields), *_Rewriter(job, written).copies()]
-        blocks[GRID_BLOCK] = "wp_plan: wp_Plan"
-    for name, declaration in blocks.items():
-        lines.append(f"@group(0) @binding({len(bindings)}) var<uniform> {declaration};")
-        bindings.append(Binding(name=name, kind="uniform", stride=0))
+        bindings.append(Binding(name=GRID_BLOCK, kind="uniform", stride=0))
+        blocks.append("wp_plan: wp_Plan")
+    own = [""] * (len(bindings) - len(blocks))  # Those are declared where they were.
+    lines += prelude.variables(bindings, own + blocks)[len(own) :]
     lines += filling.declarations if filling else []
     first = filling.statement if filling else None
     lines += entry_point(written, spec["entry"], sides, first, counted is not None)
 
     extensions = _extensions(written, spec["entry"])
-    features = {"shader-f16" if e == "f16" else e.replace("_", "-") for e in extensions}
+    features |= {
+        "shader-f16" if e == "f16" else e.replace("_", "-") for e in extensions
+    }
     uniforms = spec["uniforms"].copy()
     uniforms["fields"] = [
         f for f in uniforms["fields"] if f["name"] not in (counted or ())
@@ -229,6 +240,16 @@ def _complete(job: Job, written: Shader, module: Module, sides: list[int]) -> Re
         "in_place": {},
         "unfolded": sides,
     }
+
+
+def _bind_handles(job: Job, module: Module) -> tuple[list[Binding], set[str]]:
+    spec, declared = job["plain"], {t["name"]: t for t in job["textures"]}
+    used: list[TextureSpec] = [
+        {**declared[name], "wgsl_name": variable}
+        for name, variable in spec["textures"].items()
+    ]
+    samplers = {name: job["samplers"][name] for name in spec["samplers"]}
+    return textures.bind(used, samplers, spellings(module.code))
 
 
 def _workgroup_size(shader: Shader, job: Job) -> list[int]:

@@ -60,11 +60,18 @@ def variables(bindings: list[Binding], declarations: list[str]) -> list[str]:
     ]
 
 
+def block_binding(needs_storage: bool) -> Binding:
+    return Binding(
+        name="uniforms", kind="read" if needs_storage else "uniform", stride=0
+    )
+
+
 def uniform_member(name: str, uniform: UniformSpec) -> str:
     """Declare a member of the uniform block, to lie where `uniform_layout` puts it."""
     if composite := uniform.get("composite"):
         size = round_up(field_size(composite["field"]), 16)
-        return f"@align(16) @size({size}) {name}: {composite['wgsl']}"
+        alignment = composite["alignment"]
+        return f"@align({alignment}) @size({size}) {name}: {composite['wgsl']}"
     return f"{name}: {_uniform_type(uniform['type'], uniform['length'])}"
 
 

@@ -47,11 +47,47 @@ def spell_type(types: Types, type: Type) -> str:
 
 def spell_layout(types: Types, member: StructMember) -> str:
     """Return a member's @align and @size, each followed by a space."""
-    return "".join(
+    return implied_alignment(types, member) + "".join(
         f"@{name}({types.constants.integer(arguments[0])}) "
         for name in ("align", "size")
         if (arguments := member.attributes.get(name))
     )
+
+
+def implied_alignment(types: Types, member: StructMember) -> str:
+    """Return an @align for a member whose type has one inside, and else "".
+
+    By WGSL's rules it changes nothing. But naga forgets that a struct is as aligned as
+    its members were told to be, and would put this member elsewhere.
+    """
+    structs = (part for part in parts(member.type) if isinstance(part, StructType))
+    has_one = any("align" in m.attributes for s in structs for m in s.members)
+    if "align" in member.attributes or not has_one:
+        return ""
+    return f"@align({types.measure(member.type).alignment}) "
+
+
+def suits_a_uniform(types: Types, type: Type) -> bool:
+    """Say whether a uniform buffer can hold a type everywhere. Storage always can.
+
+    Arrays and structs there keep to multiples of 16 bytes. So must a matrix's columns,
+    since on Vulkan naga misreads those of any other that is inside a nested struct.
+    """
+    for part in parts(type):
+        size, alignment, offsets = types.measure(part)
+        if isinstance(part, StructType):
+            edges = []
+            for member, *ends in zip(
+                part.members, offsets, [*offsets[1:], 0], strict=True
+            ):
+                edges += ends if not isinstance(member.type, PlainType) else []
+        elif isinstance(part, ArrayType):
+            edges = [size // types.length(part)]
+        else:
+            edges = [alignment] if part.columns > 1 else []
+        if any(edge % 16 for edge in edges):
+            return False
+    return True
 
 
 def field_of(types: Types, name: str, type: Type, at: int) -> Field:

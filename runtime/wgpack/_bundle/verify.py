@@ -163,8 +163,9 @@ def _variant(variant: VariantRecord) -> bool:
         and min(sides) > 0
         and all(0 < b["size"] <= MAX_UNIFORM_BYTES for b in blocks)
         and not any(b["size"] % 16 for b in blocks)
-        and [(b["kind"], b["stride"]) for b in uniform]
-        == [("uniform", 0)] * len(blocks)
+        and [b["stride"] for b in uniform] == [0] * len(blocks)
+        and uniform[0]["kind"] in ("uniform", "read")
+        and all(b["kind"] == "uniform" for b in uniform[1:])
         and all(b["kind"] != "uniform" for b in storage)
         and all(0 < b["stride"] <= MAX_STRUCT_BYTES for b in storage if _is_buffer(b))
         and _distinct(storage)

@@ -34,7 +34,11 @@ class Views:
     ) -> None:
         widths = {b["name"]: b["stride"] for b in bindings if b["stride"]}
         declared = program["views"]
-        self._tensors = [b["name"] for b in bindings if b["kind"] != "uniform"]
+        self._tensors = [
+            b["name"]
+            for b in bindings
+            if b["stride"] or b["kind"] in ("texture", "sampler")
+        ]
         # In order, with None for the views that differ from call to call.
         self._settled: dict[str, _Fitted | None] = {}
         self._fits: list[tuple[str, _Fit]] = []

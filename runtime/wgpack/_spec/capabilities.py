@@ -87,11 +87,14 @@ def _has_texture(contents: Contents) -> bool:
 
 
 def _has_composite(contents: Contents) -> bool:
-    """Say whether any value is more than a scalar, a vector or an array of scalars."""
+    """Say whether any value has a shape, or any uniforms are bound as storage."""
     layouts = [variant["uniforms"] for variant in contents.variants]
     layouts += [s for kernel in contents.kernels for s in kernel["structs"].values()]
-    return any("shape" in f for layout in layouts for f in layout["fields"]) or any(
-        "shape" in u for kernel in contents.kernels for u in kernel["uniforms"]
+    bindings = (b for variant in contents.variants for b in variant["bindings"])
+    return (
+        any("shape" in field for layout in layouts for field in layout["fields"])
+        or any("shape" in u for kernel in contents.kernels for u in kernel["uniforms"])
+        or any((b["kind"], b["stride"]) == ("read", 0) for b in bindings)
     )
 
 

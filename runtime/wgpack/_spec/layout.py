@@ -64,17 +64,21 @@ def padded_shape(field: Field) -> tuple[int, ...]:
     return *shape[:-1], length // math.prod(shape[:-1])
 
 
-def uniform_layout(members: Iterable[tuple[str, str, int] | Field]) -> Layout:
+def uniform_layout(
+    members: Iterable[tuple[str, str, int] | tuple[Field, int]],
+) -> Layout:
     """Lay out (name, type, length) members by WGSL's rules for uniform blocks.
 
-    A member that is already a field starts and ends at multiples of 16.
+    A composite member is a field and its alignment, and is padded to a multiple of 16.
     """
     fields: list[Field] = []
-    end = 0
+    end, widest = 0, 16
     for member in members:
-        if not isinstance(member, tuple):
-            fields.append({**member, "offset": round_up(end, 16)})
-            end = round_up(fields[-1]["offset"] + field_size(member), 16)
+        if len(member) == 2:
+            field, alignment = member
+            fields.append({**field, "offset": round_up(end, alignment)})
+            end = round_up(fields[-1]["offset"] + field_size(field), 16)
+            widest = max(widest, alignment)
             continue
         name, type, length = member
         size = ITEMSIZE[type] * length
@@ -84,7 +88,7 @@ def uniform_layout(members: Iterable[tuple[str, str, int] | Field]) -> Layout:
             offset = round_up(end, vector_alignment(type, length))
         fields.append({"name": name, "type": type, "length": length, "offset": offset})
         end = offset + size
-    return {"size": round_up(max(end, 1), 16), "fields": fields}
+    return {"size": round_up(max(end, 1), widest), "fields": fields}
 
 
 def struct_type(layout: Layout) -> str:
