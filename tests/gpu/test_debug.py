@@ -269,3 +269,13 @@ def test_texels_are_checked_on_each_axis(project, load, gpu):
     ]:
         with raises(f"templates/k.j2:{message}\n  in k[]"):
             k(flat, at=at, z=z).numpy()
+
+
+@pytest.mark.parametrize("start", [0, 3, 64])
+def test_a_view_ends_where_it_does_and_a_pending_read_raises(project, load, gpu, start):
+    project.body("y[0] = x[uniforms.i];")
+    k, x = load().k, gpu.tensor(np.arange(100, dtype="f4"))[start : start + 5]
+    assert k(x, i=4).numpy_async().result()[0] == start + 4
+    pending = k(x, i=5).numpy_async()
+    with raises(fault(3, 5, "x", "5 of f32")):
+        pending.result()
