@@ -1,4 +1,4 @@
-"""Add a stock bundle's keys to released_keys.txt: python tests/stock_keys.py [BUNDLE]
+"""Add the stock library's new keys to released_keys.txt: python tests/stock_keys.py
 
 No line is ever removed, since a usage file of any age must still build.
 """
@@ -6,9 +6,14 @@ No line is ever removed, since a usage file of any age must still build.
 import sys
 from pathlib import Path
 
-import wgpack
-from wgpack._spec.keys import split_key
-from wgpack_aot._coverage import library
+ROOT = Path(__file__).resolve().parents[1]
+if __name__ == "__main__":
+    sys.path[:0] = [str(ROOT / "runtime"), str(ROOT / "aot")]
+
+import wgpack  # noqa: E402
+import wgpack_aot  # noqa: E402
+from wgpack._spec.keys import split_key  # noqa: E402
+from wgpack_aot._coverage import library  # noqa: E402
 
 FILE = Path(library.__file__).with_name(library.RELEASED_KEYS)
 HEAD = "# Each key that the stock library has had, and the kernels that could run it.\n"
@@ -30,7 +35,8 @@ def keys_of(bundle):
 
 
 if __name__ == "__main__":
-    rows = keys_of(wgpack.Bundle.open(*sys.argv[1:]))
+    baked = wgpack_aot.build(ROOT, ROOT / "runtime" / "wgpack" / "kernels.wgpack")
+    rows = keys_of(wgpack.Bundle.open(baked.output))
     for key, callers in library.released_keys().items():
         rows.setdefault(key, set()).update(callers)
     lines = (" ".join([key, *sorted(rows[key])]) + "\n" for key in sorted(rows))
