@@ -160,4 +160,4 @@ def test_mistakes(project, more, message):
 def test_a_type_that_doubles_is_refused_quickly(project):
     lines = [f'structs.S{i + 1} = {{ a = "S{i}", b = "S{i}" }}' for i in range(28)]
     project.more("\n".join(['structs.S0.a = "f32"', *lines]))
-    assert "a type may have 4096 fields in all" in project.error()
+    assert "inside a type may have 4096 fields in all" in project.error()

@@ -96,11 +96,11 @@ def field_of(types: Types, name: str, type: Type, at: int) -> Field:
 
     def describe(name: str, type: Type, offset: int, depth: int) -> Field:
         nonlocal count
-        count += 1
+        count += depth > 1
         if count > _MAX_FIELDS or depth > MAX_FIELD_DEPTH:
             raise WgslError(
-                f"a type may have {_MAX_FIELDS} fields in all, nested "
-                f"{MAX_FIELD_DEPTH} deep, and this one has more",
+                f"the structs inside a type may have {_MAX_FIELDS} fields in all, "
+                f"nested {MAX_FIELD_DEPTH} deep, and these have more",
                 at,
             )
         shape, inner = innermost(types, type)
