@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from wgpack._spec.records import SWAP_OVERRIDE, in_place_override
 
 from .._expand.jobs import Job, ViewSpec
+from .._wgsl.parser import parse
+from .._wgsl.scopes import free_names
 from .._wgsl.tokens import Token, WgslError, tokenize
 from . import text
 
@@ -38,12 +40,17 @@ def redirect(job: Job, body: str) -> tuple[str, list[str], list[str]]:
     tensors = [view for view in job["views"] if view["access"]]
     names = [view["name"] for view in tensors]
     declarations, overrides = [f"override {SWAP_OVERRIDE} = false;"], []
-    tokens = tokenize(body)
+    functions = [
+        (found, tokenize(body, found.start, found.end))
+        for found in parse(body).declarations
+        if found.keyword == "fn"
+    ]
+    uses = [(tokens, i) for f, tokens in functions for i in free_names(f, tokens)]
     edits: list[text.Edit] = []
     for name, output in possible(job).items():
         source, target = tensors[names.index(name)], tensors[names.index(output)]
         own, element = source["wgsl_name"], source["element"]
-        edits += _edits(tokens, own)
+        edits += (e for t, i in uses if t[i].text == own for e in _edits(t, i))
         instead = f"{target['wgsl_name']}[wp_i]"
         if target["element"].startswith("atomic<"):
             instead = f"atomicLoad(&{instead})"
@@ -60,45 +67,20 @@ def redirect(job: Job, body: str) -> tuple[str, list[str], list[str]]:
     return text.edit(body, sorted(edits)), declarations, overrides
 
 
-def _edits(tokens: list[Token], name: str) -> Iterator[text.Edit]:
-    words = ["", *(token.text for token in tokens), ""]
-    for i in _uses(words, name):
-        token = tokens[i - 1]
-        is_pointer = words[i - 1] == "&" and words[i - 2] in _OPENERS
-        if words[i + 1] != "[" or is_pointer:
-            raise WgslError(
-                f"{name} is in in_place, so it can only be read as {name}[index], and "
-                "not through a pointer",
-                token.start,
-            )
-        depth = 0
-        for closer in tokens[i:]:
-            depth += (closer.text == "[") - (closer.text == "]")
-            if depth == 0:
-                yield token.start, tokens[i].end, f"wp_{name}_read(u32("
-                yield closer.start, closer.end, "))"
-                break
-
-
-def _uses(words: list[str], name: str) -> Iterator[int]:
-    """Yield where a module-scope name is used, less where a local one hides it."""
-    braces = parens = 0
-    # The depth of the block at whose end the hiding stops, and of one that is to start.
-    hidden: int | None = None
-    declared: int | None = None
-    for i, word in enumerate(words):
-        braces += (word == "{") - (word == "}")
-        parens += (word == "(") - (word == ")")
-        if word == "}":
-            hidden = None if hidden is not None and braces < hidden else hidden
-            declared = None  # It was a member of a struct.
-        elif word in (";", "{") and declared is not None:
-            # Until here the name was the outer one, as in `let x = x[i];`.
-            hidden, declared = declared, None
-        elif word == name and words[i - 1] != "." and hidden is None:
-            keyword = words[i - 1] in ("let", "var", "const", ">")
-            if words[i + 1] == ":" or (keyword and words[i + 1] == "="):
-                # A parameter or a loop's counter belongs to the block that follows.
-                declared = braces + (parens > 0)
-            else:
-                yield i
+def _edits(tokens: list[Token], i: int) -> Iterator[text.Edit]:
+    """Turn the read that starts at a function's token `i` into a call."""
+    earlier, before, token, *after = tokens[i - 2 :]
+    is_pointer = before.text == "&" and earlier.text in _OPENERS
+    if not after or after[0].text != "[" or is_pointer:
+        raise WgslError(
+            f"{token.text} is in in_place, so it can only be read as "
+            f"{token.text}[index], and not through a pointer",
+            token.start,
+        )
+    depth = 0
+    for closer in after:
+        depth += (closer.text == "[") - (closer.text == "]")
+        if depth == 0:
+            yield token.start, after[0].end, f"wp_{token.text}_read(u32("
+            yield closer.start, closer.end, "))"
+            break
