@@ -161,7 +161,7 @@ def test_a_tensor_that_does_not_fit_its_buffer(gpu, mine):
         "dim: points must have items of 16 bytes, but has 24, as f32 of shape (6,)"
     )
     assert error_of(mine.pick, gpu.zeros(1)) == (
-        "pick: row must have 4 bytes and then one or more items of 4, but has 4, as "
+        "pick: row must have 4 bytes and then 1 or more items of 4, but has 4, as "
         "f32 of shape (1,)"
     )
 
@@ -205,6 +205,28 @@ def test_a_debug_bake_names_the_shaders_line(gpu, tmp_path):
     moved = mine.place(gpu.zeros((4, 4)), gpu.zeros(3), **scene(mine))
     line = "templates/scene.wgsl:36: index 3 is out of bounds for "
     assert line + "weights" in error_of(moved.numpy)
+
+
+def test_a_buffer_under_webgpus_least_size_is_refused(gpu, bake):
+    manifest = """
+        wgsl = "k.wgsl"
+        workgroups = 1
+        params.n.type = "int"
+        scratch.spare.shape = "n"
+    """
+    shader = """
+        struct List { head: vec4u, items: array<u32> }
+        @group(0) @binding(0) var<storage, read_write> list: List;
+        @group(0) @binding(1) var<storage, read_write> spare: List;
+        @compute @workgroup_size(1)
+        fn main() { list.head.x = arrayLength(&spare.items); }
+    """
+    k = gpu.load(bake({"manifests/k.toml": manifest, "templates/k.wgsl": shader})).k
+    assert "16 bytes and then 4 or more items" in error_of(k, gpu.zeros(5, "u32"), n=8)
+    words = gpu.zeros(8, "u32")
+    assert "the view spare is [8], but spare is a" in error_of(k, words, n=5)
+    k(words, n=9)
+    assert words.numpy()[0] == 5
 
 
 def test_a_struct_that_ends_in_an_array(gpu, mine):

@@ -253,6 +253,21 @@ def test_programs_share_one_interface(project):
     )
 
 
+def test_words_may_be_given_another_type(project):
+    shader = SHADER.replace("x: array<f32>", "x: array<u32>")
+    record = plain(project, shader, 'inputs.x.type = "u8"').bundle()._kernel("k")
+    assert record["inputs"][0]["type"] == "u8"
+
+
+def test_subgroups_are_enabled_for_dawn_alone(project):
+    for first in ("", "enable subgroups;"):
+        shader = first + SHADER.replace("x[id.x]", "subgroupAdd(x[id.x])")
+        bundle = plain(project, shader).bundle()
+        assert bundle._variant("k[]")["features"] == ["subgroups"]
+        texts = [bundle.source("k[]", standard=standard) for standard in (False, True)]
+        assert [text.count("enable subgroups;") for text in texts] == [0, 1]
+
+
 def test_a_bundle_requires_only_what_it_uses(project):
     def requires():
         project.build()

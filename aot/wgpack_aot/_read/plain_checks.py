@@ -28,7 +28,7 @@ def check_listed(node: Node, buffer: Buffer, reflected: Node) -> None:
         raise node.need("access").error(f"is read_write at {reflected.place()}")
     if "atomic" in node.table():
         raise node.need("atomic").error("the shader gives its type, so leave it out")
-    if storage.header and node.flag("optional"):
+    if storage.is_framed and node.flag("optional"):
         raise node.need("optional").error(
             "a struct that ends in an array must be given"
         )
@@ -48,11 +48,12 @@ def requirements(name: str, buffer: Buffer) -> Iterator[tuple[str, str]]:
     storage, size = buffer.storage, f"{name}.size * {name}.itemsize"
     fixed, stride = storage.fixed, storage.stride
     got = f"but has {{{size}}}, as {{{name}.type}} of shape {{{name}.shape}}"
-    if storage.header:
+    if storage.is_framed:
+        fewest = (storage.least - fixed + stride - 1) // stride
         yield (
-            f"{size} > {fixed} and ({size} - {fixed}) % {stride} == 0",
-            f"{name} must have {fixed} bytes and then one or more items of {stride}, "
-            + got,
+            f"{size} >= {storage.least} and ({size} - {fixed}) % {stride} == 0",
+            f"{name} must have {fixed} bytes and then {fewest} or more items of "
+            f"{stride}, {got}",
         )
         return
     if storage.is_padded:

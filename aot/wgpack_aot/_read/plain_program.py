@@ -7,7 +7,7 @@ from wgpack._spec.tree import tuple_of
 from .._support.errors import suggest
 from .._wgsl.fields import suits_a_uniform
 from .grid import sides_of
-from .model import KernelDecl, PlainSpec, Program, ShaderDecl
+from .model import KernelDecl, PlainSpec, Program, ShaderDecl, ViewDecl
 from .names import Formula
 from .reflected import EntryPoint
 from .sizing import split_sizing
@@ -41,11 +41,24 @@ def plain_shader(kernel: KernelDecl, program: Program, entry: EntryPoint) -> Sha
         workgroup_size=Formula(1, table),  # The shader has its own.
         workgroup_memory=names.static(table.get("workgroup_memory", "None")),
         workgroup_start=start.choice(("zeroed", "overwritten"), "a start"),
-        views={},
+        views=_scratch_views(program, entry),
         sizing=sizing,
         in_place={},
         plain=_spec(entry),
     )
+
+
+def _scratch_views(program: Program, entry: EntryPoint) -> dict[str, ViewDecl]:
+    """Return views that refuse scratch which is too small, since no `when` can."""
+    views = {}
+    for tensor in program.scratch:
+        buffer, name = entry.buffers.get(tensor.name), tensor.name
+        if buffer and buffer.storage.is_framed:
+            least = ["ceil_div", buffer.storage.least, ["attr", name, "itemsize"]]
+            shape = ["max", ["attr", name, "size"], least]
+            one, none = Formula(1, tensor.node), Formula(None, tensor.node)
+            views[name] = ViewDecl(shape, None, rank=one, vector=one, bound_as=none)
+    return views
 
 
 def _check_overrides(

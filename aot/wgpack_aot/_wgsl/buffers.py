@@ -22,6 +22,7 @@ class Storage:
     element: str  # The tensor's type: a scalar, or one of `structs`.
     fixed: int
     stride: int
+    least: int  # The bytes that WebGPU requires: with one item, and a struct's padding.
     # The tensor's shape if the buffer's size is fixed, and else one item's.
     shape: tuple[int, ...]
     # Whether the innermost rows have three numbers and the room of four.
@@ -29,6 +30,11 @@ class Storage:
     structs: tuple[StructType, ...]
     # The struct that ends in the items, as far as they start.
     header: tuple[str, Layout] | None = None
+
+    @property
+    def is_framed(self) -> bool:
+        """Whether it has items, and one of them alone is too little."""
+        return self.least > self.stride > 0
 
     @property
     def unit(self) -> int:
@@ -85,7 +91,10 @@ def storage_of(shader: Shader, variable: Declaration) -> Storage:
         element = scalars.pop() if len(scalars) == 1 else "u32"
         if math.gcd(fixed, stride) % ITEMSIZE[element]:
             element = "f16"
-    return Storage(element, fixed, stride, shape, is_padded, tuple(structs), header)
+    least = types.measure(type).size
+    return Storage(
+        element, fixed, stride, least, shape, is_padded, tuple(structs), header
+    )
 
 
 def uniform_members(
