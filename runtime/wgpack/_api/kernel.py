@@ -39,7 +39,8 @@ def _cache_key(value: Any) -> Any:
     if kind in _SELF_KEYED:
         return value
     if kind is float:
-        return float, value.hex()
+        # Only zeros and NaNs need spelling out.
+        return float, value if value and value == value else value.hex()
     if kind is tuple:
         return tuple, *map(_cache_key, value)
     if kind is dict:
@@ -56,22 +57,27 @@ def _cache_key(value: Any) -> Any:
 class _PlannedCall:
     """What every call with the same key shares."""
 
-    def __init__(self, plan: Plan, prepared: Prepared) -> None:
+    def __init__(self, named: dict[str, Any], plan: Plan, prepared: Prepared) -> None:
         self.prepared, self.keys = prepared, frozenset(plan.shader_keys())
-        # For each output: its slot, class and signature, and its dtype or else the slot
-        # of the argument to take that from. Two struct dtypes can have one layout.
-        self.outputs: list[tuple[int, Any, Any, Any]] = []
-        for o in plan.outputs.values():
+        # For each output: its position among the arguments, if it is one, its class and
+        # signature, and its dtype or else the position of the argument to take that
+        # from. Two struct dtypes can have one layout.
+        self.outputs: list[tuple[int | None, Any, Any, Any]] = []
+        for name, o in plan.outputs.items():
+            if o.slot < len(plan.given):
+                self.outputs.append(([*named].index(name), None, None, None))
+                continue
             if o.type in FORMATS:
                 channel = DTYPES[FORMATS[o.type].element]
-                self.outputs.append((o.slot, Texture, (o.type, o.shape), channel))
+                self.outputs.append((None, Texture, (o.type, o.shape), channel))
                 continue
             layout = plan.structs.get(o.type)
             dtype = struct_dtype(layout) if layout else DTYPES.get(o.type)
             source: Any = dtype
             if dtype is None:
-                source = [operand.type for operand in plan.given].index(o.type)
-            self.outputs.append((o.slot, Tensor, (o.type, o.shape), source))
+                types = [type(v) is Operand and v.type for v in named.values()]
+                source = types.index(o.type)
+            self.outputs.append((None, Tensor, (o.type, o.shape), source))
 
 
 def _skeleton(plan: Plan, prepared: Prepared) -> object:
@@ -82,12 +88,15 @@ class _ScalarCall(_PlannedCall):
     """A recorded call that uses scalars, and is planned again when they change."""
 
     def __init__(
-        self, prepare: Callable[[], tuple[Plan, Prepared]], scalars: list[Scalar]
+        self,
+        named: dict[str, Any],
+        prepare: Callable[[], tuple[Plan, Prepared]],
+        scalars: list[Scalar],
     ) -> None:
         self._prepare, self._scalars = prepare, scalars
         self.applied = self.version()
         plan, prepared = prepare()
-        super().__init__(plan, prepared)
+        super().__init__(named, plan, prepared)
         self._skeleton = _skeleton(plan, prepared)
 
     def version(self) -> object:
@@ -140,10 +149,11 @@ class Kernel:
         engine = self._engine
         recorder = engine.enter()
         parts: list[Any] = [self._token, *kwargs]
-        tensors, scalars = [], []
-        for value in (*args, *kwargs.values()):
+        leases, scalars = [], []
+        values = (*args, *kwargs.values()) if kwargs else args
+        for value in values:
             if type(value) is Tensor or type(value) is Texture:
-                tensors.append(value)
+                leases.append(value._lease)
                 parts.append(value._signature)
             elif type(value) is not Scalar:
                 parts.append((_cache_key(value),))
@@ -153,24 +163,23 @@ class Kernel:
                 scalars.append(value)
                 parts.append((value, value._version))
         key = tuple(parts)
-        if recorder is not None and scalars:
+        if scalars and recorder:
             call: Any = recorder.adjustables.get(key)
             call = call or self._with_scalars(self._name(args, kwargs), scalars)
         elif (call := engine.calls.get(key)) is None:
-            call = _PlannedCall(*self._prepare(self._name(args, kwargs)))
-            engine.calls.put(key, call)
+            named = self._name(args, kwargs)
+            call = engine.calls.put(key, _PlannedCall(named, *self._prepare(named)))
         self._used |= call.keys
-        leases = [tensor._lease for tensor in tensors]
-        made = iter(engine.issue(call.prepared, leases, recorder))
-        if recorder is not None and scalars:
+        made = engine.issue(call.prepared, leases, recorder)
+        if scalars and recorder:
             recorder.adjustables[key] = call
         outputs = []
-        for slot, kind, signature, source in call.outputs:
-            if slot < len(tensors):
-                outputs.append(tensors[slot])
+        for position, kind, signature, source in call.outputs:
+            if position is not None:
+                outputs.append(values[position])
             else:
-                dtype = tensors[source].dtype if type(source) is int else source
-                outputs.append(kind(engine, next(made), signature, dtype))
+                dtype = values[source].dtype if type(source) is int else source
+                outputs.append(kind(engine, made.pop(0), signature, dtype))
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
@@ -187,17 +196,16 @@ class Kernel:
         return explain(plan, starts, copied)
 
     def _plan(self, named: dict[str, Any]) -> Plan:
-        values, given = named.copy(), []
+        values, given = named, []
         for name, value in named.items():
             if type(value) is Operand:
                 given.append(value)
             elif type(value) is Scalar:
-                values[name] = value.value
-        *cautious, actual = self._selectors
-        for selector in cautious:
+                values = values | {name: value.value}
+        for cautious in self._selectors[:-1]:
             with contextlib.suppress(MissingVariantError):
-                return selector.plan(self.__name__, values, given)
-        return actual.plan(self.__name__, values, given)
+                return cautious.plan(self.__name__, values, given)
+        return self._selectors[-1].plan(self.__name__, values, given)
 
     def _prepare(
         self, named: dict[str, Any], *, adjustable: bool = False
@@ -210,7 +218,9 @@ class Kernel:
     def _with_scalars(
         self, named: dict[str, Any], scalars: list[Scalar]
     ) -> _ScalarCall:
-        return _ScalarCall(lambda: self._prepare(named, adjustable=True), scalars)
+        return _ScalarCall(
+            named, lambda: self._prepare(named, adjustable=True), scalars
+        )
 
     def __repr__(self) -> str:
         return f"<wgpack.Kernel {self.__name__}{self.__signature__}>"

@@ -2,11 +2,18 @@
 
 A block is a place in a buffer, and a lease is the right to use one. Tensors hold
 leases. When the last holder drops a lease, its block goes back to the pool.
+
+Of the free blocks of a size, the pool hands out the one that it made first. The order
+in which they came back does not count, so a loop meets the same blocks on every pass,
+and with them the bind groups that it made on the first.
 """
 
 from __future__ import annotations
 
+import bisect
 import functools
+import itertools
+import operator
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -40,13 +47,16 @@ _PAGE_BYTES = 16 << 10
 _MAX_FREE_BLOCKS = 1024
 # A dropped buffer lives on until the work that uses it is done.
 _MAX_DROPPED_BYTES = 256 << 20
+_SENIORITY = operator.attrgetter("seniority")
 
 
 class Block:
     """A place in a buffer. Until its capture ends, a new tensor's has no buffer."""
 
-    __slots__ = ("buffer", "exposed", "offset", "reusable", "size")
+    __slots__ = ("buffer", "exposed", "offset", "reusable", "seniority", "size")
     texture: TextureType | None = None
+    # Among a pool's blocks, greater for one that was made earlier.
+    seniority: int
 
     def __init__(self, buffer: Any, size: int, offset: int = 0) -> None:
         self.buffer, self.size, self.offset = buffer, size, offset
@@ -135,11 +145,13 @@ class Pool:
         self._backend, self._queue = backend, queue
         self._capacity, self._forget = capacity, forget
         self._largest = backend.facts.limits["max-buffer-size"] // 4 * 4
-        self._by_size: dict[int | TextureType, dict[Block, None]] = {}
+        # The free blocks: in order of seniority for each size, and as they came back.
+        self._by_size: dict[int | TextureType, list[Block]] = {}
         self._by_age: dict[Block, None] = {}
         # A leased block must be reachable from here too. Otherwise collecting a cycle
         # that holds its tensor would release the buffer, and then return the block.
         self._owned: set[Block] = set()
+        self._seniorities = itertools.count(0, -1)
         self._free_bytes = self._dropped_bytes = 0
         self._stand_ins: Lru[tuple[int, int], Any] = Lru(64)
         self._fillers: dict[bytes, Any] = {}
@@ -150,19 +162,27 @@ class Pool:
 
     def take(self, size: int | TextureType) -> Lease:
         """Lease a block of a `size_class`, or a texture, with whatever it last held."""
-        if self.returned:
+        if returned := self.returned:
+            # In a chain of calls, the one block that has come back is the one to take.
+            block, free = returned[0], self._by_size.get(size)
+            if (
+                len(returned) == 1
+                and block.reusable
+                and (block.texture or block.size) == size
+                and not (free and free[-1].seniority > block.seniority)
+            ):
+                return Lease(self, returned.popleft())
             self.collect()
-        free = self._by_size.get(size)
-        if free:
-            block = next(reversed(free))
-            self._remove(block)
-        elif isinstance(size, TextureType):
+        if free := self._by_size.get(size):
+            self._remove(block := free[-1])
+            return Lease(self, block)
+        if isinstance(size, TextureType):
             block = TextureBlock(self._create_texture(size), size, self.filler())
-            self._owned.add(block)
         else:
             buffer = self.create_buffer(min(size, self._largest), _TENSOR_USAGE)
             block = Block(buffer, size)
-            self._owned.add(block)
+        block.seniority = next(self._seniorities)
+        self._owned.add(block)
         return Lease(self, block)
 
     def stand_in(self, which: int, size: int) -> Any:
@@ -231,7 +251,8 @@ class Pool:
         while self.returned:
             block = self.returned.popleft()
             if block.reusable:
-                self._by_size.setdefault(block.texture or block.size, {})[block] = None
+                free = self._by_size.setdefault(block.texture or block.size, [])
+                bisect.insort(free, block, key=_SENIORITY)
                 self._by_age[block] = None
                 self._free_bytes += block.size
             else:
@@ -249,7 +270,7 @@ class Pool:
     def _remove(self, block: Block) -> None:
         size = block.texture or block.size
         free = self._by_size[size]
-        del free[block], self._by_age[block]
+        del free[-1 if free[-1] is block else free.index(block)], self._by_age[block]
         self._free_bytes -= block.size
         if not free:
             del self._by_size[size]

@@ -112,35 +112,43 @@ class Engine:
         self, prepared: Prepared, leases: list[Lease], recorder: Recorder | None
     ) -> list[Lease]:
         """Run or record a call, and return a lease for each new tensor."""
-        blocks = [lease.block for lease in leases]
-        wholes: Sequence[Block] = ()
-        if Part in map(type, blocks):
-            if staged := self.staged(prepared, blocks):
-                with self._lock:
-                    for slot, lease in enumerate(leases):
-                        what = f"{prepared.title}: {prepared.arguments[slot][0]}"
-                        self._usable(whole_of(lease), what, recorder)
-                    return issue_staged(self, prepared, leases, staged, recorder)
-            # In the key, they let the pool find the commands that use a buffer.
-            wholes = [block.whole for block in blocks if isinstance(block, Part)]
-        routine = prepared.routine_for(blocks)
+        # Every call comes through here, and loops are quicker than comprehensions.
+        blocks, wholes, exposed = [], [], []
+        for lease in leases:
+            blocks.append(block := lease.block)
+            if type(block) is Part:
+                wholes.append(block.whole)
+            if block.exposed:
+                exposed.append(block.buffer)
+        if wholes and (staged := self.staged(prepared, blocks)):
+            with self._lock:
+                for slot, lease in enumerate(leases):
+                    what = f"{prepared.title}: {prepared.arguments[slot][0]}"
+                    self._usable(whole_of(lease), what, recorder)
+                return issue_staged(self, prepared, leases, staged, recorder)
+        routine = prepared.routine_for(blocks) if prepared.written else prepared.routine
         with self._lock:
             if recorder is not None:
                 self._check_arguments(prepared, routine, leases, recorder)
                 return recorder.add(routine, leases)
-            placement = routine.placement(apart=self.poison)
-            taken = [self._take(size) for size in placement.sizes]
-            key = (routine, *blocks, *wholes, *[lease.block for lease in taken])
-            exposed = [block.buffer for block in blocks if block.exposed]
+            if (placement := routine.placement) is None:
+                placement = place(routine.recording, routine.results, apart=self.poison)
+                routine.placement = placement
+            # By `wholes` in the key, the pool finds the commands that use a buffer.
+            taken, parts = [], [routine, *blocks, *wholes]
+            for size in placement.sizes:
+                lease = self._take(size) if self.poison else self._pool.take(size)
+                taken.append(lease)
+                parts.append(lease.block)
             # Only arguments that passed every check are ever cached.
-            if (commands := self._bound.get(key)) is None:
+            if (commands := self._bound.get(key := tuple(parts))) is None:
                 self._check_arguments(prepared, routine, leases, None)
                 given = dict(enumerate(blocks))
                 commands, _ = self._binder.bind(
                     routine.recording, placement, given, taken
                 )
                 self._bound.put(key, commands)
-            else:
+            elif exposed:
                 try:
                     for buffer in exposed:
                         self._backend.probe(buffer)
@@ -413,10 +421,10 @@ class Engine:
         leases: Sequence[Lease],
         recorder: Recorder | None,
     ) -> None:
-        blocks = [lease.block for lease in leases]
-        for slot, block in enumerate(blocks):
-            lease = leases[slot]
+        blocks: list[Block] = []
+        for lease in leases:
+            blocks.append(block := lease.block)
             if lease.pool is not self._pool or block.buffer is None or block.exposed:
-                what = f"{prepared.title}: {prepared.arguments[slot][0]}"
+                what = f"{prepared.title}: {prepared.arguments[len(blocks) - 1][0]}"
                 self._usable(lease, what, recorder)
         prepared.check(routine, blocks)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from .._errors import Error
 from .._gpu.flags import COPY_DST, COPY_SRC
 from .._gpu.memory import Block, TextureBlock
-from .placement import Placement, place
+from .placement import Placement
 from .recording import (
     CallConstants,
     Copy,
@@ -31,13 +31,8 @@ class Routine:
     results: Sequence[int]
     # The arguments that it copies first, since it writes to their buffers.
     copied: Sequence[int] = ()
-    _placement: Placement | None = None
-
-    def placement(self, *, apart: bool) -> Placement:
-        """Return its placement as a call by itself. A capture places all at once."""
-        if self._placement is None:
-            self._placement = place(self.recording, self.results, apart=apart)
-        return self._placement
+    # Made when it first runs as a call by itself. A capture places all at once.
+    placement: Placement | None = None
 
 
 class Prepared:
@@ -134,7 +129,8 @@ class Prepared:
 
     def check(self, routine: Routine, blocks: Sequence[Block]) -> None:
         """Refuse arguments that WebGPU would refuse only at the submit."""
-        self.check_apart(blocks)
+        if len(self.written) > 1:
+            self.check_apart(blocks)
         for op in routine.recording.ops:
             if not isinstance(op, Run):
                 needs = _CLEAR_NEEDS if len(op.slots) == 1 else _COPY_NEEDS

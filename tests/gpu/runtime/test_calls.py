@@ -301,3 +301,22 @@ def test_help_and_attributes(lab):
     assert [name for name in dir(type(lab)) if name[0] != "_"] == []
     assert "head" in lab and not hasattr(lab, "tail")
     assert "affine" in pydoc.render_doc(lab)
+
+
+def test_a_loop_makes_all_its_bind_groups_on_the_first_pass(fresh, lab_bundle):
+    affine = fresh.load(lab_bundle).affine
+    x = fresh.tensor(floats(64))
+
+    def one_pass():
+        # The temporaries die in another order than they were made in.
+        live = [affine(x, shift=float(i)) for i in range(5)]
+        for i in (3, 0, 2, 0):
+            live[i] = affine(live.pop(i - 1), shift=1.0)
+            live.append(affine(x, shift=4.0))
+        return live[-1].numpy()
+
+    one_pass()
+    with watching(fresh._engine._backend, "bind_group") as made:
+        for _ in range(3):
+            np.testing.assert_array_equal(one_pass(), floats(64) + 4)
+    assert not made["bind_group"]
