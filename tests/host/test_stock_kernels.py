@@ -62,12 +62,13 @@ def calls(t, m, n):
         yield "matmul_nbits", {"a": (t, (m, 96)), **blocks, "accuracy_level": level}
     yield "gather_nbits", {**blocks, "indices": ("i32", (5,))}
     tokens = min(m, 2048)
-    for size in (2, 64, 128):
+    for size in (2, 64, 128, 256):
         q, kv = (t, (1, tokens, 8, size)), (t, (1, tokens, 2, size))
         cache, angles = (t, (1, 2, 4096, size)), (t, (4096, size // 2))
         yield "rotary", {"x": q, "cos": angles, "sin": angles, "position": 7}
         caches = {"key_cache": cache, "value_cache": cache}
         yield "attention", {"q": q, "k": kv, "v": kv, **caches, "past": 7}
+        yield "sdpa", {"q": q, "k": kv, "v": kv, "mask": ("u32", (tokens,))}
 
 
 @pytest.mark.parametrize("type_", ["f32", "f16"])

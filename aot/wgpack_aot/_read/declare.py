@@ -23,7 +23,7 @@ _TENSOR_KEYS = {
     "output": ("type", "shape", "start", "atomic", "wgsl_name"),
     "scratch": ("type", "shape", "start", "atomic", "wgsl_name"),
 }
-_UNIFORM_KEYS = ("type", "length", "default", "value", "gpu", "max")
+_UNIFORM_KEYS = ("type", "length", "default", "value", "gpu", "max", "each")
 _PARAM_TYPES = ("int", "float", "bool", "ints", "dtype")
 _VECTOR = re.compile(r"vec([234])<\s*(\w+)\s*>")
 _WGSL_TYPE = re.compile(r"(vec[234]|mat[234]x[234])[fhiu]|.*<.*", re.DOTALL)
@@ -215,11 +215,13 @@ def _uniform(
         length = Formula(count, type_node)
     if not composite:
         _check_type(type_node, type, SCALARS, axes)
-    for key in ("default", "gpu", "max"):
+    for key in ("default", "gpu", "max", "each"):
         if derived and key in keys:
             raise keys[key].error("does not go with value: this is not an argument")
-    if "max" in keys and not node.flag("gpu"):
-        raise keys["max"].error("goes only with gpu = true")
+    for key in ("max", "each"):
+        if key in keys and not node.flag("gpu"):
+            raise keys[key].error("goes only with gpu = true")
+    rows = names.parse(keys["each"], "an each") if "each" in keys else None
     most = names.parse(node.need("max"), "a max") if node.flag("gpu") else None
     if names.counts(name) and (type, length.expr) != ("u32", 1):
         raise node.error("a value that may be on the GPU must be a single u32")
@@ -235,7 +237,9 @@ def _uniform(
         except Error as error:
             raise keys["default"].error(str(error).removeprefix("it ")) from None
         default = numbers[0] if len(numbers) == 1 and not composite else default
-    return UniformDecl(name, type, length, derived, default, most, node, composite)
+    return UniformDecl(
+        name, type, length, derived, default, most, node, composite, rows
+    )
 
 
 def read_param(name: str, node: Node) -> ParamRecord:

@@ -18,7 +18,7 @@ from .._support.errors import choices, suggest
 MAX_LENGTH = 10_000
 MAX_NODES = 5_000
 TENSORS = ("input", "output", "scratch")
-_COUNT_QUERIES = ("clamped", "on_gpu")
+_COUNT_QUERIES = ("clamped", "on_gpu", "each")
 _LIMITS = [name.replace("-", "_") for name in BASELINE_LIMITS]
 _TOO_DEEP = f"the expression is nested more than {MAX_DEPTH} deep"
 _OPERATORS: dict[type[ast.AST], str] = {

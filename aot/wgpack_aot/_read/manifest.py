@@ -155,7 +155,7 @@ def _interface(
         samplers=read_samplers(root),
     )
     # These are worked out once, before any program or free axis is tried.
-    early = [uniform.max for uniform in kernel.uniforms if uniform.max]
+    early = [part for u in kernel.uniforms for part in (u.max, u.each) if part]
     for node in root.get("checks", []).items():
         node.table(("test", "message"))
         test = names.parse(node.need("test"), "a check").expr

@@ -79,6 +79,7 @@ class UniformDecl:
     max: Formula | None
     node: Node
     composite: Composite | None = None
+    each: Formula | None = None
 
     def record(self) -> records.UniformRecord:
         record: records.UniformRecord = {
@@ -91,6 +92,8 @@ class UniformDecl:
         }
         if self.composite and "shape" in self.composite["field"]:
             record["shape"] = self.composite["field"]["shape"]
+        if self.each:
+            record["each"] = self.each.expr
         return record
 
 

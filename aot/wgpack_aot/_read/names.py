@@ -152,6 +152,10 @@ class Names:
             raise node.error(str(error)) from None
         for part, _ in walk(expr):
             match unpack(part):
+                case None, _ if isinstance(part, str) and part.endswith(".each"):
+                    count = part.removesuffix(".each")
+                    if "each" not in self.nodes[count].table():
+                        raise node.error(f"each({count}) needs the key each on {count}")
                 case "==" | "!=", [left, right] if name_of(right) == "str":
                     text = label_of(right)
                     known = text in _TYPES or self.kinds.get(text) == "struct"

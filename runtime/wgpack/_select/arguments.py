@@ -93,6 +93,11 @@ class Interface:
             for u in kernel["uniforms"]
             if u["gpu"]
         ]
+        self._row_counts = {
+            u["name"]: scope.count(u["each"], f"the each of {u['name']}")
+            for u in kernel["uniforms"]
+            if "each" in u
+        }
         self._derived_types = [
             (entry["name"], self._element(entry["type"], scope))
             for entry in kernel["inputs"]
@@ -129,7 +134,11 @@ class Interface:
         for name, default, most in self._counts:
             given = values.get(name)
             count = default if given is None else given
-            values[name] = _count(name, count, min(most(values), U32_MAX))
+            bound = min(most(values), U32_MAX)
+            if rows := self._row_counts.get(name):
+                each = values[f"{name}.each"] = _each(name, count, rows(values))
+                count = count if each is None else bound
+            values[name] = _count(name, count, bound)
 
     def check_derived_types(self, values: Values) -> None:
         for name, element in self._derived_types:
@@ -296,6 +305,18 @@ def _param(param: ParamRecord, value: Any) -> Any:
     if not fits:
         raise Error(f"{name} must be {_PARAM_KINDS[kind]}, but got {_shown(value)}")
     return bool(value) if kind == "bool" else value
+
+
+def _each(name: str, value: Any, rows: int) -> Operand | None:
+    """Return `value` if it is a tensor of one count for each row, and not just one."""
+    if isinstance(value, Count) or type(value) is int:
+        return None
+    if isinstance(value, Operand) and value.type == "u32" and value.size in (1, rows):
+        return None if value.size == 1 else value
+    sizes = "one element" if rows == 1 else f"one element or of {rows}"
+    raise Error(
+        f"{name} must be an integer or a u32 tensor of {sizes}, but got {value!r}"
+    )
 
 
 def _count(name: str, value: Any, most: int) -> int | Count:

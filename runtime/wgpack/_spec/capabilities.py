@@ -35,6 +35,9 @@ USES: dict[str, Callable[[Contents], bool]] = {
     "unfolded-grids": lambda contents: any("unfolded" in v for v in contents.variants),
     "wgsl-names": lambda contents: any(map(_has_wgsl_name, contents.kernels)),
     "textures": lambda contents: _has_texture(contents),
+    "each": lambda contents: any(
+        "each" in uniform for k in contents.kernels for uniform in k["uniforms"]
+    ),
     "tuning": lambda contents: bool(contents.tunings),
 }
 

@@ -123,6 +123,7 @@ class UniformRecord(TypedDict):
     gpu: bool
     max: Expr
     shape: NotRequired[list[int]]  # As in its field.
+    each: NotRequired[Expr]  # How many counts a tensor may hold in place of one.
 
 
 class ParamRecord(TypedDict):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import wgpack
 from wgpack.testing import check_kernel
 
 FLOATS = ["f4", "f2"]
@@ -58,3 +59,16 @@ def check(name, reference, cases, *, everywhere=(), **options):
         devices = ["tiny", "baseline"]
         check_kernel(name, exact(reference), everywhere, devices=devices, **options)
     return reached
+
+
+def usable_keys(gpu, *prefixes, dtype=None):
+    """The stock keys that start with one of these, and that the device can run."""
+    stock, facts = wgpack.Bundle.open(), gpu._engine.facts
+    other = {"f4": "T=f16", "f2": "T=f32", None: "?"}[dtype]
+    return {
+        key
+        for key in stock.keys()  # noqa: SIM118
+        if key.startswith(prefixes)
+        and other not in key
+        and not facts.lacks(stock._variant(key))
+    }

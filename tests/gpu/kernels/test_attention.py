@@ -2,20 +2,24 @@ import numpy as np
 import pytest
 
 import wgpack
+from gpu.kernels.cases import usable_keys
 from platforms import f16_case, needs
 from wgpack.testing import check_kernel
 
 TENSORS = ("q", "k", "v", "key_cache", "value_cache")
 
 
-def attention(q, k, v, key_cache, value_cache, past, scale=None):
-    past, (_, tokens, heads, size) = int(np.ravel(past)[0]), q.shape
-    end, out = past + tokens, np.zeros(q.shape)
-    if end <= key_cache.shape[2]:
-        key_cache[:, :, past:end] = k.transpose(0, 2, 1, 3)
-        value_cache[:, :, past:end] = v.transpose(0, 2, 1, 3)
-        for batch, token, head in np.ndindex(q.shape[:3] if size else (0, 0, 0)):
-            seen = batch, head * k.shape[2] // heads, slice(past + token + 1)
+def attention(q, k, v, key_cache, value_cache, past, scale=None, window=None):
+    (rows, tokens, heads, size), out = q.shape, np.zeros(q.shape)
+    for batch, start in enumerate(np.broadcast_to(past, rows).tolist()):
+        if start + tokens > key_cache.shape[2]:
+            continue
+        key_cache[batch, :, start : start + tokens] = k[batch].transpose(1, 0, 2)
+        value_cache[batch, :, start : start + tokens] = v[batch].transpose(1, 0, 2)
+        for token, head in np.ndindex((tokens, heads) if size else (0, 0)):
+            end = start + token + 1
+            first = max(end - (window or end), 0)
+            seen = batch, head * k.shape[2] // heads, slice(first, end)
             scores = key_cache[seen].astype("f8") @ q[batch, token, head].astype("f8")
             scores *= size**-0.5 if scale is None else scale
             shares = np.exp(scores - scores.max())
@@ -46,19 +50,67 @@ def check(cases, **options):
 
 
 @pytest.mark.parametrize("dtype", ["f4", f16_case("f2")])
-def test_every_variant(dtype):
+def test_every_variant(gpu, dtype):
     cases = [
         on_gpu(case(1, heads, kv, size, past, batch=2, dtype=dtype))
-        for size, past in [(64, 70), (128, 37)]
+        for size, past in [(64, 70), (128, 37), (256, 300)]
         for heads, kv in [(2, 2), (6, 2), (7, 1)]
     ]
     cases += [
-        on_gpu(case(23, 6, 2, size, 20, batch=2, dtype=dtype)) for size in (64, 128, 5)
+        on_gpu(case(23, 6, 2, size, 20, batch=2, dtype=dtype))
+        for size in (24, 64, 128, 256, 5, 67, 130)
     ]
-    reached = check(cases)
-    other = "T=f16" if dtype == "f4" else "T=f32"
-    baked = wgpack.Bundle.open(None).keys()
-    assert reached == {k for k in baked if k.startswith("attention") and other not in k}
+    cases += [on_gpu(case(2, 2, 2, 8, 40, batch=2, dtype=dtype))]
+    reached = check(cases, devices=["normal"])
+    assert reached >= usable_keys(gpu, "attention", "attend_tiles", dtype=dtype)
+    check([cases[i] for i in (0, 9, -1)], devices=["tiny", "baseline"])
+
+
+@pytest.mark.parametrize("dtype", ["f4", f16_case("f2")])
+def test_windows(dtype):
+    cases = [
+        case(tokens, 3, 1, 8, past, window=window, dtype=dtype)
+        for tokens, past in [(1, 0), (1, 300), (70, 0), (5, 400)]
+        for window in (1, 33, 290, 2**40)
+    ]
+    check([*cases, *map(on_gpu, cases[1::4])], devices=["normal"])
+
+
+@pytest.mark.parametrize("tokens", [1, 2, 40])
+def test_each_batch_row_has_its_own_past(tokens):
+    given = case(tokens, 2, 1, 8, 70, batch=4, spare=0)
+    # The last row has no room, and is left alone.
+    given["past"] = np.array([70, 0, 33, 71], "u4")
+    for row, past in enumerate(given["past"]):
+        given["key_cache"][row, :, past:] = given["value_cache"][row, :, past:] = np.nan
+    check([given, given | {"window": 20}], devices=["normal"])
+
+
+def test_rows_with_one_and_three_tokens_cached(gpu, ops):
+    q, v = gpu.zeros((2, 1, 1, 4)), gpu.tensor(np.ones((2, 1, 1, 4), "f4"))
+    caches = gpu.zeros((2, 1, 8, 4)), gpu.zeros((2, 1, 8, 4))
+    out = ops.attention(q, q, v, *caches, past=gpu.tensor([1, 3], "u32"))
+    np.testing.assert_allclose(out.numpy()[:, 0, 0, 0], [0.5, 0.25], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("past", "shown"),
+    [
+        (np.zeros(3, "u4"), "a tensor of u32 [3]"),
+        (np.zeros(2, "i4"), "a tensor of i32 [2]"),
+        (0.5, "0.5"),
+    ],
+)
+def test_a_past_that_is_not_one_for_each_row(gpu, ops, past, shown):
+    q, caches = gpu.zeros((2, 1, 1, 4)), [gpu.zeros((2, 1, 8, 4)) for _ in "kv"]
+    with pytest.raises(wgpack.Error) as caught:
+        ops.attention(
+            q, q, q, *caches, past=gpu.tensor(past) if np.ndim(past) else past
+        )
+    assert str(caught.value) == (
+        "attention: past must be an integer or a u32 tensor of one element or of 2, "
+        f"but got {shown}"
+    )
 
 
 def test_lengths_across_tile_borders():
@@ -81,7 +133,7 @@ def test_long_caches_take_several_tiles_a_workgroup():
 
 
 def test_head_sizes():
-    sizes = [1, 3, 4, 20, 68, 96, 130, 256]
+    sizes = [1, 3, 4, 20, 68, 96, 130, 256, 260]
     cases = [case(tokens, 4, 2, size, 34) for size in sizes for tokens in (1, 5)]
     check(cases, devices=["normal"], every_variant=False)
 
@@ -183,11 +235,12 @@ def test_one_capture_serves_a_growing_cache(gpu, indirect):
             "k has 2 tokens, but key_cache holds only 1",
         ),
         ({"past": 8}, "past must be from 0 to 7, but got 8"),
+        ({"window": 0}, "window must be 1 or more, but got 0"),
     ],
 )
 def test_bad_input(gpu, ops, change, message):
     shapes = [(1, 2, 4, 8), (1, 2, 2, 8), (1, 2, 2, 8), (1, 2, 9, 8), (1, 2, 9, 8)]
     given = dict(zip(TENSORS, shapes, strict=True), past=0) | change
     with pytest.raises(wgpack.Error) as caught:
-        ops.attention(*[gpu.zeros(given[name]) for name in TENSORS], past=given["past"])
+        ops.attention(**given | {name: gpu.zeros(given[name]) for name in TENSORS})
     assert str(caught.value) == f"attention: {message}"

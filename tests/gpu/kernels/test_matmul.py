@@ -1,6 +1,9 @@
 import numpy as np
+import pytest
 
-from gpu.kernels.cases import FLOATS, INF, check, noise
+import wgpack
+from gpu.kernels.cases import FLOATS, INF, check, noise, usable_keys
+from platforms import f16_case
 
 SHAPE_PAIRS = [
     ((5,), (5,)),
@@ -20,7 +23,33 @@ SHAPE_PAIRS = [
     ((2, 1, 2, 1, 3, 1, 2, 3), (3, 1, 2, 1, 2, 3, 4)),
     # Enough tiles for the large one, with ragged edges.
     ((32, 130, 20), (32, 20, 132)),
+    ((32, 130, 24), (32, 24, 136)),
+    ((32, 131, 5), (5, 133)),
+    ((130, 5), (32, 5, 133)),
+    ((1, 131), (131, 37)),
+    ((1, 72), (72, 1)),
 ]
+# Few results from a long K, which is then split.
+LONG_PAIRS = [
+    ((4100,), (4100,)),
+    ((3, 4099), (4099, 5)),
+    ((2, 5, 4104), (2, 4104, 8)),
+    ((70, 1027), (1027, 35)),
+    ((2, 20, 1096), (2, 1096, 40)),
+    ((2, 130, 1040), (2, 1040, 2056)),
+]
+
+
+def product(a, b, bias=None, transpose_b=False):
+    b = np.swapaxes(b, -1, -2) if transpose_b and b.ndim > 1 else b
+    return a @ b + (0 if bias is None else bias[0] if b.ndim == 1 else bias)
+
+
+def transposed_with_bias(case):
+    b = case["b"]
+    bias = noise((b.shape[-1] if b.ndim > 1 else 1,), b.dtype, 3)
+    b = np.swapaxes(b, -1, -2).copy() if b.ndim > 1 else b
+    return case | {"b": b, "bias": bias, "transpose_b": True}
 
 
 def operands(shapes, dtype):
@@ -40,9 +69,45 @@ def test_matmul():
         a, b = np.ones((m, 20), "f4"), np.ones((20, 12), "f4")
         a[-1, -1] = b[-1, -1] = INF
         cases.append({"a": a, "b": b})
-    folded = [[(3, 100), (100, 600)], [(200, 20), (20, 200)]]
+    cases += map(transposed_with_bias, cases.copy())
+    folded = [[(3, 100), (100, 600)], [(200, 20), (20, 200)], [(900, 40), (40,)]]
     everywhere = [operands(shapes, "f4") for shapes in folded]
-    check("matmul", lambda a, b: a @ b, cases, everywhere=everywhere)
+    everywhere += [operands([(70, 40), (40, 104)], "f2")]
+    check("matmul", product, cases, everywhere=everywhere)
+
+
+def eighths(shapes, dtype):
+    """Operands whose sums are exact in f32, in whatever order they are added."""
+    return {k: np.rint(v * 8) / 8 for k, v in operands(shapes, dtype).items()}
+
+
+@pytest.mark.parametrize("dtype", ["f4", f16_case("f2")])
+def test_a_long_k_is_split(gpu, dtype):
+    pairs = LONG_PAIRS if usable_keys(gpu, "matmul_parts.units") else LONG_PAIRS[:-1]
+    cases = [eighths(shapes, dtype) for shapes in pairs]
+    cases += map(transposed_with_bias, cases.copy())
+    everywhere = [cases[i] for i in (0, 1, 3)] if dtype == "f4" else []
+    reached = check("matmul", product, cases, everywhere=everywhere, complete=False)
+    steps = "matmul_parts", "matmul_thin_parts", "matmul_pad", "matmul_total"
+    assert reached >= usable_keys(gpu, *steps, dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    ("b", "more", "message"),
+    [
+        (
+            *((3, 4), {"transpose_b": True}),
+            "a of shape (2, 3) has 3 columns, but b of shape (3, 4) has 4 columns",
+        ),
+        ((3, 4), {"bias": (3,)}, "bias must have shape (4,), but has shape (3,)"),
+        ((3, 4), {"bias": (1, 4)}, "bias must have shape (4,), but has shape (1, 4)"),
+    ],
+)
+def test_bad_input(gpu, ops, b, more, message):
+    more = {k: gpu.zeros(v) if k == "bias" else v for k, v in more.items()}
+    with pytest.raises(wgpack.Error) as caught:
+        ops.matmul(gpu.zeros((2, 3)), gpu.zeros(b), **more)
+    assert str(caught.value) == f"matmul: {message}"
 
 
 def test_long_inner_dimensions(gpu, ops):

@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import nbits_reference as reference
 import wgpack
+from gpu.kernels.cases import usable_keys
 from platforms import f16_case, needs
 from wgpack.testing import check_kernel
 
@@ -40,6 +41,8 @@ def test_every_program_agrees_with_numpy(bits, dtype):
         ((2, 7), 256, 67, 128),
         ((70,), 67, 131, 16),
         ((133,), 100, 66, 32),
+        ((37,), 224, 72, 64),
+        ((19,), 1024, 12, 512),
     ]
     check(
         product(rng, lead, k, n, bits, block, dtype, extras)
@@ -50,8 +53,21 @@ def test_every_program_agrees_with_numpy(bits, dtype):
 @pytest.mark.parametrize("dtype", TYPE_CASES)
 @pytest.mark.parametrize("bits", [4, 8])
 def test_the_wide_tile_serves_four_and_eight_bits(bits, dtype):
-    case = product(np.random.default_rng(1), (520,), 36, 1030, bits, 16, dtype, True)
-    assert any(".wide[" in key for key in check([case], every_variant=False))
+    case = product(np.random.default_rng(1), (520,), 36, 3332, bits, 16, dtype, True)
+    assert any("TILE=128" in key for key in check([case], every_variant=False))
+
+
+@pytest.mark.parametrize("dtype", TYPE_CASES)
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_long_k_is_split(gpu, bits, dtype):
+    rng = np.random.default_rng(10)
+    shapes = [((70,), 544, 35, 32), ((20,), 1056, 72, 64)]
+    if dtype == "f2" and usable_keys(gpu, "nbits_parts.matrix_units"):
+        shapes += [((200,), 1056, 4098, 32), ((700,), 96, 3000, 32)]
+    cases = [product(rng, *s[:3], bits, s[3], dtype, True) for s in shapes]
+    prefixes = "nbits_parts", "matmul_nbits.matrix_units"
+    wanted = usable_keys(gpu, *prefixes, dtype=dtype)
+    assert check(cases) >= {key for key in wanted if f"BITS={bits}" in key}
 
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
@@ -72,11 +88,13 @@ def int8_exact(rng, lead, k, n, bits, block_size, dtype, extras):
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
 @pytest.mark.parametrize("bits", [4, 8])
-def test_int8_products(bits, dtype):
+def test_int8_products(gpu, bits, dtype):
     rng = np.random.default_rng(2)
     shapes = [((3, 13), 224, 70, 64), ((650,), 160, 1300, 32)]
     cases = [int8_exact(rng, *s[:3], bits, s[3], dtype, bits == 4) for s in shapes]
-    keys = check(cases, every_variant=False)
+    # Matrix units come first where there are any.
+    has_units = usable_keys(gpu, "matmul_nbits.matrix_units", dtype=dtype)
+    keys = check(cases, every_variant=bool(has_units))
     assert sum("int8_product" in key for key in keys) == 2
 
 
@@ -107,6 +125,8 @@ def test_folded_grids_and_devices_without_features():
         product(rng, (3,), 40, 500),
         product(rng, (70,), 40, 500),
         product(rng, (520,), 8, 1030),
+        product(rng, (70,), 512, 130),
+        product(rng, (70,), 64, 132, dtype="f2"),
         int8_exact(rng, (150,), 128, 500, 4, 32, "f4", True),
         int8_exact(rng, (650,), 32, 1300, 4, 32, "f4", False),
     ]
@@ -178,7 +198,7 @@ def test_agrees_with_onnx_runtime(gpu, ops, m, k, bits, block_size):
         ({"bits": 3}, "bits must be 2, 4 or 8, but got 3"),
         (
             {"block_size": 24},
-            "block_size must be a power of two from 16 to 256, but got 24",
+            "block_size must be a power of two from 16 to 512, but got 24",
         ),
         ({"accuracy_level": 5}, "accuracy_level must be from 0 to 4, but got 5"),
         (

@@ -7,8 +7,9 @@ from wgpack.testing import check_kernel
 
 def rotary(x, cos, sin, position, interleaved=False):
     tokens, pairs = x.shape[1], cos.shape[1]
-    start = min(int(np.ravel(position)[0]), len(cos) - tokens)
-    turns = (cos.astype("f8") + 1j * sin.astype("f8"))[start : start + tokens, None]
+    starts = np.minimum(np.ravel(position).astype("i8"), len(cos) - tokens)
+    places = starts[:, None] + np.arange(tokens)
+    turns = (cos.astype("f8") + 1j * sin.astype("f8"))[places][:, :, None]
     real = np.arange(pairs) * (2 if interleaved else 1)
     imag = real + (1 if interleaved else pairs)
     out = x.astype("f8")
@@ -41,6 +42,8 @@ def test_rotary():
         ((1, 12, 2, 2), 1, 0),
         ((1, 3, 2, 5), 0, 1),
         ((2, 3, 2, 8), 4, on_gpu(2**32 - 1)),  # clamped to the end of the tables
+        ((3, 2, 2, 8), 4, np.array([7, 0, 99], "u4")),  # one for each batch row
+        ((2, 2, 2, 7), 3, np.array([1, 3], "u4")),
         ((0, 3, 2, 8), 4, 1),
         ((1, 0, 2, 8), 4, on_gpu(12)),
     ]

@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+
+import wgpack
+from gpu.kernels.cases import usable_keys
+from platforms import f16_case
+from wgpack.testing import check_kernel
+
+TYPE_CASES = ["f4", f16_case("f2")]
+
+
+def sdpa(q, k, v, mask=None, lengths=None, causal=False, scale=None):
+    (batch, tokens, heads, size), count = q.shape, k.shape[1]
+    if not q.size or not count:
+        return np.zeros(q.shape)
+    lengths = np.full(batch, count) if lengths is None else lengths
+    present = np.arange(count) < lengths[:, None]
+    k, v = (
+        np.where(present[..., None, None], x, 0).repeat(heads // x.shape[2], 2)
+        for x in (k.astype("f8"), v.astype("f8"))
+    )
+    scores = np.einsum("bshd,blhd->bhsl", q.astype("f8"), k)
+    scores *= size**-0.5 if scale is None else scale
+    shown = present[:, None, None] & np.tri(tokens, count, 0 if causal else count, bool)
+    if mask is not None and mask.dtype == "u4":
+        shown = shown & (mask != 0)
+    elif mask is not None:
+        scores = scores + mask
+    scores = np.where(shown, scores, -np.inf)
+    weights = np.exp(scores - np.maximum(scores.max(-1, keepdims=True), -1e300))
+    weights /= np.maximum(weights.sum(-1, keepdims=True), 1e-300)
+    return np.einsum("bhsl,blhd->bshd", weights, v)
+
+
+def case(tokens, count, heads, kv, size, dtype="f4", batch=2, **options):
+    rng = np.random.default_rng([tokens, count, heads, size])
+    shapes = {"q": (tokens, heads), "k": (count, kv), "v": (count, kv)}
+    return options | {
+        name: rng.normal(size=(batch, *shape, size)).astype(dtype)
+        for name, shape in shapes.items()
+    }
+
+
+def check(cases, **options):
+    options = {"complete": False, "devices": ["normal"]} | options
+    return check_kernel("sdpa", sdpa, cases, **options)
+
+
+@pytest.mark.parametrize("dtype", TYPE_CASES)
+def test_one_query_and_many_keys(gpu, dtype):
+    cases = [
+        case(1, count, heads, 2, size, dtype)
+        for count, size in [(1500, 64), (70, 88), (70, 256)]
+        for heads in (2, 6)
+    ]
+    reached = check(cases, every_variant=False)
+    assert reached >= usable_keys(gpu, "attend_few[", dtype=dtype)
+
+
+@pytest.mark.parametrize("dtype", TYPE_CASES)
+def test_head_sizes_and_tile_borders(dtype):
+    cases = [
+        case(tokens, count, 4, 2, size, dtype, causal=causal)
+        for tokens, count, size in [(33, 65, 88), (40, 9, 256), (9, 300, 8), (3, 5, 7)]
+        for causal in (False, True)
+    ]
+    check(cases, every_variant=False)
+
+
+@pytest.mark.parametrize("dtype", TYPE_CASES)
+@pytest.mark.parametrize(("tokens", "count"), [(2, 70), (37, 45), (9, 270)])
+def test_masks_and_lengths(tokens, count, dtype):
+    rng = np.random.default_rng(tokens)
+    given = case(tokens, count, 4, 2, 8, dtype)
+    cases = []
+    for shape in [
+        (),
+        (count,),
+        (2, 1, 1, count),
+        (4, tokens, 1),
+        (2, 4, tokens, count),
+    ]:
+        keep = np.asarray(rng.integers(0, 3, shape), "u4")
+        added = np.where(keep, rng.normal(size=shape), -np.inf).astype(dtype)
+        cases += [given | {"mask": keep}, given | {"mask": added, "causal": True}]
+    for lengths, kind in [([1, 34], "u4"), ([0, 2**32 - 1], "u4"), ([-1, 40], "i4")]:
+        padded = given | {name: given[name].copy() for name in "kv"}
+        for row, length in enumerate(np.maximum(lengths, 0)):
+            padded["k"][row, length:] = padded["v"][row, length:] = np.nan
+        cases.append(padded | {"lengths": np.array(lengths, kind), "mask": keep})
+    check(cases)
+
+
+def test_a_mask_of_the_lowest_float_still_leaves_weights():
+    """Exported models mask with it, and a row of nothing else is then a plain mean."""
+    mask = np.full((2, 1, 1, 70), np.finfo("f4").min)
+    mask[1, ..., 50:] = 0
+    check([case(tokens, 70, 2, 2, 8, mask=mask) for tokens in (1, 9)])
+
+
+@pytest.mark.parametrize("dtype", TYPE_CASES)
+@pytest.mark.parametrize("slope", [0.05, 0.5, -0.5])
+def test_scores_that_keep_rising_or_falling(slope, dtype):
+    given = case(20, 200, 2, 2, 64, dtype)
+    given["mask"] = (slope * np.arange(-200, 0)).astype(dtype)
+    check([given], atol=3e-5 if dtype == "f4" else None)
+
+
+def test_empty_tensors():
+    shapes = [(0, 5, 2, 2, 8), (3, 0, 2, 2, 8), (9, 0, 2, 2, 8), (3, 5, 0, 0, 8)]
+    check([*(case(*shape) for shape in shapes), case(3, 5, 2, 2, 0)])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            {"q": np.zeros((3, 4, 8), "f4")},
+            "q must be [batch, tokens, heads, head size], but has shape (3, 4, 8)",
+        ),
+        (
+            {"k": np.zeros((2, 5, 2, 4), "f4")},
+            "k must be [2, keys, key heads, 8] to match q, but has shape (2, 5, 2, 4)",
+        ),
+        (
+            {"v": np.zeros((2, 4, 2, 8), "f4")},
+            "v must have the shape of k, (2, 5, 2, 8), but has (2, 4, 2, 8)",
+        ),
+        (
+            {"q": np.zeros((2, 3, 3, 8), "f4")},
+            "q's 3 heads must be a multiple of k's 2",
+        ),
+        (
+            {"mask": np.zeros((2, 5), "u4")},
+            "mask must broadcast to [batch, heads, tokens, keys], which is "
+            "(2, 4, 3, 5), but has shape (2, 5)",
+        ),
+        ({"mask": np.zeros(5, "i4")}, "mask must be u32, or f32 like q, but got i32"),
+        (
+            {"lengths": np.zeros(3, "u4")},
+            "lengths must have shape (2,), but has shape (3,)",
+        ),
+        ({"lengths": np.zeros(2, "f4")}, "lengths must be u32 or i32, but got f32"),
+    ],
+)
+def test_bad_input(gpu, ops, change, message):
+    given = case(3, 5, 4, 2, 8) | change
+    with pytest.raises(wgpack.Error) as caught:
+        ops.sdpa(**{name: gpu.tensor(value) for name, value in given.items()})
+    assert str(caught.value) == f"sdpa: {message}"
