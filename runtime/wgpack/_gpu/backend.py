@@ -132,6 +132,10 @@ class Backend:
         """Return a function that submits a command buffer."""
         return functools.partial(self.device.queue.submit, [finished])
 
+    def write(self, buffer: Any, offset: int, data: bytes | memoryview) -> None:
+        """Upload data, after what has been submitted and before what will be."""
+        self.device.queue.write_buffer(buffer, offset, data)
+
     def wait(self) -> None:
         """Wait for all that has been submitted."""
         self.device.queue.on_submitted_work_done_sync()

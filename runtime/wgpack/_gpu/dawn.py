@@ -17,7 +17,14 @@ from .._spec.textures import FORMATS, TextureKind
 from .backend import Backend, Fault, PendingRead
 from .dawn_encoder import Encoder
 from .dawn_start import EXTRAS
-from .flags import COMPUTE_STAGE, COPY_DST, TEXTURE_USAGES
+from .flags import (
+    COMPUTE_STAGE,
+    COPY_DST,
+    COPY_SRC,
+    MAP_READ,
+    MAP_WRITE,
+    TEXTURE_USAGES,
+)
 from .raw import RawBackend, interruption
 
 SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
@@ -27,6 +34,10 @@ TESTED_DAWN = 0, 32, 0, 4
 _SPIN_SECONDS = 0.004
 # How long a wait may keep Ctrl-C, and other threads' submits, waiting.
 _SLICE_NANOSECONDS = 2_000_000
+# Dawn allocates new staging memory for large writes, which takes five times as long
+# as the copy. So those take turns in two buffers of our own.
+_LARGE_WRITE = 1 << 20
+_STAGE_BYTES = 8 << 20
 
 T = TypeVar("T")
 
@@ -133,6 +144,7 @@ class RawDawn(Dawn, RawBackend):
         _losses[self._loss.id] = self._loss
         # Spinning would take a core from a software adapter.
         self._spin_seconds = 0.0 if self.is_software else _SPIN_SECONDS
+        self._stages: list[Any] = []
         self._when_done = self._request("WGPUQueueWorkDoneCallback")
         self._when_mapped = self._request("WGPUBufferMapCallback")
         self._when_popped = self._request("WGPUPopErrorScopeCallback")
@@ -169,6 +181,27 @@ class RawDawn(Dawn, RawBackend):
     def new_encoder(self) -> Encoder:
         return Encoder(self._api, self.device)
 
+    def write(self, buffer: Any, offset: int, data: bytes | memoryview) -> None:
+        if len(data) < _LARGE_WRITE:
+            super().write(buffer, offset, data)
+            return
+        for start in range(0, len(data), _STAGE_BYTES):
+            piece = data[start : start + _STAGE_BYTES]
+            # Taken out while mapped, so that an interrupted write cannot leave it so.
+            if len(self._stages) > 1:
+                stage = self._stages.pop(0)
+            else:
+                stage = self.create_buffer(_STAGE_BYTES, MAP_WRITE | COPY_SRC)
+            self._await(self._map(stage, _STAGE_BYTES, MAP_WRITE))
+            mapped = self._lib.wgpuBufferGetMappedRange(stage._internal, 0, len(piece))
+            self._ffi.memmove(self._checked(mapped), piece, len(piece))
+            self._lib.wgpuBufferUnmap(stage._internal)
+            encoder = self.new_encoder()
+            encoder.copy_buffer_to_buffer(stage, 0, buffer, offset + start, len(piece))
+            finished = encoder.finish()
+            self.submission(finished)()
+            self._stages.append(stage)
+
     def wait(self) -> None:
         lib, queue = self._lib, self.device.queue._internal
         self._await(lib.wgpuQueueOnSubmittedWorkDone(queue, self._when_done))
@@ -182,20 +215,23 @@ class RawDawn(Dawn, RawBackend):
     def start_mapping(self, staging: Any, into: memoryview) -> PendingRead:
         return _DawnRead(self, staging, into)
 
-    def _map(self, staging: Any, size: int) -> Any:
+    def _map(self, staging: Any, size: int, mode: int = MAP_READ) -> Any:
         """Return the future of a mapping."""
         lib = self._lib
-        request = staging._internal, lib.WGPUMapMode_Read, 0, size, self._when_mapped
+        request = staging._internal, mode, 0, size, self._when_mapped
         return self.attempt("Validation", lambda: lib.wgpuBufferMapAsync(*request))
 
     def _copy_out(self, staging: Any, size: int, into: memoryview) -> None:
         lib, handle = self._lib, staging._internal
         mapped = lib.wgpuBufferGetConstMappedRange(handle, 0, size)
+        self._ffi.memmove(into, self._checked(mapped), len(into))
+        lib.wgpuBufferUnmap(handle)
+
+    def _checked(self, mapped: Any) -> Any:
         if mapped == self._ffi.NULL:
             self._check_alive()
             raise RuntimeError("a buffer could not be mapped")
-        self._ffi.memmove(into, mapped, len(into))
-        lib.wgpuBufferUnmap(handle)
+        return mapped
 
     def _try_binding(self, buffer: Any) -> None:
         if not buffer.usage & COPY_DST:

@@ -130,7 +130,7 @@ class Queue:
 
     def _upload(self, buffer: Any, offset: int, data: bytes | memoryview) -> None:
         try:
-            self._backend.device.queue.write_buffer(buffer, offset, data)
+            self._backend.write(buffer, offset, data)
             self._backend.check()
         except Exception as error:
             raise device_error("uploading", error) from error
