@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -85,8 +86,14 @@ class Model:
         self.token = gpu.zeros((1,), "i32")
         self._length = gpu.zeros((1,), "u32")
         self._history = gpu.zeros((capacity + 1,), "i32")
-        with gpu.capture() as self.step:
+        self._is_compiled = False
+
+    @functools.cached_property
+    def step(self) -> wgpack.Capture:
+        """One token's work, captured when it is first needed."""
+        with self._gpu.capture() as step:
             self._decode()
+        return step
 
     def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
         """Yield `count` greedy tokens, or as many as the cache has room for."""
@@ -96,26 +103,18 @@ class Model:
 
     def prefill(self, tokens: Sequence[int]) -> int:
         """Add tokens to the cache, all at once, and return the one that follows."""
-        config, ops, own, bits = self.config, self._ops, self._own, self._bits
-        count = len(tokens)
+        config, count = self.config, len(tokens)
         check_room(count, self.length, self.capacity)
         if not 0 <= min(tokens) <= max(tokens) < config.vocabulary:
             raise ModelError(f"tokens must be from 0 to {config.vocabulary - 1}")
 
-        x = ops.gather_nbits(*self._embedding, self._gpu.tensor(tokens), bits=bits)
-        for block in self._blocks:
-            normed = ops.rms_norm(x, block.attention_norm, epsilon=config.epsilon)
-            qkv = self._product(normed, *block.qkv)
-            q, k, v = own.split_heads(
-                qkv, *self._tables, self._length, heads=config.heads
-            )
-            mixed = ops.attention(q, k, v, *block.caches, past=self.length)
-            mixed = mixed.reshape((count, config.heads * config.head_size))
-            x = ops.add(x, self._product(mixed, *block.out))
-            normed = ops.rms_norm(x, block.mlp_norm, epsilon=config.epsilon)
-            gated = own.swiglu(self._product(normed, *block.gate_up))
-            x = ops.add(x, self._product(gated, *block.down))
-        self._choose(ops.slice(x, starts=(count - 1,), ends=(count,)), fed=count)
+        fed = self._gpu.tensor(tokens)
+        if not self._is_compiled:
+            # A capture compiles its shaders in parallel. This one is never replayed.
+            with self._gpu.capture():
+                self._prefill(fed, self._blocks[:1])
+            self._is_compiled = True
+        self._prefill(fed, self._blocks)
         self.length += count
         return int(self.token.item())
 
@@ -140,6 +139,23 @@ class Model:
         """Forget the conversation."""
         self.length = 0
         self._length.write(np.zeros(1, np.uint32))
+
+    def _prefill(self, tokens: Tensor, blocks: Sequence[Block]) -> None:
+        config, ops, own, count = self.config, self._ops, self._own, tokens.size
+        x = ops.gather_nbits(*self._embedding, tokens, bits=self._bits)
+        for block in blocks:
+            normed = ops.rms_norm(x, block.attention_norm, epsilon=config.epsilon)
+            qkv = self._product(normed, *block.qkv)
+            q, k, v = own.split_heads(
+                qkv, *self._tables, self._length, heads=config.heads
+            )
+            mixed = ops.attention(q, k, v, *block.caches, past=self.length)
+            mixed = mixed.reshape((count, config.heads * config.head_size))
+            x = ops.add(x, self._product(mixed, *block.out))
+            normed = ops.rms_norm(x, block.mlp_norm, epsilon=config.epsilon)
+            gated = own.swiglu(self._product(normed, *block.gate_up))
+            x = ops.add(x, self._product(gated, *block.down))
+        self._choose(ops.slice(x, starts=(count - 1,), ends=(count,)), fed=count)
 
     def _decode(self) -> None:
         """One token's work. Every input and the length are read on the GPU."""

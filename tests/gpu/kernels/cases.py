@@ -62,7 +62,7 @@ def check(name, reference, cases, *, everywhere=(), **options):
 
 
 def usable_keys(gpu, *prefixes, dtype=None):
-    """The stock keys that start with one of these, and that the device can run."""
+    """The stock keys with one of these starts that the device can run, less planners."""
     stock, facts = wgpack.Bundle.open(), gpu._engine.facts
     other = {"f4": "T=f16", "f2": "T=f32", None: "?"}[dtype]
     return {
@@ -70,5 +70,6 @@ def usable_keys(gpu, *prefixes, dtype=None):
         for key in stock.keys()  # noqa: SIM118
         if key.startswith(prefixes)
         and other not in key
+        and "@" not in key
         and not facts.lacks(stock._variant(key))
     }

@@ -58,13 +58,18 @@ def test_the_wide_tile_serves_four_and_eight_bits(bits, dtype):
 
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
-@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("bits", [2, 4, 8])
 def test_a_long_k_is_split(gpu, bits, dtype):
     rng = np.random.default_rng(10)
-    shapes = [((70,), 544, 35, 32), ((20,), 1056, 72, 64)]
+    shapes = [((70,), 541, 35, 32), ((20,), 1056, 72, 64)]
     if dtype == "f2" and usable_keys(gpu, "nbits_parts.matrix_units"):
         shapes += [((200,), 1056, 4098, 32), ((700,), 96, 3000, 32)]
     cases = [product(rng, *s[:3], bits, s[3], dtype, True) for s in shapes]
+    for case in cases:
+        # Matrix units round each weight to f16, which these scales leave exact.
+        case["scales"] = (np.rint(case["scales"] * 2**bits * 4) / 2**bits / 4).astype(
+            dtype
+        )
     prefixes = "nbits_parts", "matmul_nbits.matrix_units"
     wanted = usable_keys(gpu, *prefixes, dtype=dtype)
     assert check(cases) >= {key for key in wanted if f"BITS={bits}" in key}
