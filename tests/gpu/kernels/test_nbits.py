@@ -52,7 +52,9 @@ def test_every_program_agrees_with_numpy(bits, dtype):
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
 @pytest.mark.parametrize("bits", [4, 8])
-def test_the_wide_tile_serves_four_and_eight_bits(bits, dtype):
+def test_the_wide_tile_serves_four_and_eight_bits(gpu, bits, dtype):
+    if not any("TILE=128" in key for key in usable_keys(gpu, "matmul_nbits.tiled")):
+        pytest.skip("the wide tile needs more workgroup memory than the adapter has")
     case = product(np.random.default_rng(1), (520,), 36, 3332, bits, 16, dtype, True)
     assert any("TILE=128" in key for key in check([case], every_variant=False))
 
