@@ -73,7 +73,7 @@ workgroups = "ceil_div(M, 48) * ceil_div(N, 32)"
 """
 PRODUCT_TEMPLATE = """
 {% import "stock/macros/product.wgsl.j2" as product %}
-{{ product.tiled(48, 32, 16, 16, 16, 8, 8, FLIPPED, SIDE, LANES, PAGES) }}
+{{ product.tiled(48, 32, 16, SIDE or 2, 16 if SIDE else 8, 8, 8, FLIPPED, SIDE, LANES, PAGES) }}
 fn load_a(m: u32, k: u32) -> array<f32, 8> {
   var run: array<f32, 8>;
   for (var i = 0u; i < 8u && k + i < uniforms.K; i++) {
@@ -107,7 +107,10 @@ def test_a_product_with_its_own_loads_and_last_step(bake):
         sizes = [f"subgroup-matrix-f16-f32-{side}x{side}x{side}"]
         needs = [*sizes, f"subgroup-size-{lanes}"] if side else []
         manifest += PROGRAM.format(
-            side=side, lanes=lanes, needs=needs, threads=6 * lanes
+            side=side,
+            lanes=lanes,
+            needs=needs,
+            threads=96 // side * lanes if side else 96,
         )
     bundle = bake(
         {

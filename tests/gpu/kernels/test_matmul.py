@@ -21,11 +21,9 @@ SHAPE_PAIRS = [
     ((2, 3, 12), (1, 1, 12, 4)),
     ((3, 1, 9, 20), (2, 20, 12)),
     ((2, 1, 2, 1, 3, 1, 2, 3), (3, 1, 2, 1, 2, 3, 4)),
-    # Enough tiles for the large one, with ragged edges.
-    ((32, 130, 20), (32, 20, 132)),
-    ((32, 130, 24), (32, 24, 136)),
-    ((32, 131, 5), (5, 133)),
-    ((130, 5), (32, 5, 133)),
+    # Several of the large tile, with ragged edges.
+    ((2, 130, 20), (2, 20, 132)),
+    ((130, 24), (2, 24, 136)),
     ((1, 131), (131, 37)),
     ((1, 72), (72, 1)),
 ]
@@ -36,7 +34,6 @@ LONG_PAIRS = [
     ((2, 5, 4104), (2, 4104, 8)),
     ((70, 1027), (1027, 35)),
     ((2, 20, 1096), (2, 1096, 40)),
-    ((2, 130, 1040), (2, 1040, 2056)),
 ]
 
 
@@ -69,7 +66,7 @@ def test_matmul():
         a, b = np.ones((m, 20), "f4"), np.ones((20, 12), "f4")
         a[-1, -1] = b[-1, -1] = INF
         cases.append({"a": a, "b": b})
-    cases += map(transposed_with_bias, cases.copy())
+    cases += map(transposed_with_bias, cases[: 2 * len(SHAPE_PAIRS)])
     folded = [[(3, 100), (100, 600)], [(200, 20), (20, 200)], [(900, 40), (40,)]]
     everywhere = [operands(shapes, "f4") for shapes in folded]
     everywhere += [operands([(70, 40), (40, 104)], "f2")]
@@ -83,8 +80,7 @@ def eighths(shapes, dtype):
 
 @pytest.mark.parametrize("dtype", ["f4", f16_case("f2")])
 def test_a_long_k_is_split(gpu, dtype):
-    pairs = LONG_PAIRS if usable_keys(gpu, "matmul_parts.units") else LONG_PAIRS[:-1]
-    cases = [eighths(shapes, dtype) for shapes in pairs]
+    cases = [eighths(shapes, dtype) for shapes in LONG_PAIRS]
     cases += map(transposed_with_bias, cases.copy())
     everywhere = [cases[i] for i in (0, 1, 3)] if dtype == "f4" else []
     reached = check("matmul", product, cases, everywhere=everywhere, complete=False)

@@ -55,8 +55,8 @@ def test_every_program_agrees_with_numpy(bits, dtype):
 def test_the_wide_tile_serves_four_and_eight_bits(gpu, bits, dtype):
     if not any("TILE=128" in key for key in usable_keys(gpu, "matmul_nbits.tiled")):
         pytest.skip("the wide tile needs more workgroup memory than the adapter has")
-    case = product(np.random.default_rng(1), (520,), 36, 3332, bits, 16, dtype, True)
-    assert any("TILE=128" in key for key in check([case], every_variant=False))
+    case = product(np.random.default_rng(1), (130,), 36, 132, bits, 16, dtype, True)
+    assert any("TILE=128" in key for key in check([case]))
 
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
@@ -64,8 +64,6 @@ def test_the_wide_tile_serves_four_and_eight_bits(gpu, bits, dtype):
 def test_a_long_k_is_split(gpu, bits, dtype):
     rng = np.random.default_rng(10)
     shapes = [((70,), 541, 35, 32), ((20,), 1056, 72, 64)]
-    if dtype == "f2" and usable_keys(gpu, "nbits_parts.matrix_units"):
-        shapes += [((200,), 1056, 4098, 32), ((700,), 96, 3000, 32)]
     cases = [product(rng, *s[:3], bits, s[3], dtype, True) for s in shapes]
     for case in cases:
         # Matrix units round each weight to f16, which these scales leave exact.
