@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 

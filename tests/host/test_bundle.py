@@ -117,11 +117,11 @@ def test_a_newer_format_whatever_else_it_changed():
 
 def test_an_unknown_capability():
     with raises(
-        "the data requires the capability 'textures', which this wgpack lacks: "
+        "the data requires the capability 'holograms', which this wgpack lacks: "
         "upgrade wgpack",
         BundleError,
     ):
-        Bundle.open(with_header(requires=["core", "textures"]))
+        Bundle.open(with_header(requires=["core", "holograms"]))
 
 
 @pytest.mark.parametrize("key", ORIGINAL.container)

@@ -62,7 +62,7 @@ def check(name, reference, cases, *, everywhere=(), **options):
 
 
 def usable_keys(gpu, *prefixes, dtype=None):
-    """The stock keys with one of these starts that the device can run, less planners."""
+    """The stock keys with these starts that the device can run, less planners."""
     stock, facts = wgpack.Bundle.open(), gpu._engine.facts
     other = {"f4": "T=f16", "f2": "T=f32", None: "?"}[dtype]
     return {

@@ -73,7 +73,8 @@ workgroups = "ceil_div(M, 48) * ceil_div(N, 32)"
 """
 PRODUCT_TEMPLATE = """
 {% import "stock/macros/product.wgsl.j2" as product %}
-{{ product.tiled(48, 32, 16, SIDE or 2, 16 if SIDE else 8, 8, 8, FLIPPED, SIDE, LANES, PAGES) }}
+{% set block = (SIDE, 16) if SIDE else (2, 8) %}
+{{ product.tiled(48, 32, 16, block[0], block[1], 8, 8, FLIPPED, SIDE, LANES, PAGES) }}
 fn load_a(m: u32, k: u32) -> array<f32, 8> {
   var run: array<f32, 8>;
   for (var i = 0u; i < 8u && k + i < uniforms.K; i++) {
