@@ -24,6 +24,7 @@ BENCHMARKS = {
     "nbits": "kernels.versus_nbits",
     "bandwidth": "kernels.bandwidth",
     "narrow": "kernels.narrow",
+    "blur": "kernels.blur",
     "llm": "llm.decode",
     "cliffs": "kernels.cliffs",
     "start_up": "runtime.start_up",

@@ -128,3 +128,13 @@ def test_a_recipe_bakes_as_the_table_says(demo, author, tmp_path, name, script):
         assert contents(root) >= PRODUCTS
         assert key in keys_in(root)
     assert "leaky_relu[T=f32]" not in keys_in(root)
+
+
+def test_the_imaging_example_is_a_working_package(author, tmp_path):
+    example = Path(__file__).parents[2] / "examples" / "imaging"
+    root = shutil.copytree(example, tmp_path / "imaging")
+    build(author, root, "--wheel")
+    package = wheel_of(root) / "imaging"
+    assert (package / "viewer.py").is_file()
+    kernels = wgpack.Bundle.open(package / "kernels.wgpack").kernels()
+    assert sorted(kernels) == ["blur", "compose", "edges", "histogram"]

@@ -12,7 +12,9 @@ DOCS = Path(__file__).resolve().parents[3] / "docs"
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["runtime.md", "tensors.md", "embedding.md"])
+@pytest.mark.parametrize(
+    "page", ["runtime.md", "tensors.md", "textures.md", "embedding.md"]
+)
 def test_the_samples(page, first_bundle, tmp_path):
     shutil.copy(first_bundle, tmp_path / "first.wgpack")
     blocks, scripts = BLOCK.findall((DOCS / page).read_text("utf-8")), []

@@ -106,3 +106,18 @@ def test_a_copy_that_does_not_fit_is_refused(gpu):
     ]:
         with pytest.raises(wgpack.Error, match=message):
             action()
+
+
+@pytest.mark.parametrize("format", ["r8uint", "rgba16uint"])
+def test_a_view_at_any_offset_is_copied(gpu, format):
+    array = texels(format, 3, 5, 7)
+    whole = gpu.tensor(array, array.dtype)
+    texture = gpu.texture(whole[1], format)
+    # Two elements in, which is not at a texel of four channels.
+    shifted = whole.reshape(-1)[2 : 2 + array[0].size].reshape(array[0].shape)
+    wanted = array.reshape(-1)[2 : 2 + array[0].size].reshape(array[0].shape)
+    np.testing.assert_array_equal(gpu.texture(shifted, format).numpy(), wanted)
+    texture.tensor(out=shifted)
+    texture.tensor(out=whole[2])
+    wanted[...] = array[2] = array[1].copy()
+    np.testing.assert_array_equal(whole.numpy(), array)
