@@ -22,6 +22,7 @@ import wgpu
 
 import wgpack
 import wgpack_aot
+from wgpack._gpu.raw import BindGroup
 
 KERNELS = Path(__file__).resolve().parents[2] / "examples" / "first-kernels"
 SAMPLES = 10
@@ -117,7 +118,7 @@ def sample(gpu: wgpack.Runtime) -> Sample:
         "Python allocations": sys.getallocatedblocks(),
         "GPU buffer KiB": objects["Buffer"].get("resource_mem", 0) >> 10,
         "GPU buffers": buffers,
-        "bind groups": groups,
+        "bind groups": groups + sum(type(o) is BindGroup for o in gc.get_objects()),
         "other wgpu objects": objects["total"]["count"] - buffers - groups,
         "cache entries": len(engine.calls) + len(engine._bound),
     }

@@ -28,6 +28,15 @@ class _Interruption(threading.local):
 interruption = _Interruption()
 
 
+class BindGroup:
+    """A handle that releases itself, without the logging and counting of wgpu's."""
+
+    __slots__ = ("_internal",)
+
+    def __init__(self, handle: Any) -> None:
+        self._internal = handle
+
+
 class RawBackend(Backend):
     """The fast paths, for the versions whose insides have been tested."""
 
@@ -35,24 +44,29 @@ class RawBackend(Backend):
         super().__init__(device)
         self._api = api = sys.modules[type(device).__module__]
         self._lib, self._ffi = api.lib, api.ffi
+        # For a number of bindings: a descriptor, the array that it points to, and that
+        # array's entries. Filling them in again is far quicker than making them.
+        self._requests: dict[int, tuple[Any, Any, list[Any]]] = {}
 
     def bind_group(self, layout: Any, ranges: Sequence[BufferRange]) -> Any:
-        # By position, since cffi is slow to look fields up by name.
-        null = self._ffi.NULL
-        entries = self._ffi.new(
-            "WGPUBindGroupEntry[]",
-            [
-                (null, i, buffer._internal, offset, size)
-                for i, (buffer, offset, size) in enumerate(ranges)
-            ],
-        )
-        request = self._ffi.new(
-            "WGPUBindGroupDescriptor *",
-            (null, (), layout._internal, len(ranges), entries),
-        )
+        count = len(ranges)
+        # Taken out while in use, so that no other thread can fill it in.
+        spare = self._requests.pop(count, None) or self._new_request(count)
+        request, _, entries = spare
+        request.layout = layout._internal
+        for i, entry in enumerate(entries):
+            buffer, entry.offset, entry.size = ranges[i]
+            entry.buffer = buffer._internal
         # `libf` has the same functions as `lib`, and raises their errors.
         group = self._api.libf.wgpuDeviceCreateBindGroup(self.device._internal, request)
-        return self._api.GPUBindGroup("", group, self.device)
+        self._requests[count] = spare
+        return BindGroup(self._ffi.gc(group, self._lib.wgpuBindGroupRelease))
+
+    def _new_request(self, count: int) -> tuple[Any, Any, list[Any]]:
+        new = self._ffi.new
+        array = new("WGPUBindGroupEntry[]", [{"binding": i} for i in range(count)])
+        fields = {"entryCount": count, "entries": array}
+        return new("WGPUBindGroupDescriptor *", fields), array, list(array)
 
     def submission(self, finished: Any) -> Callable[[], None]:
         """Return a submit that runs no Python, so that Ctrl-C cannot land inside it."""

@@ -48,11 +48,10 @@ def kinds_of(args: dict[str, Any]) -> list[Hashable]:
     """Return all that an `Interface` may assume of the arguments."""
     kinds: list[Any] = [*args]
     for value in args.values():
-        kind = type(value)
-        if kind is Operand:
-            kinds.append((value.type, value.rank, value.slot < 0))
+        if type(value) is Operand:
+            kinds.append(value.kind)
         else:
-            kinds.append(value if kind in _FEW_VALUED else kind)
+            kinds.append(value if type(value) in _FEW_VALUED else type(value))
     return kinds
 
 
@@ -125,8 +124,10 @@ class Interface:
 
     def check(self, values: Values) -> None:
         for uniform, element, value in self._uniforms:
-            name, length = uniform["name"], uniform["length"]
-            pack_values(name, element(values)[0], length, value(values))
+            given, form = value(values), (element(values)[0], uniform["length"])
+            # The commonest kind needs no packing to be seen to fit.
+            if form != ("u32", 1) or type(given) is not int or given >> 32:
+                pack_values(uniform["name"], *form, given)
         for test, message in self._checks:
             if not test(values):
                 parts = (self._scope.term(p, "a message")(values) for p in message)

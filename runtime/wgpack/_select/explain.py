@@ -78,7 +78,7 @@ def explain(
         Dispatch(
             *split_key(op.shader.key)[:2],
             op.shader.key,
-            op.views,
+            {name: shape for name, (shape, _) in op.views.items()},
             op.grid,
             op.planner.key if op.planner else None,
             overwritten(op.shader),

@@ -93,7 +93,7 @@ class Launcher:
         operands, uniforms = views.operands(values), self._uniforms(values)
         shader = ShaderCall(self._key, operands, uniforms, self._in_place)
         block = self._grid_block(values) if self._grid_block else None
-        return Launch(shader, grid, views.shapes(values), block, planner)
+        return Launch(shader, grid, values[views], block, planner)
 
 
 class _Planner:

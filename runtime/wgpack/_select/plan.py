@@ -70,7 +70,8 @@ class Launch:
 
     shader: ShaderCall
     grid: Grid
-    views: dict[str, tuple[int, ...]]
+    # Each view's shape and strides.
+    views: dict[str, Any]
     # Made on the host, unless a planner makes it or the kernel takes no GPU count.
     grid_block: bytes | None
     planner: ShaderCall | None
@@ -106,7 +107,7 @@ class Plan:
 
     def mark(self) -> list[int]:
         """Return the present state, for `undo`."""
-        return [len(items) for items in self._growing()]
+        return list(map(len, self._growing()))
 
     def undo(self, mark: list[int]) -> None:
         for items, length in zip(self._growing(), mark, strict=True):

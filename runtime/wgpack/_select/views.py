@@ -7,7 +7,7 @@ from .._bundle.verify import MAX_RANK
 from .._errors import Error
 from .._spec import shapes
 from .._spec.expressions import Operand, Scope
-from .._spec.fold import U32_MAX, ceil_div
+from .._spec.fold import U32_MAX
 from .._spec.layout import NARROW
 from .._spec.records import Binding, ProgramRecord, ViewRecord
 from .._spec.shapes import Shape
@@ -74,9 +74,6 @@ class Views:
         """Return the operand, or None, for each binding but the uniform ones."""
         return tuple(map(values.get, self._tensors))
 
-    def shapes(self, values: Values) -> dict[str, Shape]:
-        return {name: view[0] for name, view in values[self].items()}
-
     def field(self, field: str) -> Term | None:
         """Return the term of a uniform such as "x.strides", if it is a view's."""
         name, _, part = field.rpartition(".")
@@ -88,6 +85,8 @@ class Views:
         if settled := self._settled[name]:
             value = of(*settled)
             return Known(value[0] if type(value) is tuple and rank == 1 else value)
+        if rank > 1 and part == "shape":
+            return lambda values: values[self][name][0]
         if rank > 1:
             return lambda values: of(*values[self][name])
         if part == "strides":
@@ -97,7 +96,7 @@ class Views:
 
 def _strides(shape: Shape, strides: Shape | None) -> Shape:
     strides = shapes.strides(shape) if strides is None else strides
-    return tuple([step & U32_MAX for step in strides])
+    return tuple(map(U32_MAX.__and__, strides))
 
 
 _PARTS: dict[str, Callable[[Shape, Shape | None], Shape | int]] = {
@@ -119,9 +118,11 @@ def _flat_fit(name: str, width: int) -> _Fit:
 
     def fit(values: Values) -> _Fitted:
         tensor = values[name]
-        if tensor.nbytes % width and not (width == 4 and tensor.type in NARROW):
+        if not tensor.nbytes % width:
+            return (tensor.nbytes // width,), None
+        if width != 4 or tensor.type not in NARROW:
             raise Misfit(VectorTooWide(name, (tensor.size,), (1,), width))
-        return (-(-tensor.nbytes // width),), None
+        return (tensor.nbytes // width + 1,), None
 
     return fit
 
@@ -173,8 +174,8 @@ def _widened(
 ) -> _Fitted:
     """Return a view in elements of `width` bytes, given one in the tensor's own."""
     size = tensor.itemsize
-    rounds = tensor.type in NARROW and width == 4 and len(shape) == 1
-    fits = rounds or shape[-1] * size % width == 0
+    last, rest = divmod(shape[-1] * size, width)
+    fits = not rest or (tensor.type in NARROW and width == 4 and len(shape) == 1)
     wide = None
     if strides is not None:
         fits = fits and (strides[-1] == 1 or shape[-1] == 1)
@@ -186,4 +187,4 @@ def _widened(
     if not fits:
         shown = strides or shapes.strides(shape)
         raise Misfit(VectorTooWide(name, shape, shown, width))
-    return (*shape[:-1], ceil_div(shape[-1] * size, width)), wide
+    return (*shape[:-1], last + 1 if rest else last), wide

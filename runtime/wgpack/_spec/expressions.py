@@ -23,7 +23,7 @@ from .._errors import Error
 from . import terms
 from .forms import ATTRIBUTES, FORMS, Form, bounded, joined
 from .records import Expr
-from .shapes import as_shape
+from .shapes import MAX_TENSOR_RANK, as_shape
 from .terms import Known, Term, TermStore, Values
 from .textures import FORMATS
 
@@ -41,6 +41,8 @@ class Operand:
     size: int
     rank: int
     nbytes: int
+    # All that does not depend on sizes: its type, its rank, and whether it is a number.
+    kind: tuple[str, int, bool]
 
     def __init__(
         self,
@@ -51,9 +53,10 @@ class Operand:
         number: float | None = None,
     ) -> None:
         self.slot, self.type, self.itemsize = slot, type, itemsize
-        self.shape, self.rank, self.number = shape, len(shape), number
+        self.shape, self.number = shape, number
+        self.rank = rank = len(shape)
         self.size = size = math.prod(shape)
-        self.nbytes = size * itemsize
+        self.nbytes, self.kind = size * itemsize, (type, rank, slot < 0)
 
     def reshaped(self, shape: tuple[int, ...]) -> Operand:
         return Operand(self.slot, self.type, self.itemsize, shape, self.number)
@@ -140,6 +143,10 @@ class Scope:
 
     def shape(self, expr: Expr, what: str) -> Callable[[Values], tuple[int, ...]]:
         term = self._bare(expr, what)
+        if term in self._made.shapes:
+            return term
+        # A shape's own bounds are tighter than a tuple's.
+        term = self._made.unbounded.get(term, term)
 
         def shape(values: Values) -> tuple[int, ...]:
             try:
@@ -189,9 +196,19 @@ class Scope:
             case ["and" | "or" as name, left, right]:
                 return self._and_or(name, self._term(left), right)
             case ["tuple", *items] if any(map(_is_starred, items)):
-                parts = [i[1] if _is_starred(i) else ["tuple", i] for i in items]
-                return self._apply(_JOIN, list(map(self._term, parts)))
+                return self._starred(items)
         return self._apply(FORMS[expr[0]], list(map(self._term, expr[1:])))
+
+    def _starred(self, items: list[Any]) -> Term:
+        """Return the term of a tuple, without its stars if their lengths are known."""
+        parts = [self._term(i[1] if _is_starred(i) else ["tuple", i]) for i in items]
+        spread: list[Term] = []
+        for part in parts:
+            inner = self._made.items_of(part)
+            if inner is None or len(spread) + len(inner) > MAX_TENSOR_RANK:
+                return self._apply(_JOIN, parts)
+            spread += inner
+        return self._apply(FORMS["tuple"], spread)
 
     def _name(self, name: str) -> Term:
         made = self._made
@@ -237,6 +254,10 @@ class Scope:
             return followed
         if on_ints := _ARITHMETIC.get(form.name):
             return made.term(terms.arithmetic, on_ints, form.apply, *operands)
+        if form.name == "ceil_div":
+            return made.term(terms.ceiling, *operands)
+        if form.name == "tuple":
+            return made.any_tuple(operands)
         make = terms.growing if form.grows else terms.applied
         return made.term(make, form.apply, *operands)
 

@@ -19,7 +19,6 @@ from .records import CORE
 
 MAX_TUPLE = 1024
 MAX_INT = 2**128
-_MIN_INT = -MAX_INT
 _TOO_LONG = f"a tuple may hold at most {MAX_TUPLE} items"
 _WHOLE = frozenset([int, bool])
 _NUMBERS = _WHOLE | {float}
@@ -52,6 +51,8 @@ class Form:
 
 def bounded(value: Any) -> Any:
     """Stop a value that lets, each using the last twice, could double without end."""
+    if type(value) is float:
+        return value
     weight = _weight(value) if type(value) is tuple else _weight((value,)) - 1
     if weight > MAX_TUPLE:
         raise ValueError(_TOO_LONG)
@@ -63,7 +64,7 @@ def _weight(items: tuple[Any, ...]) -> int:
     weight = len(items)
     for item in items:
         if type(item) is int:
-            if not _MIN_INT <= item <= MAX_INT:
+            if abs(item) > MAX_INT:
                 raise ValueError("an integer grew past 2**128")
         elif type(item) is tuple:
             weight += _weight(item)

@@ -141,14 +141,16 @@ class Packer:
             end = offset + length * ITEMSIZE[type]
         self._struct = struct.Struct("".join(codes) + f"{layout['size'] - end}x")
         lengths = enumerate(field["length"] for field in fields)
-        self._vectors = [(i, length) for i, length in lengths if length > 1][::-1]
+        self._vectors = [(i, slice(i, i + 1), n) for i, n in lengths if n > 1][::-1]
 
     def pack(self, values: list[Any]) -> bytes:
         """Pack a value for each field."""
-        numbers = values.copy()
-        for i, length in self._vectors:
-            fits = type(values[i]) is tuple and len(values[i]) == length
-            numbers[i : i + 1] = values[i] if fits else ()
+        numbers = values.copy() if self._vectors else values
+        for i, place, length in self._vectors:
+            value = values[i]
+            numbers[place] = (
+                value if type(value) is tuple and len(value) == length else ()
+            )
         try:
             if self._is_flat:
                 return self._struct.pack(*numbers)

@@ -36,8 +36,8 @@ def strides(shape: Shape) -> Shape:
 
 def _common(shapes: tuple[Shape, ...]) -> Shape | None:
     """Return the shape that all broadcast to, if there is one."""
-    common: Shape = ()
-    for shape in shapes:
+    common: Shape = tuple(shapes[0])
+    for shape in shapes[1:]:
         if len(shape) > len(common):
             common, shape = tuple(shape), common
         lead = len(common) - len(shape)
@@ -63,7 +63,8 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 def broadcast_strides(shape: Shape, to: Shape) -> Shape:
-    if shape != to and broadcast(shape, to) != to:
+    is_tail = shape == to[len(to) - len(shape) :]
+    if not is_tail and broadcast(shape, to) != to:
         raise ValueError(f"shape {shape} does not broadcast to {to}")
     result, step, axis = [0] * len(to), 1, len(to)
     for dim in reversed(shape):

@@ -4,6 +4,7 @@ Python's calls are what a term's time goes on, so the commonest cases have closu
 their own, which make fewer. `expressions.Scope` chooses among them.
 """
 
+import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -50,7 +51,23 @@ def tuple_of(*items: Term) -> Term:
             return lambda values: (a(values),)
         case [a, b]:
             return lambda values: (a(values), b(values))
+        case [a, b, c]:
+            return lambda values: (a(values), b(values), c(values))
+        case [a, b, c, d]:
+            return lambda values: (a(values), b(values), c(values), d(values))
     return lambda values: tuple([item(values) for item in items])
+
+
+def product(sizes: Term) -> Term:
+    return lambda values: math.prod(sizes(values))
+
+
+def ceiling(a: Term, b: Term) -> Term:
+    """Return the term of `ceil_div`."""
+    if type(b) is Known:
+        divisor = b.value
+        return lambda values: -(-a(values) // divisor)
+    return lambda values: -(-a(values) // b(values))
 
 
 def noted(term: Term) -> Term:
@@ -87,6 +104,8 @@ def applied(apply: Callable[..., Any], *operands: Term) -> Term:
             return lambda values: apply(left, b(values))
         case [a, b]:
             return lambda values: apply(a(values), b(values))
+        case [a, b, c]:
+            return lambda values: apply(a(values), b(values), c(values))
         case [a, Known(value=start), Known(value=stop), Known(value=step)]:
             return lambda values: apply(a(values), start, stop, step)
     return lambda values: apply(*[operand(values) for operand in operands])
@@ -94,8 +113,10 @@ def applied(apply: Callable[..., Any], *operands: Term) -> Term:
 
 def growing(apply: Callable[..., Any], *operands: Term) -> Term:
     """Like `applied`, for a form whose value must be bounded."""
-    term = applied(apply, *operands)
+    return _bounding(applied(apply, *operands))
 
+
+def _bounding(term: Term) -> Term:
     def checked(values: Values) -> Any:
         value = term(values)
         return value if type(value) is int and 0 <= value <= MAX_INT else bounded(value)
@@ -107,17 +128,24 @@ def arithmetic(
     on_ints: Callable[[int, int], int], apply: Callable[..., Any], a: Term, b: Term
 ) -> Term:
     """Like `growing`, for an operator whose operands are mostly integers."""
-    is_known = type(b) is Known
-    known = b({}) if is_known else None
+    if type(a) is Known and type(a.value) is int and on_ints is operator.mul:
+        a, b = b, a
+    known: Any = b.value if type(b) is Known else None
+
+    def with_known(values: Values) -> Any:
+        if type(left := a(values)) is not int:
+            return bounded(apply(left, known))
+        value = on_ints(left, known)
+        return value if abs(value) <= MAX_INT else bounded(value)
 
     def term(values: Values) -> Any:
-        left, right = a(values), known if is_known else b(values)
-        if type(left) is int is type(right):
-            value = on_ints(left, right)
-            return value if 0 <= value <= MAX_INT else bounded(value)
-        return bounded(apply(left, right))
+        left, right = a(values), b(values)
+        if type(left) is not int or type(right) is not int:
+            return bounded(apply(left, right))
+        value = on_ints(left, right)
+        return value if abs(value) <= MAX_INT else bounded(value)
 
-    return term
+    return with_known if type(known) is int else term
 
 
 class TermStore:
@@ -125,9 +153,14 @@ class TermStore:
 
     def __init__(self) -> None:
         self._by_parts: dict[Hashable, Term] = {}
-        # The terms that are one size of a tensor, and the items of tuples of those.
+        # The terms that are a tensor's shape or one size of it.
+        self.shapes: set[Term] = set()
         self.sizes: set[Term] = set()
+        # The items of tuples of sizes and whole numbers.
         self.items: dict[Term, Sequence[Term]] = {}
+        # For any other tuple that is written out: its items, and itself with no bound.
+        self._loose_items: dict[Term, Sequence[Term]] = {}
+        self.unbounded: dict[Term, Term] = {}
 
     def term(self, make: Callable[..., Term], *parts: Any) -> Term:
         """Return `make(*parts)`, or the term that an equal request got before."""
@@ -141,8 +174,19 @@ class TermStore:
         sizes = [self.term(size_along, tensor, axis) for axis in range(rank)]
         self.sizes.update(sizes)
         shape = self.term(shape_of, tensor)
+        self.shapes.add(shape)
         self.items[shape] = sizes
         return shape
+
+    def any_tuple(self, items: Sequence[Term]) -> Term:
+        bare = self.term(tuple_of, *items)
+        term = self.term(_bounding, bare)
+        self.unbounded[term], self._loose_items[term] = bare, items
+        return term
+
+    def items_of(self, term: Term) -> Sequence[Term] | None:
+        """Return a term for each item, if this is a tuple of known length."""
+        return self._loose_items.get(term) or self._items_of(term)
 
     def follow(self, name: str, operands: list[Term]) -> Term | None:
         """Apply a form to a tuple of sizes item by item, if that can be done."""
@@ -155,6 +199,8 @@ class TermStore:
                 return Known(len(items))
             case "prod", [] if len(items) == 1:
                 return items[0]
+            case "prod", [] if type(operands[0]) is not Known:
+                return self.term(_bounding, self.term(product, operands[0]))
             case "index", [Known(value=int(i))] if -len(items) <= i < len(items):
                 return items[i]
             case "slice", [
