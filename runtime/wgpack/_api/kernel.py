@@ -58,7 +58,7 @@ class _PlannedCall:
     """What every call with the same key shares."""
 
     def __init__(self, named: dict[str, Any], plan: Plan, prepared: Prepared) -> None:
-        self.prepared, self.keys = prepared, frozenset(plan.shader_keys())
+        self.prepared, self.keys = prepared, tuple(plan.shader_keys())
         # For each output: its position among the arguments, if it is one, its class and
         # signature, and its dtype or else the position of the argument to take that
         # from. Two struct dtypes can have one layout.
@@ -169,7 +169,7 @@ class Kernel:
         elif (call := engine.calls.get(key)) is None:
             named = self._name(args, kwargs)
             call = engine.calls.put(key, _PlannedCall(named, *self._prepare(named)))
-        self._used |= call.keys
+        self._used.update(call.keys)
         made = engine.issue(call.prepared, leases, recorder)
         if scalars and recorder:
             recorder.adjustables[key] = call

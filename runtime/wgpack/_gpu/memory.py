@@ -125,8 +125,8 @@ class Lease:
 
 def size_class(nbytes: int) -> int:
     """Round up by at most a sixteenth, so that near sizes share buffers."""
-    step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - 5, 0))
-    return round_up(max(nbytes, 1), step)
+    step = ALIGNMENT if nbytes < 32 * ALIGNMENT else 1 << nbytes.bit_length() - 5
+    return nbytes + -nbytes % step or step
 
 
 class Pool:
@@ -207,7 +207,8 @@ class Pool:
         all else in a new call. A page is freed when nothing refers to it.
         """
         page, offset = self._page, self._page_used
-        if page is None or offset + len(data) > page.size:
+        # A page that is larger than the rest is full from the start.
+        if page is None or offset + len(data) > _PAGE_BYTES:
             size = max(len(data), _PAGE_BYTES)
             page, offset = self.create_buffer(size, _PAGE_USAGE), 0
         self._page, self._page_used = page, offset + len(data)

@@ -1,7 +1,7 @@
 """Binding a placed recording to buffers, which gives commands."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._gpu.backend import Backend
@@ -48,11 +48,11 @@ class Binder:
         self,
         recording: Recording,
         placement: Placement,
-        given: Mapping[int, Block],
+        given: Iterable[tuple[int, Block]],
         taken: Sequence[Lease],
     ) -> tuple[list[Command], Dispatches]:
         """`given` has the caller's slots, and `taken` the placement's buffers."""
-        addresses = {slot: (b.buffer, b.offset) for slot, b in given.items()}
+        addresses = {slot: (b.buffer, b.offset) for slot, b in given}
         for slot, (number, offset) in placement.places.items():
             addresses[slot] = taken[number].block.buffer, offset
         clears = {}
@@ -62,12 +62,12 @@ class Binder:
         dispatches: Dispatches = {}
         for number, op in enumerate(recording.ops):
             commands += clears.get(number, ())
-            where = tuple([addresses[slot] for slot in op.slots])
+            where = tuple(map(addresses.__getitem__, op.slots))
             if isinstance(op, Run):
                 key = op.stage, where
-                if key not in dispatches:
-                    dispatches[key] = self._dispatch(*key)
-                commands.append(dispatches[key])
+                if (dispatch := dispatches.get(key)) is None:
+                    dispatches[key] = dispatch = self._dispatch(op.stage, where)
+                commands.append(dispatch)
             elif isinstance(op, Blit):
                 commands.append(self._blit(op, where))
             else:
@@ -93,7 +93,8 @@ class Binder:
         ranges: list[Any] = []
         for binding in stage.bindings:
             if isinstance(binding, FromSlot):
-                ranges.append((*where[binding.position], binding.size))
+                buffer, offset = where[binding.position]
+                ranges.append((buffer, offset, binding.size))
             elif isinstance(binding, FromConstants):
                 ranges.append((page, start + binding.offset, binding.size))
             elif isinstance(binding, Fixed):
@@ -111,10 +112,10 @@ class Binder:
             group = bind(pipeline.layout, ranges)
         except Exception as error:
             raise device_error(f"binding {key}", error) from error
-        indirect = where[-1][0] if self._is_indirect(stage) else None
+        indirect = where[-1][0] if stage.counted and self._is_indirect(stage) else None
         return Compute(key, pipeline.handle, group, stage.grid, indirect)
 
     def _is_indirect(self, stage: Stage) -> bool:
         if self._backend.hides_indirect_grids and not stage.reads_grid:
             return False  # it would unfold the grid wrongly
-        return stage.counted and math.prod(stage.grid) > self._direct_bound
+        return math.prod(stage.grid) > self._direct_bound

@@ -143,9 +143,8 @@ class Engine:
             # Only arguments that passed every check are ever cached.
             if (commands := self._bound.get(key := tuple(parts))) is None:
                 self._check_arguments(prepared, routine, leases, None)
-                given = dict(enumerate(blocks))
                 commands, _ = self._binder.bind(
-                    routine.recording, placement, given, taken
+                    routine.recording, placement, enumerate(blocks), taken
                 )
                 self._bound.put(key, commands)
             elif exposed:
@@ -307,7 +306,9 @@ class Engine:
             for buffer in {block.buffer for block in given.values() if block.exposed}:
                 self._backend.probe(buffer, recorder.names.get(buffer, "a texture"))
             taken = [self._take(size) for size in placement.sizes]
-            commands, dispatches = self._binder.bind(recording, placement, given, taken)
+            commands, dispatches = self._binder.bind(
+                recording, placement, given.items(), taken
+            )
             results, shared = taken[: len(held)], taken[len(held) :]
             # A result that is read before any replay must not show old data.
             self._queue.flush([r.block.clear(r.block.buffer.size) for r in results])

@@ -54,6 +54,8 @@ class Recipes(dict[str, Recipe]):
         self._standard, self._poison = engine.takes_standard_text, engine.poison
         # For each shader of a debug bake that is in use, the log and its number there.
         self.logs: dict[str, tuple[Fixed, int]] = {}
+        # By a shader's key and a binding's number.
+        self.stand_ins: dict[tuple[str, int], StandIn] = {}
 
     def __missing__(self, key: str) -> Recipe:
         variant = self.bundle._variant(key)
@@ -101,7 +103,7 @@ def lower(
             recording.ops.append(Blit((op.operand.slot,), type))
         elif op.operand.nbytes:
             recording.ops.append(Clear((op.operand.slot,), op.operand.nbytes))
-    if len(recording.ops) > 2:
+    if lowering.planners > 1:
         recording.share_planners({})
     lowering.constants.data = bytes(lowering.data)
     arguments = [(name, o.nbytes) for name, o in zip(names, plan.given, strict=True)]
@@ -113,15 +115,15 @@ class _Lowering:
     def __init__(self, plan: Plan, recipes: Recipes, adjustable: bool) -> None:
         self._recipes, self._adjustable = recipes, adjustable
         self.constants, self.data = CallConstants(), bytearray()
-        self._given = len(plan.given)
-        self._numbers = [self._store(data).offset for data in plan.constants]
-        self.recording = Recording([None] * self._given, [])
-        self.recording.slots += [
-            texture_space(texture_type(o.type, o.shape), t.cleared)
-            if (o := t.operand).type in FORMATS
-            else Space(o.nbytes, t.cleared)
-            for t in plan.temps
-        ]
+        self._given, self.planners = len(plan.given), 0
+        self._numbers = list(map(self._store, plan.constants))
+        slots: list[Space | None] = [None] * self._given
+        for temp in plan.temps:
+            if (o := temp.operand).type in FORMATS:
+                slots.append(texture_space(texture_type(o.type, o.shape), temp.cleared))
+            else:
+                slots.append(Space(o.nbytes, temp.cleared))
+        self.recording = Recording(slots, [])
 
     def _store(self, block: bytes) -> FromConstants:
         offset, size = len(self.data), len(block)
@@ -155,6 +157,7 @@ class _Lowering:
 
     def _add_planner(self, planner: ShaderCall, size: int) -> int:
         """Run a planner, and return the slot of the grid block that it writes."""
+        self.planners += 1
         slots, stage = self._stage(planner, (1, 1, 1))
         reads_numbers = any(isinstance(b, FromConstants) for b in stage.bindings)
         if not (self._adjustable or reads_numbers):
@@ -180,7 +183,7 @@ class _Lowering:
             elif operand is None or not (nbytes := operand.nbytes):
                 bindings.append(self._stand_in(shader, number))
             elif operand.slot < 0:
-                start = self._numbers[-1 - operand.slot]
+                start = self._numbers[-1 - operand.slot].offset
                 bindings.append(FromConstants(start, max(nbytes, 4)))
             else:
                 bindings.append(FromSlot(len(slots), nbytes + -nbytes % 4))
@@ -197,17 +200,20 @@ class _Lowering:
         return tuple(slots), stage
 
     def _stand_in(self, shader: ShaderCall, number: int) -> StandIn:
-        binding = self._recipes.bundle._variant(shader.key)["bindings"][number]
-        # Writable bindings may not overlap, so each has a stand-in of its own.
-        which = number if binding["kind"] == "read_write" else -1
-        return StandIn(which, round_up(binding["stride"], 4))
+        known, place = self._recipes.stand_ins, (shader.key, number)
+        if place not in known:
+            binding = self._recipes.bundle._variant(shader.key)["bindings"][number]
+            # Writable bindings may not overlap, so each has a stand-in of its own.
+            which = number if binding["kind"] == "read_write" else -1
+            known[place] = StandIn(which, round_up(binding["stride"], 4))
+        return known[place]
 
     def _allow_sharing(
         self, shader: ShaderCall, stage: Stage, slots: list[int]
     ) -> None:
         """Note which inputs may be overwritten, and copy any other that a step does."""
         bindings = stage.bindings
-        for pair in shader.overwritable():
+        for pair in shader.overwritable() if shader.in_place else ():
             source, target = bindings[pair.source], bindings[pair.target]
             assert isinstance(source, FromSlot) and isinstance(target, FromSlot)
             stand_in = self._stand_in(shader, pair.source)

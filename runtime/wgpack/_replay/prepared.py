@@ -21,6 +21,7 @@ from .sharing import add_copy, needs_copy
 
 # An input's slot, a written one in the same buffer, and whether they start together.
 _Shared = tuple[int, int, bool]
+_NO_SLOTS: frozenset[int] = frozenset()
 
 
 @dataclass(eq=False, slots=True)
@@ -56,15 +57,16 @@ class Prepared:
         # By which inputs share a buffer with which written arguments, and how.
         self._routines: dict[tuple[_Shared, ...], Routine] = {}
         given = len(arguments)
-        read_slots: set[int] = set()
-        written_slots: set[int] = set()
-        for op in recording.ops:
-            targets = written(op)
-            for slot in op.slots:
-                if slot < given:
-                    (written_slots if slot in targets else read_slots).add(slot)
-        self.written, self._read = sorted(written_slots), read_slots
-        self._inputs = read_slots - written_slots if written_slots else read_slots
+        targets = {s for op in recording.ops for s in written(op) if s < given}
+        self.written = tuple(sorted(targets))
+        # Which arguments are read matters only where one is written.
+        self._read = self._inputs = _NO_SLOTS
+        if targets:
+            read: set[int] = set()
+            for op in recording.ops:
+                read.update(set(op.slots).difference(written(op)))
+            self._read = frozenset(read.intersection(range(given)))
+            self._inputs = self._read - targets
 
     @property
     def runs(self) -> list[Run]:

@@ -20,7 +20,7 @@ from .._spec.layout import (
     struct_type,
 )
 from .._spec.records import KernelRecord, OutputRecord, ParamRecord, UniformRecord
-from .._spec.terms import Known, Term, Values, is_always_true
+from .._spec.terms import Known, Term, Values
 from .._spec.textures import FORMATS
 from . import textures
 from .plan import Count, Plan
@@ -85,8 +85,9 @@ class Interface:
             for u in kernel["uniforms"]
             if not u["gpu"] and self._needs_check(u, args.get(u["name"]))
         ]
-        checks = ((scope.term(c["test"], "a check"), c) for c in kernel["checks"])
-        self._checks = [(t, c["message"]) for t, c in checks if not is_always_true(t)]
+        self._complaint = scope.first_false(
+            [(check["test"], "a check", check["message"]) for check in kernel["checks"]]
+        )
         self._counts = [
             (u["name"], u["default"], scope.count(u["max"], f"the max of {u['name']}"))
             for u in kernel["uniforms"]
@@ -128,10 +129,9 @@ class Interface:
             # The commonest kind needs no packing to be seen to fit.
             if form != ("u32", 1) or type(given) is not int or given >> 32:
                 pack_values(uniform["name"], *form, given)
-        for test, message in self._checks:
-            if not test(values):
-                parts = (self._scope.term(p, "a message")(values) for p in message)
-                raise Error("".join(map(str, parts)))
+        if (message := self._complaint(values)) is not None:
+            parts = [self._scope.term(p, "a message")(values) for p in message]
+            raise Error("".join(map(str, parts)))
         for name, default, most in self._counts:
             given = values.get(name)
             count = default if given is None else given

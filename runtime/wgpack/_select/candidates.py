@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -12,7 +14,7 @@ from .._spec.expressions import Operand, Scope
 from .._spec.keys import shader_key
 from .._spec.limits import DeviceFacts
 from .._spec.records import AxisRecord, Expr, ProgramRecord
-from .._spec.terms import Values, is_always_true
+from .._spec.terms import Values
 from .arguments import Interface
 from .launch import Launcher
 from .plan import Plan
@@ -87,9 +89,18 @@ class SettledProgram:
             if axis["name"] not in scope.known and axis["name"] not in scope.lets
         }
         self._candidates: dict[tuple[Any, ...], SettledCandidate] = {}
+        self._count = math.prod(map(len, self.free.values()))
+        # All of them in order, once all have been made.
+        self._all: list[SettledCandidate] = []
 
-    def candidates(self) -> Iterator[SettledCandidate]:
-        return map(self.candidate, itertools.product(*self.free.values()))
+    def candidates(self) -> Iterable[SettledCandidate]:
+        if self._all:
+            return self._all
+        each = map(self.candidate, itertools.product(*self.free.values()))
+        if len(self._candidates) < self._count:
+            return each
+        self._all = list(each)
+        return self._all
 
     def candidate(self, point: tuple[Any, ...]) -> SettledCandidate:
         """Return the candidate with these values of the free axes."""
@@ -112,29 +123,26 @@ class SettledCandidate:
             if name not in scope.known
         }
         key = self._key(scope.known)
-        self._when = []
-        for condition in program["when"]:
-            text = condition["text"]
-            test = scope.term(condition["test"], f"`{text}`")
-            if not is_always_true(test):
-                rejection = Rejection(key, FalseCondition(text))
-                self._when.append((test, condition.get("prefer"), rejection))
+        self._tests = [
+            (c["test"], f"`{c['text']}`", Rejection(key, FalseCondition(c["text"])))
+            for c in program["when"]
+        ]
+        # It gives the rejection for the first condition that is false, if one is.
+        self.refusal = scope.first_false(self._tests)
         # By the values of the program's own derived axes.
         self._outcomes: dict[tuple[Any, ...], _Work | Rejection] = {}
+
+    @functools.cached_property
+    def firm_refusal(self) -> Callable[[Values], Rejection | None]:
+        """Like `refusal`, without the conditions that are only preferences."""
+        pairs = zip(self._tests, self._program["when"], strict=True)
+        return self._scope.first_false([t for t, c in pairs if not c.get("prefer")])
 
     def has(self, axes: Mapping[str, Any]) -> bool:
         return axes.items() <= self._scope.known.items()
 
-    def attempt(
-        self, values: Values, plan: Plan, depth: int, preferring: bool
-    ) -> str | Rejection:
-        """Add the call's work to the plan and return its key, or say why not.
-
-        Unless `preferring`, the conditions that are only preferences are left out.
-        """
-        for test, is_preference, rejection in self._when:
-            if (preferring or not is_preference) and not test(values):
-                return rejection
+    def attempt(self, values: Values, plan: Plan, depth: int) -> str | Rejection:
+        """Add a call that it does not refuse, and return its key or say why not."""
         point: tuple[Any, ...] = ()
         if self._derived:
             point = tuple([term(values) for term in self._derived.values()])

@@ -175,7 +175,8 @@ class _Chooser:
         preferring = not selector.passed_over
         for program in programs:
             for candidate in program.candidates():
-                outcome = candidate.attempt(values, plan, depth, preferring)
+                refusal = candidate.refusal if preferring else candidate.firm_refusal
+                outcome = refusal(values) or candidate.attempt(values, plan, depth)
                 if isinstance(outcome, Rejection):
                     rejections.append(outcome)
                     continue
@@ -187,7 +188,7 @@ class _Chooser:
                     if key := _try_tuned(tuned, values, plan, depth):
                         plan.swaps.append(Swap(outcome, key, entry["call"]))
                     else:
-                        candidate.attempt(values, plan, depth, preferring=False)
+                        candidate.attempt(values, plan, depth)
                 return
         raise self._missed(rejections)
 
@@ -233,7 +234,7 @@ def _try_tuned(
     """Add a table's candidate to the plan and return its key, if it fits."""
     mark = plan.mark()
     try:
-        outcome = tuned.attempt(values, plan, depth, preferring=False)
+        outcome = tuned.firm_refusal(values) or tuned.attempt(values, plan, depth)
     except Error:  # such as scratch too large for the device
         plan.undo(mark)
         return None

@@ -17,7 +17,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from .._errors import Error
 from . import terms
@@ -26,6 +26,8 @@ from .records import Expr
 from .shapes import MAX_TENSOR_RANK, as_shape
 from .terms import Known, Term, TermStore, Values
 from .textures import FORMATS
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True, init=False, unsafe_hash=True)
@@ -140,6 +142,29 @@ class Scope:
             return results
 
         return several
+
+    def first_false(
+        self, tests: Sequence[tuple[Expr, str, T]]
+    ) -> Callable[[Values], T | None]:
+        """Return a term for the label of the first test that fails, if one does."""
+        rest, otherwise = [], None
+        for expr, what, label in tests:
+            if type(test := self._bare(expr, what)) is not Known:
+                rest.append((test, what, label))
+            elif not test.value:
+                otherwise = label
+                break
+
+        def first_false(values: Values) -> T | None:
+            for test, what, label in rest:
+                try:
+                    if not test(values):
+                        return label
+                except _FAULTS as error:
+                    raise _failure(what, error) from None
+            return otherwise
+
+        return first_false
 
     def shape(self, expr: Expr, what: str) -> Callable[[Values], tuple[int, ...]]:
         term = self._bare(expr, what)
@@ -263,7 +288,12 @@ class Scope:
 
 
 _JOIN = Form("join", joined)
-_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_ARITHMETIC = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "%": operator.mod,
+}
 
 
 def _is_starred(item: Expr) -> bool:

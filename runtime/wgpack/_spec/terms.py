@@ -29,10 +29,6 @@ class Known:
         return self.value
 
 
-def is_always_true(term: Term) -> bool:
-    return type(term) is Known and bool(term.value)
-
-
 def given(name: str) -> Term:
     return operator.itemgetter(name)
 
@@ -83,6 +79,9 @@ def noted(term: Term) -> Term:
 
 
 def choice(test: Term, then: Term, otherwise: Term) -> Term:
+    if type(then) is Known and type(otherwise) is Known:
+        yes, no = then.value, otherwise.value
+        return lambda values: yes if test(values) else no
     return lambda values: then(values) if test(values) else otherwise(values)
 
 
