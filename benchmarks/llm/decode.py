@@ -120,8 +120,10 @@ class Summary:
             return
         for backends, phase, peer, contexts, least in [
             (["Dawn"], "prefill", LLAMA, [long], 1.15),
+            (["Dawn unchecked"], "prefill", LLAMA, [long], 1.15),
             (["wgpu", "wgpu int8"], "prefill", PLAIN_LLAMA, [long], 1.0),
             (["wgpu", "Dawn"], "decoding", LLAMA, job.contexts, 1.35),
+            (["Dawn unchecked"], "decoding", LLAMA, job.contexts, 1.35),
         ]:
             ran = [backend for backend in backends if backend in sides]
             for context in contexts if ran and peer in sides else ():
