@@ -29,7 +29,7 @@ _PEER_RUNS = 8
 
 def _targets(small: bool) -> Iterator[Target]:
     side, tokens = (64, 80) if small else (4096, 2048)
-    yield matmul(side, side, side, "f2"), ["Dawn"], "TFLOP/s", 220
+    yield matmul(side, side, side, "f2"), ["Dawn", "Dawn unchecked"], "TFLOP/s", 220
     yield matmul(side, side, side, "f4"), ["wgpu"], "TFLOP/s", 38
     yield attention(tokens, 24, 8, 128, "f2"), ["Dawn"], "ms", 0.45
     yield attention(tokens // 2, 8, 8, 256, "f2"), ["wgpu", "Dawn"], "ms", 0.7

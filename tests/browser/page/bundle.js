@@ -16,7 +16,7 @@ export class Bundle {
     const container = decode(buffer);
     if (container.magic !== "wgpack") throw new Error("not a bundle");
     if (container.format > 1) throw new Error("newer format");
-    if (container.requires.some((name) => !["core", "numbers", "in-place", "element-types"].includes(name))) throw new Error("unknown capability");
+    if (container.requires.some((name) => !["core", "numbers", "in-place", "element-types", "each"].includes(name))) throw new Error("unknown capability");
     const index = await unpack(container.index, container.index_size, container.digest);
     const blocks = container.blocks.map((block, i) => unpack(block, ...index.blocks[i]));
     return new Bundle(hex(container.digest), index, await Promise.all(blocks));

@@ -84,7 +84,8 @@ def test_a_long_k_is_split(gpu, dtype):
     cases += map(transposed_with_bias, cases.copy())
     everywhere = [cases[i] for i in (0, 1, 3)] if dtype == "f4" else []
     reached = check("matmul", product, cases, everywhere=everywhere, complete=False)
-    steps = "matmul_parts", "matmul_thin_parts", "matmul_pad", "matmul_total"
+    tiles = usable_keys(gpu, "matmul_parts.units", dtype=dtype) or ["matmul_parts"]
+    steps = *tiles, "matmul_thin_parts", "matmul_pad", "matmul_total"
     assert reached >= usable_keys(gpu, *steps, dtype=dtype)
 
 

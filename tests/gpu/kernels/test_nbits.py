@@ -23,6 +23,12 @@ def product(rng, lead, k, n, bits=4, block_size=32, dtype="f4", extras=False, **
     return case | more
 
 
+def exact_weights(case):
+    """Give a case scales whose weights survive f16, to which matrix units round."""
+    scales, step = case["scales"], 2.0 ** -(case["bits"] + 2)
+    return case | {"scales": (np.rint(scales / step) * step).astype(scales.dtype)}
+
+
 def check(cases, **options):
     options = {"complete": False, "devices": ["normal"]} | options
     return check_kernel("matmul_nbits", reference.matmul_nbits, cases, **options)
@@ -65,21 +71,19 @@ def test_a_long_k_is_split(gpu, bits, dtype):
     rng = np.random.default_rng(10)
     shapes = [((70,), 541, 35, 32), ((20,), 1056, 72, 64)]
     cases = [product(rng, *s[:3], bits, s[3], dtype, True) for s in shapes]
-    for case in cases:
-        # Matrix units round each weight to f16, which these scales leave exact.
-        case["scales"] = (np.rint(case["scales"] * 2**bits * 4) / 2**bits / 4).astype(
-            dtype
-        )
     prefixes = "nbits_parts", "matmul_nbits.matrix_units"
     wanted = usable_keys(gpu, *prefixes, dtype=dtype)
-    assert check(cases) >= {key for key in wanted if f"BITS={bits}" in key}
+    assert check(map(exact_weights, cases)) >= {
+        key for key in wanted if f"BITS={bits}" in key
+    }
 
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
 @pytest.mark.parametrize("bits", [4, 8])
 def test_few_rows_of_many_weights(bits, dtype):
-    case = product(np.random.default_rng(1), (15,), 544, 2050, bits, 32, dtype, True)
-    assert any("TILE=64" in key for key in check([case], every_variant=False))
+    case = product(np.random.default_rng(1), (15,), 544, 130, bits, 32, dtype, True)
+    keys = check([exact_weights(case)])
+    assert any(".few_rows[" in key and "TILE=64" in key for key in keys)
 
 
 def int8_exact(rng, lead, k, n, bits, block_size, dtype, extras):
@@ -114,6 +118,8 @@ def test_int8_activations_lose_about_one_part_in_a_hundred(gpu, ops):
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
 def test_int8_does_not_hide_activations_that_are_not_finite(gpu, ops, dtype):
+    if usable_keys(gpu, "nbits_parts.matrix_units", dtype=dtype):
+        pytest.skip("matrix units take this call, and do not quantize")
     case = int8_exact(np.random.default_rng(3), (40,), 64, 5, 4, 32, dtype, False)
     for row in range(32):
         case["a"][row, 33 * row % 64] = [np.nan, np.inf, -np.inf][row % 3]

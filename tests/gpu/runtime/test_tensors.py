@@ -190,9 +190,9 @@ def test_python_protocols(gpu):
 
 def test_large_transfers_go_in_chunks(fresh):
     data = np.random.default_rng(0).integers(0, 256, (33 << 20) + 1, np.uint8)
-    with watching(fresh.device.queue, "write_buffer") as calls:
+    with watching(fresh._engine._backend, "write") as calls:
         tensor = fresh.tensor(data)
-    assert [len(args[2]) >> 20 for args, _ in calls["write_buffer"]] == [16, 16, 1]
+    assert [len(args[2]) >> 20 for args, _ in calls["write"]] == [16, 16, 1]
     assert np.array_equal(tensor.numpy(), data)
 
 
