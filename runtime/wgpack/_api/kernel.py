@@ -30,6 +30,7 @@ from .scalar import Scalar, plain_value
 from .tensor import Tensor
 from .texture import Texture
 
+_ON_DEVICE = frozenset([Tensor, Texture])
 _SELF_KEYED = (int, str, type(None))
 
 
@@ -152,7 +153,7 @@ class Kernel:
         leases, scalars = [], []
         values = (*args, *kwargs.values()) if kwargs else args
         for value in values:
-            if type(value) is Tensor or type(value) is Texture:
+            if type(value) in _ON_DEVICE:
                 leases.append(value._lease)
                 parts.append(value._signature)
             elif type(value) is not Scalar:
@@ -185,7 +186,7 @@ class Kernel:
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Return the programs, keys, views and grids of a call, without running it."""
         plan, prepared = self._prepare(self._name(args, kwargs))
-        tensors = [v for v in (*args, *kwargs.values()) if type(v) in (Tensor, Texture)]
+        tensors = [v for v in (*args, *kwargs.values()) if type(v) in _ON_DEVICE]
         blocks = [tensor._lease.block for tensor in tensors]
         staged = self._engine.staged(prepared, blocks)
         copies = {blocks[slot]: Block(None, 0) for slot in staged}

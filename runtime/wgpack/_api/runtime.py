@@ -19,9 +19,10 @@ from .capture import Capture
 from .dtypes import as_dtype, type_name
 from .host_data import as_array, bytes_of, convert, pattern_of
 from .library import Library
+from .on_device import Signature
 from .scalar import Scalar, plain_value
 from .stock import StockKernels
-from .tensor import Signature, Tensor, dimensions, filled
+from .tensor import Tensor, dimensions, filled
 from .texture import Texture, new_texture, wrap_texture
 
 if TYPE_CHECKING:

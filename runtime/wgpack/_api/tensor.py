@@ -19,11 +19,10 @@ from .._spec.operators import OperatorsInPlace
 from .._spec.shapes import MAX_TENSOR_RANK, overflows_though_empty
 from . import indexing
 from .host_data import as_array, as_output, bytes_of, convert, pattern_of
+from .on_device import OnDevice, Signature
 from .readback import Readback
 from .scalar import Scalar
 
-# A type's name and a shape: all that selection needs of a tensor.
-Signature = tuple[str, tuple[int, ...]]
 _LIKE_DATA = numbers.Number, np.generic, np.ndarray, list, tuple, Scalar
 _NUMBERS = int, float, np.number, np.bool_, Scalar
 
@@ -43,17 +42,12 @@ def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
     return dims
 
 
-class Tensor(OperatorsInPlace):
+class Tensor(OnDevice, OperatorsInPlace):
     """A contiguous, row-major array on the device. A `Runtime` makes these."""
 
     __module__ = "wgpack"
-    __slots__ = ("__weakref__", "_dtype", "_engine", "_lease", "_signature")
-
-    def __init__(
-        self, engine: Engine, lease: Lease, signature: Signature, dtype: np.dtype[Any]
-    ) -> None:
-        self._engine, self._lease = engine, lease
-        self._signature, self._dtype = signature, dtype
+    __slots__ = ()
+    _noun = "tensor"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -215,14 +209,6 @@ class Tensor(OperatorsInPlace):
 
     def __bool__(self) -> bool:
         raise Error("a tensor has no truth value: read it with item() or numpy()")
-
-    def __reduce__(self) -> Any:
-        raise Error(
-            "a tensor cannot be pickled or copied this way: use numpy() or copy()"
-        )
-
-    def __repr__(self) -> str:
-        return f"<wgpack.Tensor {self._signature[0]} {list(self.shape)}>"
 
 
 def filled(

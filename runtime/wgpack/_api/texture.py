@@ -17,28 +17,24 @@ from .._spec.spelling import nearest
 from .._spec.textures import FORMATS, TextureType, check_limit, texture_type
 from .dtypes import DTYPES
 from .host_data import as_array, bytes_of, convert
-from .tensor import Signature, Tensor
+from .on_device import OnDevice
+from .tensor import Tensor
 
 
-class Texture:
+class Texture(OnDevice):
     """A 2-D or 3-D texture, with NumPy's shape. A `Runtime` makes these."""
 
     __module__ = "wgpack"
-    __slots__ = ("__weakref__", "_dtype", "_engine", "_lease", "_signature")
-
-    def __init__(
-        self, engine: Engine, lease: Lease, signature: Signature, dtype: np.dtype[Any]
-    ) -> None:
-        self._engine, self._lease = engine, lease
-        self._signature, self._dtype = signature, dtype
-
-    @property
-    def format(self) -> str:
-        return self._signature[0]
+    __slots__ = ()
+    _noun = "texture"
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self._signature[1]
+
+    @property
+    def format(self) -> str:
+        return self._signature[0]
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -106,23 +102,15 @@ class Texture:
         self._engine.enter_outside_capture("hand out a texture")
         return self._engine.hand_out(self._lease, self._type.nbytes)
 
-    def _blit(self, target: str, given: list[Lease]) -> list[Lease]:
-        engine, how = self._engine, (self._type, "texture", target, bool(given))
-        leases = [self._lease, *given]
-        return engine.transfer(blits.prepare_blit, how, leases, engine.enter())
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a texture cannot be read without a copy")
         return np.asarray(self.numpy(), dtype)
 
-    def __reduce__(self) -> Any:
-        raise Error(
-            "a texture cannot be pickled or copied this way: use numpy() or copy()"
-        )
-
-    def __repr__(self) -> str:
-        return f"<wgpack.Texture {self.format} {list(self.shape)}>"
+    def _blit(self, target: str, given: list[Lease]) -> list[Lease]:
+        engine, how = self._engine, (self._type, "texture", target, bool(given))
+        leases = [self._lease, *given]
+        return engine.transfer(blits.prepare_blit, how, leases, engine.enter())
 
 
 def new_texture(engine: Engine, data: ArrayLike | Tensor, format: str) -> Texture:
@@ -162,6 +150,9 @@ def _check_format(format: str) -> None:
 def _texels(data: ArrayLike | Tensor, format: str) -> NDArray[Any] | Tensor:
     """Return the data with the type that the format has in memory."""
     element = FORMATS[format].element
+    if isinstance(data, Texture):
+        # As an array-like it would pass through the host without a word.
+        raise Error("a texture is copied with copy(), or to another format by tensor()")
     if isinstance(data, Tensor):
         if data._signature[0] != element:
             raise Error(

@@ -53,13 +53,15 @@ _SENIORITY = operator.attrgetter("seniority")
 class Block:
     """A place in a buffer. Until its capture ends, a new tensor's has no buffer."""
 
-    __slots__ = ("buffer", "exposed", "offset", "reusable", "seniority", "size")
+    __slots__ = ("buffer", "exposed", "kind", "offset", "reusable", "seniority", "size")
     texture: TextureType | None = None
     # Among a pool's blocks, greater for one that was made earlier.
     seniority: int
 
     def __init__(self, buffer: Any, size: int, offset: int = 0) -> None:
         self.buffer, self.size, self.offset = buffer, size, offset
+        # What the pool keeps it under: its size, or a texture's type.
+        self.kind: int | TextureType = size
         # The host has the buffer too, so it may map or destroy it at any time.
         self.exposed = False
         # False once the host has the buffer, or commands that use it.
@@ -98,7 +100,8 @@ class TextureBlock(Block):
 
     def __init__(self, texture: Any, type: TextureType, zeros: Any = None) -> None:
         super().__init__(texture, type.nbytes)
-        self.texture, self._zeros = type, zeros
+        self.kind = self.texture = type
+        self._zeros = zeros
 
     def require_usage(self, flag: str, purpose: str, what: str) -> None:
         if self.buffer is not None and not self.buffer.usage & TEXTURE_USAGES[flag]:
@@ -252,7 +255,7 @@ class Pool:
         while self.returned:
             block = self.returned.popleft()
             if block.reusable:
-                free = self._by_size.setdefault(block.texture or block.size, [])
+                free = self._by_size.setdefault(block.kind, [])
                 bisect.insort(free, block, key=_SENIORITY)
                 self._by_age[block] = None
                 self._free_bytes += block.size
@@ -269,12 +272,11 @@ class Pool:
             self._forget(dropped)
 
     def _remove(self, block: Block) -> None:
-        size = block.texture or block.size
-        free = self._by_size[size]
+        free = self._by_size[block.kind]
         del free[-1 if free[-1] is block else free.index(block)], self._by_age[block]
         self._free_bytes -= block.size
         if not free:
-            del self._by_size[size]
+            del self._by_size[block.kind]
 
     def expose(self, block: Block) -> None:
         block.exposed, block.reusable = True, False

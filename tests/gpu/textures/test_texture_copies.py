@@ -101,6 +101,7 @@ def test_a_copy_that_does_not_fit_is_refused(gpu):
         (lambda: texture.write(np.zeros((3, 2))), r"needs the shape \[2, 3\]"),
         (lambda: texture.write(gpu.zeros((2, 3), "u32")), "r32float holds f32"),
         (lambda: texture.tensor(out=gpu.zeros(6)), r"a tensor of f32 \[2, 3\]"),
+        (lambda: texture.write(texture), r"a texture is copied with copy\(\)"),
         (lambda: texture.copy(out=turned), "out must be like"),
         (lambda: gpu.texture([[300]], "r8uint"), "300 does not fit u8"),
     ]:
