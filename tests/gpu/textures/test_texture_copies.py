@@ -63,6 +63,21 @@ def test_writing_into_what_exists(gpu):
     np.testing.assert_array_equal(other.numpy(), b)
 
 
+@pytest.mark.parametrize("sides", [(4, 5), (300, 7)])
+def test_rows_inside_words_of_a_buffer_that_was_never_written(gpu, sides):
+    """wgpu zeroes a buffer on first use, and aborts if it must start inside a word."""
+
+    def fresh():
+        buffer = gpu.device.create_buffer(size=4096, usage="STORAGE|COPY_SRC|COPY_DST")
+        return gpu.wrap(buffer, array.shape, "u8", offset=256)
+
+    array = texels("r8uint", *sides)
+    assert not gpu.texture(fresh(), "r8uint").numpy().any()
+    written = gpu.texture(array, "r8uint").tensor(out=fresh())
+    np.testing.assert_array_equal(written.numpy(), array)
+    assert sum(bytes(gpu.device.queue.read_buffer(written.buffer()))) == array.sum()
+
+
 def test_copies_are_captured_and_an_upload_is_not(gpu):
     a = texels("r16uint", 9, 7)
     source = gpu.tensor(a, "u16")

@@ -69,6 +69,14 @@ def test_volumes_and_storage_that_is_read(textured):
     check_kernel("stack", reference, [case, given], bundle=textured)
 
 
+@pytest.mark.parametrize("shape", [(1, 3, 5, 1), (2, 1100, 1000), (300, 60, 3)])
+def test_a_volume_of_any_size_is_cleared(gpu, mine, shape):
+    volume = gpu.texture(np.ones(shape, "f4"), "r32float")
+    out, image = volume.copy(), gpu.texture(np.ones(shape[1:], "f4"), "r32float")
+    texels, front = mine.stack(volume, image, out=out).numpy(), shape[0] // 2
+    assert (texels[:front] == 2).all() and not texels[front:].any()
+
+
 def test_an_output_is_cleared_on_every_call_and_replay(gpu, mine):
     def written(texture):
         return np.count_nonzero(texture.numpy()) // 4
