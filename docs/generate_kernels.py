@@ -20,7 +20,8 @@ END = "<!-- End of the generated part. -->\n"
 def with_steps(bundle: wgpack.Bundle, name: str) -> set[str]:
     """A kernel and all that its steps call."""
     programs = bundle._kernel(name)["programs"]
-    called = {step["call"] for program in programs for step in program["steps"] or ()}
+    steps = (step for program in programs for step in program["steps"] or ())
+    called = {step["call"] for step in steps if "call" in step}
     return {name}.union(*(with_steps(bundle, callee) for callee in called))
 
 

@@ -21,7 +21,10 @@ HEAD = "# Each key that the stock library has had, and the kernels that could ru
 
 def reach(bundle, name):
     programs = bundle._kernel(name)["programs"]
-    calls = {step["call"] for program in programs for step in program["steps"] or ()}
+    steps = [step for program in programs for step in program["steps"] or ()]
+    calls = {step["call"] for step in steps if "call" in step}
+    for until in filter(None, (step.get("until") for step in steps)):
+        calls |= {until["gate"], until["move"]}
     return {name}.union(*(reach(bundle, call) for call in calls))
 
 

@@ -77,6 +77,7 @@ def passed_types(
     step: Step, kernel: KernelDecl, program: Program, callee: KernelDecl
 ) -> list[tuple[str, str]]:
     """Pair the declared type of each tensor that a step passes with the callee's."""
+    program = program.inside(step.loop)
     own = {t.name: t.type for t in kernel.inputs + kernel.outputs + program.scratch}
     pairs = []
     for slot in callee.inputs + callee.outputs:

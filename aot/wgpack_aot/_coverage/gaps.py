@@ -172,7 +172,7 @@ class _Survey:
                 elif value != baked:
                     offer.obstacle = offer.obstacle or f"{axis.name} would be {value}"
         for step in program.steps:
-            runs = known(step.when)
+            runs = known(step.runs)
             pairs = passed_types(step, kernel, program, self.kernels[step.call])
             types = carry_types(pairs, candidate.axes)
             calls = self.calls(step.call) if runs else {}

@@ -49,6 +49,7 @@ def prune(
             if candidate.variant and candidate.variant.key in wanted:
                 keeper.use(kernels[name], candidate, portable=True)
     keeper.keep_together(swaps)
+    keeper.keep_implied()
     programs = {v.program for v in variants if v.key in keeper.keys}
     return [
         variant
@@ -108,6 +109,14 @@ class _Keeper:
                 self.keep(kernel, tuned)
                 self.use(kernel, default, portable=default.variant is not None)
 
+    def keep_implied(self) -> None:
+        """Keep what `until` needs, since which calls need it depends on sizes."""
+        for candidate in (c for group in self.candidates.values() for c in group):
+            implied = [step.call for step in candidate.program.steps if step.is_implied]
+            if implied and self._may_run(candidate):
+                for name in implied:
+                    self.keys.update(each.key for each in self.candidates[name])
+
     def _may_run(self, candidate: Candidate) -> bool:
         if candidate.variant:
             return candidate.key in self.keys
@@ -138,6 +147,9 @@ def _reads_limits(kernel: KernelDecl, program: Program) -> bool:
         exprs += [view.shape, view.strides]
     for step in program.steps:
         exprs += [step.when, *(arg.expr for arg in step.args.values())]
+    for loop in program.loops:
+        exprs += [loop.repeat, loop.when, *loop.lets.values()]
+        exprs += [tensor.shape for tensor in loop.scratch]
     return LIMITS in program.names.uses(tuple_of(*exprs))
 
 

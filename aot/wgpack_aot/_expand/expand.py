@@ -72,6 +72,8 @@ def expand(kernel: KernelDecl, program: Program) -> Iterator[tuple[Axes, Job]]:
     shader, names = program.shader, program.names
     assert shader is not None
     grid_values = list(shader.sizing["values"]) if shader.sizing else None
+    if shader.skippable:
+        grid_values = grid_values or []
     uniforms = [u for u in program.uniforms if u.name not in (grid_values or ())]
     fixed = [name for name in names.lets if names.is_static(name)]
     tensors = {t.name: t for t in kernel.inputs + kernel.outputs + program.scratch}

@@ -168,7 +168,7 @@ def read_tensors(table: Node, names: Names, axes: list[Axis]) -> list[TensorDecl
         # Tensors are made in order, so a shape can only look back.
         made = {earlier.name for earlier in tensors}
         for used in sorted(names.uses(tensor.shape) - made):
-            if names.kinds.get(used) == names.kinds[name]:
+            if used in table.table():
                 raise node.need("shape").error(
                     f"may use only the tensors above it, but uses {used}"
                 )

@@ -15,7 +15,8 @@ from . import declare, reserved, toml
 from .expressions import TENSORS
 from .grid import read_grid
 from .in_place import read_in_place
-from .model import KernelDecl, Program, ShaderDecl, Step, ViewDecl
+from .loops import read_steps
+from .model import KernelDecl, Program, ShaderDecl, ViewDecl
 from .names import Formula, Names, one_or_many
 from .plain import reflect_programs
 from .plain_program import plain_shader
@@ -219,7 +220,7 @@ def _program(
         for key in _SHADER_KEYS:
             if key in keys:
                 raise keys[key].error("does not go with steps")
-        program.steps = [_step(node, names) for node in keys["steps"].items()]
+        read_steps(keys["steps"], kernel, program)
     elif entry or "template" in keys:
         _check_launch(table)
         program.shader = (
@@ -247,13 +248,6 @@ def _feature(node: Node) -> str:
         hint = suggest(node.value, _FEATURE_SPELLINGS.values())
         raise node.error(f"{node.value!r} is not a feature's name{hint}")
     return node.text()
-
-
-def _step(node: Node, names: Names) -> Step:
-    node.table(("call", "args", "when"))
-    args = {name: names.parse(n) for name, n in node.get("args", {}).table().items()}
-    when = names.parse(node.get("when", True), "'when'").expr
-    return Step(node.need("call").text(), args, when, node)
 
 
 def _check_launch(table: Node) -> None:

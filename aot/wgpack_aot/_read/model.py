@@ -7,7 +7,7 @@ object of that name.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypedDict
 
 from wgpack._spec import records
@@ -112,6 +112,83 @@ class Step:
     args: dict[str, Formula]
     when: Expr
     node: Node
+    loop: Loop | None = None  # The innermost that it is in.
+    # Set for a private stock kernel that a loop's `until` needs. The runtime calls it.
+    is_implied: bool = False
+
+    @property
+    def runs(self) -> Expr:
+        """Its `when`, and those of the loops around it."""
+        test = self.when
+        for loop in self.loop.nest if self.loop else ():
+            test = ["and", loop.when, test]
+        return test
+
+    def record(self) -> records.StepRecord:
+        args = {name: arg.expr for name, arg in self.args.items()}
+        return {"call": self.call, "args": args, "when": self.when}
+
+
+@dataclass
+class State:
+    """A tensor that each turn of a loop reads as `now`, and writes as `next`."""
+
+    now: TensorDecl
+    next: TensorDecl
+    first: Formula
+    last: Formula
+
+    def record(self) -> records.StateRecord:
+        return {
+            "name": self.now.name,
+            "next": self.next.name,
+            "first": self.first.expr,
+            "last": self.last.expr,
+            "start": "overwritten" if self.next.start == "overwritten" else "cleared",
+        }
+
+
+@dataclass(eq=False)
+class Loop:
+    outer: Loop | None
+    node: Node
+    names: Names
+    repeat: Expr
+    when: Expr
+    turn: str | None
+    state: list[State]
+    lets: dict[str, Expr] = field(default_factory=dict)
+    scratch: list[TensorDecl] = field(default_factory=list)
+    until: tuple[Expr, Step, Step] | None = None  # The mask, the gate and the move.
+    # How many of the entries after it in the program's sequence are its own.
+    test: int = 0
+    steps: int = 0
+
+    @property
+    def nest(self) -> list[Loop]:
+        """This loop and those around it."""
+        return [self, *(self.outer.nest if self.outer else ())]
+
+    @property
+    def tensors(self) -> list[TensorDecl]:
+        return [t for s in self.state for t in (s.now, s.next)] + self.scratch
+
+    def record(self) -> records.LoopRecord:
+        until: records.Until | None = None
+        if self.until:
+            mask, gate, move = self.until
+            until = {"mask": mask, "gate": gate.call, "move": move.call}
+        return {
+            "repeat": self.repeat,
+            "when": self.when,
+            "turn": self.turn,
+            "state": [state.record() for state in self.state],
+            "let": self.lets,
+            "scratch": [tensor.output_record() for tensor in self.scratch],
+            "until": until,
+            "test": self.test,
+            "steps": self.steps,
+        }
 
 
 class PlainSpec(TypedDict):
@@ -145,6 +222,8 @@ class ShaderDecl:
     plain: PlainSpec | None = None  # Set if `template` is plain WGSL.
     # Set for a grid with sides, whose `work` counts workgroups whatever its `unit`.
     workgroup_sides: list[Formula] | None = None
+    # Whether a loop with `until` can reach it, so that it needs a grid block.
+    skippable: bool = False
 
     @property
     def flat_unit(self) -> Literal["threads", "workgroups"]:
@@ -165,7 +244,9 @@ class Program:
     scratch: list[TensorDecl]
     node: Node
     shader: ShaderDecl | None = None
+    # Every call that it makes, and what its record lists: each loop before its steps.
     steps: list[Step] = field(default_factory=list)
+    sequence: list[Step | Loop] = field(default_factory=list)
     # Those of `when` that are only about speed, so that a tuning table may overrule.
     prefer: list[Formula] = field(default_factory=list)
     # The kernel's and its own.
@@ -174,6 +255,17 @@ class Program:
     @property
     def label(self) -> str:
         return program_label(self.kernel, self.name)
+
+    @property
+    def loops(self) -> list[Loop]:
+        return [entry for entry in self.sequence if isinstance(entry, Loop)]
+
+    def inside(self, loop: Loop | None) -> Program:
+        """Return the program with the names and tensors that a loop's steps see."""
+        if loop is None:
+            return self
+        tensors = [tensor for each in loop.nest for tensor in each.tensors]
+        return replace(self, names=loop.names, scratch=self.scratch + tensors)
 
     def counted_uniforms(self) -> dict[str, Formula]:
         """Return the uniforms that rest on a count which may be on the GPU."""
@@ -184,14 +276,7 @@ class Program:
 
     def record(self, inherited: Names) -> records.ProgramRecord:
         shader, lets = self.shader, self.names.host_lets()
-        steps: list[records.StepRecord] = [
-            {
-                "call": step.call,
-                "args": {name: arg.expr for name, arg in step.args.items()},
-                "when": step.when,
-            }
-            for step in self.steps
-        ]
+        steps = [entry.record() for entry in self.sequence]
         when = [condition(test) for test in self.when]
         for preference in when[len(when) - len(self.prefer) :]:
             preference["prefer"] = True

@@ -13,7 +13,7 @@ from .._support.errors import BuildError, suggest
 from .._support.folders import list_files
 from .manifest import is_manifest, read_kernel
 from .model import KernelDecl, Step
-from .steps import check_cycles, check_outputs, check_step
+from .steps import check_cycles, check_outputs, check_step, mark_skippable
 from .templates import Templates, relative_name, stock_root
 
 
@@ -118,6 +118,7 @@ def read_project(root: Path) -> Project:
             for step in program.steps:
                 check_step(step, kernel, program, kernels[step.call])
         check_outputs(kernel)
+    mark_skippable(kernels)
     warnings = own.warnings + templates.warnings()
     return Project(dict(sorted(kernels.items())), templates, warnings, is_stock)
 
@@ -128,6 +129,8 @@ def _real(path: Path) -> Path:
 
 def _callee(step: Step, own: _Manifests, stock: _Manifests) -> _Source:
     """Find what a step calls: among its caller's manifests, or else the stock ones."""
+    if step.is_implied:
+        return stock.by_path[step.call]
     call = step.node.need("call")
     path = relative_name(step.call.removeprefix(STOCK_PREFIX))
     if path is None:
@@ -154,7 +157,7 @@ def _callee(step: Step, own: _Manifests, stock: _Manifests) -> _Source:
 
 def _refuse_namesake(step: Step, callee: _Source, known: _Source) -> None:
     if callee != known:
-        raise step.node.need("call").error(
+        raise (step.node if step.is_implied else step.node.need("call")).error(
             f"{callee.file} and {known.file} would both be the kernel {callee.name}; "
             "rename one"
         )

@@ -35,6 +35,25 @@ def check_cycles(kernels: dict[str, KernelDecl]) -> None:
                 raise step.node.error(f"steps nest more than {MAX_CALL_DEPTH} deep")
 
 
+def mark_skippable(kernels: dict[str, KernelDecl]) -> None:
+    """Mark each shader that a loop with `until` can reach."""
+    programs = (program for kernel in kernels.values() for program in kernel.programs)
+    pending = [
+        step.call
+        for program in programs
+        for step in program.steps
+        if step.loop and any(loop.until for loop in step.loop.nest)
+    ]
+    seen = set()
+    while pending:
+        if (name := pending.pop()) not in seen:
+            seen.add(name)
+            for program in kernels[name].programs:
+                pending += [step.call for step in program.steps]
+                if program.shader:
+                    program.shader.skippable = True
+
+
 def check_outputs(kernel: KernelDecl) -> None:
     """Refuse an output that no step is given, since calls would just return zeros."""
     if any(program.shader for program in kernel.programs):
@@ -44,8 +63,11 @@ def check_outputs(kernel: KernelDecl) -> None:
         for program in kernel.programs
         for step in program.steps
         for arg in step.args.values()
-        for name in _tensors(arg.expr, program.names, {})
+        for name in tensors_of(arg.expr, program.inside(step.loop).names, {})
     }
+    for loop in (loop for program in kernel.programs for loop in program.loops):
+        for state in loop.state:
+            given |= tensors_of(state.last.expr, loop.names, {})
     for output in kernel.outputs:
         if output.name not in given and output.start != "zeroed":
             raise output.node.error("no step writes it; pass it in a step's args")
@@ -54,6 +76,9 @@ def check_outputs(kernel: KernelDecl) -> None:
 def check_step(
     step: Step, kernel: KernelDecl, program: Program, callee: KernelDecl
 ) -> None:
+    if step.is_implied:
+        return
+    program = program.inside(step.loop)
     slots = {tensor.name: tensor for tensor in callee.inputs + callee.outputs}
     uniforms = [uniform for uniform in callee.uniforms if not uniform.derived]
     required = {
@@ -79,7 +104,7 @@ def check_step(
         program.names.refuse_counts(
             arg, "a step, except by its bare name as a gpu uniform"
         )
-        options = _tensors(arg.expr, program.names, {})
+        options = tensors_of(arg.expr, program.names, {})
         slot = slots.get(name)
         if slot in callee.outputs and options == {None} and arg.expr is not None:
             raise arg.node.error(f"{callee.name} writes {name}, so it takes a tensor")
@@ -129,6 +154,11 @@ def _check_access(
     arg: Formula, tensor: TensorDecl, slot: TensorDecl, callee: KernelDecl
 ) -> None:
     if slot.access == "read_write" and tensor.access == "read":
+        if next := tensor.node.table().get("next"):
+            raise arg.node.error(
+                f"{callee.name} writes {slot.name}, but a turn only reads the state "
+                f"{tensor.name}; write {next.value}"
+            )
         raise arg.node.error(
             f"{callee.name} writes {slot.name}, but {tensor.name} is read-only; give "
             'it access = "read_write"'
@@ -170,13 +200,13 @@ def _types(type: str, axes: list[Axis], kernel: KernelDecl) -> list[str]:
     return [str(t) if t in plain else ANY_STRUCT for t in types_of(type, axes)]
 
 
-def _tensors(
+def tensors_of(
     expr: Expr, names: Names, lets: dict[str, set[str | None]]
 ) -> set[str | None]:
     """Return the tensors that an expression may be; None stands for anything else."""
     if isinstance(expr, str) and expr in names.lets:
         if expr not in lets:
-            lets[expr] = _tensors(names.lets[expr], names, lets)
+            lets[expr] = tensors_of(names.lets[expr], names, lets)
         return lets[expr]
     match unpack(expr):
         case None, _ if names.kinds.get(expr) in TENSORS:
@@ -189,4 +219,4 @@ def _tensors(
             options = unpack(items)[1]
         case _:
             return {None}
-    return set().union(*(_tensors(option, names, lets) for option in options))
+    return set().union(*(tensors_of(option, names, lets) for option in options))

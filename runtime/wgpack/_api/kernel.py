@@ -196,7 +196,7 @@ class Kernel:
         copied = [prepared.arguments[slot][0] for slot in sorted({*slots, *staged})]
         return explain(plan, starts, copied)
 
-    def _plan(self, named: dict[str, Any]) -> Plan:
+    def _plan(self, named: dict[str, Any], adjustable: bool = False) -> Plan:
         values, given = named, []
         for name, value in named.items():
             if type(value) is Operand:
@@ -205,13 +205,13 @@ class Kernel:
                 values = values | {name: value.value}
         for cautious in self._selectors[:-1]:
             with contextlib.suppress(MissingVariantError):
-                return cautious.plan(self.__name__, values, given)
-        return self._selectors[-1].plan(self.__name__, values, given)
+                return cautious.plan(self.__name__, values, given, adjustable)
+        return self._selectors[-1].plan(self.__name__, values, given, adjustable)
 
     def _prepare(
         self, named: dict[str, Any], *, adjustable: bool = False
     ) -> tuple[Plan, Prepared]:
-        plan = self._plan(named)
+        plan = self._plan(named, adjustable)
         names = [name for name, value in named.items() if isinstance(value, Operand)]
         recipes = self._recipes
         return plan, lower(self.__name__, plan, names, recipes, adjustable=adjustable)

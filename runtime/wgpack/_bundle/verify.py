@@ -24,6 +24,7 @@ from typing import (
 from .._spec.layout import CORE_TYPES, field_size
 from .._spec.records import (
     LOG_VALUES,
+    MAX_LOOP_DEPTH,
     Binding,
     Field,
     Index,
@@ -185,7 +186,24 @@ def _view(view: ViewRecord) -> bool:
 
 
 def _program(program: ProgramRecord) -> bool:
-    return (program["steps"] is None) != (program["unit"] is None)
+    is_one_kind = (program["steps"] is None) != (program["unit"] is None)
+    return is_one_kind and _loops_nest(program["steps"] or [], MAX_LOOP_DEPTH)
+
+
+def _loops_nest(steps: list[Any], depth: int) -> bool:
+    """Say whether each loop's steps lie within those of the loop around it."""
+    at = 0
+    while at < len(steps):
+        step, at = steps[at], at + 1
+        if ("call" in step) == ("repeat" in step):
+            return False
+        for length in (step["test"], step["steps"]) if "repeat" in step else ():
+            if not (depth and 0 <= length <= len(steps) - at):
+                return False
+            if not _loops_nest(steps[at : at + length], depth - 1):
+                return False
+            at += length
+    return True
 
 
 def _kernel(kernel: KernelRecord) -> bool:

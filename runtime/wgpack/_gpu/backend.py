@@ -126,7 +126,9 @@ class Backend:
             if command.indirect is None:
                 compute_pass.dispatch_workgroups(*command.grid)
             else:
-                compute_pass.dispatch_workgroups_indirect(command.indirect, 0)
+                compute_pass.dispatch_workgroups_indirect(
+                    command.indirect, command.indirect_offset
+                )
 
     def submission(self, finished: Any) -> Callable[[], None]:
         """Return a function that submits a command buffer."""

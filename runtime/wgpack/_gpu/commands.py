@@ -17,6 +17,7 @@ class Compute:
     group: Any
     grid: Grid
     indirect: Any = None
+    indirect_offset: int = 0
 
 
 @dataclass(slots=True)

@@ -91,4 +91,4 @@ class RawBackend(Backend):
                 x, y, z = command.grid
                 direct(handle, x, y, z)
             else:
-                indirect(handle, command.indirect._internal, 0)
+                indirect(handle, command.indirect._internal, command.indirect_offset)

@@ -94,7 +94,7 @@ class Binder:
         for binding in stage.bindings:
             if isinstance(binding, FromSlot):
                 buffer, offset = where[binding.position]
-                ranges.append((buffer, offset, binding.size))
+                ranges.append((buffer, offset + binding.offset, binding.size))
             elif isinstance(binding, FromConstants):
                 ranges.append((page, start + binding.offset, binding.size))
             elif isinstance(binding, Fixed):
@@ -113,7 +113,9 @@ class Binder:
         except Exception as error:
             raise device_error(f"binding {key}", error) from error
         indirect = where[-1][0] if stage.counted and self._is_indirect(stage) else None
-        return Compute(key, pipeline.handle, group, stage.grid, indirect)
+        return Compute(
+            key, pipeline.handle, group, stage.grid, indirect, stage.grid_offset
+        )
 
     def _is_indirect(self, stage: Stage) -> bool:
         if self._backend.hides_indirect_grids and not stage.reads_grid:

@@ -3,12 +3,13 @@
 import functools
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
 from .._bundle.reader import Bundle
 from .._gpu.memory import ALIGNMENT
 from .._gpu.pipelines import Recipe
-from .._select.plan import Launch, Plan, ShaderCall, Zero
+from .._select.plan import Copied, Launch, Plan, ShaderCall
 from .._spec.expressions import Operand
 from .._spec.fold import U32_MAX, Grid, round_up
 from .._spec.records import (
@@ -26,6 +27,7 @@ from .recording import (
     Blit,
     CallConstants,
     Clear,
+    Copy,
     Fixed,
     FromConstants,
     FromSlot,
@@ -39,6 +41,7 @@ from .recording import (
     StandIn,
     switched,
     texture_space,
+    whole_copy,
 )
 from .sharing import add_copy
 
@@ -96,8 +99,10 @@ def lower(
     lowering = _Lowering(plan, recipes, adjustable)
     recording = lowering.recording
     for op in plan.ops:
-        if not isinstance(op, Zero):
+        if isinstance(op, Launch):
             lowering.add_launch(op)
+        elif isinstance(op, Copied):
+            lowering.add_copy(op.source, op.target.slot)
         elif op.operand.type in FORMATS:
             type = texture_type(op.operand.type, op.operand.shape)
             recording.ops.append(Blit((op.operand.slot,), type))
@@ -116,6 +121,8 @@ class _Lowering:
         self._recipes, self._adjustable = recipes, adjustable
         self.constants, self.data = CallConstants(), bytearray()
         self._given, self.planners = len(plan.given), 0
+        # For a family of dispatches: their stage, and which operands are its slots.
+        self._families: dict[Hashable, tuple[Stage, list[int]]] = {}
         self._numbers = list(map(self._store, plan.constants))
         slots: list[Space | None] = [None] * self._given
         for temp in plan.temps:
@@ -130,23 +137,52 @@ class _Lowering:
         self.data += block.ljust(size + -size % ALIGNMENT, b"\0")
         return _from_constants(offset, size)
 
+    def add_copy(self, source: Operand, target: int) -> None:
+        if source.type in FORMATS:
+            type = texture_type(source.type, source.shape)
+            self.recording.ops.append(whole_copy(source.slot, target, type))
+        elif source.nbytes:
+            self.recording.ops.append(Copy((source.slot, target), source.nbytes))
+
     def add_launch(self, op: Launch) -> None:
         if not (op.grid[0] or self._adjustable):
             return
+        family = op.family and (op.family, op.gate and op.gate.offset)
+        operands: Any = op.shader.operands
+        if family and (known := self._families.get(family)):
+            stage, slots = known[0], tuple([operands[i].slot for i in known[1]])
+        else:
+            before = len(self.recording.ops)
+            slots, stage = self._whole_stage(op)
+            if family and before == len(self.recording.ops):  # else it copies an input
+                own = [operand and operand.slot for operand in operands]
+                self._families[family] = stage, list(map(own.index, slots))
+        if op.gate:
+            slots += (op.gate.blocks.slot,)
+        elif op.planner:
+            size = self._grid_block_size(op)
+            slots += (self._add_planner(op.planner, size),)
+        self.recording.ops.append(Run(slots, stage))
+
+    def _whole_stage(self, op: Launch) -> tuple[tuple[int, ...], Stage]:
+        """Return a stage and its slots, less that of a grid block made on the GPU."""
         slots, stage = self._stage(op.shader, op.grid)
         stage.bindings += (self._store(op.shader.uniforms),)
         if op.grid_block is not None:
             stage.bindings += (self._store(op.grid_block),)
-        elif op.planner is not None:
+        elif op.planner or op.gate:
             variant = self._recipes.bundle._variant(op.shader.key)
-            layout = grid_block_of(variant)
-            assert layout is not None
-            stage.bindings += (FromSlot(len(slots), layout["size"]),)
             stage.counted, stage.reads_grid = True, variant.get("reads_grid", False)
-            slots += (self._add_planner(op.planner, layout["size"]),)
+            stage.grid_offset = offset = op.gate.offset if op.gate else 0
+            stage.bindings += (FromSlot(len(slots), self._grid_block_size(op), offset),)
         if op.shader.key in self._recipes.logs:
             self._bind_log(op.shader, stage)
-        self.recording.ops.append(Run(slots, stage))
+        return slots, stage
+
+    def _grid_block_size(self, op: Launch) -> int:
+        layout = grid_block_of(self._recipes.bundle._variant(op.shader.key))
+        assert layout is not None
+        return layout["size"]
 
     def _bind_log(self, shader: ShaderCall, stage: Stage) -> None:
         log, number = self._recipes.logs[shader.key]

@@ -42,6 +42,7 @@ class FromSlot(NamedTuple):
 
     position: int
     size: int
+    offset: int = 0
 
 
 class FromTexture(NamedTuple):
@@ -101,7 +102,8 @@ class Stage:
     # The positions among its slots that it may write.
     writes: tuple[int, ...]
     grid: Grid
-    # Whether its last slot is a planner's grid block. `grid` is then only a bound.
+    # Whether a planner or a gate writes its grid block, at `grid_offset` in its last
+    # slot. `grid` is then only a bound.
     counted: bool = False
     # Whether such a shader is right even if num_workgroups shows it zeros.
     reads_grid: bool = False
@@ -110,6 +112,7 @@ class Stage:
     in_place: tuple[InPlace, ...] = ()
     # Whether it binds anything but buffers.
     textured: bool = False
+    grid_offset: int = 0
 
     def on(self, places: Sequence[Hashable]) -> Stage:
         """Return the stage for slots at these places, some of which may be equal."""

@@ -5,14 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from .._bundle.reader import Bundle
-from .._spec.expressions import Operand, Scope
+from .._spec.expressions import Scope
 from .._spec.keys import shader_key
-from .._spec.limits import DeviceFacts
 from .._spec.records import AxisRecord, Expr, ProgramRecord
 from .._spec.terms import Values
 from .arguments import Interface
@@ -28,21 +26,10 @@ from .rejections import (
     StepMissed,
     UnbakedValue,
 )
+from .reuse import Selecting
+from .steps import Steps
 from .textures import check_size
 from .views import Views
-
-
-class Selecting(Protocol):
-    """What a candidate asks of `choose.Selector`."""
-
-    bundle: Bundle
-    device: DeviceFacts
-    passed_over: Collection[str]
-    as_if_whole: bool
-
-    def add_call(
-        self, name: str, args: dict[str, Any], plan: Plan, depth: int
-    ) -> dict[str, Operand]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,20 +175,8 @@ class _Work:
             (entry["name"], context.interface.tensor_maker(entry, scope))
             for entry in program["scratch"]
         ]
-        self._steps = [
-            (
-                name := step["call"],
-                scope.term(step["when"], f"the `when` of the step {name}"),
-                list(step["args"]),
-                scope.several(
-                    [
-                        (e, f"{arg} for the step {name}")
-                        for arg, e in step["args"].items()
-                    ]
-                ),
-            )
-            for step in program["steps"] or ()
-        ]
+        steps = program["steps"]
+        self._steps = steps and Steps(selector, context.interface, steps, scope)
         self._views: Views | None = None
         self._launcher: Launcher | None = None
         if program["steps"] is not None:
@@ -229,7 +204,11 @@ class _Work:
                     check_size(device, f"the scratch {name}", tensor)
         try:
             if self._views is None:
-                self._add_steps(values, plan, depth)
+                try:
+                    if self._steps:
+                        self._steps.add(values, plan, depth)
+                except Missed as missed:
+                    raise Misfit(StepMissed(missed.miss)) from None
                 return self._key
             self._views.fit(values)
             if self._lack:
@@ -243,12 +222,3 @@ class _Work:
         else:
             plan.left_out.append(self._key)
         return self._key
-
-    def _add_steps(self, values: Values, plan: Plan, depth: int) -> None:
-        for name, when, names, arguments in self._steps:
-            if when(values):
-                args = dict(zip(names, arguments(values), strict=True))
-                try:
-                    self._selector.add_call(name, args, plan, depth + 1)
-                except Missed as missed:
-                    raise Misfit(StepMissed(missed.miss)) from None

@@ -64,15 +64,24 @@ class Selector:
         self.passed_over, self.as_if_whole = passed_over, as_if_whole
         self._choosers: Lru[Hashable, _Chooser] = Lru(256)
 
-    def plan(self, name: str, args: dict[str, Any], given: list[Operand]) -> Plan:
-        """Plan a call. `given` lists the operands among `args`, in slot order."""
-        outcome = self._attempt(name, args, given)
+    def plan(
+        self,
+        name: str,
+        args: dict[str, Any],
+        given: list[Operand],
+        adjustable: bool = False,
+    ) -> Plan:
+        """Plan a call. `given` lists the operands among `args`, in slot order.
+
+        Steps of an `adjustable` call share nothing, since their numbers may part later.
+        """
+        outcome = self._attempt(name, args, given, adjustable)
         if isinstance(outcome, Miss) and LeftOut() in outcome.reasons():
             # Only the whole bundle can tell which keys the call needs, and all of them.
             whole = Selector(
                 self.bundle, self.device, self.passed_over, as_if_whole=True
             )
-            outcome = whole._attempt(name, args, given)
+            outcome = whole._attempt(name, args, given, adjustable)
             if isinstance(outcome, Plan):
                 keys = list(dict.fromkeys(outcome.left_out))
                 raise MissingVariantError(word_left_out(name, keys))
@@ -83,9 +92,9 @@ class Selector:
         return outcome
 
     def _attempt(
-        self, name: str, args: dict[str, Any], given: list[Operand]
+        self, name: str, args: dict[str, Any], given: list[Operand], adjustable: bool
     ) -> Plan | Miss:
-        plan = Plan(given)
+        plan = Plan(given, chosen=None if adjustable else {})
         try:
             plan.outputs = self.add_call(name, args, plan, 0)
         except Missed as missed:

@@ -1,6 +1,6 @@
 """What selection decides for a call, as plain data that needs no device."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,9 +28,24 @@ class Temp:
 
 @dataclass(slots=True)
 class Zero:
-    """A clear of a tensor that the caller gave, for an output that starts zeroed."""
+    """A clear of a loop's next state, or of a given output that starts zeroed."""
 
     operand: Operand
+
+
+@dataclass(slots=True)
+class Copied:
+    """A copy of a loop's state to where it must end."""
+
+    source: Operand
+    target: Operand
+
+
+class Gate(NamedTuple):
+    """Where a loop's gate writes a dispatch's grid block, or zeros to skip it."""
+
+    blocks: Operand
+    offset: int
 
 
 class Overwrite(NamedTuple):
@@ -75,6 +90,15 @@ class Launch:
     # Made on the host, unless a planner makes it or the kernel takes no GPU count.
     grid_block: bytes | None
     planner: ShaderCall | None
+    # Equal for dispatches that differ only in their slots.
+    family: Hashable = None
+    # In a loop with `until`, this takes the place of `grid_block` and `planner`.
+    gate: Gate | None = None
+    # Set for the gates and planners in such a loop.
+    never_skipped: bool = False
+
+
+Op = Launch | Zero | Copied
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,19 +121,26 @@ class Plan:
     given: list[Operand]
     temps: list[Temp] = field(default_factory=list)
     constants: list[bytes] = field(default_factory=list)
-    ops: list[Launch | Zero] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
     outputs: dict[str, Operand] = field(default_factory=dict)
     structs: dict[str, Layout] = field(default_factory=dict)
     rejected: list[Rejection] = field(default_factory=list)
     swaps: list[Swap] = field(default_factory=list)
     # The keys that it would use, had a usage file not left them out.
     left_out: list[str] = field(default_factory=list)
+    # What `reuse` knows of the steps so far, or None if each must be chosen afresh.
+    chosen: dict[Hashable, Any] | None = None
+    # The turns of all its loops, and the status of the open loop that has `until`.
+    turns: int = 0
+    status: Operand | None = None
 
     def mark(self) -> list[int]:
         """Return the present state, for `undo`."""
         return list(map(len, self._growing()))
 
     def undo(self, mark: list[int]) -> None:
+        if self.chosen:
+            self.chosen.clear()  # They may refer to the constants that go.
         for items, length in zip(self._growing(), mark, strict=True):
             del items[length:]
 

@@ -38,6 +38,7 @@ USES: dict[str, Callable[[Contents], bool]] = {
     "each": lambda contents: any(
         "each" in uniform for k in contents.kernels for uniform in k["uniforms"]
     ),
+    "loops": lambda contents: any(map(_loops, contents.kernels)),
     "tuning": lambda contents: bool(contents.tunings),
 }
 
@@ -56,6 +57,11 @@ def required(contents: Contents) -> list[str]:
             forms = (form_of(part) for part, _ in walk(expr))
             names.update(form.capability for form in forms if form)
     return sorted(names)
+
+
+def _loops(kernel: KernelRecord) -> list[Any]:
+    steps = (step for p in kernel["programs"] for step in p["steps"] or ())
+    return [step for step in steps if "repeat" in step]
 
 
 def _has_later_type(kernel: KernelRecord) -> bool:
@@ -108,6 +114,8 @@ def _expressions(value: Any, kind: Any) -> Iterator[Expr]:
     if kind == Expr:
         yield value
     elif is_typeddict(kind):
+        if not value.keys() >= kind.__required_keys__:
+            return  # It is another member of a union.
         for key, inner in kind.__annotations__.items():
             yield from _expressions(value.get(key), inner)
     elif get_origin(kind) in (list, dict):

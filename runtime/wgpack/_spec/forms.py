@@ -114,6 +114,26 @@ def _modulo(a: Any, b: Any) -> Any:
     return a % b
 
 
+def _on_integers(symbol: str, apply: Callable[[int, int], int]) -> Form:
+    def checked(a: Any, b: Any) -> int:
+        if type(a) not in _WHOLE or type(b) not in _WHOLE:
+            raise TypeError(f"{symbol} needs integers")
+        return apply(a, b)
+
+    return Form(symbol, checked, 2, 2, capability="bits")
+
+
+def _shift_left(a: int, b: int) -> int:
+    # One bit too many is enough for the evaluator to refuse the result.
+    return a << min(b, MAX_INT.bit_length())
+
+
+def _log2(n: Any) -> int:
+    if type(n) not in _WHOLE or n < 1:
+        raise ValueError(f"log2 needs an integer of 1 or more, but got {n!r}")
+    return int(n).bit_length() - 1
+
+
 def _product(items: tuple[Any, ...]) -> Any:
     if not _NUMBERS.issuperset(map(type, items)):
         raise TypeError("prod needs numbers")
@@ -144,6 +164,11 @@ _SYNTAX = _by_name(
     Form("/", operator.truediv, 2, 2, gives="float"),
     Form("//", operator.floordiv, 2, 2, on_gpu=True, grows=False),
     Form("%", _modulo, 2, 2, on_gpu=True, grows=False),
+    _on_integers("<<", _shift_left),
+    _on_integers(">>", operator.rshift),
+    _on_integers("&", operator.and_),
+    _on_integers("|", operator.or_),
+    _on_integers("^", operator.xor),
     Form("==", operator.eq, 2, 2, on_gpu=True, grows=False),
     Form("!=", operator.ne, 2, 2, on_gpu=True, grows=False),
     Form("<", operator.lt, 2, 2, on_gpu=True, grows=False),
@@ -173,6 +198,7 @@ FUNCTIONS = _by_name(
     Form("can_broadcast", shapes.can_broadcast, 1, None, grows=False),
     Form("ceil_div", ceil_div, 2, 2, on_gpu=True, grows=False),
     Form("len", len, grows=False),
+    Form("log2", _log2, grows=False, capability="bits"),
     Form("max", max, 1, None, on_gpu=True, grows=False),
     Form("merge", _on_shapes(shapes.merge), 1, None),
     Form("min", min, 1, None, on_gpu=True, grows=False),

@@ -17,6 +17,8 @@ POISON_OVERRIDE: Final = "wp_poison"
 # trade their work, so that a test sees a wrong claim whichever way the shader reads.
 SWAP_OVERRIDE: Final = "wp_swap"
 
+MAX_LOOP_DEPTH: Final = 8
+
 # The log of a debug bake. An entry is a shader's number, a message's, and its values.
 LOG_VALUES: Final = 14
 LOG_ENTRY_WORDS: Final = 2 + LOG_VALUES
@@ -169,6 +171,36 @@ class StepRecord(TypedDict):
     when: Expr
 
 
+class StateRecord(TypedDict):
+    name: str
+    next: str
+    first: Expr
+    last: Expr
+    start: Literal["cleared", "overwritten"]
+
+
+class Until(TypedDict):
+    """A loop's mask, and the two kernels with which the GPU obeys it."""
+
+    mask: Expr
+    gate: str
+    move: str
+
+
+class LoopRecord(TypedDict):
+    """It stands among steps, and the next `test` and then `steps` of them are its."""
+
+    repeat: Expr
+    when: Expr
+    turn: str | None
+    state: list[StateRecord]
+    let: dict[str, Expr]
+    scratch: list[OutputRecord]
+    until: Until | None
+    test: int
+    steps: int
+
+
 class ProgramRecord(TypedDict):
     name: str
     axes: list[AxisRecord]
@@ -181,7 +213,7 @@ class ProgramRecord(TypedDict):
     unit: Literal["threads", "workgroups"] | None
     work: Expr
     plan: Sizing | None
-    steps: list[StepRecord] | None
+    steps: list[StepRecord | LoopRecord] | None
 
 
 class KernelRecord(TypedDict):

@@ -1,0 +1,269 @@
+"""Loops in steps: state, turns, nesting, and stopping on the GPU."""
+
+import numpy as np
+import pytest
+
+import wgpack
+from runtime_support import floats, raises, same, watching
+from wgpack.testing import check_kernel
+
+X_TO_OUT = """
+    inputs.x = { type = "f32" }
+    outputs.out = { type = "f32", shape = "x.shape", start = "overwritten" }
+    params.n = { type = "int" }
+"""
+STATE = 'state.v = { first = "x", next = "w", last = "out", start = "overwritten" }'
+UNTIL = """
+    scratch.done = { type = "u32", shape = "(1,)", start = "overwritten" }
+    test = [{ call = "reached", args = { x = "v", goal = "goal", y = "done" } }]
+    until = "done"
+"""
+GOAL = 'uniforms.goal = { type = "f32" }'
+FILES = {
+    "manifests/affine.toml": """
+        template = "affine.wgsl.j2"
+        threads = "y.size"
+        workgroup_size = 2
+        inputs.x = { type = "f32" }
+        outputs.y = { type = "f32", shape = "x.shape", start = "overwritten" }
+        uniforms.a = { type = "f32", default = 1.0 }
+        uniforms.b = { type = "f32", default = 0.0 }
+    """,
+    "templates/affine.wgsl.j2": """
+        {% call main() %}
+          y[global_idx] = x[global_idx] * uniforms.a + uniforms.b;
+        {% endcall %}
+    """,
+    "manifests/reached.toml": """
+        template = "reached.wgsl.j2"
+        threads = 1
+        inputs.x = { type = "f32" }
+        outputs.y = { type = "u32", shape = "(1,)", start = "overwritten" }
+        uniforms.goal = { type = "f32" }
+    """,
+    "templates/reached.wgsl.j2": """
+        {% call main() %} y[0] = u32(x[0] >= uniforms.goal); {% endcall %}
+    """,
+    # It adds to an output that must start as zeros, for as many items as it is told.
+    "manifests/bump.toml": """
+        wgsl = "bump.wgsl"
+        threads = "count"
+        outputs.y = { shape = "x.shape", start = "zeroed" }
+        uniforms.count = { gpu = true, max = "x.size" }
+    """,
+    "templates/bump.wgsl": """
+        @group(0) @binding(0) var<storage> x: array<f32>;
+        @group(0) @binding(1) var<storage, read_write> y: array<f32>;
+        @group(0) @binding(2) var<uniform> count: u32;
+        @compute @workgroup_size(8)
+        fn main(@builtin(global_invocation_id) id: vec3u) {
+          if (id.x < count) { y[id.x] += x[id.x] + 1.0; }
+        }
+    """,
+    "manifests/horner.toml": f"""{X_TO_OUT}
+        [[steps]]
+        repeat = "n"
+        turn = "i"
+        let.digit = "(i << 1 ^ 5) & 3"
+        {STATE}
+        [[steps.steps]]
+        call = "affine"
+        args = {{ x = "v", y = "w", a = 2, b = "digit" }}
+    """,
+    "manifests/climb.toml": f"""{X_TO_OUT}{GOAL}
+        [[steps]]
+        repeat = "n"
+        {STATE}{UNTIL}
+        steps = [{{ call = "affine", args = {{ x = "v", y = "w", b = 1 }} }}]
+    """,
+    "manifests/climb_in_place.toml": f"""
+        inputs.x = {{ type = "f32", access = "read_write" }}
+        params.n = {{ type = "int" }}
+        {GOAL}
+        [[steps]]
+        repeat = "n"
+        when = "goal >= 0"
+        state.v = {{ first = "x", next = "w", last = "x" }}{UNTIL}
+        steps = [{{ call = "affine", args = {{ x = "v", y = "w", b = 1 }} }}]
+        [[steps]]
+        repeat = "n"
+        when = "goal < 0"
+        state.v = {{ first = "x", next = "w", last = "x" }}
+        steps = [{{ call = "affine", args = {{ x = "v", y = "w", b = 1 }} }}]
+    """,
+    "manifests/climb_some.toml": f"""{X_TO_OUT}{GOAL}
+        uniforms.count = {{ type = "u32", gpu = true, max = "x.size" }}
+        [[steps]]
+        repeat = "n"
+        {STATE}{UNTIL}
+        steps = [{{ call = "bump", args = {{ x = "v", y = "w", count = "count" }} }}]
+    """,
+    # Each turn climbs to the next multiple of 3, then takes i turns that add 100 each.
+    "manifests/nested.toml": f"""{X_TO_OUT}{GOAL}
+        [[steps]]
+        repeat = "n"
+        turn = "i"
+        {STATE}{UNTIL}
+        scratch.mid = {{ type = "f32", shape = "v.shape" }}
+        [[steps.steps]]
+        call = "climb"
+        args = {{ x = "v", out = "mid", n = 4, goal = "3 * i + 3" }}
+        [[steps.steps]]
+        repeat = "i // 2"
+        state.p = {{ first = "mid", next = "q", last = "w" }}
+        steps = [{{ call = "affine", args = {{ x = "p", y = "q", b = 100 }} }}]
+    """,
+    "manifests/fibonacci.toml": """
+        axes.T = ["u32", "f16"]
+        inputs.x = { type = "T" }
+        outputs.out = { type = "T", shape = "x.shape" }
+        params.most = { type = "int" }
+        [[steps]]
+        repeat = 20
+        state.a = { first = "x", next = "a2", last = "out" }
+        state.b = { first = "x", next = "b2" }
+        scratch.done = { type = "u32", shape = "(1,)" }
+        test = [{ call = "greater", args = { a = "a", b = "most", out = "done" } }]
+        until = "done"
+        steps = [
+          { call = "add", args = { a = "b", b = 0, out = "a2" } },
+          { call = "add", args = { a = "a", b = "b", out = "b2" } },
+        ]
+    """,
+}
+
+
+@pytest.fixture(scope="module")
+def bundle(bake):
+    return bake(FILES)
+
+
+@pytest.fixture(scope="module")
+def mine(gpu, bundle):
+    return gpu.load(bundle)
+
+
+def climb(x, n, goal):
+    for _ in range(n):
+        if x[0] >= goal:
+            break
+        x = x + 1
+    return x
+
+
+def test_turns_see_their_number(bundle):
+    def horner(x, n):
+        for i in range(n):
+            x = x * 2 + ((i << 1 ^ 5) & 3)
+        return x
+
+    cases = [{"x": floats(size), "n": n} for size in (0, 41) for n in range(5)]
+    check_kernel("horner", horner, cases, bundle=bundle)
+
+
+def test_state_swaps_between_two_buffers_with_no_copy(gpu, mine):
+    x = gpu.tensor(floats(9))
+    for n in (1, 6, 7):
+        named = mine.horner._name((x,), {"n": n})
+        recording = mine.horner._prepare(named)[1].routine.recording
+        assert [type(op).__name__ for op in recording.ops] == ["Run"] * n
+        assert len({slot for op in recording.ops for slot in op.slots}) == min(n + 1, 3)
+
+
+def test_the_result_is_the_state_at_which_it_stopped(bundle):
+    # 300 elements fold the tiny device's grid into three dimensions.
+    cases = [
+        {"x": floats(300), "n": n, "goal": goal}
+        for n in (0, 1, 4, 5)
+        for goal in (0, 1, 2, 3, 4, 9)
+    ]
+    check_kernel("climb", climb, cases, bundle=bundle)
+
+
+@pytest.mark.parametrize("n", [0, 3, 4])
+def test_state_may_end_where_it_started(gpu, mine, n):
+    for goal in (-1, 0, 1, 2, 9):
+        mine.climb_in_place(x := gpu.tensor(floats(5)), n=n, goal=goal)
+        same(x, climb(floats(5), n, 99 if goal < 0 else goal))
+        x = gpu.tensor(floats(5))
+        same(mine.climb(x, n=n, goal=goal, out=x), climb(floats(5), n, goal))
+
+
+def test_a_skipped_turn_clears_nothing_and_takes_counts_on_the_gpu(bundle):
+    def reference(x, n, goal, count):
+        turned = climb(x, n, goal)
+        count = int(np.ravel(count)[0])
+        return x if turned is x else np.where(np.arange(x.size) < count, turned, 0)
+
+    cases = [
+        {"x": floats(50), "n": 4, "goal": goal, "count": count}
+        for goal in (0, 1, 2, 9)
+        for count in (17, np.array([17], "u4"), np.array([99], "u4"))
+    ]
+    check_kernel("climb_some", reference, cases, bundle=bundle)
+
+
+def test_loops_nest(bundle):
+    def reference(x, n, goal):
+        for i in range(n):
+            if x[0] >= goal:
+                break
+            x = climb(x, 4, 3 * i + 3) + 100 * (i // 2)
+        return x
+
+    goals = (0, 3, 4, 7, 110, 999)
+    cases = [{"x": floats(30), "n": 5, "goal": goal} for goal in goals]
+    check_kernel("nested", reference, cases, bundle=bundle)
+
+
+@pytest.mark.parametrize("type", ["u32", "f16"])
+def test_stock_kernels_are_skipped(gpu, mine, type):
+    for most, wanted in [(0, 1), (1, 2), (2, 3), (50, 55), (60, 89)]:
+        same(mine.fibonacci(gpu.tensor([1], type), most=most), [wanted])
+
+
+def test_a_replay_stops_where_its_data_says(gpu, mine):
+    x, goal = gpu.tensor(floats(7)), gpu.scalar(3.0)
+    with gpu.capture() as step:
+        out = mine.climb(x, n=6, goal=goal)
+    for start, value in [(0, 3.0), (1, 3.0), (5, 3.0), (0, 5.0), (-9, 5.0)]:
+        x.write(floats(7) + start)
+        goal.set(value)
+        step.replay()
+        same(out, climb(floats(7) + start, 6, goal.value))
+
+
+def test_nothing_is_read_back_and_equal_turns_share_their_bind_groups(gpu, mine):
+    x, backend = gpu.tensor(floats(11)), gpu._engine._backend
+    with (
+        watching(gpu._engine, "read", "start_reading") as reads,
+        watching(backend, "bind_group") as made,
+    ):
+        out = mine.climb(x, n=1000, goal=777)
+    same(out, floats(11) + 777)
+    assert not reads and 0 < made["bind_group"] < 40
+
+
+def test_a_skipped_shader_has_its_grid_without_num_workgroups(bundle):
+    # Direct3D 12 shows an indirect dispatch zeros there.
+    opened = wgpack.Bundle.open(bundle)
+    skipped = [key for key in opened.keys() if "@" not in key]  # noqa: SIM118
+    assert skipped and all(opened._variant(key)["reads_grid"] for key in skipped)
+
+
+def test_bad_counts_are_refused(gpu, mine):
+    x = gpu.tensor(floats(3))
+    with raises(
+        "horner: a loop's number of turns must be a whole number, 0 or more, but is -1"
+    ):
+        mine.horner(x, n=-1)
+    with raises(
+        "horner: its loops come to more than 262,144 turns or dispatches; call it "
+        "several times with fewer"
+    ):
+        mine.horner(x, n=2**40)
+    with raises(
+        "fibonacci: greater: out must be a tensor of u32 [2], but got a tensor of "
+        "u32 [1]"
+    ):
+        mine.fibonacci(gpu.tensor([1, 1], "u32"), most=5)
