@@ -21,7 +21,7 @@ def with_steps(bundle: wgpack.Bundle, name: str) -> set[str]:
     """A kernel and all that its steps call."""
     programs = bundle._kernel(name)["programs"]
     steps = (step for program in programs for step in program["steps"] or ())
-    called = {step["call"] for step in steps if "call" in step}
+    called = {str(step.get("call")) for step in steps if "call" in step}
     return {name}.union(*(with_steps(bundle, callee) for callee in called))
 
 

@@ -241,7 +241,7 @@ def test_nothing_is_read_back_and_equal_turns_share_their_bind_groups(gpu, mine)
     ):
         out = mine.climb(x, n=1000, goal=777)
     same(out, floats(11) + 777)
-    assert not reads and 0 < made["bind_group"] < 40
+    assert not reads and 0 < len(made["bind_group"]) < 40
 
 
 def test_a_skipped_shader_has_its_grid_without_num_workgroups(bundle):
@@ -263,7 +263,7 @@ def test_bad_counts_are_refused(gpu, mine):
     ):
         mine.horner(x, n=2**40)
     with raises(
-        "fibonacci: greater: out must be a tensor of u32 [2], but got a tensor of "
-        "u32 [1]"
+        "fibonacci: stock:greater: out must be a tensor of u32 [2], but got a "
+        "tensor of u32 [1]"
     ):
         mine.fibonacci(gpu.tensor([1, 1], "u32"), most=5)

@@ -1,5 +1,7 @@
 """Reading a program's steps, among which there may be loops."""
 
+from dataclasses import replace
+
 from wgpack._spec.records import MAX_LOOP_DEPTH
 
 from . import declare
@@ -61,7 +63,8 @@ def _read_loop(
     ]
     tables = {key: keys[key] for key in ("let", "scratch") if key in keys}
     declare.declare_all(node.like(tables), names)
-    loop = Loop(outer, node, names, repeat.expr, when, turn and turn.text(), state)
+    loop = Loop(outer, node, names, repeat.expr, when, None, state)
+    loop.turn = turn.text() if turn else None
     lets = names.host_lets().items()
     loop.lets = {name: e for name, e in lets if name not in around.names.lets}
     loop.scratch = declare.read_tensors(node.get("scratch", {}), names, program.axes)
@@ -110,10 +113,10 @@ def _read_state(
     next = node.need("next")
     names.declare(name, "scratch", node, wgsl=False)
     names.declare(next.text(), "scratch", next, wgsl=False)
-    now, new = (
-        TensorDecl(n, n, like.type, access, False, False, None, start, at, like.texture)
-        for n, access, at in ((name, "read", node), (next.text(), "read_write", next))
+    now = replace(
+        like, name=name, access="read", optional=False, start=start, node=node
     )
+    new = replace(now, name=next.text(), access="read_write", node=next)
     return State(now, new, first, last)
 
 

@@ -91,7 +91,7 @@ class Launch:
     grid_block: bytes | None
     planner: ShaderCall | None
     # Equal for dispatches that differ only in their slots.
-    family: Hashable = None
+    family: Hashable = field(default=None, compare=False)
     # In a loop with `until`, this takes the place of `grid_block` and `planner`.
     gate: Gate | None = None
     # Set for the gates and planners in such a loop.
@@ -129,7 +129,7 @@ class Plan:
     # The keys that it would use, had a usage file not left them out.
     left_out: list[str] = field(default_factory=list)
     # What `reuse` knows of the steps so far, or None if each must be chosen afresh.
-    chosen: dict[Hashable, Any] | None = None
+    chosen: dict[Hashable, Any] | None = field(default=None, compare=False)
     # The turns of all its loops, and the status of the open loop that has `until`.
     turns: int = 0
     status: Operand | None = None

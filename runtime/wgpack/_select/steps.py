@@ -25,6 +25,8 @@ from .textures import check_size
 
 # Every turn is planned, so this bounds the time and memory that one call can take.
 MAX_UNROLLED = 2**18
+# So few steps seldom repeat, and remembering them would slow each new shape.
+_FEW_STEPS = 8
 _Records = list[StepRecord | LoopRecord]
 
 
@@ -39,7 +41,7 @@ class Steps:
         scope: Scope,
         repeated: bool = False,
     ) -> None:
-        uses = Counter(record.get("call") for record in records)
+        uses = Counter(r.get("call") for r in records if len(records) > _FEW_STEPS)
         rest: Iterator[Any] = iter(records)
         self._steps: list[tuple[Any, _Call | _Loop]] = []
         for record in rest:
