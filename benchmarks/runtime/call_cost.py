@@ -72,8 +72,8 @@ def call_times(
     gpu: wgpack.Runtime, name: str, clock: Callable[[], float]
 ) -> dict[str, Timing]:
     """Time batches of calls with one more row each, and then the same calls again."""
-    kernel, work, rng = gpu.load()[name], WORK[name], np.random.default_rng(0)
-    options = dict(work.options)
+    library, work, rng = gpu.load(), WORK[name], np.random.default_rng(0)
+    kernel, options = library[name], dict(work.options)
     samples: dict[str, list[float]] = {"new": [], "seen": []}
     for batch in range(BATCHES + 1):
         first = FIRST_ROWS + batch * BATCH
@@ -82,6 +82,9 @@ def call_times(
             for rows in range(first, first + BATCH)
         ]
         calls = [[gpu.tensor(array) for array in inputs] for inputs in arrays]
+        # Any batch may reach a new shader. `explain` keeps no plan for the call.
+        keys = {key for call in calls for key in kernel.explain(*call, **options).keys}
+        gpu.warm(library, keys)
         for times in samples.values():
             gpu.wait()
             start = clock()
@@ -93,7 +96,7 @@ def call_times(
             expected = work.reference(*(a.astype(np.float64) for a in arrays[-1]))
             harness.check(name, result.numpy(), expected, 1e-4)
             del result
-    # The first batch compiled the shaders.
+    # The first batch filled the pool.
     return {kind: Timing.of(times[1:]) for kind, times in samples.items()}
 
 

@@ -15,6 +15,7 @@ from wgpack_aot._read.expressions import parse
 
 DEVICE = DeviceFacts(frozenset(["subgroups"]), BASELINE_LIMITS)
 SHAPES = [(), (5,), (0, 3), (2, 3), (7, 1, 4), (2, 3, 4, 5)]
+FUNCTIONS = {"prod": math.prod, "ceil_div": lambda a, b: math.ceil(a / b)}
 
 
 def tensor(shape, slot=0):
@@ -36,6 +37,9 @@ def term(text, rank):
         "(x.shape[0], True)[1]",
         "x.shape[1] // x.shape[0] if x.rank > 1 else 1 // 0",
         "x.shape[3:] or n and x.shape * 2",
+        "(*x.shape[:2], n + 1, *x.shape[1:], n * n)",
+        "(3 * x.shape, 2 * n, x.shape[0] % n, -7 % (n + 3), prod(x.shape))",
+        "(ceil_div(x.shape[0], 2), ceil_div(7, n), 4 if n else 1)",
     ],
 )
 def test_a_term_of_known_rank_agrees_with_python(text):
@@ -43,7 +47,7 @@ def test_a_term_of_known_rank_agrees_with_python(text):
         values = {"x": tensor(shape), "n": n}
         settled = term(text, len(shape))
         try:
-            expected = eval(text, {"prod": math.prod, **values})
+            expected = eval(text, FUNCTIONS | values)
         except (IndexError, ZeroDivisionError):
             with pytest.raises(wgpack.Error, match="cannot work out it"):
                 settled(values)

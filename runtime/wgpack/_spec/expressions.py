@@ -168,7 +168,7 @@ class Scope:
 
     def shape(self, expr: Expr, what: str) -> Callable[[Values], tuple[int, ...]]:
         term = self._bare(expr, what)
-        if term in self._made.shapes:
+        if term in self._made.shapes and term in self._made.items:  # It cannot fail.
             return term
         # A shape's own bounds are tighter than a tuple's.
         term = self._made.unbounded.get(term, term)
@@ -253,7 +253,10 @@ class Scope:
                 return Known(self.known[f"{tensor}.{name}"])
             if name == "shape" and f"{tensor}.rank" in self.known:
                 return self._made.shape_of(tensor, self.known[f"{tensor}.rank"])
-        return self._apply(ATTRIBUTES[name], [self._term(tensor)])
+        term = self._apply(ATTRIBUTES[name], [self._term(tensor)])
+        if name == "shape" and type(term) is not Known:
+            self._made.shapes.add(term)
+        return term
 
     def _if(self, test: Term, then: Expr, otherwise: Expr) -> Term:
         if type(test) is Known:
@@ -279,6 +282,8 @@ class Scope:
             return followed
         if on_ints := _ARITHMETIC.get(form.name):
             return made.term(terms.arithmetic, on_ints, form.apply, *operands)
+        if trusting := made.on_real_shapes(form.name, operands):
+            return trusting
         if form.name == "ceil_div":
             return made.term(terms.ceiling, *operands)
         if form.name == "tuple":

@@ -9,12 +9,17 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from . import shapes
 from .forms import MAX_INT, bounded
 from .shapes import MAX_TENSOR_RANK
 
 # One call's arguments and tensors by name, and the results of its lets by their terms.
 Values = dict[Any, Any]
 Term = Callable[[Values], Any]
+_STRIDE_FORMS = {
+    "strides": shapes.strides,
+    "broadcast_strides": shapes.broadcast_strides,
+}
 
 
 class Known:
@@ -155,6 +160,7 @@ class TermStore:
         # The terms that are a tensor's shape or one size of it.
         self.shapes: set[Term] = set()
         self.sizes: set[Term] = set()
+        self._strides: set[Term] = set()
         # The items of tuples of sizes and whole numbers.
         self.items: dict[Term, Sequence[Term]] = {}
         # For any other tuple that is written out: its items, and itself with no bound.
@@ -182,6 +188,19 @@ class TermStore:
         term = self.term(_bounding, bare)
         self.unbounded[term], self._loose_items[term] = bare, items
         return term
+
+    def on_real_shapes(self, name: str, operands: list[Term]) -> Term | None:
+        """Apply a form with no checks, if it has only tensors' shapes and strides."""
+        if not operands or operands[0] not in self.shapes:
+            return None
+        if name == "merge" and len(operands) <= 8:
+            if self._strides.issuperset(operands[1:]):
+                return self.term(applied, shapes.merge, *operands)
+        elif name in _STRIDE_FORMS and self.shapes.issuperset(operands):
+            term = self.term(applied, _STRIDE_FORMS[name], *operands)
+            self._strides.add(term)
+            return term
+        return None
 
     def items_of(self, term: Term) -> Sequence[Term] | None:
         """Return a term for each item, if this is a tuple of known length."""
