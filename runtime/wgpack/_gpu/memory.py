@@ -256,9 +256,10 @@ class Pool:
             block = self.returned.popleft()
             if block.reusable:
                 free = self._by_size.setdefault(block.kind, [])
-                bisect.insort(free, block, key=_SENIORITY)
+                # The call comes last, so that Ctrl-C cannot land between these.
                 self._by_age[block] = None
                 self._free_bytes += block.size
+                bisect.insort(free, block, key=_SENIORITY)
             else:
                 dropped.add(block)
         keep = self._capacity if keep is None else keep
