@@ -12,6 +12,7 @@ from weights import ModelError
 import wgpack
 from backends import backend
 from llm_support import WORDS, write_checkpoint
+from runtime_support import watching
 
 CAPACITY = 131
 TEXT = np.random.default_rng(3).integers(len(WORDS), size=CAPACITY).tolist()
@@ -75,6 +76,17 @@ def test_a_second_prompt_continues_the_first(model, weights):
     model.prefill(TEXT[21:50])
     wanted = reference.logits(weights, TEXT[:50])[-1]
     np.testing.assert_allclose(model.logits.numpy(), wanted, atol=1e-4)
+
+
+def test_a_repeated_prompt_makes_no_bind_groups(gpu, bundle, weights):
+    fresh = wgpack.Runtime(gpu.device)
+    model = Model(fresh, bundle, weights, capacity=CAPACITY)
+    first = model.prefill(TEXT[:20])
+    with watching(fresh._engine._backend, "bind_group") as made:
+        for _ in range(3):
+            model.reset()
+            assert model.prefill(TEXT[:20]) == first
+    assert len(made["bind_group"]) == 0
 
 
 @pytest.mark.parametrize("indirect", ["always", "auto"])
