@@ -23,12 +23,14 @@ __all__ = [
     "StepTime",
     "Tensor",
     "Texture",
+    "loop",
 ]
 
 if TYPE_CHECKING:
     from ._api.capture import Capture
     from ._api.kernel import Kernel
     from ._api.library import Library
+    from ._api.loops import loop
     from ._api.readback import Readback
     from ._api.runtime import Runtime
     from ._api.scalar import Scalar
@@ -50,6 +52,7 @@ else:
         "StepTime": "_replay.timing",
         "Tensor": "_api.tensor",
         "Texture": "_api.texture",
+        "loop": "_api.loops",
     }
 
     def __getattr__(name: str) -> Any:

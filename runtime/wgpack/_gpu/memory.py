@@ -47,6 +47,8 @@ _PAGE_BYTES = 16 << 10
 _MAX_FREE_BLOCKS = 1024
 # A dropped buffer lives on until the work that uses it is done.
 _MAX_DROPPED_BYTES = 256 << 20
+# Smaller scratch costs less to keep than to drop.
+_LARGE_SCRATCH = 1 << 20
 _SENIORITY = operator.attrgetter("seniority")
 
 
@@ -154,6 +156,7 @@ class Pool:
         # A leased block must be reachable from here too. Otherwise collecting a cycle
         # that holds its tensor would release the buffer, and then return the block.
         self._owned: set[Block] = set()
+        self._scratch: set[Block] = set()  # The large ones that were made as scratch.
         self._seniorities = itertools.count(0, -1)
         self._free_bytes = self._dropped_bytes = 0
         self._stand_ins: Lru[tuple[int, int], Any] = Lru(64)
@@ -163,8 +166,12 @@ class Pool:
         self.returned: deque[Block] = deque()
         self.exposures = 0
 
-    def take(self, size: int | TextureType) -> Lease:
-        """Lease a block of a `size_class`, or a texture, with whatever it last held."""
+    def take(self, size: int | TextureType, is_scratch: bool = False) -> Lease:
+        """Lease a block of a `size_class`, or a texture, with whatever it last held.
+
+        Scratch comes back at once, so it may have a larger block, and calls of all
+        shapes share theirs.
+        """
         if returned := self.returned:
             # In a chain of calls, the one block that has come back is the one to take.
             block, free = returned[0], self._by_size.get(size)
@@ -181,12 +188,27 @@ class Pool:
             return Lease(self, block)
         if isinstance(size, TextureType):
             block = TextureBlock(self._create_texture(size), size, self.filler())
+        elif is_scratch:
+            return self._take_scratch(size)
         else:
             buffer = self.create_buffer(min(size, self._largest), _TENSOR_USAGE)
             block = Block(buffer, size)
         block.seniority = next(self._seniorities)
         self._owned.add(block)
         return Lease(self, block)
+
+    def _take_scratch(self, size: int) -> Lease:
+        if larger := [s for s in self._by_size if isinstance(s, int) and s > size]:
+            return self.take(min(larger))
+        # The new block can do the work of a smaller one, which need not be kept.
+        if outgrown := [block for block in self._scratch if block in self._by_age]:
+            block = max(outgrown, key=lambda block: (block.size, block.seniority))
+            self._remove(block)
+            self._drop({block})
+        lease = self.take(size)
+        if size >= _LARGE_SCRATCH:
+            self._scratch.add(lease.block)
+        return lease
 
     def stand_in(self, which: int, size: int) -> Any:
         """Return a buffer to bind in place of an absent or empty tensor."""
@@ -268,9 +290,13 @@ class Pool:
             self._remove(block)
             dropped.add(block)
         if dropped:
-            self._dropped_bytes += sum(block.size for block in dropped & self._owned)
-            self._owned -= dropped
-            self._forget(dropped)
+            self._drop(dropped)
+
+    def _drop(self, blocks: set[Block]) -> None:
+        self._dropped_bytes += sum(block.size for block in blocks & self._owned)
+        self._owned -= blocks
+        self._scratch -= blocks
+        self._forget(blocks)
 
     def _remove(self, block: Block) -> None:
         free = self._by_size[block.kind]
@@ -287,6 +313,7 @@ class Pool:
         self.collect(keep=0)
         self.returned = deque(maxlen=0)
         self._owned.clear()
+        self._scratch.clear()
         self._stand_ins.clear()
         self._fillers.clear()
         self._page = None

@@ -25,6 +25,7 @@ from .._spec.fold import round_up
 from .._spec.records import VariantRecord
 from .._spec.textures import TextureType
 from .bind import Binder
+from .chunks import FIRST_CHUNK, Chunks
 from .log import ENTRY_BYTES, LOG_BYTES, Log, check_room
 from .parts import Part, PartLease, whole_of
 from .placement import place
@@ -78,12 +79,15 @@ class Engine:
         self._closed, self.poison = False, poison
         # The commands for a routine on particular blocks.
         self._bound: Lru[tuple[Any, ...], list[Command]] = Lru(2048)
+        # The latest of those that are long, which run as a capture's do.
+        self._long: Lru[tuple[Any, ...], Chunks] = Lru(8)
         self._transfers: Lru[Hashable, Prepared] = Lru(256)
         self._log: Log | None = None
-        bound = self._bound
+        caches = self._bound, self._long
 
         def forget(blocks: set[Block]) -> None:
-            bound.discard_if(lambda key: not blocks.isdisjoint(key))
+            for cache in caches:
+                cache.discard_if(lambda key: not blocks.isdisjoint(key))
 
         self._queue = Queue(backend)
         self._pool = Pool(backend, self._queue, pool_bytes, forget)
@@ -136,8 +140,10 @@ class Engine:
                 routine.placement = placement
             # By `wholes` in the key, the pool finds the commands that use a buffer.
             taken, parts = [], [routine, *blocks, *wholes]
+            results, take = len(routine.results), self._pool.take
             for size in placement.sizes:
-                lease = self._take(size) if self.poison else self._pool.take(size)
+                is_scratch = len(taken) >= results
+                lease = self._take(size) if self.poison else take(size, is_scratch)
                 taken.append(lease)
                 parts.append(lease.block)
             # Only arguments that passed every check are ever cached.
@@ -157,9 +163,14 @@ class Engine:
             if exposed:
                 # Left in a batch, they could meet a buffer that the host has destroyed.
                 self._queue.flush(commands)
-            else:
+            elif len(commands) < FIRST_CHUNK:
                 self._queue.add(commands)
-            return taken[: len(routine.results)]
+            elif chunks := self._long.get(key):
+                chunks.submit(self._queue)
+                chunks.encode_ahead(self._queue)
+            else:
+                self._long.put(key, Chunks(commands)).submit(self._queue)
+            return taken[:results]
 
     def zeros(self, nbytes: int) -> Lease:
         prepared = self._transfers.get(nbytes) or self._transfers.put(
@@ -391,6 +402,7 @@ class Engine:
             vars(self).pop("stock", None)
             for cache in (self.calls, self._bound, self._transfers, self._pipelines):
                 cache.clear()
+            self._long.clear()
 
     def _take(self, size: int | TextureType) -> Lease:
         lease = self._pool.take(size)

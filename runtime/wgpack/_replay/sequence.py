@@ -9,13 +9,9 @@ from .._gpu.flags import COPY_DST, COPY_SRC
 from .._gpu.memory import Lease, Pool
 from .._gpu.queue import Queue
 from .bind import Dispatches
+from .chunks import Chunks
 from .recorder import Adjustable
 from .recording import Stage
-
-# The GPU starts on a short first chunk while the host encodes the rest.
-_FIRST_CHUNK = 64
-_CHUNK = 256
-_CHUNKS_AHEAD = 4
 
 
 class CommandSequence:
@@ -40,9 +36,6 @@ class CommandSequence:
                 self._dispatches_of[stage].append(dispatch)
         self._exposed: list[Any] = []
         self._exposures = 0
-        self._chunks: list[list[Command]] = []
-        # Open encoders that hold the first chunks of the next replay.
-        self._ready: list[Any] = []
         self._split()
 
     def live_commands(self) -> list[Command]:
@@ -65,13 +58,8 @@ class CommandSequence:
             self._split()
 
     def replay(self, queue: Queue) -> None:
-        queue.flush_commands()
-        ready, self._ready = self._ready, []
-        for i, chunk in enumerate(self._chunks):
-            encoder = ready[i] if i < len(ready) else queue.record(chunk)
-            queue.submit(queue.finish(encoder), len(chunk))
-        # Half of the next replay's encoding is done while the GPU runs this one.
-        self._ready = [queue.record(chunk) for chunk in self._chunks[:_CHUNKS_AHEAD]]
+        self._chunks.submit(queue)
+        self._chunks.encode_ahead(queue)
 
     def encode(self, encoder: Any, pool: Pool, queue: Queue) -> None:
         before, after = self._pin_scalars(pool, queue)
@@ -107,11 +95,7 @@ class CommandSequence:
         return before, after
 
     def _split(self) -> None:
-        live = self.live_commands()
-        starts = [0, *range(_FIRST_CHUNK, len(live) - _FIRST_CHUNK, _CHUNK)]
-        ends = [*starts[1:], len(live)]
-        self._ready = []
-        self._chunks = [live[a:b] for a, b in zip(starts, ends, strict=True) if b > a]
+        self._chunks = Chunks(self.live_commands())
         self._grids_changed = False
 
     def _adjust(self, call: Adjustable, queue: Queue) -> None:

@@ -1,0 +1,74 @@
+"""`wgpack.loop`, which a function may use whether it is traced or run eagerly."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from .._errors import Error
+from .._spec.tracing import loop_tracer, next_state
+from .tensor import Tensor
+from .texture import Texture
+
+
+def loop(
+    count: int,
+    body: Callable[..., Any],
+    *state: Any,
+    until: Callable[..., Any] | None = None,
+) -> Any:
+    """Run `body(i, *state)` up to `count` times, and return the last state.
+
+    `body` returns the next state, of the same types and shapes: one tensor, or a tuple
+    of several. `until(*state)` returns a one-element mask, and is tested before each
+    turn. A baked function tests it on the GPU, whereas an eager call reads it back.
+    """
+    last = (loop_tracer.get() or _run)(count, body, state, until)
+    return last[0] if len(last) == 1 else last or None
+
+
+def _run(
+    count: Any,
+    body: Callable[..., Any],
+    state: tuple[Any, ...],
+    until: Callable[..., Any] | None,
+) -> tuple[Any, ...]:
+    if not hasattr(count, "__index__") or (turns := operator.index(count)) < 0:
+        raise Error(f"loop: count must be a whole number, 0 or more, but is {count!r}")
+    kinds = [_kind(f"state {i}", value) for i, value in enumerate(state)]
+    for turn in range(turns):
+        if until is not None and _is_set(until(*state)):
+            break
+        state = next_state(body(turn, *state))
+        if len(state) != len(kinds):
+            raise Error(
+                f"loop: the body must return its {len(kinds)} of state, but returned "
+                f"{len(state)}"
+            )
+        for i, (value, kind) in enumerate(zip(state, kinds, strict=True)):
+            if (found := _kind(f"the next state {i}", value)) != kind:
+                raise Error(
+                    f"loop: state {i} starts as {kind}, but the body returned {found}; "
+                    "start it with the type and shape that every turn gives"
+                )
+    return state
+
+
+def _kind(what: str, value: Any) -> str:
+    if not isinstance(value, Tensor | Texture):
+        raise Error(f"loop: {what} must be a Tensor, but is {type(value).__name__}")
+    type_, shape = value._signature
+    return f"{type_} {list(shape)}"
+
+
+def _is_set(mask: Any) -> bool:
+    if not isinstance(mask, Tensor) or (mask._signature[0], mask.size) != ("u32", 1):
+        raise Error(
+            "loop: until must return a one-element u32 tensor, as a comparison gives, "
+            f"but returned {mask!r}"
+        )
+    if mask._engine.enter() is not None:
+        raise Error(
+            "loop: an eager `until` reads its mask back, which a capture cannot do; "
+            "bake the function, and the GPU will test it"
+        )
+    return bool(mask.numpy().item())

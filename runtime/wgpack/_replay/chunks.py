@@ -1,0 +1,35 @@
+"""Submitting a long list of commands again and again.
+
+WebGPU's command buffers can be submitted only once, so each run must encode anew.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._gpu.commands import Command
+from .._gpu.queue import Queue
+
+# The GPU starts on a short first chunk while the host encodes the rest.
+FIRST_CHUNK = 64
+_CHUNK = 256
+_CHUNKS_AHEAD = 4
+
+
+class Chunks:
+    def __init__(self, commands: Sequence[Command]) -> None:
+        starts = [0, *range(FIRST_CHUNK, len(commands) - FIRST_CHUNK, _CHUNK)]
+        spans = zip(starts, [*starts[1:], len(commands)], strict=True)
+        self._chunks = [commands[a:b] for a, b in spans if b > a]
+        # Open encoders that hold the first chunks of the next run.
+        self._ready: list[Any] = []
+
+    def submit(self, queue: Queue) -> None:
+        queue.flush_commands()
+        ready, self._ready = self._ready, []
+        for i, chunk in enumerate(self._chunks):
+            encoder = ready[i] if i < len(ready) else queue.record(chunk)
+            queue.submit(queue.finish(encoder), len(chunk))
+
+    def encode_ahead(self, queue: Queue) -> None:
+        """Do half of the next run's encoding, while the GPU is busy with this one."""
+        self._ready = [queue.record(chunk) for chunk in self._chunks[:_CHUNKS_AHEAD]]
