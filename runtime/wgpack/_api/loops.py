@@ -41,8 +41,8 @@ def _run(
         state = next_state(body(turn, *state))
         if len(state) != len(kinds):
             raise Error(
-                f"loop: the body must return its {len(kinds)} of state, but returned "
-                f"{len(state)}"
+                f"loop: the body returned {len(state)} tensors for a state of "
+                f"{len(kinds)}"
             )
         for i, (value, kind) in enumerate(zip(state, kinds, strict=True)):
             if (found := _kind(f"the next state {i}", value)) != kind:

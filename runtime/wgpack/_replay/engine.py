@@ -139,7 +139,8 @@ class Engine:
                 placement = place(routine.recording, routine.results, apart=self.poison)
                 routine.placement = placement
             # By `wholes` in the key, the pool finds the commands that use a buffer.
-            taken, parts = [], [routine, *blocks, *wholes]
+            taken: list[Lease] = []
+            parts = [routine, *blocks, *wholes]
             results, take = len(routine.results), self._pool.take
             for size in placement.sizes:
                 is_scratch = len(taken) >= results

@@ -1,0 +1,72 @@
+"""Calls of many steps: what they share, within a call and between calls."""
+
+import numpy as np
+import pytest
+
+import wgpack
+from runtime_support import floats, same, watching
+
+STEPS = 70
+
+
+def chain():
+    """Return a manifest whose steps add a and b in turn, each to a new scratch."""
+    names = ["x", *(f"t{i}" for i in range(STEPS - 1)), "out"]
+    like = '{ type = "f32", shape = "x.shape", start = "overwritten" }'
+    lines = ['inputs.x = { type = "f32" }', f"outputs.out = {like}"]
+    lines += [f'uniforms.{name} = {{ type = "f32" }}' for name in "ab"]
+    lines += [f"scratch.{name} = {like}" for name in names[1:-1]]
+    for i in range(STEPS):
+        args = f'a = "{names[i]}", b = "{"ab"[i % 2]}", out = "{names[i + 1]}"'
+        lines += ["[[steps]]", 'call = "add"', f"args = {{ {args} }}"]
+    return "\n".join(lines)
+
+
+@pytest.fixture(scope="module")
+def bundle(bake):
+    return bake({"manifests/chain.toml": chain()})
+
+
+def test_equal_steps_are_chosen_and_bound_once(gpu, bundle):
+    kernel, x = gpu.load(bundle).chain, gpu.tensor(floats(5))
+    with (
+        watching(kernel._selectors[0], "add_call") as chosen,
+        watching(gpu._engine._backend, "bind_group") as bound,
+    ):
+        out = kernel(x, a=1.0, b=2.0)
+    same(out, floats(5) + 105)
+    assert len(chosen["add_call"]) < 6 and len(bound["bind_group"]) < 6
+
+
+def test_a_long_call_keeps_its_place_among_other_work(gpu, ops, bundle):
+    kernel, x = gpu.load(bundle).chain, gpu.tensor(floats(5))
+    for turn in range(4):
+        x.write(floats(5) * turn)
+        ops.add(x, 1, out=x)
+        same(kernel(x, a=1.0, b=0.0) * 2, (floats(5) * turn + 36) * 2)
+
+
+def test_scalars_that_were_equal_may_part(gpu, bundle):
+    a, b = gpu.scalar(1.0), gpu.scalar(1.0)
+    x = gpu.tensor(floats(5))
+    with gpu.capture() as step:
+        out = gpu.load(bundle).chain(x, a=a, b=b)
+    b.set(3.0)
+    step.replay()
+    same(out, floats(5) + 140)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_all_shapes_share_the_scratch_of_the_largest(gpu, bundle, order):
+    sizes = [300_000, 350_000, 400_000, 450_000][::order]
+    with wgpack.Runtime(gpu.device) as own:
+        kernel = own.load(bundle).chain
+        tensors = [own.zeros(size) for size in sizes]
+        pool = own._engine._pool
+        before = set(pool._owned)
+        for x in tensors * 2:
+            kernel(x, a=1.0, b=0.0, out=x)
+        for x in tensors:
+            same(x, np.full(x.shape, 70))
+        scratch = [block.size for block in pool._owned - before]
+    assert len(scratch) == 2 and all(size >= 4 * 450_000 for size in scratch)
