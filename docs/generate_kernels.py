@@ -31,7 +31,8 @@ def table(bundle: wgpack.Bundle) -> str:
     lines = ["| call | types | variants | meaning |", "|---|---|--:|---|"]
     for name in sorted(bundle.kernels()):
         record = bundle._kernel(name)
-        types = next(axis["values"] for axis in record["axes"] if axis["name"] == "T")
+        types = {axis["name"]: axis["values"] for axis in record["axes"]}.get("T")
+        types = types or [record["outputs"][0]["type"]]
         cells = [
             f"`{name}{signature_of(record)}`",
             " ".join(map(str, types)),

@@ -113,6 +113,15 @@ def _macros():
                 yield from describe(f"macro {path.name} {macro.name}", signature)
 
 
+def _ways_to_call(signature):
+    """A kernel of any number of inputs can also be called as one of just two."""
+    yield signature
+    first, *rest = signature.parameters.values()
+    if len(rest) > 1 and rest[1].kind is rest[1].VAR_POSITIONAL:
+        second = rest[0].replace(default=inspect.Parameter.empty)
+        yield signature.replace(parameters=[first, second, *rest[2:]])
+
+
 def surface():
     """Return the public API as a set of lines."""
     import wgpack
@@ -135,7 +144,8 @@ def surface():
         lines.add(f"[tool.wgpack] {field.name.replace('_', '-')}")
     stock = wgpack.Bundle.open()
     for name in stock.kernels():
-        lines.update(describe(f"kernel {name}", signature_of(stock._kernel(name))))
+        for signature in _ways_to_call(signature_of(stock._kernel(name))):
+            lines.update(describe(f"kernel {name}", signature))
     return lines
 
 

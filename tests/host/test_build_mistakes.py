@@ -186,8 +186,8 @@ MISTAKES = [
         "6: params.p.default: must be an integer, but is 1.5",
     ),
     (
-        'params.p = { type = "int", default = 1, optional = true }',
-        "6: params.p.default: does not go with optional, whose default is None",
+        'params.p = { type = "ints", default = true }',
+        "6: params.p.default: must be an integer, but is true",
     ),
     ("structs.S = {}", "6: structs.S: needs at least one field"),
     (

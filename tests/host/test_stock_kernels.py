@@ -41,10 +41,18 @@ def calls(t, m, n):
     for name, b in itertools.product(binary.split(), [x, row, column]):
         yield name, {"a": x, "b": b}
     unary = "neg abs exp log sqrt tanh sigmoid relu silu gelu gelu_tanh transpose"
+    unary += " sin cos erf floor ceil round sign cumsum"
     for name in unary.split():
         yield name, {"x": x}
+    mask = ("u32", (m, n))
+    yield "logical_not", {"x": mask}
+    for name in ("logical_and", "logical_or", "logical_xor"):
+        yield name, {"a": mask, "b": mask}
+    yield "clip", {"x": x, "min": 0, "max": row}
+    yield "random_uniform", {"shape": (m, min(n, 4)), "seed": 1}
+    extremes = ["max", "min", "argmax", "argmin"] * (m * n > 0)
     for axis in (0, 1):
-        for name in ["sum", "mean", "softmax"] + ["max", "min", "argmax"] * (m * n > 0):
+        for name in ["sum", "mean", "softmax", *extremes]:
             yield name, {"x": x, "axis": axis}
         yield "gather", {"x": x, "indices": ("i32", (1,)), "axis": axis}
         yield "concat", {"a": x, "b": x, "axis": axis}

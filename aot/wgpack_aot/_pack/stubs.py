@@ -6,11 +6,13 @@ from pathlib import Path
 
 from wgpack import Bundle
 from wgpack._spec.records import (
+    MORE,
     InputRecord,
     KernelRecord,
     OutputRecord,
     ParamRecord,
     UniformRecord,
+    is_variadic,
 )
 
 from .._support.files import write_atomically
@@ -107,8 +109,9 @@ def _argument_lists(kernel: KernelRecord) -> list[list[str]]:
     if optional and optional[0] < last:
         spelled = [_input(item, True) for item in inputs]
         forms.append((spelled[: optional[0]], spelled[optional[0] :] + named))
+    star = f"*{MORE}: Tensor | _Float" if is_variadic(kernel) else "*"
     return [
-        ["self", *positional, *(["*", *keywords] if keywords else [])]
+        ["self", *positional, *([star, *keywords] if keywords else [])]
         for positional, keywords in forms
     ]
 
@@ -146,7 +149,7 @@ def _param(param: ParamRecord) -> str:
     kind = _PARAM_TYPES[param["type"]]
     if param["required"]:
         return f"{param['name']}: {kind}"
-    if param["default"] is None:
+    if param["default"] is None or "takes_none" in param:
         kind += " | None"
     return f"{param['name']}: {kind} = {_literal(param['default'])}"
 

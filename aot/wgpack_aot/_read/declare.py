@@ -7,19 +7,19 @@ from typing import Any
 from wgpack import Error
 from wgpack._spec.keys import spell
 from wgpack._spec.layout import frozen, pack_field, pack_number
-from wgpack._spec.records import ParamRecord
+from wgpack._spec.records import MORE, ParamRecord
 
 from .._support.errors import choices
 from .._wgsl.types import PlainType
 from . import textures
 from .axes import Axis, types_of
-from .model import ANY_STRUCT, ELEMENTS, SCALARS, TensorDecl, UniformDecl
+from .model import ANY_STRUCT, ELEMENTS, SCALARS, KernelDecl, TensorDecl, UniformDecl
 from .names import Formula, Names
 from .structs import Composite, Structs
 from .toml import Node
 
 _TENSOR_KEYS = {
-    "input": ("type", "access", "optional", "atomic", "wgsl_name"),
+    "input": ("type", "access", "optional", "atomic", "wgsl_name", "variadic"),
     "output": ("type", "shape", "start", "atomic", "wgsl_name"),
     "scratch": ("type", "shape", "start", "atomic", "wgsl_name"),
 }
@@ -151,6 +151,7 @@ def _tensor(name: str, node: Node, names: Names, axes: list[Axis]) -> TensorDecl
         shape=None if given else names.parse(node.need("shape"), "a shape").expr,
         start=start.choice(("cleared", "zeroed", "overwritten"), "a start"),
         node=node,
+        variadic=node.flag("variadic"),
     )
     if tensor.atomic and tensor.access == "read":
         raise node.need("atomic").error('atomics need access = "read_write"')
@@ -174,6 +175,21 @@ def read_tensors(table: Node, names: Names, axes: list[Axis]) -> list[TensorDecl
                 )
         tensors.append(tensor)
     return tensors
+
+
+def check_variadic(kernel: KernelDecl) -> None:
+    """Further inputs are joined in pairs, so a result must do for either input."""
+    for tensor in (tensor for tensor in kernel.inputs if tensor.variadic):
+        node = tensor.node.need("variadic")
+        inputs, outputs = kernel.inputs, kernel.outputs
+        if len(inputs) != 2 or tensor is not inputs[1] or len(outputs) != 1:
+            raise node.error("is only for the second of two inputs, with one output")
+        if len({t.type for t in inputs + outputs}) > 1:
+            raise node.error("needs both inputs and the output to have one type")
+        if any(t.access != "read" for t in inputs):
+            raise node.error("needs inputs that are only read")
+        if MORE in kernel.names.kinds:
+            raise node.error(f"takes the name {MORE} for the further inputs")
 
 
 def read_uniforms(
@@ -247,9 +263,9 @@ def read_param(name: str, node: Node) -> ParamRecord:
     type = node.need("type").choice(_PARAM_TYPES, "a param's type")
     default: Any = None
     if given := keys.get("default"):
-        if node.flag("optional"):
-            raise given.error("does not go with optional, whose default is None")
-        if type == "ints":
+        if type == "ints" and isinstance(given.value, int):
+            default = given.expect(int)
+        elif type == "ints":
             default = [item.expect(int) for item in given.items()]
         elif type == "dtype":
             default = given.choice(ELEMENTS, "a type")
@@ -258,4 +274,7 @@ def read_param(name: str, node: Node) -> ParamRecord:
         else:
             default = given.expect(int if type == "int" else bool)
     required = given is None and not node.flag("optional")
-    return {"name": name, "type": type, "default": default, "required": required}
+    record = ParamRecord(name=name, type=type, default=default, required=required)
+    if given and node.flag("optional"):
+        record["takes_none"] = True
+    return record

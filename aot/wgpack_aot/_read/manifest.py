@@ -79,6 +79,7 @@ def read_kernel(
     interface = _table(root, shared)
     entries = reflect_programs(interface, tables, templates)
     kernel = _interface(name, file.relative_to(folder), interface, entries)
+    declare.check_variadic(kernel)
     for table, entry in zip(tables, entries, strict=True):
         title = table.need("name") if len(tables) > 1 else table.get("name", "")
         if "name" in table.table() and not re.fullmatch(r"\w+", title.text(), re.A):

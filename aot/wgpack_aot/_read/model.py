@@ -45,6 +45,7 @@ class TensorDecl:
     start: Literal["cleared", "zeroed", "overwritten"]
     node: Node
     texture: TextureDecl | None = None
+    variadic: bool = False
 
     def input_record(self) -> records.InputRecord:
         record: records.InputRecord = {
@@ -53,6 +54,8 @@ class TensorDecl:
             "access": self.access,
             "optional": self.optional,
         }
+        if self.variadic:
+            record["variadic"] = True
         if self.texture:
             record["texture"] = self.texture.dimension
         return record

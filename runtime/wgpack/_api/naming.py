@@ -7,8 +7,9 @@ import numpy as np
 
 from .._errors import Error
 from .._select.arguments import argument_names
+from .._select.variadic import further_names
 from .._spec.expressions import Operand
-from .._spec.records import KernelRecord
+from .._spec.records import GIVEN_NONE, MORE, KernelRecord, is_variadic
 from .._spec.spelling import nearest
 from .dtypes import as_dtype, type_name
 from .scalar import plain_value
@@ -42,6 +43,7 @@ def signature_of(record: KernelRecord) -> inspect.Signature:
             parameter(n, parameter.POSITIONAL_OR_KEYWORD, default=d)
             for n, d in positional
         ]
+        + [parameter(MORE, parameter.VAR_POSITIONAL)] * is_variadic(record)
         + [parameter(n, parameter.KEYWORD_ONLY, default=d) for n, d in named]
     )
 
@@ -60,11 +62,15 @@ class Namer:
             for p in record["params"]
             if p["default"] is not None
         }
+        self._taking_none = {p["name"] for p in record["params"] if "takes_none" in p}
+        self._is_variadic = is_variadic(record)
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Return the arguments by name, with operands for tensors."""
         kernel, inputs = self._kernel, self._inputs
-        if len(args) > len(inputs):
+        if len(args) > len(inputs) and self._is_variadic:
+            inputs = inputs + further_names(len(args))
+        elif len(args) > len(inputs):
             raise Error(
                 f"{kernel}: only the inputs ({', '.join(inputs)}) are "
                 f"positional, but got {len(args)} positional arguments"
@@ -77,7 +83,9 @@ class Namer:
                 hint = suggest(name, self._known)
                 raise Error(f"{kernel}: there is no argument {name}; {hint}")
             # To a NumPy user axis=None means every axis, not the default one.
-            if value is None and name in self._defaults:
+            if value is None and name in self._taking_none:
+                value = GIVEN_NONE
+            elif value is None and name in self._defaults:
                 raise Error(
                     f"{kernel}: {name} cannot be None; leave it out "
                     f"for its default of {self._defaults[name]!r}"
@@ -100,7 +108,8 @@ class Namer:
                 f"{self._kernel}: {name} must be a Texture, but got "
                 f"{type(value).__name__}: make one with gpu.{how}(...)"
             )
-        if name in self._tensors and isinstance(value, np.ndarray | list | tuple):
+        is_tensor = name in self._tensors or name not in self._known
+        if is_tensor and isinstance(value, np.ndarray | list | tuple):
             raise Error(
                 f"{self._kernel}: {name} must be a Tensor, but got "
                 f"{type(value).__name__}: upload it with gpu.tensor(...)"

@@ -25,6 +25,7 @@ from .._spec.layout import CORE_TYPES, field_size
 from .._spec.records import (
     LOG_VALUES,
     MAX_LOOP_DEPTH,
+    MORE,
     Binding,
     Field,
     Index,
@@ -35,6 +36,7 @@ from .._spec.records import (
     VariantRecord,
     ViewRecord,
     grid_block_of,
+    is_variadic,
 )
 from .._spec.textures import FORMATS, SAMPLE_TYPES
 from .._spec.tree import LEAF_TYPES, is_expression
@@ -213,7 +215,8 @@ def _kernel(kernel: KernelRecord) -> bool:
     return (
         bool(kernel["programs"])
         and all(_is_argument(entry["name"]) for entry in arguments)
-        and _distinct(arguments)
+        and _distinct(arguments + [{"name": MORE}] * is_variadic(kernel))
+        and (not is_variadic(kernel) or [len(groups[0]), len(groups[3])] == [2, 1])
         and all(struct["fields"] for struct in structs)
         and all(
             f["name"].isidentifier() for struct in structs for f in struct["fields"]

@@ -19,7 +19,13 @@ from .._spec.layout import (
     pack_values,
     struct_type,
 )
-from .._spec.records import KernelRecord, OutputRecord, ParamRecord, UniformRecord
+from .._spec.records import (
+    GIVEN_NONE,
+    KernelRecord,
+    OutputRecord,
+    ParamRecord,
+    UniformRecord,
+)
 from .._spec.terms import Known, Term, Values
 from .._spec.textures import FORMATS
 from . import textures
@@ -289,7 +295,10 @@ def _param(param: ParamRecord, value: Any) -> Any:
     if value is None:
         if param["required"]:
             raise Error(f"the argument {name} is missing")
-        return frozen(param["default"])
+        default = frozen(param["default"])
+        return (default,) if kind == "ints" and type(default) is int else default
+    if type(value) is str and value == GIVEN_NONE:
+        return None
     match kind:
         case "int":
             fits = type(value) is int

@@ -37,6 +37,7 @@ from .plan import Plan, Swap, Zero
 from .rejections import LeftOut, Misfit, Miss, Missed, Rejection
 from .textures import check_size
 from .tuning import Lookup
+from .variadic import THIRD, add_pairs
 from .wording import word_left_out, word_miss
 
 _MAX_NESTING = 32
@@ -96,7 +97,10 @@ class Selector:
     ) -> Plan | Miss:
         plan = Plan(given, chosen=None if adjustable else {})
         try:
-            plan.outputs = self.add_call(name, args, plan, 0)
+            if THIRD in args:
+                plan.outputs = add_pairs(self, name, args, plan)
+            else:
+                plan.outputs = self.add_call(name, args, plan, 0)
         except Missed as missed:
             return missed.miss
         return plan

@@ -39,6 +39,14 @@ USES: dict[str, Callable[[Contents], bool]] = {
         "each" in uniform for k in contents.kernels for uniform in k["uniforms"]
     ),
     "loops": lambda contents: any(map(_loops, contents.kernels)),
+    "optional-defaults": lambda contents: any(
+        "takes_none" in p or (p["type"] == "ints" and type(p["default"]) is int)
+        for k in contents.kernels
+        for p in k["params"]
+    ),
+    "variadic": lambda contents: any(
+        "variadic" in entry for k in contents.kernels for entry in k["inputs"]
+    ),
     "tuning": lambda contents: bool(contents.tunings),
 }
 

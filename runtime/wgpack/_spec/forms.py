@@ -205,6 +205,7 @@ FUNCTIONS = _by_name(
     Form("next_pow2", lambda n: 1 << max(n - 1, 0).bit_length()),
     Form("permute", shapes.permute, 2, 2),
     Form("prod", _product),
+    Form("put", shapes.put, 3, 3, capability="put"),
     # One item too many is enough for the evaluator to refuse a long range.
     Form("range", lambda *ends: tuple(range(*ends)[: MAX_TUPLE + 1]), 1, 3),
     Form("reshape", _reshape, 2, 2, grows=False),

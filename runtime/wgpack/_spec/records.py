@@ -106,6 +106,7 @@ class InputRecord(TypedDict):
     type: str
     access: Literal["read", "read_write"]
     optional: bool
+    variadic: NotRequired[bool]  # Whether more may follow it, to be joined in pairs.
     texture: NotRequired[Dimension]  # Its type is then a format or a sample type.
 
 
@@ -133,6 +134,7 @@ class ParamRecord(TypedDict):
     type: Literal["int", "float", "bool", "ints", "dtype"]
     default: Default
     required: bool
+    takes_none: NotRequired[bool]  # Whether None differs from the default.
 
 
 AxisRecord = TypedDict(
@@ -271,8 +273,16 @@ CORE: Final = "core"
 GRID_BLOCK: Final = "plan"
 # The key of a program's sizing.
 SIZING: Final = "plan"
+# A caller's None for a param that takes one. In a step, None itself means the default.
+GIVEN_NONE: Final = "<None>"
+# What a signature calls the further inputs of a variadic kernel.
+MORE: Final = "more"
 # What follows a program's label in its planner's key.
 PLANNER_SUFFIX: Final = "@plan"
+
+
+def is_variadic(kernel: KernelRecord) -> bool:
+    return any(entry.get("variadic") for entry in kernel["inputs"])
 
 
 def sizing_of(program: ProgramRecord) -> Sizing | None:

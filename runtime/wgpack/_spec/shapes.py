@@ -93,6 +93,10 @@ def permute(items: Shape, perm: Shape) -> Shape:
     return tuple(items[axis] for axis in perm)
 
 
+def put(items: Shape, places: Shape, value: int) -> Shape:
+    return tuple(value if i in places else item for i, item in enumerate(items))
+
+
 def wrap_axes(axes: Shape, rank: int) -> Shape:
     return tuple(axis + rank if axis < 0 else axis for axis in axes)
 

@@ -27,18 +27,54 @@ REFUSED = [
             {"axis": axis},
             f"axis {axis} is out of range for x of shape (2, 3)",
         )
-        for name in ["sum", "mean", "max", "min", "argmax", "softmax"]
+        for name in ["sum", "mean", "max", "min", "argmax", "softmax", "cumsum"]
         for axis in (2, -3)
     ],
-    *[
-        (
-            name,
-            [(2, 3)],
-            {"axis": None},
-            "axis cannot be None; leave it out for its default of -1",
-        )
-        for name in ["sum", "mean", "max", "min", "argmax", "softmax"]
-    ],
+    (
+        "softmax",
+        [(2, 3)],
+        {"axis": None},
+        "axis cannot be None; leave it out for its default of -1",
+    ),
+    (
+        "sum",
+        [(2, 3)],
+        {"axis": (0, 2)},
+        "axis (0, 2) is out of range for x of shape (2, 3)",
+    ),
+    ("max", [(2, 3)], {"axis": (1, -1)}, "axis (1, -1) names an axis twice"),
+    ("argmin", [(2, 3)], {"axis": (0, 1)}, "axis must be an integer, but got (0, 1)"),
+    (
+        "min",
+        [(2, 0)],
+        {"axis": None},
+        "x of shape (2, 0) has no elements along axis (0, 1)",
+    ),
+    (
+        "clip",
+        [(2,), (3,)],
+        {},
+        "x of shape (2,), min of shape (3,) and max of shape () do not broadcast",
+    ),
+    (
+        "random_uniform",
+        [],
+        {"shape": (2, -1), "seed": 0},
+        "shape may not hold a negative size, but is (2, -1)",
+    ),
+    (
+        "random_uniform",
+        [],
+        {"shape": 2, "seed": -1},
+        "seed must be from 0 to 2**64 - 1, but is -1",
+    ),
+    (
+        "concat",
+        [(2, 3), (1, 3), (2, 4)],
+        {},
+        "a of shape (3, 3) and b of shape (2, 4) may differ only along axis 0 "
+        "(here a is inputs 1 to 2 joined and b is input 3)",
+    ),
     (
         "concat",
         [(2, 3), (2, 3)],
@@ -115,7 +151,6 @@ REFUSED = [
         "bias must have shape (4,) or one element for x of shape (2, 4), "
         "but has shape (2, 4)",
     ),
-    ("cumsum", [(2, 3)], {}, "x must be a vector, but has shape (2, 3)"),
     (
         "compact",
         [(2, 3), ("u32", (2, 3))],
@@ -165,7 +200,7 @@ def test_the_argument_is_named(gpu, ops, name, inputs, args, message):
 @pytest.mark.parametrize(
     ("name", "inputs", "cause"),
     [
-        ("div", [("i32", (2,))] * 2, "a is i32, and T is baked for f32, f16"),
+        ("logical_or", [(2,)] * 2, "a is f32, and T is baked for u32"),
         ("exp", [("u32", (2,))], "x is u32, and T is baked for f32, f16"),
         ("mean", [("i32", (2,))], "x is i32, and T is baked for f32, f16"),
         ("sum", [("u8", (2,))], "x is u8, and T is baked for f32, f16, i32, u32"),

@@ -7,12 +7,30 @@ import pytest
 from gpu.kernels.cases import FLOATS, INF, NAN, NARROW, RANK_8, TYPES, check, noise
 from platforms import needs
 
+
+def divide(a, b):
+    if a.dtype.kind == "f":
+        return a / b
+    return np.where(b == 0, 0, np.trunc(a / b)).astype("i8").astype(a.dtype)
+
+
+def power(a, b):
+    if a.dtype.kind == "f":
+        return a**b
+    # NumPy refuses a negative exponent.
+    whole = np.vectorize(
+        lambda p, q: pow(int(p), int(q), 2**32) if q >= 0 or p in (1, -1) else 0,
+        otypes=["i8"],
+    )
+    return whole(a, b).astype(a.dtype)
+
+
 BINARY = {
     "add": (np.add, TYPES),
     "sub": (np.subtract, TYPES),
     "mul": (np.multiply, TYPES),
-    "div": (np.divide, FLOATS),
-    "pow": (np.power, FLOATS),
+    "div": (divide, TYPES),
+    "pow": (power, TYPES),
     "maximum": (np.maximum, TYPES),
     "minimum": (np.minimum, TYPES),
     **{
@@ -27,6 +45,8 @@ UNARY = {
     "exp": np.exp,
     "log": np.log,
     "sqrt": np.sqrt,
+    **{n: getattr(np, n) for n in ("sin", "cos", "floor", "ceil", "round", "sign")},
+    "erf": np.vectorize(math.erf, otypes=["f8"]),
     "tanh": np.tanh,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "relu": lambda x: np.maximum(x, 0),
@@ -70,6 +90,9 @@ def test_binary(name):
     for dtype in FLOATS:
         a, b = np.array(list(itertools.product(SPECIAL, repeat=2)), dtype).T
         cases.append({"a": a, "b": b})
+    edges = [0, 1, -1, 2, -2, 3, 7, -7, 31, 32, 2**31 - 1, -(2**31)]
+    a, b = np.array(list(itertools.product(edges, repeat=2))).T
+    cases += [{"a": a.astype(t), "b": b.astype(t)} for t in ("i4", "u4")]
     folded = [operands(shapes, "f4") for shapes in FOLDED_PAIRS]
     if "u1" in types:
         folded.append(operands(FOLDED_PAIRS[0], "u1"))
@@ -97,11 +120,55 @@ def test_unary(name):
     check(name, lambda x: UNARY[name](x), cases, everywhere=folded)
 
 
-@pytest.mark.parametrize("name", ["tanh", "sigmoid", "silu", "gelu"])
+@pytest.mark.parametrize("name", ["tanh", "sigmoid", "silu", "gelu", "erf"])
 def test_small_results_keep_their_digits(name):
     x = np.concatenate([np.linspace(-10, 1, 2000), np.geomspace(1e-20, 1, 2000)])
     cases = [{"x": x.astype("f4")}]
     check(name, lambda x: UNARY[name](x), cases, atol=0, rtol=2e-5, complete=False)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_angles_of_any_size(name):
+    sizes, zeros = np.geomspace(1e-30, 3e38, 20000), np.arange(2000) * np.pi / 2
+    cases = [{"x": np.concatenate([sizes, -sizes, zeros]).astype("f4")}]
+    check(name, lambda x: UNARY[name](x), cases, atol=0, rtol=1e-6, complete=False)
+
+
+def test_halves_round_to_even(gpu, ops):
+    halves = gpu.tensor([-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 0.49999997, 8388607.5])
+    assert ops.round(halves).numpy().tolist() == [-2, -2, 0, 0, 2, 2, 0, 8388608]
+
+
+def mask(shape, seed=0):
+    """True values with no bit in common, so that bitwise logic would be wrong."""
+    return np.asarray(noise(shape, "u4", seed) % 3 << 30, "u4")
+
+
+@pytest.mark.parametrize("name", ["logical_and", "logical_or", "logical_xor"])
+def test_logic(name):
+    cases = [{"a": mask(a, 1), "b": mask(b, 2)} for a, b in SHAPE_PAIRS]
+    check(name, lambda a, b: getattr(np, name)(a, b), cases)
+
+
+def test_logical_not():
+    cases = [{"x": mask(shape)} for shape in [(), (0,), (1031,), RANK_8]]
+    check("logical_not", lambda x: np.logical_not(x), cases)
+
+
+def test_clip():
+    def reference(x, min=None, max=None):
+        return x if min is None and max is None else np.clip(x, min, max)
+
+    shapes = [(None, None), ((), None), (None, (1, 1, 1)), ((), ()), ((8,), (5, 1))]
+    shapes += [((3, 1, 8), None), (None, (8,))]
+    cases = []
+    for dtype, bounds in itertools.product(TYPES, shapes):
+        named = zip((1, 2), ("min", "max"), bounds, strict=True)
+        given = {n: noise(s, dtype, seed) for seed, n, s in named if s is not None}
+        cases.append({"x": noise((5, 8), dtype), **given})
+    x = np.array(SPECIAL, "f4")
+    cases += [{"x": x, "min": low, "max": 2} for low in (-1, 5, NAN, -INF)]
+    check("clip", reference, cases, everywhere=[{"x": noise((20000,), "f4"), "min": 0}])
 
 
 def test_values_that_the_built_ins_get_wrong(gpu, ops):

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,7 @@ from gpu.kernels.cases import (
     random_shapes,
 )
 
-NAMES = ["sum", "mean", "max", "min", "argmax"]
+NAMES = ["sum", "mean", "max", "min", "argmax", "argmin"]
 LAYOUTS = [
     ((), -1),
     ((1,), 0),
@@ -33,11 +35,13 @@ LAYOUTS = [
 def reference_for(name):
     def reference(x, axis=-1, keepdims=False):
         if x.ndim == 0:
-            return 0 if name == "argmax" else x
+            return 0 if name.startswith("arg") else x
         if name == "sum":
             return x.sum(axis, x.dtype, keepdims=keepdims)
         if name == "mean":
-            return x.sum(axis, keepdims=keepdims) / x.shape[axis]
+            return x.sum(axis, keepdims=keepdims) / np.ones_like(x).sum(
+                axis, keepdims=keepdims
+            )
         return getattr(np, name)(x, axis, keepdims=keepdims)
 
     return reference
@@ -87,6 +91,32 @@ def test_reduction(name):
             cases.append({"x": ends})
     folded = [{"x": values(shape, "f4")} for shape in [(300, 260), (100_000,)]]
     check(name, reference_for(name), cases, everywhere=folded)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_several_axes(name):
+    layouts = [((), None), ((2, 3, 5), None), ((3, 9000), None)]
+    if not name.startswith("arg"):
+        subsets = (itertools.combinations((3, -4, 2, 1), n) for n in range(5))
+        layouts += [((2, 3, 4, 5), axes) for axes in itertools.chain(*subsets)]
+        layouts += [((), ()), ((2, 0, 3), (0, 2)), ((90, 3, 211), (0, 2))]
+        layouts += [(RANK_8, (0, 2, 5, 7))]
+    cases = [
+        {"x": values(shape, t), "axis": axis, "keepdims": keepdims}
+        for shape, axis in layouts
+        for t, keepdims in [("f4", False), ("f2" if name == "mean" else "i4", True)]
+    ]
+    check(name, reference_for(name), cases, complete=False, every_variant=False)
+
+
+def test_none_in_a_step_is_still_the_default_axis(gpu, bake):
+    manifest = """
+        inputs.x = { type = "f32" }
+        outputs.y = { type = "f32", shape = "x.shape[:-1]" }
+        steps = [{ call = "sum", args = { x = "x", axis = "None", out = "y" } }]
+    """
+    rows = gpu.load(bake({"manifests/rows.toml": manifest})).rows
+    assert rows(gpu.tensor([[1.0, 2.0], [3.0, 4.0]])).numpy().tolist() == [3, 7]
 
 
 def test_a_long_row_is_shared_among_workgroups(gpu, ops):

@@ -25,6 +25,25 @@ def test_cumsum():
     check("cumsum", lambda x: np.cumsum(x, dtype=x.dtype), cases, everywhere=folded)
 
 
+def test_cumsum_along_an_axis():
+    layouts = [((2, 3, 4), axis) for axis in (0, 1, 2, -1, -3, None)]
+    layouts += [((0, 3), 0), ((3, 0), 0), ((1, 9, 1), 1), ((9, 1), 1), ((70, 33), 1)]
+    layouts += [((5, 3000), 1), ((3, 20001), 1), ((2, 1100, 37), 1), ((9000, 2), 0)]
+    cases = [
+        {"x": abs(noise(shape, t)), "axis": axis}
+        for t in TYPES
+        for shape, axis in layouts
+    ]
+    cases.append({"x": np.array([[1, INF, 1, 1, 1], [1, 1, 1, 1, 1e30]], "f4")})
+    folded = [{"x": abs(noise((300, 260), "f4"))}]
+    check(
+        "cumsum",
+        lambda x, axis=-1: np.cumsum(x, axis, x.dtype),
+        cases,
+        everywhere=folded,
+    )
+
+
 def compacted(x, mask):
     chosen = x.ravel()[mask.ravel() != 0]
     kept = np.zeros(x.size, x.dtype)
