@@ -20,7 +20,7 @@ from ._expand.expand import MAX_VARIANTS, check_product
 from ._expand.jobs import Fault, Variant
 from ._pack.pack import pack
 from ._pack.stubs import write_stub
-from ._read.project import Project, read_project, source_folders
+from ._read.project import Catalog, Project, source_folders
 from ._read.templates import stock_root
 from ._render.driver import bake
 from ._report import Report
@@ -128,6 +128,15 @@ def build(
     return Report(output=target, size=len(data), seconds=seconds, **facts)
 
 
+def read_project(root: Path) -> Project:
+    catalog = Catalog(root)
+    if any(kernel.trace for kernel in catalog.kernels.values()):
+        from ._graph.project import trace_project  # It loads NumPy.
+
+        trace_project(catalog)
+    return catalog.project()
+
+
 def cache_folder(
     cache: StrPath | bool, project: StrPath | None, output: Path
 ) -> Path | None:
@@ -174,7 +183,7 @@ def _run_stages(
     jobs: int,
     progress: Callable[[str, int, int], None],
 ) -> tuple[bytes, dict[str, Any], bool]:
-    """Return the bundle, its report's fields, and whether validation is final."""
+    """Return the bundle, its report's fields, and whether the two may be cached."""
     source = read_project(root)
     variants, rendered = _render(
         source, options.max_variants, store, executor, jobs, progress, options.debug
@@ -233,7 +242,9 @@ def _run_stages(
         "notes": [*validation.summary(), *notes],
         "warnings": warnings,
     }
-    return data, facts, validation.final
+    # A function may read anything at all, so only running it tells what it gives.
+    is_traced = any(kernel.trace for kernel in source.kernels.values())
+    return data, facts, validation.final and not is_traced
 
 
 def _check_can_build(**counts: int | None) -> None:

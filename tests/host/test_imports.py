@@ -17,7 +17,15 @@ LAYERS = {
         *(["_replay"], ["_api"], [""], ["testing"]),
     ],
     "wgpack_aot": [
-        *(["_support"], ["_wgsl"], ["_read"], ["_expand"], ["_render"], ["_validate"]),
+        *(
+            ["_support"],
+            ["_wgsl"],
+            ["_read"],
+            ["_expand"],
+            ["_graph"],
+            ["_render"],
+            ["_validate"],
+        ),
         *(
             ["_coverage"],
             ["_tuning"],
@@ -40,6 +48,8 @@ PUBLIC_API_USERS = (
     "wgpack_aot._cli.tune",
     "wgpack_aot._tuning.trials",
 )
+# A trace takes arrays, types and numbers just as an eager call does.
+HOST_VALUES = ("wgpack._api.dtypes", "wgpack._api.host_data", "wgpack._api.scalar")
 # Written by the build, and only for type checkers.
 STUB = "wgpack.kernels_wgpack"
 
@@ -93,6 +103,8 @@ def is_allowed(module, target, name):
         return False
     if target == "wgpack":
         return name in SHARED_NAMES or module in PUBLIC_API_USERS
+    if target in HOST_VALUES:
+        return part == "_graph"
     return other in SHARED_WITH_THE_BUILDER
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from wgpack import Error, Runtime
 
-from .._build import bake_for_tuning, cache_folder
-from .._coverage.candidates import reached
-from .._read.project import Project, read_project
+from .._build import bake_for_tuning, cache_folder, read_project
+from .._read.project import Project
+from .._read.steps import reached
 from .._read.templates import stock_root
 from .._support.cache import Cache
 from .._support.errors import BuildError, choices, plural

@@ -1,6 +1,5 @@
 """What the runtime will choose among, as far as is known without a call."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from wgpack._spec.keys import shader_key
@@ -52,15 +51,6 @@ def list_candidates(
                 found[name] += [
                     Candidate(program, a, None) for a in combinations(program)
                 ]
-    return found
-
-
-def reached(names: Iterable[str], kernels: dict[str, KernelDecl]) -> list[str]:
-    """Return these kernels, and all that their steps call at any depth."""
-    found = list(dict.fromkeys(names))
-    for name in found:  # grows
-        calls = (step.call for p in kernels[name].programs for step in p.steps)
-        found += [call for call in dict.fromkeys(calls) if call not in found]
     return found
 
 

@@ -19,8 +19,8 @@ from wgpack._spec.records import LibraryRecord
 
 from .._expand.jobs import Variant, limits
 from .._read.project import Project
+from .._read.steps import reached
 from .._support.cache import fingerprint
-from .candidates import reached
 from .usage import Usage
 
 RELEASED_KEYS = "released_keys.txt"

@@ -19,13 +19,13 @@ from wgpack._spec.tree import tuple_of
 from .._expand.jobs import Variant
 from .._read.model import KernelDecl, Program
 from .._read.names import LIMITS
+from .._read.steps import reached
 from .candidates import (
     Candidate,
     carry_types,
     list_candidates,
     matches,
     passed_types,
-    reached,
 )
 
 _BASELINE = DeviceFacts(frozenset(), BASELINE_LIMITS)

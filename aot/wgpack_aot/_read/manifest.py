@@ -26,6 +26,7 @@ from .structs import Structs
 from .templates import STOCK, Templates, relative_name
 from .textures import read_samplers
 from .toml import Node
+from .traced import lower_shapes, read_trace
 
 _INTERFACE_KEYS = (
     *("doc", "private", "extends", "inputs", "outputs", "params", "structs"),
@@ -61,8 +62,19 @@ def read_kernel(
     if objection := reserved.python_objection(file.stem):
         raise BuildError(f"{file}: the kernel's name {file.stem!r} {objection}")
     root = _load(file, folder, [])
-    keys = root.table((*_INTERFACE_KEYS, *_SHARED_KEYS, *_PROGRAM_KEYS))
+    keys = root.table((*_INTERFACE_KEYS, *_SHARED_KEYS, *_PROGRAM_KEYS, "trace"))
     _refuse_strays(root)
+    if "trace" in keys:
+        for key in (*_PROGRAM_KEYS, "programs", "outputs", "samplers"):
+            if key in keys:
+                raise keys[key].error(
+                    "does not go with 'trace', whose function makes the calls and "
+                    "returns the outputs"
+                )
+        shapes, sizes = lower_shapes(root)
+        kernel = _interface(name, file.relative_to(folder), root, [])
+        kernel.trace = read_trace(keys["trace"], kernel, shapes, sizes, templates)
+        return kernel
     shared = {key: node for key, node in keys.items() if key not in _PROGRAM_KEYS}
     if "programs" in keys:
         for key in _PROGRAM_KEYS:
@@ -230,7 +242,7 @@ def _program(
             else _shader(kernel, program, templates)
         )
     else:
-        raise table.error("needs a 'template', 'wgsl' or 'steps'")
+        raise table.error("needs a 'template', 'wgsl', 'steps' or 'trace'")
     return program
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from wgpack._spec import records
@@ -46,6 +47,7 @@ class TensorDecl:
     node: Node
     texture: TextureDecl | None = None
     variadic: bool = False
+    data: Any = None  # For scratch that is a baked constant, its array.
 
     def input_record(self) -> records.InputRecord:
         record: records.InputRecord = {
@@ -118,6 +120,7 @@ class Step:
     loop: Loop | None = None  # The innermost that it is in.
     # Set for a private stock kernel that a loop's `until` needs. The runtime calls it.
     is_implied: bool = False
+    lines: tuple[str, ...] = ()  # The lines of a traced function that it came from.
 
     @property
     def runs(self) -> Expr:
@@ -303,6 +306,17 @@ class Program:
 
 
 @dataclass
+class TraceDecl:
+    """A kernel's Python function. Its outputs and programs come of tracing that."""
+
+    file: Path
+    function: str
+    shapes: dict[str, Expr]  # Of the inputs that declare one.
+    sizes: list[str]  # The names of the free sizes, each of which is a let.
+    node: Node
+
+
+@dataclass
 class KernelDecl:
     name: str
     file: str
@@ -320,6 +334,7 @@ class KernelDecl:
     checks: list[records.Check]
     programs: list[Program] = field(default_factory=list)
     samplers: dict[str, records.SamplerBinding] = field(default_factory=dict)
+    trace: TraceDecl | None = None
 
     @property
     def public(self) -> bool:

@@ -13,7 +13,7 @@ from .._support.errors import BuildError, suggest
 from .._support.folders import list_files
 from .manifest import is_manifest, read_kernel
 from .model import KernelDecl, Step
-from .steps import check_cycles, check_outputs, check_step, mark_skippable
+from .steps import check_cycles, check_outputs, check_step, mark_skippable, reached
 from .templates import Templates, relative_name, stock_root
 
 
@@ -79,48 +79,92 @@ def source_folders(root: Path) -> list[Path]:
     return [base / name for base in bases for name in ("manifests", "templates")]
 
 
-def read_project(root: Path) -> Project:
-    own = _Manifests(root, "")
-    sources = {s.name: s for s in own.by_path.values() if not s.in_subfolder}
-    if not sources:
-        if obstacle := own.listing.obstacle("*.toml"):
-            raise BuildError(obstacle)
-        raise BuildError(
-            f"{root} is not a wgpack project: it has no manifests/*.toml"
-            if os.path.isdir(root)
-            else f"{root} is not a folder"
+class Catalog:
+    """A project's kernels. A trace may call for more, until `project` is taken."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.templates = root, find_templates(root)
+        self._own = own = _Manifests(root, "")
+        self._sources = {s.name: s for s in own.by_path.values() if not s.in_subfolder}
+        if not self._sources:
+            if obstacle := own.listing.obstacle("*.toml"):
+                raise BuildError(obstacle)
+            raise BuildError(
+                f"{root} is not a wgpack project: it has no manifests/*.toml"
+                if os.path.isdir(root)
+                else f"{root} is not a folder"
+            )
+        in_place = _real(root) == stock_root()
+        self._stock = own if in_place else _Manifests(stock_root(), STOCK_PREFIX)
+        self._top = list(self._sources)
+        self.kernels: dict[str, KernelDecl] = {}
+        # The modules that tracing imported, for whoever watches or ships the sources.
+        self.python_files: list[str] = []
+        self._read(list(self._sources.values()))
+
+    def names(self) -> list[str]:
+        """Return what a trace can call without a path."""
+        paths = {**self._stock.by_path, **self._own.by_path}
+        return sorted(path for path, s in paths.items() if not s.in_subfolder)
+
+    def find(self, call: str) -> KernelDecl | None:
+        """Return the kernel that a step's `call` would reach, if there is one."""
+        path = relative_name(call.removeprefix(STOCK_PREFIX)) or ""
+        if path in self._own.by_path and not call.startswith(STOCK_PREFIX):
+            return self._kernel(self._own.by_path[path])
+        source = self._stock.by_path.get(path)
+        kernel = self._kernel(source) if source and not source.in_subfolder else None
+        return None if kernel is None or kernel.private else kernel
+
+    def stock(self, path: str) -> KernelDecl:
+        """Return a stock kernel, even a private one such as "steps/sum_parts"."""
+        return self._kernel(self._stock.by_path[path])
+
+    def _kernel(self, source: _Source) -> KernelDecl:
+        if clash := _namesakes(source, self._sources.setdefault(source.name, source)):
+            raise BuildError(clash)
+        if source.name not in self.kernels:
+            self._read([source])
+        return self.kernels[source.name]
+
+    def _read(self, wanted: list[_Source]) -> None:
+        own, stock = self._own, self._stock
+        problems: list[str] = []
+        for source in wanted:  # grows as steps call for more kernels
+            try:
+                name, file = source.name, source.file
+                kernel = read_kernel(name, file, source.folder, self.templates)
+                self.kernels[name] = kernel
+                for step in (step for p in kernel.programs for step in p.steps):
+                    callee = _callee(step, stock if source.prefix else own, stock)
+                    known = self._sources.setdefault(callee.name, callee)
+                    if clash := _namesakes(callee, known):
+                        call = step.node if step.is_implied else step.node.need("call")
+                        raise call.error(clash)
+                    step.call = callee.name
+                    if callee not in wanted and callee.name not in self.kernels:
+                        wanted.append(callee)
+            except BuildError as error:
+                problems.append(str(error))
+        if problems:
+            raise BuildError("\n".join(dict.fromkeys(problems)))
+
+    def project(self) -> Project:
+        """Check the kernels, less those that a trace looked at and does not call."""
+        kernels = {n: self.kernels[n] for n in reached(self._top, self.kernels)}
+        check_cycles(kernels)
+        for kernel in (kernel for kernel in kernels.values() if not kernel.trace):
+            for program in kernel.programs:
+                for step in program.steps:
+                    check_step(step, kernel, program, kernels[step.call])
+            check_outputs(kernel)
+        mark_skippable(kernels)
+        # By content, since a copy in another folder must bake to the same bytes.
+        is_stock = self._own.by_path.keys() == self._stock.by_path.keys()
+        warnings = self._own.warnings + self.templates.warnings()
+        return Project(
+            dict(sorted(kernels.items())), self.templates, warnings, is_stock
         )
-    in_place = _real(root) == stock_root()
-    stock = own if in_place else _Manifests(stock_root(), STOCK_PREFIX)
-    # By content, since a copy in another folder must bake to the same bytes.
-    is_stock = own.by_path.keys() == stock.by_path.keys()
-    templates = find_templates(root)
-    kernels: dict[str, KernelDecl] = {}
-    problems: list[str] = []
-    wanted = list(sources.values())
-    for source in wanted:  # grows as steps call for more kernels
-        try:
-            kernel = read_kernel(source.name, source.file, source.folder, templates)
-            kernels[source.name] = kernel
-            for step in (step for p in kernel.programs for step in p.steps):
-                callee = _callee(step, stock if source.prefix else own, stock)
-                _refuse_namesake(step, callee, sources.setdefault(callee.name, callee))
-                step.call = callee.name
-                if callee not in wanted:
-                    wanted.append(callee)
-        except BuildError as error:
-            problems.append(str(error))
-    if problems:
-        raise BuildError("\n".join(dict.fromkeys(problems)))
-    check_cycles(kernels)
-    for kernel in kernels.values():
-        for program in kernel.programs:
-            for step in program.steps:
-                check_step(step, kernel, program, kernels[step.call])
-        check_outputs(kernel)
-    mark_skippable(kernels)
-    warnings = own.warnings + templates.warnings()
-    return Project(dict(sorted(kernels.items())), templates, warnings, is_stock)
 
 
 def _real(path: Path) -> Path:
@@ -155,9 +199,10 @@ def _callee(step: Step, own: _Manifests, stock: _Manifests) -> _Source:
     raise call.error(f"there is no kernel {step.call!r}{hint}")
 
 
-def _refuse_namesake(step: Step, callee: _Source, known: _Source) -> None:
-    if callee != known:
-        raise (step.node if step.is_implied else step.node.need("call")).error(
-            f"{callee.file} and {known.file} would both be the kernel {callee.name}; "
-            "rename one"
-        )
+def _namesakes(source: _Source, known: _Source) -> str | None:
+    if source == known:
+        return None
+    return (
+        f"{source.file} and {known.file} would both be the kernel {source.name}; "
+        "rename one"
+    )

@@ -1,6 +1,7 @@
 """Checking how steps are wired to the kernels that they call."""
 
 import graphlib
+from collections.abc import Iterable
 
 from wgpack._spec.records import Expr
 from wgpack._spec.tree import name_of, unpack, walk
@@ -14,6 +15,15 @@ from .names import Formula, Names
 from .textures import formats_of
 
 MAX_CALL_DEPTH = 16
+
+
+def reached(names: Iterable[str], kernels: dict[str, KernelDecl]) -> list[str]:
+    """Return these kernels, and all that their steps call at any depth."""
+    found = list(dict.fromkeys(names))
+    for name in found:  # grows
+        calls = (step.call for p in kernels[name].programs for step in p.steps)
+        found += [call for call in dict.fromkeys(calls) if call not in found]
+    return found
 
 
 def check_cycles(kernels: dict[str, KernelDecl]) -> None:

@@ -23,7 +23,7 @@ from .._wgsl.tokens import WgslError, locate, tokenize
 from .._wgsl.types import ArrayType, PlainType, StructType, Type, Types
 from . import printf, text
 from .jinja import Outcome, render_all
-from .lines import Tracer
+from .lines import LineTracer
 
 _DECLARATIONS = """\
 @group(0) @binding({log}) var<storage, read_write> wp_log: array<atomic<u32>>;
@@ -59,7 +59,7 @@ _AXES = (("x", "width"), ("y", "height"), ("z", "depth"))
 
 def render_with_checks(templates: Templates, jobs: list[Job]) -> list[Outcome]:
     """As `render_all`, and add checks for the jobs that ask for them."""
-    tracer, outcomes = Tracer(templates), []
+    tracer, outcomes = LineTracer(templates), []
     for job, (result, used) in zip(jobs, render_all(templates, jobs), strict=True):
         if job.get("debug") and not isinstance(result, Fault):
             result = _Instrumenter(job, result, tracer).run()
@@ -68,7 +68,7 @@ def render_with_checks(templates: Templates, jobs: list[Job]) -> list[Outcome]:
 
 
 class _Instrumenter:
-    def __init__(self, job: Job, shader: Rendered, tracer: Tracer) -> None:
+    def __init__(self, job: Job, shader: Rendered, tracer: LineTracer) -> None:
         self._job, self._shader, self._tracer = job, shader, tracer
         self._module = parse(shader["source"])
         self._types = Types(self._module)

@@ -10,7 +10,7 @@ from .._expand.jobs import Fault, Place, Variant
 from .._read.templates import Templates
 from .._support.errors import BuildError
 from .._support.files import read_text
-from .lines import Tracer
+from .lines import LineTracer
 
 MAX_CAUSES = 10
 
@@ -20,7 +20,7 @@ def explain(
 ) -> BuildError:
     """Return the error for `faults`, which maps a key to who refused it and why."""
     causes: dict[tuple[Place, str], tuple[list[str], list[Variant]]] = {}
-    tracer = Tracer(templates)
+    tracer = LineTracer(templates)
     for variant in variants:
         if variant.key not in faults:
             continue

@@ -63,7 +63,7 @@ class _Marks(jinja2.ext.Extension):
                 entered = 0
 
 
-class Tracer(Renderer):
+class LineTracer(Renderer):
     """A renderer whose templates print marks."""
 
     def __init__(self, templates: Templates) -> None:

@@ -12,20 +12,14 @@ from .._spec.expressions import Operand, Scope
 from .._spec.fold import U32_MAX
 from .._spec.layout import (
     ITEMSIZE,
-    SPELLED_OUT,
     element_types,
     frozen,
     pack_number,
     pack_values,
     struct_type,
 )
-from .._spec.records import (
-    GIVEN_NONE,
-    KernelRecord,
-    OutputRecord,
-    ParamRecord,
-    UniformRecord,
-)
+from .._spec.params import number_type, param_value
+from .._spec.records import KernelRecord, OutputRecord, ParamRecord, UniformRecord
 from .._spec.terms import Known, Term, Values
 from .._spec.textures import FORMATS
 from . import textures
@@ -34,13 +28,6 @@ from .plan import Count, Plan
 # Adds a tensor to the plan, or checks the one that was given, and returns it.
 TensorMaker = Callable[[Values, Plan, Any], Operand]
 
-_PARAM_KINDS = {
-    "int": "an integer",
-    "float": "a number",
-    "bool": "True or False",
-    "ints": "a sequence of integers",
-    "dtype": f"a type ({', '.join(ITEMSIZE)} or a NumPy dtype)",
-}
 # These have so few values that each may have an interface of its own.
 _FEW_VALUED = frozenset([type(None), bool, str])
 
@@ -59,10 +46,6 @@ def kinds_of(args: dict[str, Any]) -> list[Hashable]:
         else:
             kinds.append(value if type(value) in _FEW_VALUED else type(value))
     return kinds
-
-
-def _shown(value: Any) -> str:
-    return repr(value.operand if isinstance(value, Count) else value)
 
 
 class Interface:
@@ -121,7 +104,7 @@ class Interface:
             texture = args[entry["name"]]
             textures.checked_type(entry, texture.type, texture.shape)
         for param in self._params:
-            values[param["name"]] = _param(param, args[param["name"]])
+            values[param["name"]] = param_value(param, args[param["name"]])
         for name, element in self._numbers:
             type, number = element(values)[0], args[name]
             if type not in ITEMSIZE:
@@ -174,7 +157,7 @@ class Interface:
                 or (given.type, given.shape) != (type, shape)
             ):
                 wanted = Operand(0, type, itemsize, shape)
-                raise Error(f"{name} must be {wanted}, but got {_shown(given)}")
+                raise Error(f"{name} must be {wanted}, but got {given!r}")
             return given
 
         return make
@@ -218,7 +201,7 @@ class Interface:
                 known[f"{name}.rank"] = 0
                 numbers.append((name, entry["type"]))
             elif value is not None:
-                raise Error(f"{name} must be a Tensor, but got {_shown(value)}")
+                raise Error(f"{name} must be a Tensor, but got {value!r}")
             elif entry["optional"]:
                 known[name] = None
             else:
@@ -234,7 +217,7 @@ class Interface:
         varying = []
         for param in self._kernel["params"]:
             if type(value := args.get(param["name"])) in _FEW_VALUED:
-                self._scope.known[param["name"]] = _param(param, value)
+                self._scope.known[param["name"]] = param_value(param, value)
             elif (param["type"], type(value)) not in (("int", int), ("float", float)):
                 varying.append(param)
         return varying
@@ -275,8 +258,7 @@ class Interface:
         ]
         inputs = [e["name"] for e in self._kernel["inputs"] if e["type"] == axis]
         floats = any(isinstance(args.get(name), float) for name in inputs)
-        wanted = ("f32", "f16") if floats else ("i32", "u32", "f32", "f16")
-        return next((type for type in wanted if type in baked), wanted[0])
+        return number_type(baked, floats)
 
     def _needs_check(self, uniform: UniformRecord, value: Any) -> bool:
         """A type or length that hangs on a free axis is checked when it is packed."""
@@ -288,33 +270,6 @@ class Interface:
         settled = self._types, self._scope.known, self._scope.lets
         has_type = any(uniform["type"] in names for names in settled)
         return has_type and type(uniform["length"]) is int
-
-
-def _param(param: ParamRecord, value: Any) -> Any:
-    name, kind = param["name"], param["type"]
-    if value is None:
-        if param["required"]:
-            raise Error(f"the argument {name} is missing")
-        default = frozen(param["default"])
-        return (default,) if kind == "ints" and type(default) is int else default
-    if type(value) is str and value == GIVEN_NONE:
-        return None
-    match kind:
-        case "int":
-            fits = type(value) is int
-        case "float":
-            fits = type(value) in (int, float)
-        case "bool":
-            fits = isinstance(value, int) and value in (0, 1)
-        case "ints":
-            value = (value,) if type(value) is int else value
-            fits = type(value) is tuple and all(type(item) is int for item in value)
-        case "dtype":
-            value = SPELLED_OUT.get(value, value) if type(value) is str else value
-            fits = type(value) is str and value in ITEMSIZE
-    if not fits:
-        raise Error(f"{name} must be {_PARAM_KINDS[kind]}, but got {_shown(value)}")
-    return bool(value) if kind == "bool" else value
 
 
 def _each(name: str, value: Any, rows: int) -> Operand | None:

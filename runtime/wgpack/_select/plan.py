@@ -17,6 +17,9 @@ class Count:
     operand: Operand
     max: int
 
+    def __repr__(self) -> str:
+        return repr(self.operand)
+
 
 @dataclass(slots=True)
 class Temp:

@@ -1,0 +1,178 @@
+"""What a traced function holds in place of a free size, a uniform or a param."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from wgpack._api.scalar import plain_value
+
+from .model import TraceError
+from .sizes import Sym, syms_in
+from .spelling import show
+from .symbolic import apply
+
+# The runtime follows an expression by recursion, a few frames to each level.
+MAX_SIZE_DEPTH = 48
+_AN_AXIS = 'give the manifest an axis with from = "{}", to trace each of its values'
+
+# What the kernel's axes have decided for the trace in progress, such as `n % 4 == 0`.
+Settled = dict[Sym, Any]
+
+
+def wrap(value: Any, settled: Settled) -> Any:
+    """Return a value as the function is to see it."""
+    if isinstance(value, tuple):
+        return tuple(wrap(item, settled) for item in value)
+    if not isinstance(value, Sym):
+        return value
+    if value in settled:
+        return settled[value]
+    if value.kind == "bool" and (opposite := apply("not", value)) in settled:
+        return not settled[opposite]
+    refuse_deep(value)
+    return FreeValue(value, settled)
+
+
+def unwrap(value: Any) -> Any:
+    """Return a host value as a graph holds it."""
+    if isinstance(value, FreeValue):
+        return value.sym
+    if isinstance(value, list | tuple):
+        return tuple(map(unwrap, value))
+    return plain_value(value)
+
+
+def refuse_deep(value: Any) -> None:
+    if any(sym.depth > MAX_SIZE_DEPTH for sym in syms_in(value)):
+        raise TraceError(
+            f"a size is nested more than {MAX_SIZE_DEPTH} operations deep; declare the "
+            "inputs' shapes, or work it out from them in fewer steps"
+        )
+
+
+def refuse_counts(value: Any) -> None:
+    for sym in syms_in(value):
+        if sym.kind == "count":
+            raise TraceError(
+                f"{show(sym)} may be on the GPU, where the host cannot see it, so it "
+                "can only be passed on whole to a kernel's gpu uniform"
+            )
+
+
+def _binary(op: str, *, swapped: bool = False) -> Callable[[FreeValue, Any], Any]:
+    def method(self: FreeValue, other: Any) -> Any:
+        if not isinstance(
+            other, FreeValue | int | float | tuple | np.number | np.bool_
+        ):
+            return NotImplemented
+        return self.apply(op, *((other, self) if swapped else (self, other)))
+
+    return method
+
+
+class FreeValue:
+    """A number, or a tuple of them, that only a call decides."""
+
+    __slots__ = ("_settled", "sym")
+    # Leaves `np.float32(2) * n` to us.
+    __array_ufunc__ = None
+
+    def __init__(self, sym: Sym, settled: Settled) -> None:
+        self.sym, self._settled = sym, settled
+
+    def apply(self, op: str, *operands: Any) -> Any:
+        args = unwrap(operands)
+        refuse_counts(args)
+        return wrap(apply(op, *args), self._settled)
+
+    __add__, __radd__ = _binary("+"), _binary("+", swapped=True)
+    __sub__, __rsub__ = _binary("-"), _binary("-", swapped=True)
+    __mul__, __rmul__ = _binary("*"), _binary("*", swapped=True)
+    __truediv__, __rtruediv__ = _binary("/"), _binary("/", swapped=True)
+    __floordiv__, __rfloordiv__ = _binary("//"), _binary("//", swapped=True)
+    __mod__, __rmod__ = _binary("%"), _binary("%", swapped=True)
+    __lt__, __le__, __gt__, __ge__ = map(_binary, ("<", "<=", ">", ">="))
+
+    def __eq__(self, other: object) -> Any:
+        is_plain = isinstance(other, str)
+        return self.apply("==", self, other) if is_plain else _binary("==")(self, other)
+
+    def __ne__(self, other: object) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else self.apply("not", equal)
+
+    def __hash__(self) -> int:
+        raise self._unknown("as a key", _AN_AXIS.format(self))
+
+    def __neg__(self) -> Any:
+        return self.apply("neg", self)
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return self.apply("abs", self)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __lshift__(self, bits: Any) -> Any:
+        return self * (1 << bits)
+
+    def __rshift__(self, bits: Any) -> Any:
+        return self // (1 << bits)
+
+    def __pow__(self, power: Any) -> Any:
+        if not isinstance(power, int | float) or power * 2 % 1 or abs(power) > 8:
+            raise TraceError(
+                f"{self} is free, so its power must be a whole or a half number from "
+                f"-8 to 8, but is {power}"
+            )
+        if power < 0:
+            return 1 / self**-power
+        result = self.apply("sqrt", self) if power % 1 else type(power)(1)
+        for _ in range(int(power)):
+            result = result * self
+        return result
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return self.apply("slice", self, index.start, index.stop, index.step)
+        return self.apply("index", self, index)
+
+    def __bool__(self) -> bool:
+        raise TraceError(
+            f"cannot branch on `{self}`, which only a call decides; fix it in the "
+            f"input's shape, put the test in the manifest's checks, or "
+            + _AN_AXIS.format(self)
+        )
+
+    def __index__(self) -> int:
+        advice = (
+            "repeat with wgpack.loop(count, body, ...), or fix it in the input's shape"
+        )
+        raise self._unknown("as a Python int", advice)
+
+    def __float__(self) -> float:
+        advice = "use + - * / // % and ** 0.5 on it, or pass it to a kernel"
+        raise self._unknown("as a Python float", advice)
+
+    def __iter__(self) -> NoReturn:
+        raise self._unknown("item by item", "index it, or declare the input's shape")
+
+    def __len__(self) -> NoReturn:
+        raise self._unknown("as a sequence", "declare the input's shape")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise self._unknown("in an array", "pass it to a kernel as a number")
+
+    def _unknown(self, use: str, advice: str) -> TraceError:
+        return TraceError(
+            f"only a call decides {self}, so it cannot be used {use}; {advice}"
+        )
+
+    def __repr__(self) -> str:
+        return show(self.sym)

@@ -1,0 +1,250 @@
+"""What a call of a kernel gives, and what it asks of the sizes that are still free.
+
+This is the runtime's `Interface` at build time. Types must be known, and so must every
+test that free sizes have no part in. The other tests are returned, for run time.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from wgpack import Error
+from wgpack._spec.layout import (
+    ITEMSIZE,
+    frozen,
+    pack_number,
+    pack_values,
+    struct_type,
+)
+from wgpack._spec.params import number_type, param_value
+from wgpack._spec.records import ParamRecord
+from wgpack._spec.textures import FORMATS
+
+from .._read.model import ANY_STRUCT, KernelDecl, TensorDecl, UniformDecl
+from .evaluate import Evaluator, NumberInput
+from .model import TraceError, Value
+from .sizes import Size, Sym, free, is_whole, node, syms_in
+from .spelling import show
+from .symbolic import FAULTS, apply, is_shape, size_of
+
+# An example of each kind of `Sym`, to stand for it where only its kind is checked.
+_EXAMPLES = {"int": 0, "bool": False, "float": 0.5, "shape": ()}
+
+
+@dataclass
+class Outcome:
+    outputs: dict[str, Value] = field(default_factory=dict)
+    checks: dict[Sym, tuple[Any, ...]] = field(default_factory=dict)
+
+
+def infer(kernel: KernelDecl, args: dict[str, Any]) -> Outcome:
+    """Raise `TraceError` for a call that no sizes could make right."""
+    try:
+        return _Inference(kernel, args).outcome
+    except Error as error:
+        raise TraceError(str(error)) from None
+    except FAULTS as error:
+        raise TraceError(f"cannot work out its outputs: {error}") from None
+
+
+def element_of(kernel: KernelDecl, type: str) -> tuple[str, int]:
+    """Return a value's type and item size, for a type as a manifest names it."""
+    if layout := kernel.structs.get(type):
+        return struct_type(layout), layout["size"]
+    return type, FORMATS[type].itemsize if type in FORMATS else ITEMSIZE[type]
+
+
+def describe(value: Any) -> str:
+    if not isinstance(value, Value):
+        return show(value) if syms_in(value) else repr(value)
+    noun = "texture" if value.texture else "tensor"
+    return f"a {noun} of {value.type} {show(value.shape)}"
+
+
+class _Inference:
+    def __init__(self, kernel: KernelDecl, args: dict[str, Any]) -> None:
+        self._kernel, self._args, self.outcome = kernel, args, Outcome()
+        derived = {axis.name: axis.source.expr for axis in kernel.axes if axis.source}
+        self._evaluate = Evaluator({}, kernel.names.lets | derived)
+        self._known = self._evaluate.known
+        self._open = {axis.name: axis for axis in kernel.axes if not axis.source}
+        # For each axis that is a type, the first argument that has it.
+        self._typed_by: dict[str, tuple[str, Value]] = {}
+        for param in kernel.params:
+            self._known[param["name"]] = _param(param, args.get(param["name"]))
+        uniforms = [uniform for uniform in kernel.uniforms if not uniform.derived]
+        for uniform in uniforms:
+            self._settle_uniform(uniform)
+        self._settle_inputs()
+        for check in kernel.checks:
+            if (test := self._evaluate(check["test"])) is not True:
+                self._require(test, *map(self._part, check["message"]))
+        self._check_axes()
+        for tensor in kernel.inputs:
+            self._check_type(tensor)
+        for uniform in uniforms:
+            self._check_uniform(uniform)
+        for tensor in kernel.outputs:
+            self._add_output(tensor)
+
+    def _require(self, test: Any, *message: Any) -> None:
+        if isinstance(test, Sym):
+            self.outcome.checks.setdefault(test, message)
+        elif not test:
+            raise TraceError("".join(map(show, message)))
+
+    def _part(self, expr: Any) -> Any:
+        try:
+            value = self._evaluate(expr)
+        except FAULTS:
+            return "?"
+        return describe(value) if isinstance(value, Value) else value
+
+    def _settle_uniform(self, uniform: UniformDecl) -> None:
+        name = uniform.name
+        value = self._args.get(name, frozen(uniform.default))
+        if value is None:
+            raise TraceError(f"the argument {name} is missing")
+        on_gpu: Any = isinstance(value, Value)
+        if on_gpu and not uniform.max:
+            raise TraceError(
+                f"{name} comes from the host, so it cannot be {describe(value)}"
+            )
+        if isinstance(value, Sym) and value.kind == "count":
+            on_gpu = free(f"{value.args[0]}.on_gpu", "bool")
+        self._known[name], self._known[f"{name}.on_gpu"] = value, on_gpu
+
+    def _check_uniform(self, uniform: UniformDecl) -> None:
+        name, value = uniform.name, self._known[uniform.name]
+        if uniform.max and isinstance(value, Value):
+            wanted = f"{name} must be an integer or a one-element u32 tensor, but got "
+            is_one = uniform.each is not None or apply("==", size_of(value.shape), 1)
+            self._require(value.type == "u32", wanted, describe(value))
+            self._require(is_one, wanted, "the shape ", value.shape)
+        elif uniform.max and getattr(value, "kind", None) != "count":
+            most = self._evaluate(uniform.max.expr)
+            fits = is_whole(value) and apply("<=", 0, value)
+            fits = fits and apply("and", fits, apply("<=", value, most))
+            self._require(fits, f"{name} must be from 0 to ", most, ", but got ", value)
+        elif not syms_in(value) and not uniform.composite:
+            type = self._known.get(uniform.type, uniform.type)
+            if type in ITEMSIZE and isinstance(length := uniform.length.expr, int):
+                pack_values(name, type, length, value)
+
+    def _settle_inputs(self) -> None:
+        numbers = []
+        for tensor in self._kernel.inputs:
+            name, value = tensor.name, self._args.get(tensor.name)
+            self._known[name] = value
+            if value is None and not tensor.optional:
+                raise TraceError(f"the input {name} is missing")
+            if isinstance(value, Value):
+                self._note_type(tensor, value)
+            elif value is None:
+                continue
+            elif isinstance(value, Sym | int | float) and tensor.access == "read":
+                numbers.append(tensor)
+            else:
+                raise TraceError(f"{name} must be a tensor, but got {describe(value)}")
+        for tensor in numbers:
+            axis, number = self._open.get(tensor.type), self._args[tensor.name]
+            if axis and axis.name not in self._typed_by:
+                given = (self._args[t.name] for t in numbers if t.type == axis.name)
+                type = number_type(axis.values, not all(map(is_whole, given)))
+                self._note_type(tensor, Value(type, ITEMSIZE[type], ()))
+            type, itemsize = self._element(tensor.type)
+            if type not in ITEMSIZE or tensor.texture:
+                raise TraceError(f"{tensor.name} cannot be the number {show(number)}")
+            if not isinstance(number, Sym):
+                pack_number(tensor.name, type, number)
+            self._known[tensor.name] = NumberInput(type, itemsize, (), None, number)
+
+    def _note_type(self, tensor: TensorDecl, value: Value) -> None:
+        if value.texture != (tensor.texture and tensor.texture.dimension):
+            kind = f"{tensor.texture.dimension} texture" if tensor.texture else "tensor"
+            raise TraceError(
+                f"{tensor.name} must be a {kind}, but got {describe(value)}"
+            )
+        if tensor.type in self._open and tensor.type not in self._typed_by:
+            structs = self._kernel.structs.items()
+            named = (name for name, s in structs if struct_type(s) == value.type)
+            is_plain = value.type in ITEMSIZE or value.type in FORMATS
+            self._known[tensor.type] = next(
+                named, value.type if is_plain else ANY_STRUCT
+            )
+            self._typed_by[tensor.type] = tensor.name, value
+
+    def _element(self, declared: str) -> tuple[str, Size]:
+        if declared in self._typed_by:
+            value = self._typed_by[declared][1]
+            return value.type, value.itemsize
+        is_axis = any(axis.name == declared for axis in self._kernel.axes)
+        type = self._evaluate(declared) if is_axis else declared
+        if isinstance(type, Sym):
+            raise TraceError(
+                f"a type depends on {show(type)}, which only a call decides; give the "
+                f'manifest an axis with from = "{show(type)}", to trace each value'
+            )
+        return element_of(self._kernel, type)
+
+    def _check_type(self, tensor: TensorDecl) -> None:
+        if not isinstance(value := self._args.get(tensor.name), Value):
+            return
+        wanted = self._element(tensor.type)[0]
+        read_as = FORMATS[value.type].sample if value.type in FORMATS else None
+        if wanted not in (value.type, read_as):
+            first = self._typed_by.get(tensor.type)
+            like = f", like {first[0]}" if first else ""
+            raise TraceError(
+                f"{tensor.name} must be {wanted}{like}, but got {value.type}"
+            )
+
+    def _check_axes(self) -> None:
+        for axis in self._kernel.axes:
+            is_late = axis.name in self._kernel.axis_classes.late
+            if is_late or not (axis.source or axis.name in self._typed_by):
+                continue
+            value, origin = self._evaluate(axis.name), self._typed_by.get(axis.name)
+            what = origin[0] if origin else f"the axis {axis.name}"
+            if axis.source and isinstance(axis.source.expr, str):
+                what = axis.source.expr
+            baked = " or ".join(map(str, axis.values))
+            test = apply("in", value, tuple(axis.values))
+            self._require(test, f"{what} must be {baked}, but is ", value)
+
+    def _add_output(self, tensor: TensorDecl) -> None:
+        shape = self._evaluate(tensor.shape)
+        shape = (shape,) if is_whole(shape) else shape
+        if isinstance(shape, tuple):
+            for size in shape:
+                test = apply("<=", 0, size)
+                self._require(test, f"{tensor.name} would have the shape ", shape)
+        elif not is_shape(shape):
+            shape = node("broadcast", (shape,), "shape")  # Only to note that it is one.
+        texture = tensor.texture.dimension if tensor.texture else None
+        value = Value(*self._element(tensor.type), shape, texture)
+        self._known[tensor.name] = self.outcome.outputs[tensor.name] = value
+        if (given := self._args.get(tensor.name)) is not None:
+            wanted = f"{tensor.name} must be a tensor of {value.type} "
+            fits = isinstance(given, Value) and given.type == value.type
+            self._require(fits, wanted, shape, ", but got ", describe(given))
+            test = apply("==", given.shape, shape)
+            self._require(test, wanted, shape, ", but has the shape ", given.shape)
+
+
+def _param(param: ParamRecord, value: Any) -> Any:
+    """Check a param as the runtime will, with an example in place of each `Sym`."""
+    if isinstance(value, Value):
+        raise TraceError(f"{param['name']} cannot be {describe(value)}")
+    if not syms_in(value):
+        return param_value(param, value)
+    if param["type"] == "ints" and is_whole(value):
+        value = (value,)
+    items = value if isinstance(value, tuple) else (value,)
+    if all(sym.kind != "any" for sym in syms_in(value)):
+        examples = tuple(_EXAMPLES[i.kind] if isinstance(i, Sym) else i for i in items)
+        try:
+            param_value(param, examples if isinstance(value, tuple) else examples[0])
+        except Error as error:
+            wanted = str(error).partition(", but got")[0]
+            raise TraceError(f"{wanted}, but got {show(value)}") from None
+    return value

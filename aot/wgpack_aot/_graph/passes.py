@@ -1,0 +1,12 @@
+"""The passes over a graph, in the order that they run between tracing and lowering."""
+
+from collections.abc import Callable
+
+from .._read.project import Catalog
+from .model import Graph
+
+# A pass changes the graph in place. It finds stock kernels in the catalog, and may also
+# call kernels of its own making: lowering adds whatever is called to the project.
+Pass = Callable[[Graph, Catalog], None]
+
+PASSES: list[Pass] = []

@@ -1,0 +1,137 @@
+"""Tracing a project: each traced kernel becomes one with programs of steps.
+
+trace, once for each point of the axes -> passes -> memory -> lower
+"""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from wgpack._spec.keys import spell
+from wgpack._spec.records import Layout
+
+from .._expand.expand import MAX_VARIANTS, check_product, combinations
+from .._read.model import KernelDecl, Program, TraceDecl
+from .._read.project import Catalog
+from .lower import lower
+from .memory import Placed, place
+from .model import Graph, TraceError
+from .passes import PASSES
+from .source import ProjectPython
+from .tracer import TAKE_PART, Tracer
+
+
+def trace_project(catalog: Catalog) -> None:
+    tracing = _ProjectTracer(catalog)
+    for kernel in tracing.waiting():
+        tracing.complete(kernel)
+    catalog.python_files = list(tracing.python.files)
+
+
+def _points(kernel: KernelDecl, trace: TraceDecl) -> Iterator[Graph]:
+    """Yield an empty graph for each way in which the function may be called."""
+    whole = Program(
+        kernel.name,
+        "",
+        kernel.names,
+        kernel.axes,
+        kernel.axis_classes,
+        kernel.exclude,
+        when=[],
+        needs=[],
+        uniforms=[],
+        scratch=[],
+        node=trace.node,
+    )
+    check_product(whole, MAX_VARIANTS)
+    optional = [tensor.name for tensor in kernel.inputs if tensor.optional]
+    optional += [
+        p["name"] for p in kernel.params if not p["required"] and p["default"] is None
+    ]
+    for axes in combinations(whole):
+        for present in itertools.product((True, False), repeat=len(optional)):
+            yield Graph(kernel, dict(axes), dict(zip(optional, present, strict=True)))
+
+
+class _ProjectTracer:
+    """Completes kernels, each before any trace that calls it."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self.python = catalog, ProjectPython(catalog.root)
+        self._open: list[str] = []
+        self._found: dict[str, KernelDecl | None] = {}
+
+    def waiting(self) -> Iterator[KernelDecl]:
+        kernels = self._catalog.kernels.values()  # It grows as traces call for more.
+        while kernel := next((k for k in kernels if not k.programs), None):
+            yield kernel
+
+    def names(self) -> list[str]:
+        return self._catalog.names()
+
+    def find(self, name: str) -> KernelDecl | None:
+        if name not in self._found:
+            kernel = self._catalog.find(name)
+            self._found[name] = kernel and self.complete(kernel)
+        return self._found[name]
+
+    def stock(self, path: str) -> KernelDecl:
+        return self.complete(self._catalog.stock(path))
+
+    def complete(self, kernel: KernelDecl) -> KernelDecl:
+        if kernel.trace is None or kernel.programs:
+            return kernel
+        if kernel.name in self._open:
+            cycle = [*self._open[self._open.index(kernel.name) :], kernel.name]
+            raise TraceError(
+                f"kernels call each other: {' -> '.join(cycle)}; for the stock kernel "
+                f'of that name, write ops["stock:{kernel.name}"]'
+            )
+        self._open.append(kernel.name)
+        try:
+            self._complete(kernel, kernel.trace)
+        except TraceError as error:
+            raise kernel.trace.node.error(str(error)) from None
+        finally:
+            self._open.pop()
+        return kernel
+
+    def _complete(self, kernel: KernelDecl, trace: TraceDecl) -> None:
+        graphs: dict[Graph, Placed] = {}
+        layouts: dict[str, Layout] = {}
+        for graph in _points(kernel, trace):
+            tracer = Tracer(graph, self, self.python.where)
+            with self.python.running(trace):
+                _run(self.python.function(trace), tracer)
+            for run_pass in PASSES:
+                run_pass(graph, self._catalog)
+            graphs[graph] = place(graph, self.stock(TAKE_PART))
+            layouts |= tracer.layouts
+        if not graphs:
+            raise TraceError("'from' and 'exclude' leave no point of the axes to trace")
+        lower(kernel, graphs, layouts)
+        for placed in graphs.values():
+            for call in placed.calls:
+                self._catalog.kernels.setdefault(call.kernel.name, call.kernel)
+
+
+def _run(function: Callable[..., Any], tracer: Tracer) -> None:
+    graph = tracer.graph
+    inputs, others = tracer.arguments()
+    try:
+        inspect.signature(function).bind(tracer.ops, *inputs, **others)
+    except TypeError as error:
+        names = ["ops", *(tensor.name for tensor in graph.kernel.inputs)]
+        names += ["*", *others] if others else []
+        raise TraceError(
+            f"the function must take ({', '.join(names)}): {error}"
+        ) from None
+    try:
+        tracer.finish(function(tracer.ops, *inputs, **others))
+    except Exception as error:
+        point = [f"{name}={spell(value)}" for name, value in graph.axes.items()]
+        point += [f"no {name}" for name, given in graph.present.items() if not given]
+        at = f" with {', '.join(point)}" if point else ""
+        error.add_note(f"while tracing {graph.kernel.name}{at}")
+        raise

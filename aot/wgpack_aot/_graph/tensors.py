@@ -1,0 +1,214 @@
+"""What a traced function holds in place of a tensor.
+
+Eager tensors share memory, and a write through one is seen through the others. Traced
+ones share a storage, whose value is replaced by each write. A view of a part reads it
+by a copy, and writes it by a copy into the whole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol
+
+import numpy as np
+
+from wgpack._api.dtypes import DTYPES
+from wgpack._spec.operators import OperatorsInPlace
+from wgpack._spec.shapes import MAX_TENSOR_RANK
+
+from .free_values import FreeValue, Settled, refuse_counts, unwrap, wrap
+from .model import TraceError, Value
+from .sizes import Shape, Size, Sym, is_whole
+from .spelling import show
+from .symbolic import apply, conjunction, cut, is_shape, size_of
+
+_OPERANDS = FreeValue, int, float, np.number, np.bool_, np.ndarray
+
+
+@dataclass(eq=False, slots=True)
+class SharedStorage:
+    value: Value
+    # Why it may not be written to, if so.
+    read_only: str | None = None
+
+
+class Tracing(Protocol):
+    """What a tensor asks of `tracer.Tracer`."""
+
+    settled: Settled
+
+    def call_stock(self, kernel: str, /, *args: Any, **kwargs: Any) -> Any: ...
+    def require(self, test: Any, *message: Any) -> None: ...
+    def assign(self, target: TracedTensor, source: Any) -> None: ...
+    def copy(self, tensor: TracedTensor) -> TracedTensor: ...
+    def dtype_of(self, value: Value) -> np.dtype[Any]: ...
+
+
+class TracedTensor(OperatorsInPlace):
+    """A view of a storage. `start` is its first element, or None for all of it."""
+
+    __slots__ = ("last_read", "sizes", "start", "storage", "tracer")
+    # An array has no baked meaning by itself, so `array * x` is left to us.
+    __array_ufunc__ = None
+
+    def __init__(
+        self,
+        tracer: Tracing,
+        storage: SharedStorage,
+        sizes: Shape,
+        start: Size | None = None,
+    ) -> None:
+        self.tracer, self.storage, self.sizes, self.start = (
+            tracer,
+            storage,
+            sizes,
+            start,
+        )
+        self.last_read: Any = None  # Kept by the tracer.
+
+    @property
+    def shape(self) -> Any:
+        return wrap(self.sizes, self.tracer.settled)
+
+    @property
+    def ndim(self) -> Any:
+        return wrap(apply("len", self.sizes), self.tracer.settled)
+
+    @property
+    def size(self) -> Any:
+        return wrap(size_of(self.sizes), self.tracer.settled)
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * wrap(self.storage.value.itemsize, self.tracer.settled)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        value = self.storage.value
+        return DTYPES.get(value.type) or self.tracer.dtype_of(value)
+
+    def reshape(self, *shape: Any) -> TracedTensor:
+        wanted = unwrap(shape[0] if len(shape) == 1 else shape)
+        wanted = (wanted,) if is_whole(wanted) else wanted
+        refuse_counts(wanted)
+        problem = "cannot reshape ", self.sizes, " to ", wanted
+        sizes, size = wanted, size_of(self.sizes)
+        if isinstance(wanted, tuple):
+            known = tuple(item for item in wanted if item != -1)
+            is_sound = all(map(is_whole, wanted)) and len(wanted) <= MAX_TENSOR_RANK
+            self.tracer.require(is_sound and len(wanted) - len(known) <= 1, *problem)
+            natural = conjunction(*(apply("<=", 0, item) for item in known))
+            self.tracer.require(natural, *problem)
+            if known != wanted:
+                self.tracer.require(size_of(known) != 0, *problem)
+                rest = apply("//", size, size_of(known))
+                if isinstance(rest, Sym) and apply("%", size, size_of(known)) != 0:
+                    self.tracer.require(apply("<", 0, size_of(known)), *problem)
+                sizes = tuple(rest if item == -1 else item for item in wanted)
+        elif not is_shape(wanted):
+            raise TraceError(
+                f"cannot reshape to {show(wanted)}, whose rank is free: spell out "
+                "each size with no -1, or declare the input's shape"
+            )
+        self.tracer.require(apply("==", size_of(sizes), size), *problem)
+        return self._view(sizes, self.start)
+
+    def copy(self, *, out: TracedTensor | None = None) -> TracedTensor:
+        if out is None:
+            return self.tracer.copy(self)
+        self.tracer.assign(out, self)
+        return out
+
+    def _view(self, sizes: Shape, start: Size | None) -> TracedTensor:
+        if self.storage.value.texture:
+            raise TraceError("a texture has one shape, and no views")
+        return TracedTensor(self.tracer, self.storage, sizes, start)
+
+    def rows(self) -> Size:
+        has_rows = apply("<", 0, apply("len", self.sizes))
+        self.tracer.require(
+            has_rows, "a 0-d tensor has no length, and cannot be indexed"
+        )
+        rows: Size = apply("index", self.sizes, 0)
+        return rows
+
+    def __len__(self) -> int:
+        if isinstance(rows := self.rows(), Sym):
+            raise TraceError(
+                f"only a call decides the length {show(rows)}; use .shape[0]"
+            )
+        return rows
+
+    def __iter__(self) -> Iterator[TracedTensor]:
+        if isinstance(rows := self.rows(), Sym):
+            raise TraceError(
+                f"cannot go through {show(rows)} rows, a count that only a call "
+                "decides; use wgpack.loop, or fix it in the input's shape"
+            )
+        return (self[i] for i in range(rows))
+
+    def __getitem__(self, index: Any) -> TracedTensor:
+        if index is Ellipsis:
+            return self
+        rows, row = self.rows(), apply("slice", self.sizes, 1, None, None)
+        is_slice = isinstance(index, slice) and unwrap(index.step) in (None, 1)
+        ends = unwrap((index.start, index.stop) if is_slice else (index,))
+        refuse_counts(ends)
+        given = [end for end in ends if end is not None or not is_slice]
+        if not all(is_whole(end) and not isinstance(end, bool) for end in given):
+            raise TraceError(
+                "a tensor takes one integer, or one slice with no step, but got "
+                f"{index!r}: use ops.slice or ops.gather"
+            )
+        if is_slice:
+            first, count = cut(rows, *ends)
+            if count == rows:
+                return self
+            sizes = apply("+", (count,), row)
+        else:
+            [i] = ends
+            inside = conjunction(
+                apply("<=", apply("neg", i), rows), apply("<", i, rows)
+            )
+            problem = "index ", i, " is out of range for the shape ", self.sizes
+            self.tracer.require(inside, *problem)
+            first, sizes = apply("if", apply("<", i, 0), apply("+", i, rows), i), row
+            if rows == 1:
+                return self._view(sizes, self.start)
+        skipped = apply("*", first, size_of(row))
+        return self._view(sizes, apply("+", self.start or 0, skipped))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.tracer.assign(self[index], value)
+
+    def _operate(self, kernel: str, *operands: Any, out: Any = None) -> Any:
+        if not all(isinstance(o, (TracedTensor, *_OPERANDS)) for o in operands):
+            return NotImplemented
+        return self.tracer.call_stock(kernel, *operands, out=out)
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TraceError("== and != do not compare a tensor's elements: use ops.equal")
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> NoReturn:
+        raise TraceError(
+            "cannot branch on a tensor's value, which exists only on the GPU; choose "
+            "with ops.where, or stop a wgpack.loop with until"
+        )
+
+    def _refuse_read(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TraceError(
+            "cannot read a tensor, whose values exist only when the kernel runs; "
+            "compute with ops, or return it and read it in the caller"
+        )
+
+    numpy = numpy_async = item = buffer = _refuse_read
+    __array__ = __float__ = __int__ = __index__ = _refuse_read
+
+    def write(self, data: Any) -> None:
+        self.tracer.assign(self, np.asarray(data))
+
+    def __repr__(self) -> str:
+        return f"<traced tensor {self.storage.value.type} {show(self.sizes)}>"

@@ -1,0 +1,360 @@
+"""Building a graph from calls: the `ops` that a front end is given.
+
+A front end, such as a Python function, takes `Tracer.arguments`, calls kernels through
+`Tracer.ops`, and hands what it returns to `Tracer.finish`.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from wgpack import Error
+from wgpack._api.dtypes import DTYPES, as_dtype, struct_dtype, type_name
+from wgpack._api.host_data import as_array, convert
+from wgpack._spec.keys import STOCK_PREFIX
+from wgpack._spec.layout import struct_type
+from wgpack._spec.records import Layout
+from wgpack._spec.textures import FORMATS
+
+from .._read import reserved
+from .._read.model import KernelDecl
+from .._support.errors import choices, suggest
+from .arguments import declared_arguments
+from .free_values import refuse_counts, refuse_deep, unwrap, wrap
+from .interface import Outcome, describe, infer
+from .model import Call, Constant, Graph, Lines, Operation, Reshape, TraceError, Value
+from .sizes import Shape, Size, Sym
+from .spelling import show
+from .symbolic import apply
+from .tensors import SharedStorage, TracedTensor
+
+TAKE_PART, PUT_PART = "steps/take_part", "steps/put_part"
+_IS_CONSTANT = "an array is baked as a constant; write to a copy() of it"
+
+
+class Kernels(Protocol):
+    """Where a trace finds what it calls."""
+
+    def names(self) -> list[str]: ...
+    def find(self, name: str) -> KernelDecl | None: ...
+    def stock(self, path: str) -> KernelDecl: ...
+
+
+class Ops:
+    """The project's kernels and the stock ones, as a `Library` offers them."""
+
+    def __init__(self, tracer: "Tracer") -> None:
+        self._tracer = tracer
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        if (kernel := self._tracer.kernels.find(name)) is None:
+            raise _NoSuchKernel(f"there is no kernel {name!r}{suggest(name, self)}")
+        return functools.partial(self._tracer.call, kernel)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tracer.kernels.names())
+
+    def _constant(self, data: Any, dtype: Any) -> TracedTensor:
+        """Serve `wgpack.constant`."""
+        return self._tracer.constant(data, dtype)
+
+
+class _NoSuchKernel(TraceError, AttributeError):
+    """Also Python's own error, so that `hasattr` works."""
+
+
+class Tracer:
+    def __init__(
+        self, graph: Graph, kernels: Kernels, where: Callable[[], Lines]
+    ) -> None:
+        """`where` says which line of the front end's source is running."""
+        self.graph, self.kernels, self.where = graph, kernels, where
+        self.ops, self.nodes = Ops(self), graph.nodes
+        self._host, self.settled = declared_arguments(graph)
+        self._inputs: dict[str, SharedStorage] = {}
+        for tensor in graph.kernel.inputs:
+            if value := graph.inputs.get(tensor.name):
+                fixed = (
+                    f"{tensor.name} is read-only; make a new tensor, as in x = x + 1, "
+                    'or give the input access = "read_write"'
+                )
+                is_fixed = tensor.access == "read"
+                self._inputs[tensor.name] = SharedStorage(
+                    value, fixed if is_fixed else None
+                )
+        self._outcomes: dict[Any, Outcome] = {}
+        self.layouts: dict[str, Layout] = {}
+        self._note_structs(graph.kernel)
+
+    def arguments(self) -> tuple[list[TracedTensor | None], dict[str, Any]]:
+        """Return the inputs in order, and the uniforms and params by name."""
+        storages = (self._inputs.get(t.name) for t in self.graph.kernel.inputs)
+        inputs = [TracedTensor(self, s, s.value.shape) if s else None for s in storages]
+        return inputs, {n: wrap(v, self.settled) for n, v in self._host.items()}
+
+    def finish(self, result: Any) -> None:
+        """Take the outputs: None, a tensor, a tuple of them, or a dict by name."""
+        graph = self.graph
+        for name, tensor in _named(result).items():
+            if not isinstance(tensor, TracedTensor | np.ndarray):
+                raise TraceError(
+                    f"the function must return tensors, but {name} is {tensor!r}"
+                )
+            objection = reserved.python_objection(name)
+            if name in graph.kernel.names.kinds or name.startswith("wp_"):
+                objection = "is taken in the manifest"
+            if objection:
+                raise TraceError(
+                    f"the output's name {name!r} {objection}; return a NamedTuple or "
+                    "a dict with other names"
+                )
+            graph.outputs[name] = self.read(self.constant(tensor))
+        for name, storage in self._inputs.items():
+            if storage.value is not graph.inputs[name]:
+                graph.updates[name] = storage.value
+        if not graph.kept():
+            raise TraceError(
+                "the function returns no tensor, and writes to no read_write input"
+            )
+
+    # Calls.
+
+    def call(self, kernel: KernelDecl, /, *args: Any, **kwargs: Any) -> Any:
+        title = kernel.name.removeprefix(STOCK_PREFIX)
+        try:
+            given = _by_name(kernel, args, kwargs)
+            named = self._arguments(kernel, given)
+            outputs = self.add_call(kernel, named, f"{title}: ").results
+        except (TraceError, Error) as error:
+            raise TraceError(f"{title}: {error}") from None
+        written = [(name, given[name]) for name in outputs if name in given]
+        for name, target in written:
+            if not isinstance(target, TracedTensor):
+                raise TraceError(f"{title}: cannot write {name}: {_IS_CONSTANT}")
+            self.write(target, outputs[name])
+        tensors = tuple(
+            given[t.name] if t.name in given else self.tensor(outputs[t.name])
+            for t in kernel.outputs
+        )
+        return tensors[0] if len(tensors) == 1 else tensors or None
+
+    def call_stock(self, kernel: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self.call(self.kernels.stock(kernel), *args, **kwargs)
+
+    def add_call(
+        self, kernel: KernelDecl, args: dict[str, Any], title: str = ""
+    ) -> Call:
+        """Add a call on values. A given output is checked, and kept if it is read."""
+        key = kernel.name, *args, *map(_signature, args.values())
+        if key not in self._outcomes:
+            outcome = self._outcomes[key] = infer(kernel, args)
+            for test, message in outcome.checks.items():
+                self.require(test, title, *message)
+            refuse_deep(tuple(value.shape for value in outcome.outputs.values()))
+            self._note_structs(kernel)
+        results = {n: replace(v) for n, v in self._outcomes[key].outputs.items()}
+        for tensor in kernel.outputs:
+            if tensor.start != "cleared":
+                args.pop(tensor.name, None)
+        for tensor in kernel.inputs:
+            if tensor.access == "read_write" and tensor.name in args:
+                results[tensor.name] = replace(args[tensor.name])
+        call = Call(kernel, args, results, self.where())
+        self.nodes.append(call)
+        return call
+
+    def _arguments(self, kernel: KernelDecl, given: dict[str, Any]) -> dict[str, Any]:
+        slots = {tensor.name: tensor for tensor in kernel.inputs}
+        ignored = {t.name for t in kernel.outputs if t.start != "cleared"}
+        # An array takes the type of the tensors beside it, as a number does.
+        types = {
+            slots[name].type: value.storage.value.type
+            for name, value in given.items()
+            if name in slots and isinstance(value, TracedTensor)
+        }
+        named: dict[str, Any] = {}
+        for name, value in given.items():
+            if name in slots and isinstance(value, np.ndarray):
+                type = types.get(slots[name].type, slots[name].type)
+                value = self.constant(value, type if type in DTYPES else None)
+            if isinstance(value, TracedTensor) and name in ignored:
+                named[name] = replace(value.storage.value, shape=value.sizes)
+            elif isinstance(value, TracedTensor):
+                named[name] = self.read(value)
+            else:
+                named[name] = _host_value(name, value)
+                if name not in kernel.counts or not isinstance(named[name], Sym):
+                    refuse_counts(named[name])
+        return named
+
+    def require(self, test: Any, *message: Any) -> None:
+        """Fail now if a test is false, and keep it if only a call can tell."""
+        if isinstance(test, Sym):
+            place = "".join(f"{line}: " for line in self.where())
+            self.graph.checks.setdefault(test, (place, *message))
+        elif not test:
+            raise TraceError("".join(map(show, message)))
+
+    @contextlib.contextmanager
+    def block(self) -> Iterator[list[Operation]]:
+        """Gather nodes in a list of their own, such as a loop's body."""
+        outer, self.nodes = self.nodes, []
+        try:
+            yield self.nodes
+        finally:
+            self.nodes = outer
+
+    # Tensors.
+
+    def tensor(self, value: Value) -> TracedTensor:
+        return TracedTensor(self, SharedStorage(value), value.shape)
+
+    def constant(self, data: Any, dtype: Any = None) -> TracedTensor:
+        if isinstance(data, TracedTensor):
+            return data
+        array, element = as_array(data, None if dtype is None else as_dtype(dtype))
+        array = convert(array, element)
+        # The function may change its array afterwards. A mapped file is left mapped.
+        if array.flags.writeable and np.may_share_memory(array, np.asarray(data)):
+            array = array.copy()
+        value = Value(type_name(element), element.itemsize, array.shape)
+        self.nodes.append(Constant(array, value, self.where()))
+        return TracedTensor(self, SharedStorage(value, _IS_CONSTANT), value.shape)
+
+    def read(self, tensor: TracedTensor) -> Value:
+        """Return what a tensor holds now."""
+        if tensor.tracer is not self:
+            raise TraceError(
+                "this tensor is from an earlier run of the function, which runs once "
+                "for each point of the axes; keep no tensor between runs"
+            )
+        whole = tensor.storage.value
+        if tensor.start is None and tensor.sizes == whole.shape:
+            return whole
+        source, nodes, value = tensor.last_read or (None, None, whole)
+        if source is not whole or nodes is not self.nodes:
+            if tensor.start is None:
+                value = replace(whole, shape=tensor.sizes)
+                self.nodes.append(Reshape(whole, value, self.where()))
+            else:
+                value = self._take(whole, tensor.start, tensor.sizes)
+            tensor.last_read = whole, self.nodes, value
+        return value
+
+    def write(self, tensor: TracedTensor, value: Value) -> None:
+        storage = tensor.storage
+        if storage.read_only:
+            raise TraceError(storage.read_only)
+        if tensor.start is not None:
+            args = {"x": value, "whole": storage.value, "start": tensor.start}
+            value = self.add_call(self.kernels.stock(PUT_PART), args).results["whole"]
+        storage.value = value
+
+    def copy(self, tensor: TracedTensor) -> TracedTensor:
+        return self.tensor(self.read(tensor))  # A value never changes.
+
+    def assign(self, target: TracedTensor, source: Any) -> None:
+        """Write a tensor or an array of the target's shape, or fill with a value."""
+        like = target.storage.value
+        if not isinstance(source, TracedTensor):
+            if isinstance(number := unwrap(source), Sym):
+                one = self.constant(np.zeros((), target.dtype)) + source
+            else:
+                one = self.constant(source if np.ndim(source) else number, target.dtype)
+            if one.sizes == ():
+                self.write(target, self._take(self.read(one), 0, target.sizes))
+                return
+            source = one
+        is_same_view = (source.start, source.sizes) == (target.start, target.sizes)
+        if source.storage is target.storage and is_same_view:
+            return  # `t[i] += 1` ends with this.
+        have = source.storage.value.type
+        problem = f"cannot assign {have} ", source.sizes, f" to {like.type} "
+        fits = have == like.type and apply("==", source.sizes, target.sizes)
+        self.require(fits, *problem, target.sizes)
+        self.write(target, self.read(source))
+
+    def _take(self, whole: Value, start: Size, shape: Shape) -> Value:
+        args = {"x": whole, "start": start, "shape": shape}
+        return self.add_call(self.kernels.stock(TAKE_PART), args).results["out"]
+
+    def dtype_of(self, value: Value) -> np.dtype[Any]:
+        if value.type in FORMATS:
+            return DTYPES[FORMATS[value.type].element]
+        if value.type not in self.layouts:
+            raise TraceError(f"only a call decides the dtype of {describe(value)}")
+        return struct_dtype(self.layouts[value.type])
+
+    def _note_structs(self, kernel: KernelDecl) -> None:
+        self.layouts |= {struct_type(s): s for s in kernel.structs.values()}
+
+
+def _by_name(
+    kernel: KernelDecl, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the arguments that are not None."""
+    inputs = [tensor.name for tensor in kernel.inputs]
+    if len(args) > len(inputs):
+        raise TraceError(
+            f"only the inputs ({', '.join(inputs)}) are positional, but got "
+            f"{len(args)} positional arguments"
+        )
+    named = dict(zip(inputs, args, strict=False))
+    defaults = {param["name"]: param["default"] for param in kernel.params}
+    known = [*inputs, *defaults, *(tensor.name for tensor in kernel.outputs)]
+    known += [uniform.name for uniform in kernel.uniforms if not uniform.derived]
+    for name, value in kwargs.items():
+        if name in named:
+            raise TraceError(f"{name} was given twice")
+        if name not in known:
+            raise TraceError(f"there is no argument {name!r}{choices(name, known)}")
+        if value is None and defaults.get(name) is not None:
+            raise TraceError(
+                f"{name} cannot be None; leave it out for its default of "
+                f"{defaults[name]!r}"
+            )
+        named[name] = value
+    return {name: value for name, value in named.items() if value is not None}
+
+
+def _host_value(name: str, value: Any) -> Any:
+    if isinstance(value, np.dtype | type):
+        return type_name(as_dtype(value))
+    if isinstance(value, Mapping):
+        raise TraceError(f"give {name} as a tuple of its fields, in their order")
+    plain = unwrap(value)
+    pending = [plain]
+    for item in pending:  # grows
+        if isinstance(item, tuple):
+            pending += item
+        elif not isinstance(item, Sym | int | float | str):
+            raise TraceError(
+                f"{name} cannot be baked, since it is {item!r}; declare it in the "
+                "manifest as an input, a uniform or a param"
+            )
+    return plain
+
+
+def _signature(arg: Any) -> Any:
+    """Return all that a call's outcome can depend on."""
+    if isinstance(arg, Value):
+        return arg.type, arg.shape, arg.texture
+    return arg if isinstance(arg, Sym) else repr(arg)
+
+
+def _named(result: Any) -> dict[str, Any]:
+    if isinstance(result, Mapping):
+        return {str(name): tensor for name, tensor in result.items()}
+    if not isinstance(result, tuple | list):
+        return {} if result is None else {"out": result}
+    names = getattr(result, "_fields", [f"out{i}" for i in range(len(result))])
+    return dict(zip(names, result, strict=True))

@@ -1,0 +1,109 @@
+"""Reading what a traced kernel declares: its function, and its inputs' shapes.
+
+A shape is lowered to what any manifest could say. Each free size becomes a `let`, and
+each demand on a dimension becomes a check.
+"""
+
+from collections.abc import Iterator
+
+from wgpack._spec.keys import STOCK_PREFIX
+from wgpack._spec.shapes import MAX_TENSOR_RANK
+
+from .._support.errors import plural
+from .model import KernelDecl, TraceDecl
+from .templates import STOCK, Templates
+from .toml import Node
+
+_NAME_TABLES = ("inputs", "params", "uniforms", "axes", "constants", "let", "structs")
+
+
+def lower_shapes(root: Node) -> tuple[dict[str, Node], list[str]]:
+    """Take the shapes out of the inputs. Return them, and the free sizes' names."""
+    keys = root.table()
+    taken = {name for title in _NAME_TABLES for name in root.get(title, {}).table()}
+    shapes: dict[str, Node] = {}
+    checks: list[Node] = []
+    # For each free size, the inputs and dimensions that have it. Required ones lead.
+    homes: dict[str, list[tuple[str, int, Node]]] = {}
+    inputs = root.get("inputs", {}).table()
+    for name, node in sorted(inputs.items(), key=lambda item: item[1].flag("optional")):
+        if (shape := node.table().pop("shape", None)) is None:
+            continue
+        shapes[name] = shape
+        for axis, item in enumerate(_sizes(shape)):
+            if str(item.value).isidentifier() and item.value not in taken:
+                homes.setdefault(item.value, []).append((name, axis, item))
+    # Every rank is tested before any size, since a size may come from another input.
+    for demands in (_ranks(shapes), _dimensions(shapes, homes)):
+        for name, node, test, message in demands:
+            test = (
+                f"{name} is None or {test}" if inputs[name].flag("optional") else test
+            )
+            texts = {"test": node.like(test), "message": node.like(message)}
+            checks.append(node.like(texts))
+    lets = {}
+    for size, places in homes.items():
+        text = "0"
+        for name, axis, _ in reversed(places):
+            rest = f" if {name} is not None else {text}"
+            text = (
+                f"{name}.shape[{axis}]{rest if inputs[name].flag('optional') else ''}"
+            )
+        lets[size] = places[0][2].like(text)
+    keys["let"] = root.like(root.get("let", {}).table() | lets)
+    keys["checks"] = root.like(checks + root.get("checks", []).items())
+    return shapes, list(homes)
+
+
+def _sizes(shape: Node) -> list[Node]:
+    if len(items := shape.items()) > MAX_TENSOR_RANK:
+        raise shape.error(f"may have at most {MAX_TENSOR_RANK} dimensions")
+    for item in items:
+        if isinstance(size := item.expect(int, str), int) and size < 0:
+            raise item.error(f'is {size}; a size that is free has a name, such as "n"')
+    return items
+
+
+def _ranks(shapes: dict[str, Node]) -> Iterator[tuple[str, Node, str, str]]:
+    for name, shape in shapes.items():
+        sizes = [str(item.value) for item in shape.items()]
+        wanted = f"{plural(len(sizes), 'dimension')}, [{', '.join(sizes)}]"
+        message = f"{name} must have {wanted}, but has shape {{{name}.shape}}"
+        yield name, shape, f"{name}.rank == {len(sizes)}", message
+
+
+def _dimensions(
+    shapes: dict[str, Node], homes: dict[str, list[tuple[str, int, Node]]]
+) -> Iterator[tuple[str, Node, str, str]]:
+    for name, shape in shapes.items():
+        for axis, item in enumerate(shape.items()):
+            size = item.value
+            wanted = f"{size} = {{{size}}}" if isinstance(size, str) else size
+            if size in homes:
+                first, along, _ = homes[size][0]
+                if (first, along) == (name, axis):
+                    continue
+                wanted += f", as in dimension {along} of {first}"
+            message = (
+                f"dimension {axis} of {name} must be {wanted}, but {name} has shape "
+                f"{{{name}.shape}}"
+            )
+            yield name, item, f"{name}.shape[{axis}] == ({size})", message
+
+
+def read_trace(
+    node: Node,
+    kernel: KernelDecl,
+    shapes: dict[str, Node],
+    sizes: list[str],
+    templates: Templates,
+) -> TraceDecl:
+    path, _, function = node.text().rpartition(":")
+    if not path or not function.isidentifier():
+        raise node.error('must name a file and a function, as in "rows.py:standardize"')
+    if kernel.name.startswith(STOCK_PREFIX):
+        path = STOCK + path
+    if (file := templates.find(path)) is None:
+        raise node.error(templates.missing(path))
+    exprs = {name: kernel.names.parse(n, "a shape").expr for name, n in shapes.items()}
+    return TraceDecl(file, function, exprs, sizes, node)

@@ -1,0 +1,49 @@
+"""Host arguments, as a call and a trace both check them."""
+
+from collections.abc import Collection
+from typing import Any
+
+from .._errors import Error
+from .layout import ITEMSIZE, SPELLED_OUT, frozen
+from .records import GIVEN_NONE, ParamRecord
+
+_PARAM_KINDS = {
+    "int": "an integer",
+    "float": "a number",
+    "bool": "True or False",
+    "ints": "a sequence of integers",
+    "dtype": f"a type ({', '.join(ITEMSIZE)} or a NumPy dtype)",
+}
+
+
+def param_value(param: ParamRecord, value: Any) -> Any:
+    name, kind = param["name"], param["type"]
+    if value is None:
+        if param["required"]:
+            raise Error(f"the argument {name} is missing")
+        default = frozen(param["default"])
+        return (default,) if kind == "ints" and type(default) is int else default
+    if type(value) is str and value == GIVEN_NONE:
+        return None
+    match kind:
+        case "int":
+            fits = type(value) is int
+        case "float":
+            fits = type(value) in (int, float)
+        case "bool":
+            fits = isinstance(value, int) and value in (0, 1)
+        case "ints":
+            value = (value,) if type(value) is int else value
+            fits = type(value) is tuple and all(type(item) is int for item in value)
+        case "dtype":
+            value = SPELLED_OUT.get(value, value) if type(value) is str else value
+            fits = type(value) is str and value in ITEMSIZE
+    if not fits:
+        raise Error(f"{name} must be {_PARAM_KINDS[kind]}, but got {value!r}")
+    return bool(value) if kind == "bool" else value
+
+
+def number_type(baked: Collection[Any], has_floats: bool) -> str:
+    """Choose among an axis's types where only numbers were given for it."""
+    wanted = ("f32", "f16") if has_floats else ("i32", "u32", "f32", "f16")
+    return next((type for type in wanted if type in baked), wanted[0])
