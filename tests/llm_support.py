@@ -68,3 +68,11 @@ def write_checkpoint(folder, **changes):
     ]:
         (folder / f"{name}.json").write_text(json.dumps(content))
     return str(folder)
+
+
+def candidates(logits, how):
+    """Return the tokens that sampling may draw, likeliest first, and their chances."""
+    order = np.argsort(-logits, kind="stable")[: how.top_k or None]
+    weights = np.exp((logits[order].astype("f8") - logits.max()) / how.temperature)
+    count = np.searchsorted(weights.cumsum(), how.top_p * weights.sum()) + 1
+    return order[:count], weights[:count] / weights[:count].sum()

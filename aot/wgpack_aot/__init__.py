@@ -5,13 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._build import build
+    from ._quantize import quantize
     from ._report import Report
     from ._support.errors import BuildError
 
-__all__ = ["BuildError", "Report", "build"]
+__all__ = ["BuildError", "Report", "build", "quantize"]
 
 # Every setuptools build imports this package for its hook, so nothing loads early.
-_HOMES = {"BuildError": "_support.errors", "Report": "_report", "build": "_build"}
+_HOMES = {
+    "BuildError": "_support.errors",
+    "Report": "_report",
+    "build": "_build",
+    "quantize": "_quantize",
+}
 
 if not TYPE_CHECKING:
 

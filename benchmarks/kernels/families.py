@@ -20,10 +20,13 @@ from benchmarks.kernels import products
 from benchmarks.kernels.calls import Array, Call
 
 _UNARY = {
+    "erf": torch.erf,
     "exp": torch.exp,
+    "floor": torch.floor,
     "gelu": functional.gelu,
     "relu": torch.relu,
     "silu": functional.silu,
+    "sin": torch.sin,
     "tanh": torch.tanh,
 }
 _BINARY = {
@@ -34,6 +37,7 @@ _BINARY = {
 }
 _REDUCTIONS = {
     "argmax": torch.argmax,
+    "argmin": torch.argmin,
     "max": torch.amax,
     "mean": torch.mean,
     "sum": torch.sum,
@@ -88,7 +92,10 @@ class Draw:
 
 
 def unary(draw: Draw) -> Call:
-    name = draw.pick([*_UNARY, "cast"])
+    name = draw.pick([*_UNARY, "cast", "clip"])
+    if name == "clip":
+        bounds = {"min": -0.25, "max": 0.25}
+        return Call(name, [draw.floats(1, 2)], lambda x: x.clip(**bounds), bounds)
     if name in _UNARY:
         return Call(name, [draw.floats(1, 2)], _UNARY[name])
     to, dtype = ("f16", torch.half) if draw.dtype == "f4" else ("f32", torch.float)
@@ -138,6 +145,36 @@ def scan(draw: Draw) -> Call:
         return functional.pad(kept, (0, len(x) - count))
 
     return Call("compact", [x, mask.astype("u4")], peer)
+
+
+def axes(draw: Draw) -> Call:
+    """Running sums along an axis, and reductions of several."""
+    name, x = draw.pick(["cumsum", "cumsum", "sum", "max"]), draw.floats(3, 4)
+    pair = draw.pick(list(itertools.permutations(range(x.ndim), 2)))
+    if name in _REDUCTIONS:
+        return Call(name, [x], lambda x: _REDUCTIONS[name](x, pair), {"axis": pair})
+    peer = lambda x: x.cumsum(pair[0], dtype=_wide(x)).to(x.dtype)  # noqa: E731
+    return Call(name, [x], peer, {"axis": pair[0]})
+
+
+def sorting(draw: Draw) -> Call:
+    name, x = draw.pick(["sort", "argsort", "topk"]), draw.floats(1, 2, 2)
+    k = draw.size(1, min(x.shape[-1], 1000)) if name == "topk" else 0
+    k = min(k, x.shape[-1])
+    peer = {
+        "sort": lambda x: x.sort(stable=True).values,
+        "argsort": lambda x: x.argsort(stable=True),
+        "topk": lambda x: x.topk(k).values,
+    }[name]
+    return Call(name, [x], peer, {"k": k} if k else {}, streams=False)
+
+
+def joining(draw: Draw) -> Call:
+    count, shape = draw.pick([3, 4, 8, 32]), draw.shape(2, 3)
+    axis = draw.pick(range(len(shape)))
+    piece = (*shape[:axis], -(-shape[axis] // count), *shape[axis + 1 :])
+    inputs = [noise(piece, draw.dtype, seed) for seed in range(count)]
+    return Call("concat", inputs, lambda *t: torch.cat(t, axis), {"axis": axis})
 
 
 def _wide(x: Any) -> Any:
@@ -245,6 +282,7 @@ FAMILIES: dict[str, Callable[[Draw], Call]] = {
             softmax,
             norm,
             scan,
+            *(axes, sorting, joining),
             transpose,
             movement,
             rotary,

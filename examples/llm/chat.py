@@ -6,6 +6,7 @@ import time
 
 from checkpoint import DEFAULT, Checkpoint
 from model import Model, bake, check_room
+from sampling import GREEDY, Sampling
 from weights import ModelError
 
 import wgpack
@@ -29,6 +30,10 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("prompt", help="what to ask")
     add("--bits", type=int, choices=[4, 8], default=8, help="of each weight")
     add("--max-tokens", type=positive, default=256, help="the longest reply")
+    add("--temperature", type=float, default=0.0, help="0 takes the likeliest token")
+    add("--top-k", type=int, default=0, help="draw among so many tokens; 0 for all")
+    add("--top-p", type=float, default=1.0, help="draw among this much probability")
+    add("--seed", type=int, default=0, help="of the draws")
     add("--context", type=positive, default=2048, help="tokens that the cache holds")
     add("--dtype", choices=["f32", "f16"], default="f32", help="of the activations")
     add("--backend", choices=["wgpu", "dawn"], default="wgpu", help="of WebGPU")
@@ -41,6 +46,14 @@ def chat(options: argparse.Namespace) -> None:
         options.prompt.encode()
     except UnicodeError:
         raise ModelError("the prompt holds bytes that are not text") from None
+    sampling = Sampling(
+        temperature=options.temperature,
+        top_k=options.top_k,
+        top_p=options.top_p,
+        seed=options.seed,
+    )
+    if sampling.temperature == 0 and sampling != GREEDY:
+        note("--top-k, --top-p and --seed have no effect without --temperature.")
     note(f"Reading {options.model}")
     checkpoint = Checkpoint(options.model)
     tokenizer = checkpoint.tokenizer()
@@ -59,7 +72,9 @@ def chat(options: argparse.Namespace) -> None:
     note("Baking kernels")
     bundle, gpu = bake(), wgpack.Runtime(backend=options.backend)
     note(f"Running on {gpu.device.adapter.info['device']}\n")
-    model = Model(gpu, bundle, weights, capacity=capacity, dtype=options.dtype)
+    model = Model(
+        gpu, bundle, weights, capacity=capacity, dtype=options.dtype, sampling=sampling
+    )
 
     stream = tokenizer.decode_stream(skip_special_tokens=True)
     stop = checkpoint.stop_tokens()

@@ -11,7 +11,9 @@ import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which safetensors asks 
 import numpy as np
 import safetensors
 import tokenizers
-from weights import BLOCK, Array, Config, Layer, Matrix, ModelError, Weights, quantize
+from weights import BLOCK, Array, Config, Layer, Matrix, ModelError, Weights
+
+from wgpack_aot import quantize
 
 DEFAULT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ARCHITECTURE = "LlamaForCausalLM"
@@ -138,7 +140,7 @@ class Checkpoint:
             return values
 
         def matrix(name: str, rows: int, columns: int) -> Matrix:
-            return quantize(read(name, rows, columns), bits)
+            return Matrix(*quantize(read(name, rows, columns), bits, BLOCK))
 
         hidden, wide = config.hidden, config.feed_forward
         queries = config.heads * config.head_size
@@ -153,7 +155,7 @@ class Checkpoint:
             layers.append(
                 Layer(
                     attention_norm=read(f"{at}.input_layernorm", hidden),
-                    qkv=quantize(np.concatenate(qkv), bits),
+                    qkv=Matrix(*quantize(np.concatenate(qkv), bits, BLOCK)),
                     out=matrix(f"{at}.self_attn.o_proj", hidden, queries),
                     mlp_norm=read(f"{at}.post_attention_layernorm", hidden),
                     gate=matrix(f"{at}.mlp.gate_proj", wide, hidden),

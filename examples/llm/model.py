@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from sampling import GREEDY, Sampler, Sampling
 from weights import Array, Config, Layer, Matrix, ModelError, Weights
 
 import wgpack
@@ -50,8 +51,8 @@ class Block:
 class Model:
     """One conversation.
 
-    `logits` holds the latest scores, and `token` the greedy choice among them, which
-    the next step is fed. Write to `token` to choose otherwise. With
+    `logits` holds the latest scores, and `token` what `sampling` chose among them,
+    which the next step is fed. Write to `token` to choose otherwise. With
     `accuracy_level=4`, a prefill's products may quantize their inputs to int8.
     """
 
@@ -64,6 +65,7 @@ class Model:
         capacity: int,
         dtype: str = "f32",
         accuracy_level: int = 0,
+        sampling: Sampling = GREEDY,
     ) -> None:
         self.config = config = weights.config
         self.capacity = capacity
@@ -85,6 +87,7 @@ class Model:
         self.token = gpu.zeros((1,), "i32")
         self._length = gpu.zeros((1,), "u32")
         self._history = gpu.zeros((capacity + 1,), "i32")
+        self._sample = Sampler(self._ops, self._own, sampling, capacity + 1)
         self._is_compiled = False
 
     @functools.cached_property
@@ -95,7 +98,7 @@ class Model:
         return step
 
     def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
-        """Yield `count` greedy tokens, or as many as the cache has room for."""
+        """Yield `count` tokens, or as many as the cache has room for."""
         yield self.prefill(prompt)
         for _ in range(min(count - 1, self.capacity - self.length)):
             yield self.decode()[0]
@@ -182,7 +185,7 @@ class Model:
         self._own.project_logits(
             x, *self._head, self._norm, epsilon=self.config.epsilon, out=self.logits
         )
-        self._ops.argmax(self.logits, keepdims=True, out=self.token)
+        self._sample(self.logits, self._length, fed, self.token)
         self._own.advance(self.token, self._length, self._history, fed=fed)
 
     def _floats(self, values: Array) -> Tensor:

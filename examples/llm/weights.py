@@ -65,21 +65,3 @@ class Weights:
     layers: list[Layer]
     norm: Array
     head: Matrix  # the same object as the embedding, if they are tied
-
-
-def quantize(values: Array, bits: int) -> Matrix:
-    """Round each block to even steps, with its largest magnitude on the lowest code.
-
-    There is one more code below zero than above, so the scale takes whichever sign
-    puts the largest value on that side.
-    """
-    blocks = np.asarray(values, np.float32).reshape(len(values), -1, BLOCK)
-    zero = 1 << (bits - 1)
-    largest = np.take_along_axis(blocks, np.abs(blocks).argmax(-1)[..., None], -1)
-    # Scales that f16 holds exactly make the weights the same in both float types.
-    scales = (largest / -zero).astype(np.float16).astype(np.float32)
-    steps = np.rint(blocks / np.where(scales == 0, 1, scales))
-    codes = np.clip(steps + zero, 0, 2 * zero - 1).astype(np.uint8)
-    if bits == 4:
-        codes = codes[..., 0::2] | codes[..., 1::2] << 4
-    return Matrix(codes, scales[..., 0])

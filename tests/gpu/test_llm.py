@@ -6,12 +6,13 @@ import pytest
 import reference
 from checkpoint import Checkpoint
 from model import Model, bake
+from sampling import Sampling
 from verify import TOLERANCE, compare
 from weights import ModelError
 
 import wgpack
 from backends import backend
-from llm_support import WORDS, write_checkpoint
+from llm_support import WORDS, candidates, write_checkpoint
 from runtime_support import watching
 
 CAPACITY = 131
@@ -67,6 +68,29 @@ def test_many_tokens_with_no_readback(model, weights, monkeypatch):
     assert len(reads) == 1
     wanted = reference.logits(weights, tokens[:-1]).argmax(-1)
     assert tokens[20:] == wanted[19:].tolist()
+
+
+def test_a_sampled_reply(gpu, ops, bundle, weights):
+    how = Sampling(temperature=0.8, top_k=20, top_p=0.9, seed=3)
+    model = Model(gpu, bundle, weights, capacity=CAPACITY, sampling=how)
+    reply = [model.prefill(TEXT[:9]), *model.decode(20)]
+    scores = reference.logits(weights, TEXT[:9] + reply[:-1])[8:]
+    draws = ops.random_uniform(shape=30, seed=3).numpy()[9:]
+    for token, logits, draw in zip(reply, scores, draws, strict=True):
+        order, chances = candidates(logits, how)
+        assert token == order[np.searchsorted(chances.cumsum(), draw)]
+    assert reply != scores.argmax(-1).tolist()
+
+
+def test_chat_samples_by_its_seed(folder, capsys):
+    def reply(*options):
+        common = ["--model", folder, "--backend", backend(), "--bits", "4"]
+        status = chat.main([*common, "--context", "12", *options, "w8 w9"])
+        return capsys.readouterr()[status]
+
+    warm = "--temperature", "2", "--top-k", "50", "--top-p", "0.95"
+    assert reply(*warm) == reply(*warm) != reply(*warm, "--seed", "1")
+    assert reply("--top-p", "2").endswith("at most 1, but is 2.0\n")
 
 
 def test_a_second_prompt_continues_the_first(model, weights):

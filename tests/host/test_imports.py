@@ -31,7 +31,7 @@ LAYERS = {
             ["_tuning"],
             ["_pack"],
             ["_report"],
-            ["_build"],
+            ["_build", "_quantize"],
             [""],
             ["_hooks"],
         ),

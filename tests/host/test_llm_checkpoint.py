@@ -4,20 +4,9 @@ import chat
 import numpy as np
 import pytest
 from checkpoint import Checkpoint
-from reference import dequantize
-from weights import ModelError, quantize
+from weights import ModelError
 
 from llm_support import write_checkpoint
-
-
-@pytest.mark.parametrize("bits", [4, 8])
-def test_quantizing_is_off_by_at_most_a_step(bits):
-    values = np.random.default_rng(bits).normal(size=(50, 96))
-    values[0, :32] = 0
-    step = np.abs(values).reshape(50, 3, 32).max(-1).repeat(32, 1) / 2 ** (bits - 1)
-    errors = np.abs(dequantize(quantize(values, bits)) - values)
-    assert (errors <= 1.001 * step).all()
-    assert errors.mean() < 0.26 * step.mean()
 
 
 def test_tied_embeddings_are_quantized_once(tmp_path):

@@ -41,9 +41,10 @@ def calls(t, m, n):
     for name, b in itertools.product(binary.split(), [x, row, column]):
         yield name, {"a": x, "b": b}
     unary = "neg abs exp log sqrt tanh sigmoid relu silu gelu gelu_tanh transpose"
-    unary += " sin cos erf floor ceil round sign cumsum"
+    unary += " sin cos erf floor ceil round sign cumsum sort argsort"
     for name in unary.split():
         yield name, {"x": x}
+    yield "topk", {"x": x, "k": min(n, 5)}
     mask = ("u32", (m, n))
     yield "logical_not", {"x": mask}
     for name in ("logical_and", "logical_or", "logical_xor"):

@@ -5,6 +5,8 @@ import wgpack
 
 # Inputs are shapes of f32 tensors, or (type, shape).
 REFUSED = [
+    ("sort", [()], {}, "x needs at least one axis, but has shape ()"),
+    ("topk", [(3,)], {"k": 4}, "k must be from 0 to 3 for x of shape (3,), but is 4"),
     (
         "add",
         [(2, 3), (4,)],
