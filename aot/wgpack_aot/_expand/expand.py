@@ -232,4 +232,6 @@ def _view(
     size = struct["size"] if struct else ITEMSIZE[scalar]
     spec["element"], spec["scalar"] = element, scalar
     spec["vector"], spec["stride"] = width, size * width
+    if tensor.hooks:
+        spec["hook"] = tensor.hooks[width]
     return spec

@@ -35,6 +35,7 @@ class ViewSpec(TypedDict):
     scalar: str
     vector: int
     stride: int
+    hook: NotRequired[tuple[str, str]]
 
 
 class TextureSpec(TypedDict):

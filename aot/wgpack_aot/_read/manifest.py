@@ -13,6 +13,7 @@ from .._support.errors import BuildError, suggest
 from .._support.folders import list_files
 from . import declare, reserved, toml
 from .expressions import TENSORS
+from .fusion import read_fusion
 from .grid import read_grid
 from .in_place import read_in_place
 from .loops import read_steps
@@ -30,7 +31,7 @@ from .traced import lower_shapes, read_trace
 
 _INTERFACE_KEYS = (
     *("doc", "private", "extends", "inputs", "outputs", "params", "structs"),
-    *("checks", "programs"),
+    *("checks", "programs", "fusion"),
 )
 _SHARED_KEYS = ("axes", "exclude", "constants", "let", "uniforms", "samplers")
 _SHADER_KEYS = (
@@ -61,7 +62,18 @@ def read_kernel(
     """Read `file` as the kernel `name`, which has a prefix if it is a stock copy."""
     if objection := reserved.python_objection(file.stem):
         raise BuildError(f"{file}: the kernel's name {file.stem!r} {objection}")
-    root = _load(file, folder, [])
+    return kernel_of(name, file.relative_to(folder), _load(file, folder, []), templates)
+
+
+def kernel_of(name: str, file: Path, root: Node, templates: Templates) -> KernelDecl:
+    """Read a manifest that is loaded, or was made. `file` is under manifests/."""
+    kernel = _kernel(name, file, root, templates)
+    kernel.fusion = read_fusion(root, kernel, templates, name.startswith(STOCK_PREFIX))
+    kernel.root = root
+    return kernel
+
+
+def _kernel(name: str, file: Path, root: Node, templates: Templates) -> KernelDecl:
     keys = root.table((*_INTERFACE_KEYS, *_SHARED_KEYS, *_PROGRAM_KEYS, "trace"))
     _refuse_strays(root)
     if "trace" in keys:
@@ -72,7 +84,7 @@ def read_kernel(
                     "returns the outputs"
                 )
         shapes, sizes = lower_shapes(root)
-        kernel = _interface(name, file.relative_to(folder), root, [])
+        kernel = _interface(name, file, root, [])
         kernel.trace = read_trace(keys["trace"], kernel, shapes, sizes, templates)
         return kernel
     shared = {key: node for key, node in keys.items() if key not in _PROGRAM_KEYS}
@@ -90,7 +102,7 @@ def read_kernel(
         _refuse_strays(table)
     interface = _table(root, shared)
     entries = reflect_programs(interface, tables, templates)
-    kernel = _interface(name, file.relative_to(folder), interface, entries)
+    kernel = _interface(name, file, interface, entries)
     declare.check_variadic(kernel)
     for table, entry in zip(tables, entries, strict=True):
         title = table.need("name") if len(tables) > 1 else table.get("name", "")

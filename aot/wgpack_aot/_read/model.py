@@ -48,6 +48,8 @@ class TensorDecl:
     texture: TextureDecl | None = None
     variadic: bool = False
     data: Any = None  # For scratch that is a baked constant, its array.
+    # From fusion: for each vector width, the scalar that its hook takes, and its WGSL.
+    hooks: dict[int, tuple[str, str]] = field(default_factory=dict)
 
     def input_record(self) -> records.InputRecord:
         record: records.InputRecord = {
@@ -317,6 +319,17 @@ class TraceDecl:
 
 
 @dataclass
+class FusionDecl:
+    enabled: bool = True  # Whether this kernel's own trace is fused.
+    formula: Node | None = None
+    operands: list[str] = field(default_factory=list)
+    helpers: str | None = None
+    reduction: str | None = None
+    prologue: str | None = None
+    epilogue: str | None = None
+
+
+@dataclass
 class KernelDecl:
     name: str
     file: str
@@ -335,6 +348,9 @@ class KernelDecl:
     programs: list[Program] = field(default_factory=list)
     samplers: dict[str, records.SamplerBinding] = field(default_factory=dict)
     trace: TraceDecl | None = None
+    fusion: FusionDecl = field(default_factory=FusionDecl)
+    # The manifest with all that it extends, from which fusion makes altered copies.
+    root: Node | None = None
 
     @property
     def public(self) -> bool:

@@ -17,7 +17,7 @@ from .._support.errors import suggest
 from .._wgsl import tokens
 from .._wgsl.parser import DIRECTIVES, parse
 from .._wgsl.syntax import Module
-from . import elements, grid, in_place, prelude, text, textures
+from . import elements, grid, hooks, in_place, prelude, text, textures
 from .workgroup import Filling, UnknownSize, WorkgroupMemory
 
 GRID_FIELDS = ("x", "y", "z", "workgroups", "threads")
@@ -173,6 +173,10 @@ def _check(job: Job, body: str, words: set[str]) -> None:
     if "binding" in words and (at := text.find(body, "@", "binding")) is not None:
         message = "the builder writes every binding; declare this one in the manifest"
         raise Refusal(message, body, at)
+    for view in job["views"]:
+        if "hook" in view and (hooks.HOOK not in words):
+            call = f"{view['name']}.{'read' if view['access'] == 'read' else 'write'}"
+            raise Refusal(f"the manifest's [fusion] needs the template to use {call}")
     for word in sorted(words & RAW_BUILTINS):
         raise Refusal(
             f"{word} is wrong once a grid is folded; use workgroup_idx, local_idx "

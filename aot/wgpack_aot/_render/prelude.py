@@ -15,7 +15,7 @@ from wgpack._spec.records import SWAP_OVERRIDE, Binding
 
 from .._expand.jobs import Job, UniformSpec, ViewSpec, vec
 from .._support.errors import plural
-from . import elements
+from . import elements, hooks
 from .grid import WorkgroupSize, place
 from .printf import printf
 from .textures import TextureHelper
@@ -292,6 +292,12 @@ class ViewHelper:
 
     def store(self, index: int | str, value: object) -> str:
         return elements.store(self._spec, index, value)
+
+    def read(self, index: int | str) -> str:
+        return hooks.read(self._spec, index, self._functions)
+
+    def write(self, index: int | str, value: object) -> str:
+        return hooks.write(self._spec, index, value, self._functions)
 
     def dim(self, i: int | str) -> str:
         return self._field("shape").at(i)

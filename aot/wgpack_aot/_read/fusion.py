@@ -1,0 +1,84 @@
+"""The table `fusion`: what a kernel declares so that traces may fuse its calls."""
+
+from .._support.errors import choices
+from . import reserved
+from .model import FusionDecl, KernelDecl, TensorDecl
+from .templates import STOCK, Templates
+from .toml import Node
+
+_KEYS = ("formula", "operands", "helpers", "reduction", "prologue", "epilogue")
+REDUCTIONS = ("sum", "mean", "max", "min")
+
+
+def read_fusion(
+    root: Node, kernel: KernelDecl, templates: Templates, is_stock: bool
+) -> FusionDecl:
+    table = root.get("fusion", True)
+    if isinstance(table.expect(dict, bool), bool):
+        return FusionDecl(enabled=table.value)
+    keys, fusion = table.table(_KEYS), FusionDecl()
+    if formula := keys.get("formula"):
+        formula.text()
+        _require_plain(formula, kernel)
+        fusion.formula, fusion.operands = formula, _operands(table, kernel)
+    for key in ("operands", "helpers"):
+        if key in keys and not formula:
+            raise keys[key].error("goes only with a formula")
+    if helpers := keys.get("helpers"):
+        name = helpers.text()
+        fusion.helpers = STOCK + name.removeprefix(STOCK) if is_stock else name
+        if templates.find(fusion.helpers) is None:
+            raise helpers.error(templates.missing(fusion.helpers))
+    if reduction := keys.get("reduction"):
+        fusion.reduction = reduction.choice(REDUCTIONS, "a reduction")
+        _require_plain(reduction, kernel)
+        params = {param["name"] for param in kernel.params}
+        if formula or len(kernel.inputs) != 1 or "axis" not in params:
+            raise reduction.error("needs one input, a param axis, and no formula")
+    if "prologue" in keys:
+        fusion.prologue = _hooked(keys["prologue"], kernel.inputs, "input")
+    if "epilogue" in keys:
+        fusion.epilogue = _hooked(keys["epilogue"], kernel.outputs, "output")
+    return fusion
+
+
+def _require_plain(claim: Node, kernel: KernelDecl) -> None:
+    if len(kernel.outputs) != 1 or not kernel.inputs:
+        raise claim.error("needs a kernel with some inputs and exactly one output")
+    for tensor in kernel.inputs + kernel.outputs:
+        if tensor.texture or tensor.variadic:
+            raise claim.error(f"needs {tensor.name} to be a single tensor")
+    for tensor in kernel.inputs:
+        if tensor.access != "read":
+            raise claim.error(f"needs the input {tensor.name} to be read-only")
+
+
+def _operands(table: Node, kernel: KernelDecl) -> list[str]:
+    given = table.table().get("operands")
+    if given is None:
+        return [tensor.wgsl_name for tensor in kernel.inputs]
+    for item in given.items():
+        name = item.text()
+        objection = reserved.python_objection(name) or reserved.prelude_objection(name)
+        if objection := objection or reserved.wgsl_objection(name, builtins=True):
+            raise item.error(f"the name {name!r} {objection}")
+    names: list[str] = given.plain()
+    if not len(set(names)) == len(names) == len(kernel.inputs):
+        inputs = ", ".join(tensor.name for tensor in kernel.inputs)
+        raise given.error(f"needs a name of its own for each input: {inputs}")
+    return names
+
+
+def _hooked(node: Node, tensors: list[TensorDecl], kind: str) -> str:
+    known = {tensor.name: tensor for tensor in tensors}
+    if (tensor := known.get(node.text())) is None:
+        raise node.error(
+            f"there is no {kind} {node.value!r}{choices(node.value, known)}"
+        )
+    if tensor.texture or tensor.atomic or tensor.optional:
+        raise node.error(f"{tensor.name} may not be a texture, atomic or optional")
+    if kind == "input" and tensor.access != "read":
+        raise node.error(f"{tensor.name} must be read-only")
+    if kind == "output" and tensor.start != "overwritten":
+        raise node.error(f'{tensor.name} needs start = "overwritten"')
+    return tensor.name
