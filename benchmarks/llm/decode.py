@@ -109,7 +109,7 @@ class Summary:
 
     def targets(self) -> None:
         job, sides, target = self._job, self._sides, self._results.target
-        name, long = f"{job.model}'s sizes", max(job.contexts)
+        name, short, long = f"{job.model}'s sizes", min(job.contexts), max(job.contexts)
         if job.model != "held-out" and {"Dawn", ORT} <= sides.keys():
             ours, theirs = self._first_token("Dawn"), self._first_token(ORT)
             if ours and theirs:
@@ -121,6 +121,7 @@ class Summary:
         for backends, phase, peer, contexts, least in [
             (["Dawn"], "prefill", LLAMA, [long], 1.15),
             (["Dawn unchecked"], "prefill", LLAMA, [long], 1.15),
+            (["Dawn"], "prefill", LLAMA, [short], 1.0),
             (["wgpu", "wgpu int8"], "prefill", PLAIN_LLAMA, [long], 1.0),
             (["wgpu", "Dawn"], "decoding", LLAMA, job.contexts, 1.35),
             (["Dawn unchecked"], "decoding", LLAMA, job.contexts, 1.35),
@@ -136,6 +137,18 @@ class Summary:
                 target(
                     work, ratio, least, profile=profile if phase == "decoding" else None
                 )
+
+    def sampling(self) -> None:
+        for side, (run, *_) in self._sides.items():
+            name = f"{self._job.model}'s sizes"
+            for way, micros in run.sampling.items():
+                row: Row = {"sizes of": self._job.model, "side": side, "choice": way}
+                row |= {"dispatches": len(micros), "GPU µs": sum(micros)}
+                self._results.add("Choosing a token", row)
+            if side == "Dawn" and self._job.model in TARGETED:
+                most = max(map(len, run.sampling.values()))
+                work = f"{name}, dispatches that sample a token"
+                self._results.target(work, most, 10, at_most=True)
 
     def headlines(self) -> None:
         contexts = self._job.contexts
@@ -171,6 +184,7 @@ def compare(model: str, args: Any, results: Results, bandwidth: float) -> None:
         summary = Summary(job, sides.runs, results)
     summary.tables(bandwidth)
     summary.targets()
+    summary.sampling()
     if model in ("held-out", "tiny"):
         summary.headlines()
 

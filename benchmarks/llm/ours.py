@@ -10,19 +10,26 @@ from typing import Any
 
 import numpy as np
 from model import Model
+from sampling import GREEDY, Sampler, Sampling
 
 import wgpack
 from benchmarks.llm.random_weights import Array, Config, read
+
+WAYS = {
+    "greedy": GREEDY,
+    "top-k 40, top-p 0.95": Sampling(temperature=0.8, top_k=40, top_p=0.95),
+    "top-p 0.95": Sampling(temperature=0.8, top_p=0.95),
+}
 
 
 class Ours:
     def __init__(
         self, folder: Path, config: Config, capacity: int, level: int, **runtime: Any
     ) -> None:
-        self.gpu = wgpack.Runtime(**runtime)
+        self.gpu, self._bundle = wgpack.Runtime(**runtime), folder / "llm.wgpack"
         self.model = Model(
             self.gpu,
-            folder / "llm.wgpack",
+            self._bundle,
             read(config, folder),
             capacity=capacity,
             dtype="f16",
@@ -47,3 +54,15 @@ class Ours:
         for step in self.model.step.profile():
             spans[step.key].append(step.seconds * 1e6)
         return spans
+
+    def sampling(self) -> dict[str, list[float]]:
+        """Return the microseconds of each dispatch that chooses a token, by the way."""
+        gpu, model, found = self.gpu, self.model, {}
+        position = gpu.zeros((1,), "u32")
+        for way, how in WAYS.items():
+            sampler = Sampler(gpu.load(), gpu.load(self._bundle), how, 1)
+            with gpu.capture() as step:
+                sampler(model.logits, position, 0, model.token)
+            step.replay()
+            found[way] = [span.seconds * 1e6 for span in step.profile()]
+        return found

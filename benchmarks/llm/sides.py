@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,8 @@ class Run:
     contexts: dict[int, dict[str, Any]]
     first_token: float | None = None
     peak_mib: int | None = None
+    # For each way to choose a token, the microseconds of its dispatches.
+    sampling: dict[str, list[float]] = field(default_factory=dict)
 
     def speed(self, context: int, phase: str) -> float:
         return float(statistics.median(self.contexts[context][phase]))
@@ -138,7 +140,8 @@ class Sides:
             subprocess.run(command, check=True, env=env, timeout=self._timeout)
         found = pickle.loads((self._folder / "found.pickle").read_bytes())
         peak = max(used) - used[0] if used else None
-        return Run(name, setting, found["contexts"], found["first"] - started, peak)
+        first = found["first"] - started
+        return Run(name, setting, found["contexts"], first, peak, found["sampling"])
 
     def _keep(self, run: Run) -> None:
         self.runs.append(run)

@@ -79,7 +79,8 @@ def work(job: Job, side: str, settings: dict[str, Any]) -> dict[str, Any]:
         decoder.decode()
         found["logits"] = [logits, decoder.logits()]
         contexts[context] = found | {"profile": decoder.profile()}
-    return {"first": first, "contexts": contexts}
+    sampling = decoder.sampling() if hasattr(decoder, "sampling") else {}
+    return {"first": first, "contexts": contexts, "sampling": sampling}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The model on the GPU: an eager prefill, then one captured step for each token."""
+"""The model on the GPU: a traced call a layer for prompts, a captured step a token."""
 
 import dataclasses
 import functools
@@ -72,9 +72,7 @@ class Model:
         self.length = 0  # how many tokens the cache holds, once the GPU catches up
         self._gpu, self._ops, self._own = gpu, gpu.load(), gpu.load(bundle)
         self._dtype, self._bits = dtype, weights.embedding.bits
-        self._product = functools.partial(
-            self._ops.matmul_nbits, bits=self._bits, accuracy_level=accuracy_level
-        )
+        self._accuracy_level = accuracy_level
 
         self._embedding = self._matrix(weights.embedding)
         tied = weights.head is weights.embedding
@@ -143,20 +141,26 @@ class Model:
         self._length.write(np.zeros(1, np.uint32))
 
     def _prefill(self, tokens: Tensor, blocks: Sequence[Block]) -> None:
-        config, ops, own, count = self.config, self._ops, self._own, tokens.size
+        config, ops, count = self.config, self._ops, tokens.size
         x = ops.gather_nbits(*self._embedding, tokens, bits=self._bits)
         for block in blocks:
-            normed = ops.rms_norm(x, block.attention_norm, epsilon=config.epsilon)
-            qkv = self._product(normed, *block.qkv)
-            q, k, v = own.split_heads(
-                qkv, *self._tables, self._length, heads=config.heads
+            x = self._own.prefill_layer(
+                x,
+                *self._tables,
+                self._length,
+                block.attention_norm,
+                *block.qkv,
+                *block.out,
+                block.mlp_norm,
+                *block.gate_up,
+                *block.down,
+                *block.caches,
+                heads=config.heads,
+                past=self.length,
+                epsilon=config.epsilon,
+                bits=self._bits,
+                accuracy_level=self._accuracy_level,
             )
-            mixed = ops.attention(q, k, v, *block.caches, past=self.length)
-            mixed = mixed.reshape((count, config.heads * config.head_size))
-            x = ops.add(x, self._product(mixed, *block.out))
-            normed = ops.rms_norm(x, block.mlp_norm, epsilon=config.epsilon)
-            gated = own.swiglu(self._product(normed, *block.gate_up))
-            x = ops.add(x, self._product(gated, *block.down))
         self._choose(ops.slice(x, starts=(count - 1,), ends=(count,)), fed=count)
 
     def _decode(self) -> None:
