@@ -17,7 +17,7 @@ from wgpack._api.dtypes import DTYPES, as_dtype, struct_dtype, type_name
 from wgpack._api.host_data import as_array, convert
 from wgpack._spec.keys import STOCK_PREFIX
 from wgpack._spec.layout import struct_type
-from wgpack._spec.records import Layout
+from wgpack._spec.records import GIVEN_NONE, Layout
 from wgpack._spec.textures import FORMATS
 
 from .._read import reserved
@@ -130,6 +130,8 @@ class Tracer:
 
     def call(self, kernel: KernelDecl, /, *args: Any, **kwargs: Any) -> Any:
         title = kernel.name.removeprefix(STOCK_PREFIX)
+        if len(args) > 2 and any(tensor.variadic for tensor in kernel.inputs):
+            return self._call_in_pairs(kernel, args, kwargs)
         try:
             given = _by_name(kernel, args, kwargs)
             named = self._arguments(kernel, given)
@@ -146,6 +148,20 @@ class Tracer:
             for t in kernel.outputs
         )
         return tensors[0] if len(tensors) == 1 else tensors or None
+
+    def _call_in_pairs(
+        self, kernel: KernelDecl, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Join a variadic kernel's inputs in the order that the runtime would."""
+        if any(arg is None for arg in args):
+            title = kernel.name.removeprefix(STOCK_PREFIX)
+            raise TraceError(f"{title}: an input is None")
+        middle, inner = (len(args) + 1) // 2, kwargs | {kernel.outputs[0].name: None}
+        halves = [
+            self.call(kernel, *half, **inner) if len(half) > 1 else half[0]
+            for half in (args[:middle], args[middle:])
+        ]
+        return self.call(kernel, *halves, **kwargs)
 
     def call_stock(self, kernel: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.call(self.kernels.stock(kernel), *args, **kwargs)
@@ -310,6 +326,7 @@ def _by_name(
         )
     named = dict(zip(inputs, args, strict=False))
     defaults = {param["name"]: param["default"] for param in kernel.params}
+    taking_none = [param["name"] for param in kernel.params if "takes_none" in param]
     known = [*inputs, *defaults, *(tensor.name for tensor in kernel.outputs)]
     known += [uniform.name for uniform in kernel.uniforms if not uniform.derived]
     for name, value in kwargs.items():
@@ -317,7 +334,9 @@ def _by_name(
             raise TraceError(f"{name} was given twice")
         if name not in known:
             raise TraceError(f"there is no argument {name!r}{choices(name, known)}")
-        if value is None and defaults.get(name) is not None:
+        if value is None and name in taking_none:
+            value = GIVEN_NONE
+        elif value is None and defaults.get(name) is not None:
             raise TraceError(
                 f"{name} cannot be None; leave it out for its default of "
                 f"{defaults[name]!r}"

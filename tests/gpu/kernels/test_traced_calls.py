@@ -1,0 +1,49 @@
+"""Stock kernels whose arguments or outputs are unusual, called from a trace."""
+
+import numpy as np
+import pytest
+
+from gpu.kernels.cases import noise
+
+MANIFEST = """
+    trace = "medley.py:medley"
+    inputs.x = { type = "f32", shape = ["rows", 3, "n"] }
+    uniforms.counter = { type = "u32", gpu = true, max = 99 }
+"""
+SOURCE = """
+    def medley(ops, x, *, counter):
+        values, indices = ops.topk(x, k=1)
+        return {
+            "joined": ops.concat(x, ops.sort(x), values, x, x, axis=-1),
+            "indices": indices,
+            "greatest": ops.max(x, axis=None),
+            "sums": ops.sum(ops.clip(ops.floor(x), -1, 2), axis=(0, 2), keepdims=True),
+            "least": ops.argmin(x, axis=None),
+            "running": ops.cumsum(ops.round(x), axis=1),
+            "drawn": ops.random_uniform(shape=x.shape, seed=4, counter=counter),
+        }
+"""
+
+
+@pytest.fixture(scope="module")
+def medley(gpu, bake):
+    files = {"manifests/medley.toml": MANIFEST, "templates/medley.py": SOURCE}
+    return gpu.load(bake(files)).medley
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 1), (2, 3, 2500)])
+def test_medley(gpu, ops, medley, shape):
+    x = noise(shape, "f4")
+    expected = [
+        np.concatenate([x, np.sort(x), x.max(-1, keepdims=True), x, x], -1),
+        x.argmax(-1, keepdims=True),
+        x.max(),
+        np.floor(x).clip(-1, 2).sum((0, 2), keepdims=True),
+        x.argmin(),
+        x.round().cumsum(1),
+        ops.random_uniform(shape=shape, seed=4, counter=7).numpy(),
+    ]
+    results = medley(gpu.tensor(x), counter=gpu.tensor([7], "u32"))
+    for result, wanted in zip(results, expected, strict=True):
+        assert result.shape == wanted.shape
+        np.testing.assert_array_equal(result.numpy(), wanted)
