@@ -64,6 +64,7 @@ FILES = {
         [[steps]]
         repeat = "n"
         turn = "i"
+        checks = [{{ test = "i < 40", message = "turn {{i}} overflows" }}]
         let.digit = "(i << 1 ^ 5) & 3"
         {STATE}
         [[steps.steps]]
@@ -257,6 +258,8 @@ def test_bad_counts_are_refused(gpu, mine):
         "horner: a loop's number of turns must be a whole number, 0 or more, but is -1"
     ):
         mine.horner(x, n=-1)
+    with raises("horner: turn 40 overflows"):
+        mine.horner(x, n=50)
     with raises(
         "horner: its loops come to more than 262,144 turns or dispatches; call it "
         "several times with fewer"

@@ -106,7 +106,9 @@ def test_only_until_changes_shaders_and_a_usage_file_keeps_what_it_needs(project
     write(project, until='"done"')
     pruned = project.bundle(keep_usage=project.write("usage.txt", "k[T=f32]"))
     assert pruned.keys() == ["k[T=f32]", "stock:loop_gate[]", "stock:loop_move[]"]
-    assert project.build(require_profiles="baseline").variants == 4
+    assert project.error(require_profiles="baseline").endswith(
+        "calls at risk\n  k with T=f16: no program (the device lacks shader-f16)"
+    )
 
 
 @pytest.mark.parametrize("damage", [{"steps": 2}, {"test": -1}, {"call": "k"}])

@@ -7,7 +7,7 @@ from typing import Any
 from wgpack import Error
 from wgpack._spec.keys import spell
 from wgpack._spec.layout import frozen, pack_field, pack_number
-from wgpack._spec.records import MORE, ParamRecord
+from wgpack._spec.records import MORE, Check, ParamRecord
 
 from .._support.errors import choices
 from .._wgsl.types import PlainType
@@ -75,6 +75,12 @@ def declare_tensors(entries: dict[str, Node], kind: str, names: Names) -> None:
         names.declare(name, kind, node, wgsl=not renamed)
         if alias and renamed:
             names.declare(alias.text(), "alias", alias)
+
+
+def read_check(node: Node, names: Names) -> Check:
+    node.table(("test", "message"))
+    test = names.parse(node.need("test"), "a check").expr
+    return Check(test=test, message=names.message(node.need("message")))
 
 
 def read_axes(table: Node, names: Names, inherited: Sequence[Axis] = ()) -> list[Axis]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from wgpack._spec.records import MAX_LOOP_DEPTH
+from wgpack._spec.tree import tuple_of
 
 from . import declare
 from .axes import types_of
@@ -12,7 +13,7 @@ from .steps import tensors_of
 from .toml import Node
 
 _LOOP_KEYS = (
-    *("repeat", "turn", "state", "let", "scratch"),
+    *("repeat", "turn", "state", "let", "checks", "scratch"),
     *("test", "until", "steps", "when"),
 )
 # The private stock kernels that `wgpack._select.gates` calls.
@@ -68,6 +69,11 @@ def _read_loop(
     lets = names.host_lets().items()
     loop.lets = {name: e for name, e in lets if name not in around.names.lets}
     loop.scratch = declare.read_tensors(node.get("scratch", {}), names, program.axes)
+    for item in node.get("checks", []).items():
+        loop.checks.append(check := declare.read_check(item, names))
+        used = names.uses(tuple_of(check["test"], *check["message"]))
+        for name in sorted(used.intersection(t.name for t in loop.scratch)):
+            raise item.error(f"is tested before the scratch {name} exists")
     program.sequence.append(loop)
     start, calls = len(program.sequence), len(program.steps)
     for item in node.get("test", []).items():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from wgpack._spec.keys import STOCK_PREFIX, planner_key
-from wgpack._spec.records import Check, Expr
+from wgpack._spec.records import Expr
 from wgpack._spec.tree import name_of, tuple_of, unpack
 
 from .._support.errors import BuildError, suggest
@@ -183,11 +183,8 @@ def _interface(
     # These are worked out once, before any program or free axis is tried.
     early = [part for u in kernel.uniforms for part in (u.max, u.each) if part]
     for node in root.get("checks", []).items():
-        node.table(("test", "message"))
-        test = names.parse(node.need("test"), "a check").expr
-        check = Check(test=test, message=names.message(node.need("message")))
-        kernel.checks.append(check)
-        early.append(Formula(tuple_of(test, *check["message"]), node))
+        kernel.checks.append(check := declare.read_check(node, names))
+        early.append(Formula(tuple_of(check["test"], *check["message"]), node))
     for formula in early:
         _refuse_unmade(formula, "output", names)
     for tensor in kernel.outputs:

@@ -166,6 +166,7 @@ class Loop:
     turn: str | None
     state: list[State]
     lets: dict[str, Expr] = field(default_factory=dict)
+    checks: list[records.Check] = field(default_factory=list)
     scratch: list[TensorDecl] = field(default_factory=list)
     until: tuple[Expr, Step, Step] | None = None  # The mask, the gate and the move.
     # How many of the entries after it in the program's sequence are its own.
@@ -192,6 +193,7 @@ class Loop:
             "turn": self.turn,
             "state": [state.record() for state in self.state],
             "let": self.lets,
+            "checks": self.checks,
             "scratch": [tensor.output_record() for tensor in self.scratch],
             "until": until,
             "test": self.test,

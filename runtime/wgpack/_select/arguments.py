@@ -19,7 +19,13 @@ from .._spec.layout import (
     struct_type,
 )
 from .._spec.params import number_type, param_value
-from .._spec.records import KernelRecord, OutputRecord, ParamRecord, UniformRecord
+from .._spec.records import (
+    Check,
+    KernelRecord,
+    OutputRecord,
+    ParamRecord,
+    UniformRecord,
+)
 from .._spec.terms import Known, Term, Values
 from .._spec.textures import FORMATS
 from . import textures
@@ -48,6 +54,20 @@ def kinds_of(args: dict[str, Any]) -> list[Hashable]:
     return kinds
 
 
+def checker_of(checks: list[Check], scope: Scope) -> Callable[[Values], None]:
+    """Return a function that raises the message of the first check that fails."""
+    complaint = scope.first_false(
+        [(c["test"], "a check", c["message"]) for c in checks]
+    )
+
+    def run(values: Values) -> None:
+        if (message := complaint(values)) is not None:
+            parts = [scope.term(part, "a message")(values) for part in message]
+            raise Error("".join(map(str, parts)))
+
+    return run
+
+
 class Interface:
     """A kernel's arguments, for calls of the same kinds as `args`.
 
@@ -74,9 +94,7 @@ class Interface:
             for u in kernel["uniforms"]
             if not u["gpu"] and self._needs_check(u, args.get(u["name"]))
         ]
-        self._complaint = scope.first_false(
-            [(check["test"], "a check", check["message"]) for check in kernel["checks"]]
-        )
+        self._run_checks = checker_of(kernel["checks"], scope)
         self._counts = [
             (u["name"], u["default"], scope.count(u["max"], f"the max of {u['name']}"))
             for u in kernel["uniforms"]
@@ -118,9 +136,7 @@ class Interface:
             # The commonest kind needs no packing to be seen to fit.
             if form != ("u32", 1) or type(given) is not int or given >> 32:
                 pack_values(uniform["name"], *form, given)
-        if (message := self._complaint(values)) is not None:
-            parts = [self._scope.term(p, "a message")(values) for p in message]
-            raise Error("".join(map(str, parts)))
+        self._run_checks(values)
         for name, default, most in self._counts:
             given = values.get(name)
             count = default if given is None else given

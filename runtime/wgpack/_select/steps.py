@@ -17,7 +17,7 @@ from .._errors import Error
 from .._spec.expressions import Operand, Scope
 from .._spec.records import LoopRecord, StateRecord, StepRecord
 from .._spec.terms import Values
-from .arguments import Interface
+from .arguments import Interface, checker_of
 from .gates import Gates
 from .plan import Copied, Plan, Zero
 from .reuse import Selecting, add_repeatable
@@ -127,6 +127,7 @@ class _Loop:
             for s in record["state"]
         ]
         scope = scope.child({}, record["let"])
+        self._run_checks = checker_of(record["checks"], scope)
         self._scratch = [
             (entry["name"], interface.tensor_maker(entry, scope))
             for entry in record["scratch"]
@@ -178,6 +179,7 @@ class _Loop:
         for state in states:
             values[state.record["name"]] = state.after(turn)
             values[state.record["next"]] = state.after(turn + 1)
+        self._run_checks(values)
         for name, make in self._scratch:
             values[name] = tensor = make(values, plan, None)
             if tensor.nbytes > (device := self._selector.device).largest_tensor:

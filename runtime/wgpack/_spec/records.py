@@ -197,6 +197,7 @@ class LoopRecord(TypedDict):
     turn: str | None
     state: list[StateRecord]
     let: dict[str, Expr]
+    checks: list[Check]
     scratch: list[OutputRecord]
     until: Until | None
     test: int
