@@ -94,6 +94,9 @@ class FreeValue:
     __truediv__, __rtruediv__ = _binary("/"), _binary("/", swapped=True)
     __floordiv__, __rfloordiv__ = _binary("//"), _binary("//", swapped=True)
     __mod__, __rmod__ = _binary("%"), _binary("%", swapped=True)
+    __and__ = __rand__ = _binary("&")
+    __or__ = __ror__ = _binary("|")
+    __xor__ = __rxor__ = _binary("^")
     __lt__, __le__, __gt__, __ge__ = map(_binary, ("<", "<=", ">", ">="))
 
     def __eq__(self, other: object) -> Any:
@@ -124,6 +127,20 @@ class FreeValue:
 
     def __rshift__(self, bits: Any) -> Any:
         return self // (1 << bits)
+
+    def __rlshift__(self, number: Any) -> Any:
+        return self.apply("<<", 1, self) * number
+
+    def __rrshift__(self, number: Any) -> Any:
+        return number // (1 << self)
+
+    def __rpow__(self, base: Any) -> Any:
+        if base != 2:
+            raise TraceError(f"{self} is free, so only 2 can be raised to it")
+        return type(base)(1) * (1 << self)
+
+    def bit_length(self) -> Any:
+        return self.apply("log2", self.apply("max", 2 * abs(self), 1))
 
     def __pow__(self, power: Any) -> Any:
         if not isinstance(power, int | float) or power * 2 % 1 or abs(power) > 8:

@@ -5,6 +5,7 @@ to the kernel, so where the graphs differ in them, an expression chooses by the 
 """
 
 import functools
+import itertools
 import re
 from typing import Any
 
@@ -13,10 +14,19 @@ from wgpack._spec.layout import struct_type
 from wgpack._spec.records import Check, Expr, Layout
 
 from .._read.axes import Axis
-from .._read.model import ANY_STRUCT, KernelDecl, Program, Step, TensorDecl, TextureDecl
+from .._read.model import (
+    ANY_STRUCT,
+    KernelDecl,
+    Loop,
+    Program,
+    State,
+    Step,
+    TensorDecl,
+    TextureDecl,
+)
 from .._read.names import Formula, Names
 from .._read.toml import Node
-from .memory import Home, Placed
+from .memory import Home, Placed, PlacedLoop
 from .model import Call, Graph, TraceError, Value
 from .sizes import Sym
 from .spelling import ExpressionWriter
@@ -151,16 +161,23 @@ class _KernelWriter:
             texture=value.texture and TextureDecl(value.texture, "write"),
         )
 
-    def body(self, graph: Graph, placed: Placed) -> tuple[list[TensorDecl], list[Step]]:
+    def body(
+        self, graph: Graph, placed: Placed
+    ) -> tuple[list[TensorDecl], list[Step | Loop]]:
         scratch: list[TensorDecl] = []
+        sequence: list[Step | Loop] = []
+        loops: dict[PlacedLoop, Loop] = {}
+        numbers = itertools.count()
 
-        def declare(home: Home) -> None:
-            home.name = f"wp_t{len(scratch)}"
+        def declare(home: Home) -> TensorDecl:
+            home.name = f"wp_t{next(numbers)}"
             tensor = self._tensor(home.name, home.first, self._type(home.first, graph))
             tensor.start = "cleared" if home.cleared else "overwritten"
             if home.array is not None:
                 tensor.access, tensor.data = "read", home.array
-            scratch.append(tensor)
+            if home.kind != "state":
+                (loops[home.loop].scratch if home.loop else scratch).append(tensor)
+            return tensor
 
         def argument(arg: Any) -> Expr:
             if isinstance(arg, Value):
@@ -178,20 +195,74 @@ class _KernelWriter:
                 )
             return self._write(arg)
 
-        def step(call: Call) -> Step:
-            args = (call.args | call.results).items()
-            formulas = {name: Formula(argument(arg), self._node) for name, arg in args}
-            return Step(call.kernel.name, formulas, True, self._node, lines=call.lines)
+        def formula(arg: Any) -> Formula:
+            return Formula(argument(arg), self._node)
 
-        return scratch, [step(call) for call in placed.calls]
+        def add(steps: list[Call | PlacedLoop], outer: Loop | None) -> int:
+            """Add steps to the sequence, and return by how much it grew."""
+            start = len(sequence)
+            for step in steps:
+                if isinstance(step, PlacedLoop):
+                    add_loop(step, outer)
+                    continue
+                args = {n: formula(a) for n, a in (step.args | step.results).items()}
+                sequence.append(
+                    Step(
+                        step.kernel.name,
+                        args,
+                        True,
+                        self._node,
+                        outer,
+                        lines=step.lines,
+                    )
+                )
+            return len(sequence) - start
+
+        def add_loop(placed: PlacedLoop, outer: Loop | None) -> None:
+            node, write = placed.node, self._write
+            loop = loops[placed] = Loop(
+                outer,
+                self._node,
+                Names(),
+                write(node.count),
+                True,
+                write(node.index),
+                [],
+            )
+            sequence.append(loop)
+            for s in placed.state:
+                ends = formula(s.first), formula(s.last)
+                loop.state.append(State(declare(s.now), declare(s.next), *ends))
+            for test, message in node.checks.items():
+                loop.checks.append(
+                    Check(test=write(test), message=[*map(write, message)])
+                )
+            loop.test, loop.steps = add(placed.test, loop), add(placed.body, loop)
+            if node.stop:
+                gate, move = (
+                    Step(kernel.name, {}, True, self._node, loop, is_implied=True)
+                    for kernel in node.implied
+                )
+                loop.until = argument(node.stop), gate, move
+
+        add(placed.steps, None)
+        return scratch, sequence
 
     def add_program(
-        self, graph: Graph, scratch: list[TensorDecl], steps: list[Step], is_alone: bool
+        self,
+        graph: Graph,
+        scratch: list[TensorDecl],
+        sequence: list[Step | Loop],
+        is_alone: bool,
     ) -> None:
         kernel, node = self._kernel, self._node
         names = kernel.names.child()
         for tensor in scratch:
             _declare(names, tensor.name, "scratch", node)
+        steps = [entry for entry in sequence if isinstance(entry, Step)]
+        for loop in (entry for entry in sequence if isinstance(entry, Loop)):
+            loop.names = names
+            steps += loop.until[1:] if loop.until else ()
         axes = [
             Axis(a.name, [graph.axes[a.name]], a.source, a.node) for a in kernel.axes
         ]
@@ -221,7 +292,7 @@ class _KernelWriter:
                 scratch=scratch,
                 node=node,
                 steps=steps,
-                sequence=[*steps],
+                sequence=sequence,
             )
         )
 

@@ -111,6 +111,10 @@ class Repeat:
     following: list[Value]
     results: list[Value]
     lines: Lines
+    # As a graph's, but for each turn.
+    checks: dict[Sym, tuple[Any, ...]] = field(default_factory=dict)
+    # With `stop`, the gate and the move that the runtime calls.
+    implied: list[KernelDecl] = field(default_factory=list)
 
     def reads(self) -> list[Value]:
         inner = [*self.test, *self.body]

@@ -3,6 +3,7 @@
 trace, once for each point of the axes -> passes -> memory -> lower
 """
 
+import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
@@ -10,10 +11,12 @@ from typing import Any
 
 from wgpack._spec.keys import spell
 from wgpack._spec.records import Layout
+from wgpack._spec.tracing import loop_tracer
 
 from .._expand.expand import MAX_VARIANTS, check_product, combinations
 from .._read.model import KernelDecl, Program, TraceDecl
 from .._read.project import Catalog
+from .loops import trace_loop
 from .lower import lower
 from .memory import Placed, place
 from .model import Graph, TraceError
@@ -127,6 +130,7 @@ def _run(function: Callable[..., Any], tracer: Tracer) -> None:
         raise TraceError(
             f"the function must take ({', '.join(names)}): {error}"
         ) from None
+    token = loop_tracer.set(functools.partial(trace_loop, tracer))
     try:
         tracer.finish(function(tracer.ops, *inputs, **others))
     except Exception as error:
@@ -135,3 +139,5 @@ def _run(function: Callable[..., Any], tracer: Tracer) -> None:
         at = f" with {', '.join(point)}" if point else ""
         error.add_note(f"while tracing {graph.kernel.name}{at}")
         raise
+    finally:
+        loop_tracer.reset(token)

@@ -61,6 +61,8 @@ def _opaque(op: str, args: tuple[Any, ...]) -> Sym:
     elif choices and all(map(is_whole, choices)):
         lows, highs = zip(*map(bounds, choices), strict=True)
         return node(op, args, "int", (min(lows), max(highs)))
+    elif op == "<<" and args[0] == 1 and is_whole(args[1]):
+        return node(op, args, "int", (1, math.inf))
     elif op == "len" or (op in ("index", "prod", "sum") and is_shape(args[0])):
         return node(op, args, "int", (0, math.inf))
     elif (

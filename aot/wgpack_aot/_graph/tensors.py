@@ -8,7 +8,7 @@ by a copy, and writes it by a copy into the whole.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -31,6 +31,25 @@ class SharedStorage:
     value: Value
     # Why it may not be written to, if so.
     read_only: str | None = None
+    turn: Turn | None = None  # The loop's turn in which it was made.
+
+
+class Turn:
+    """The one turn of a loop that is traced."""
+
+    def __init__(self, outer: Turn | None) -> None:
+        self.outer, self.is_over = outer, False
+        self.depth: int = outer.depth + 1 if outer else 1
+        # For each storage from outside that it touches: the value, and its stand-in.
+        self.borrowed: dict[SharedStorage, tuple[Value, Value]] = {}
+
+    def borrow(self, storage: SharedStorage) -> None:
+        if storage.turn is self or storage.read_only or storage in self.borrowed:
+            return
+        if self.outer:
+            self.outer.borrow(storage)
+        self.borrowed[storage] = storage.value, (stand_in := replace(storage.value))
+        storage.value = stand_in
 
 
 class Tracing(Protocol):

@@ -27,10 +27,10 @@ from .arguments import declared_arguments
 from .free_values import refuse_counts, refuse_deep, unwrap, wrap
 from .interface import Outcome, describe, infer
 from .model import Call, Constant, Graph, Lines, Operation, Reshape, TraceError, Value
-from .sizes import Shape, Size, Sym
+from .sizes import Shape, Size, Sym, syms_in
 from .spelling import show
 from .symbolic import apply
-from .tensors import SharedStorage, TracedTensor
+from .tensors import SharedStorage, TracedTensor, Turn
 
 TAKE_PART, PUT_PART = "steps/take_part", "steps/put_part"
 _IS_CONSTANT = "an array is baked as a constant; write to a copy() of it"
@@ -92,6 +92,10 @@ class Tracer:
                     value, fixed if is_fixed else None
                 )
         self._outcomes: dict[Any, Outcome] = {}
+        self._checks = graph.checks
+        # The turn that is being traced, if any, and each loop's index so far.
+        self.turn: Turn | None = None
+        self.turn_indices: dict[Sym, Turn] = {}
         self.layouts: dict[str, Layout] = {}
         self._note_structs(graph.kernel)
 
@@ -170,6 +174,7 @@ class Tracer:
         self, kernel: KernelDecl, args: dict[str, Any], title: str = ""
     ) -> Call:
         """Add a call on values. A given output is checked, and kept if it is read."""
+        self._refuse_old_index(tuple(args.values()))
         key = kernel.name, *args, *map(_signature, args.values())
         if key not in self._outcomes:
             outcome = self._outcomes[key] = infer(kernel, args)
@@ -216,7 +221,8 @@ class Tracer:
         """Fail now if a test is false, and keep it if only a call can tell."""
         if isinstance(test, Sym):
             place = "".join(f"{line}: " for line in self.where())
-            self.graph.checks.setdefault(test, (place, *message))
+            self._refuse_old_index(test)
+            self._checks.setdefault(test, (place, *message))
         elif not test:
             raise TraceError("".join(map(show, message)))
 
@@ -229,10 +235,39 @@ class Tracer:
         finally:
             self.nodes = outer
 
+    @contextlib.contextmanager
+    def inside(self, turn: Turn) -> Iterator[dict[Sym, tuple[Any, ...]]]:
+        """Trace a turn, and gather its checks, which hold only if there is a turn."""
+        outer = self.turn, self._checks, self._outcomes
+        self.turn, self._checks, self._outcomes = turn, {}, {}
+        try:
+            yield self._checks
+        finally:
+            turn.is_over = True
+            self.turn, self._checks, self._outcomes = outer
+
+    def _refuse_old_index(self, value: Any) -> None:
+        pending = syms_in(value) if self.turn_indices else []
+        seen = set(pending)
+        for sym in pending:  # grows
+            if sym in self.turn_indices and self.turn_indices[sym].is_over:
+                raise TraceError("a turn's number cannot be used after its loop")
+            pending += (fresh := set(syms_in(sym.args)) - seen)
+            seen |= fresh
+
     # Tensors.
 
+    def _touch(self, storage: SharedStorage) -> None:
+        if storage.turn and storage.turn.is_over:
+            raise TraceError(
+                "this tensor is from inside a loop, and lived for one turn; return "
+                "it as state, or write it to a tensor from outside, as in rows[i] = x"
+            )
+        if self.turn:
+            self.turn.borrow(storage)
+
     def tensor(self, value: Value) -> TracedTensor:
-        return TracedTensor(self, SharedStorage(value), value.shape)
+        return TracedTensor(self, SharedStorage(value, None, self.turn), value.shape)
 
     def constant(self, data: Any, dtype: Any = None) -> TracedTensor:
         if isinstance(data, TracedTensor):
@@ -243,7 +278,7 @@ class Tracer:
         if array.flags.writeable and np.may_share_memory(array, np.asarray(data)):
             array = array.copy()
         value = Value(type_name(element), element.itemsize, array.shape)
-        self.nodes.append(Constant(array, value, self.where()))
+        self.graph.nodes.append(Constant(array, value, self.where()))
         return TracedTensor(self, SharedStorage(value, _IS_CONSTANT), value.shape)
 
     def read(self, tensor: TracedTensor) -> Value:
@@ -253,6 +288,7 @@ class Tracer:
                 "this tensor is from an earlier run of the function, which runs once "
                 "for each point of the axes; keep no tensor between runs"
             )
+        self._touch(tensor.storage)
         whole = tensor.storage.value
         if tensor.start is None and tensor.sizes == whole.shape:
             return whole
@@ -270,6 +306,7 @@ class Tracer:
         storage = tensor.storage
         if storage.read_only:
             raise TraceError(storage.read_only)
+        self._touch(storage)
         if tensor.start is not None:
             args = {"x": value, "whole": storage.value, "start": tensor.start}
             value = self.add_call(self.kernels.stock(PUT_PART), args).results["whole"]

@@ -17,7 +17,7 @@ _LOOP_KEYS = (
     *("test", "until", "steps", "when"),
 )
 # The private stock kernels that `wgpack._select.gates` calls.
-_GATE, _MOVE = "steps/loop_gate", "steps/loop_move"
+IMPLIED = "steps/loop_gate", "steps/loop_move"
 
 
 def read_steps(node: Node, kernel: KernelDecl, program: Program) -> None:
@@ -183,8 +183,6 @@ def _read_until(node: Node, loop: Loop, kernel: KernelDecl, program: Program) ->
                 "a loop with 'until' cannot have a texture as state, since the GPU "
                 "cannot skip a texture's copy; use a tensor"
             )
-    gate, move = (
-        Step(c, {}, True, node, loop=loop, is_implied=True) for c in (_GATE, _MOVE)
-    )
+    gate, move = (Step(c, {}, True, node, loop=loop, is_implied=True) for c in IMPLIED)
     loop.until = mask.expr, gate, move
     program.steps += [gate, move]

@@ -1,0 +1,87 @@
+"""What a traced loop may not do stops the build at its line."""
+
+import pytest
+
+MANIFEST = """
+    trace = "f.py:f"
+    inputs.x = { type = "f32", shape = ["n"] }
+    inputs.y = { type = "f32", shape = ["m"] }
+"""
+CHANGES = (
+    "; start it with the type and shape that every turn gives, or if these are always "
+    "equal, reshape the result to the state's shape"
+)
+STARTS = "the loop's state 0 starts as a tensor of f32 (n,), but the body returned "
+
+
+def write(project, code):
+    project.manifest(MANIFEST, "f")
+    head = "from wgpack import loop\nkept = []\ndef f(ops, x, y):\n"
+    project.template(f"{head}    {code}\n".encode(), "f.py")
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (
+            "return loop(3, lambda i, x: ops.concat(x, x), x)",
+            f"{STARTS}a tensor of f32 (2 * n,){CHANGES}",
+        ),
+        (
+            "return loop(3, lambda i, x: ops.sum(x, keepdims=True), x)",
+            f"{STARTS}a tensor of f32 (1,){CHANGES}",
+        ),
+        (
+            "return loop(3, lambda i, x: x > 0, x)",
+            f"{STARTS}a tensor of u32 (n,){CHANGES}",
+        ),
+        (
+            "return loop(3, lambda i, x: (x, x), x)",
+            "the loop's body returned 2 tensors for a state of 1",
+        ),
+        (
+            "return loop(3, lambda i, x: x, 1.0)",
+            "a loop's state must be tensors, but state 0 is 1.0; make it one with "
+            "wgpack.constant",
+        ),
+        (
+            "return loop(x.size / 2, lambda i, x: x, x)",
+            "a loop's count must be a whole number, but is n / 2; to let a tensor end "
+            "the loop, give the most turns, and until",
+        ),
+        ("return loop(-1, lambda i, x: x, x)", "a loop cannot run -1 times"),
+        (
+            "return loop(3, lambda i, x: x, x, until=lambda x: ops.max(x))",
+            "until must return a one-element u32 tensor, as a comparison gives, but "
+            "returned f32 (); reduce it first, as with ops.max",
+        ),
+        (
+            "return loop(3, lambda i, x: x, x + 1, until=lambda x: ops.neg(x, out=x) > 0)",
+            "until may write to no tensor; do that in the body",
+        ),
+        (
+            "return loop(3, lambda i, x: ops.neg(x, out=x) + 1, x + 1)",
+            "the loop's body writes to state 0, so it must return that tensor, and "
+            "reach it in no other way; make a new one, as in x = x + 1, or start the "
+            "loop from a copy()",
+        ),
+        (
+            "loop(3, lambda i: kept.append(x + i)); return kept[0]+ 1",
+            "add: this tensor is from inside a loop, and lived for one turn; return it "
+            "as state, or write it to a tensor from outside, as in rows[i] = x",
+        ),
+        (
+            "loop(3, kept.append); return x + kept[0]",
+            "add: a turn's number cannot be used after its loop",
+        ),
+    ],
+)
+def test_mistakes(project, code, message):
+    write(project, code)
+    assert project.error().split("\n")[0] == f"templates/f.py:4: {message}"
+
+
+def test_a_doubt_from_broadcasting_is_left_to_each_call(project):
+    write(project, "return loop(3, lambda i, x: x + y, x)")
+    [loop, _] = project.bundle()._kernel("f")["programs"][0]["steps"]
+    assert ["str", "the loop's state 0 has the shape "] in loop["checks"][-1]["message"]
