@@ -56,7 +56,7 @@ def write(project, code):
             "returned f32 (); reduce it first, as with ops.max",
         ),
         (
-            "return loop(3, lambda i, x: x, x + 1, until=lambda x: ops.neg(x, out=x) > 0)",
+            "return loop(3, lambda i, x: x, -x, until=lambda x: ops.neg(x, out=x) > 0)",
             "until may write to no tensor; do that in the body",
         ),
         (
@@ -66,7 +66,7 @@ def write(project, code):
             "loop from a copy()",
         ),
         (
-            "loop(3, lambda i: kept.append(x + i)); return kept[0]+ 1",
+            "loop(3, lambda i: kept.append(x + i)); return kept[0] + 1",
             "add: this tensor is from inside a loop, and lived for one turn; return it "
             "as state, or write it to a tensor from outside, as in rows[i] = x",
         ),
