@@ -20,6 +20,7 @@ from benchmarks.common.results import FAILURES, HEADLINE, TARGETS, Row, markdown
 BENCHMARKS = {
     "dispatch": "runtime.versus_dispatch",
     "call_cost": "runtime.call_cost",
+    "baked_cost": "runtime.baked_cost",
     "dense": "kernels.dense",
     "nbits": "kernels.versus_nbits",
     "bandwidth": "kernels.bandwidth",

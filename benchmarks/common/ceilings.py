@@ -14,11 +14,15 @@ from benchmarks.common.harness import check, replay_and_wait, time_sides
 
 
 @functools.cache
-def probes() -> wgpack.Bundle:
+def baked(project: Path) -> wgpack.Bundle:
     with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "probes.wgpack")
-        wgpack_aot.build(Path(__file__).parent / "probes", output)
+        output = Path(folder, "kernels.wgpack")
+        wgpack_aot.build(project, output)
         return wgpack.Bundle.open(output)
+
+
+def probes() -> wgpack.Bundle:
+    return baked(Path(__file__).parent / "probes")
 
 
 @functools.cache
