@@ -25,6 +25,7 @@ BENCHMARKS = {
     "nbits": "kernels.versus_nbits",
     "bandwidth": "kernels.bandwidth",
     "narrow": "kernels.narrow",
+    "fused": "kernels.fused",
     "blur": "kernels.blur",
     "llm": "llm.decode",
     "cliffs": "kernels.cliffs",

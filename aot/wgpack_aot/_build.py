@@ -132,8 +132,10 @@ def read_project(root: Path) -> Project:
     catalog = Catalog(root)
     if any(kernel.trace for kernel in catalog.kernels.values()):
         from ._graph.project import trace_project  # It loads NumPy.
+        from ._graph.reach import narrow
 
         trace_project(catalog)
+        return narrow(catalog.project())
     return catalog.project()
 
 

@@ -22,8 +22,8 @@ LAYERS = {
             ["_wgsl"],
             ["_read"],
             ["_expand"],
-            ["_graph"],
             ["_render"],
+            ["_graph"],
             ["_validate"],
         ),
         *(

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 
 from .._read.project import Catalog
+from .dead import drop_dead
+from .fold import fold_constants
+from .fusion.fuse import fuse
 from .model import Graph
 
 # A pass changes the graph in place. It finds stock kernels in the catalog, and may also
 # call kernels of its own making: lowering adds whatever is called to the project.
 Pass = Callable[[Graph, Catalog], None]
 
-PASSES: list[Pass] = []
+PASSES: list[Pass] = [drop_dead, fold_constants, drop_dead, fuse]

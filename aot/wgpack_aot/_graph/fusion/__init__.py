@@ -1,0 +1,1 @@
+"""Fusion: `groups` decides which calls share a shader, and `kernels` makes each one."""

@@ -1,0 +1,220 @@
+"""Leaving out the variants that a project's traced kernels cannot reach.
+
+It follows each traced kernel's steps down to the shaders, with the types and sizes that
+are declared. A candidate is dropped only where its types, an axis's `from`, a `when` or
+a vector's width rules it out whatever the free sizes are; `prefer` does not, since a
+tuning table may overrule it. What a manifest's own steps reach is kept whole.
+"""
+
+import itertools
+from dataclasses import replace
+from typing import Any
+
+from wgpack._spec.keys import AxisValue
+from wgpack._spec.layout import ITEMSIZE, frozen
+from wgpack._spec.records import Expr
+
+from .._expand.expand import Axes, combinations
+from .._read.model import SCALARS, KernelDecl, Program, Step
+from .._read.project import Project
+from .._read.steps import reached, tensors_of
+from .arguments import declared_arguments
+from .evaluate import Evaluator, NumberInput
+from .model import Graph, Value
+from .sizes import Kind, Sym, free, syms_in
+from .symbolic import FAULTS, apply, size_of
+
+Point = tuple[AxisValue, ...]
+# An `exclude` can list only so many.
+_MOST_POINTS = 48
+
+
+def narrow(project: Project) -> Project:
+    kernels = project.kernels
+    called = {s.call for k in kernels.values() for p in k.programs for s in p.steps}
+    roots = [name for name, k in kernels.items() if k.public or name not in called]
+    walk = _Walk(kernels)
+    for name in roots:
+        walk.keep_whole(name)
+    for name in walk.candidates.keys() - walk.whole:
+        kernel = kernels[name]
+        kept = walk.candidates[name]
+        kernel.programs = [p for p in kernel.programs if p.name in kept]
+        for program in kernel.programs:
+            _exclude_others(program, kept[program.name])
+            if not program.loops:
+                program.steps = [s for s in program.steps if id(s) in walk.steps]
+                program.sequence = [*program.steps]
+    return replace(
+        project, kernels={n: kernels[n] for n in sorted(reached(roots, kernels))}
+    )
+
+
+def _exclude_others(program: Program, points: dict[Point, None]) -> None:
+    if len(points) <= _MOST_POINTS and len(points) < len([*combinations(program)]):
+        axes = "".join(f"{axis.name}, " for axis in program.axes)
+        text = f"({axes}) not in {tuple(sorted(points, key=repr))!r}"
+        program.exclude = [
+            *program.exclude,
+            program.names.static(program.node.like(text)),
+        ]
+
+
+class _Walk:
+    def __init__(self, kernels: dict[str, KernelDecl]) -> None:
+        self._kernels = kernels
+        self.whole: set[str] = set()
+        # By kernel and program, the points of the axes that some call may take.
+        self.candidates: dict[str, dict[str, dict[Point, None]]] = {}
+        self.steps: set[int] = set()  # The `id` of each that may run.
+        self._seen: set[str] = set()
+        self._points: dict[str, list[Axes]] = {}
+        self._counter = itertools.count()
+
+    def keep_whole(self, name: str) -> None:
+        if name in self.whole:
+            return
+        self.whole.add(name)
+        kernel = self._kernels[name]
+        for program in kernel.programs:
+            if kernel.trace is None:
+                for step in program.steps:
+                    self.keep_whole(step.call)
+                continue
+            # Each of these has one point, and does not mention an input that is absent.
+            graph = Graph(kernel, {a.name: a.values[0] for a in program.axes}, {})
+            known = declared_arguments(graph)[0] | graph.inputs | graph.axes
+            self._follow(kernel, program, Evaluator(known, program.names.lets), True)
+
+    def _unknown(self, kind: Kind) -> Sym:
+        return free(f"wp_unknown{next(self._counter)}", kind)
+
+    def _value(self, evaluate: Evaluator, expr: Expr) -> Any:
+        try:
+            return evaluate(expr)
+        except FAULTS:
+            return self._unknown("any")
+
+    def _is_false(self, evaluate: Evaluator, test: Expr) -> bool:
+        return not self._value(evaluate, test)  # A Sym is true.
+
+    def _call(self, kernel: KernelDecl, args: dict[str, Any]) -> None:
+        if kernel.trace or any(tensor.variadic for tensor in kernel.inputs):
+            self.keep_whole(kernel.name)
+        known = _known(kernel, args)
+        key = f"{kernel.name}{known}"
+        if kernel.name in self.whole or key in self._seen:
+            return
+        self._seen.add(key)
+        kept, is_served = self.candidates.setdefault(kernel.name, {}), False
+        for program in kernel.programs:
+            if program.label not in self._points:
+                self._points[program.label] = list(combinations(program))
+            for axes in self._points[program.label]:
+                if any(known.get(name, value) != value for name, value in axes.items()):
+                    continue
+                point = tuple(axes.values())
+                if is_served and program.shader and point in kept.get(program.name, ()):
+                    continue
+                evaluate = Evaluator(known | axes, program.names.lets)
+                if self._may_fit(program, axes, evaluate):
+                    is_served = True
+                    kept.setdefault(program.name, {})[point] = None
+                    self._follow(kernel, program, evaluate, False)
+        if not is_served:  # The call's error should name the true reasons.
+            self.keep_whole(kernel.name)
+
+    def _may_fit(self, program: Program, axes: Axes, evaluate: Evaluator) -> bool:
+        for axis in program.axes:
+            value = self._value(evaluate, axis.source.expr) if axis.source else None
+            if axis.source and not syms_in(value) and value != axes[axis.name]:
+                return False
+        needed = program.when[: len(program.when) - len(program.prefer)]
+        if any(self._is_false(evaluate, test.expr) for test in needed):
+            return False
+        for name, view in program.shader.views.items() if program.shader else ():
+            tensor = evaluate.known.get(name)
+            is_flat = view.shape is None and view.bound_as.expr is None
+            if is_flat and isinstance(tensor, Value) and tensor.type in SCALARS:
+                rest = apply("%", size_of(tensor.shape), evaluate(view.vector.expr))
+                if not isinstance(rest, Sym) and rest != 0:
+                    return False
+        return True
+
+    def _follow(
+        self, kernel: KernelDecl, program: Program, evaluate: Evaluator, is_traced: bool
+    ) -> None:
+        if not program.steps:
+            return
+        known = evaluate.known
+        types: dict[str, str] = {}
+        inner = [tensor for loop in program.loops for tensor in loop.tensors]
+        for tensor in kernel.inputs + kernel.outputs + program.scratch + inner:
+            type = types[tensor.name] = known.get(tensor.type, tensor.type)
+            if tensor.name not in known:
+                shape = self._value(evaluate, tensor.shape)
+                if (
+                    not isinstance(shape, tuple)
+                    and getattr(shape, "kind", "") != "shape"
+                ):
+                    shape = self._unknown("shape")
+                known[tensor.name] = Value(type, ITEMSIZE.get(type, 4), shape)
+        # Two loops may each have a tensor of one name.
+        is_unclear = len({tensor.name for tensor in inner}) < len(inner)
+        for step in program.steps:
+            if step.is_implied or (step.loop and is_unclear):
+                self.keep_whole(step.call)
+                continue
+            can_drop = not (is_traced or program.loops)
+            if can_drop and self._is_false(evaluate, step.when):
+                continue
+            self.steps.add(id(step))
+            args = self._arguments(step, program, evaluate, types)
+            self._call(self._kernels[step.call], args)
+
+    def _arguments(
+        self, step: Step, program: Program, evaluate: Evaluator, types: dict[str, str]
+    ) -> dict[str, Any]:
+        names, args = program.inside(step.loop).names, {}
+        if step.loop:
+            evaluate = Evaluator(dict(evaluate.known), names.lets)
+        for name, arg in step.args.items():
+            args[name] = self._value(evaluate, arg.expr)
+            if isinstance(args[name], Sym):
+                among = {types.get(str(t)) for t in tensors_of(arg.expr, names, {})}
+                if len(among) == 1 and (type := among.pop()):
+                    args[name] = Value(
+                        type, ITEMSIZE.get(type, 4), self._unknown("shape")
+                    )
+                elif among - {None}:
+                    self.keep_whole(step.call)
+        return args
+
+
+def _known(kernel: KernelDecl, args: dict[str, Any]) -> dict[str, Any]:
+    """Return what a call decides. Numbers are left open, so more calls are alike."""
+    known: dict[str, Any] = {}
+    axes = {axis.name for axis in kernel.axes}
+    for tensor in kernel.inputs + kernel.outputs:
+        arg = args.get(tensor.name)
+        if isinstance(arg, Value):
+            known[tensor.name] = arg
+            if tensor.type in axes and arg.type in ITEMSIZE and not tensor.texture:
+                known[tensor.type] = arg.type
+    for tensor in kernel.inputs:
+        arg = args.get(tensor.name)
+        type = known.get(tensor.type, tensor.type)
+        is_number = not isinstance(arg, Value) and getattr(arg, "kind", None) != "any"
+        if arg is None:
+            known[tensor.name] = None
+        elif is_number and type in ITEMSIZE:
+            number = free(f"wp_{tensor.name}", "float")
+            known[tensor.name] = NumberInput(type, ITEMSIZE[type], (), None, number)
+    for param in kernel.params:
+        value = args.get(param["name"])
+        value = frozen(param["default"]) if value is None else value
+        is_one = isinstance(value, int) or getattr(value, "kind", None) == "int"
+        known[param["name"]] = (value,) if param["type"] == "ints" and is_one else value
+        if getattr(value, "kind", None) == "any":  # It may be None, unlike any Sym.
+            del known[param["name"]]
+    return known
