@@ -143,7 +143,12 @@ class Model:
     def _prefill(self, tokens: Tensor, blocks: Sequence[Block]) -> None:
         config, ops, count = self.config, self._ops, tokens.size
         x = ops.gather_nbits(*self._embedding, tokens, bits=self._bits)
-        for block in blocks:
+        due = 1
+        for done, block in enumerate(blocks):
+            if done == due:
+                # The GPU starts early, and each batch keeps it busy during the next.
+                self._gpu.flush()
+                due += 1 + due // 2
             x = self._own.prefill_layer(
                 x,
                 *self._tables,
