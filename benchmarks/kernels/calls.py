@@ -51,9 +51,11 @@ class Call:
     streams: bool = True
     # Stands for the inputs' shapes, where those are hard to read.
     sizes: str = ""
+    # What of a result is compared, where the sides may rightly differ.
+    compared: Callable[[Any], Any] = lambda result: result
 
     def __str__(self) -> str:
-        bits = 8 * next(a.itemsize for a in self.inputs if a.dtype.kind == "f")
+        bits = 8 * next((a.itemsize for a in self.inputs if a.dtype.kind == "f"), 4)
         shapes = (
             [self.sizes] if self.sizes else [str(list(a.shape)) for a in self.inputs]
         )
@@ -159,11 +161,12 @@ def _to_torch(array: Array) -> Any:
     return torch.from_numpy(np.asarray(array, order="C")).to(DEVICE, copy=True)
 
 
-def _error(result: Any, expected: Any) -> float:
+def _error(call: Call, result: Any, expected: Any) -> float:
     if not torch.is_tensor(result):
         result = _to_torch(np.asarray(result))
     if result.shape != expected.shape:
         raise AssertionError(f"shape {result.shape}, but expected {expected.shape}")
+    result, expected = call.compared(result), call.compared(expected)
     largest = expected.abs().max().clamp(min=1e-30)
     error = (result.double() - expected).abs().max()
     if result.dtype == torch.float16:
@@ -202,7 +205,7 @@ def measure(
         seconds=0,
         rounds=rounds,
     )
-    errors = {name: _error(side[2], expected) for name, side in sides.items()}
+    errors = {name: _error(call, side[2], expected) for name, side in sides.items()}
     result = sides[next(iter(gpus))][2]
     tolerance = call.tolerance or _TOLERANCES.get(result.dtype.name, 0)
     for name in (PYTORCH, *gpus):

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from benchmarks.common.harness import noise
 from benchmarks.kernels import products
-from benchmarks.kernels.calls import Array, Call
+from benchmarks.kernels.calls import DEVICE, Array, Call
 
 _UNARY = {
     "erf": torch.erf,
@@ -177,6 +177,19 @@ def joining(draw: Draw) -> Call:
     return Call("concat", inputs, lambda *t: torch.cat(t, axis), {"axis": axis})
 
 
+def drawing(draw: Draw) -> Call:
+    """The generators differ, so the results' distributions are compared."""
+    shape = draw.shape(1, 2)
+    return Call(
+        "random_uniform",
+        [],
+        lambda: torch.rand(shape, device=DEVICE),
+        {"shape": shape, "seed": 1},
+        tolerance=4 / math.prod(shape) ** 0.5,
+        compared=lambda x: x.flatten().sort().values,
+    )
+
+
 def _wide(x: Any) -> Any:
     return torch.promote_types(x.dtype, torch.float32)
 
@@ -282,7 +295,7 @@ FAMILIES: dict[str, Callable[[Draw], Call]] = {
             softmax,
             norm,
             scan,
-            *(axes, sorting, joining),
+            *(axes, sorting, joining, drawing),
             transpose,
             movement,
             rotary,

@@ -147,12 +147,18 @@ def mask(shape, seed=0):
 @pytest.mark.parametrize("name", ["logical_and", "logical_or", "logical_xor"])
 def test_logic(name):
     cases = [{"a": mask(a, 1), "b": mask(b, 2)} for a, b in SHAPE_PAIRS]
-    check(name, lambda a, b: getattr(np, name)(a, b), cases)
+    folded = [{"a": mask((81, 61), 1), "b": mask((61,), 2)}]
+    check(name, lambda a, b: getattr(np, name)(a, b), cases, everywhere=folded)
 
 
 def test_logical_not():
     cases = [{"x": mask(shape)} for shape in [(), (0,), (1031,), RANK_8]]
-    check("logical_not", lambda x: np.logical_not(x), cases)
+    check(
+        "logical_not",
+        lambda x: np.logical_not(x),
+        cases,
+        everywhere=[{"x": mask((20000,))}],
+    )
 
 
 def test_clip():

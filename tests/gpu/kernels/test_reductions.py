@@ -106,7 +106,8 @@ def test_several_axes(name):
         for shape, axis in layouts
         for t, keepdims in [("f4", False), ("f2" if name == "mean" else "i4", True)]
     ]
-    check(name, reference_for(name), cases, complete=False, every_variant=False)
+    folded = [{"x": values((90, 3, 50), "f4"), "axis": (0, 2)}] * (name == "sum")
+    check(name, reference_for(name), cases, everywhere=folded, every_variant=False)
 
 
 def test_none_in_a_step_is_still_the_default_axis(gpu, bake):
