@@ -1,6 +1,8 @@
 """The whole build: expand, render, validate, pack."""
 
+import contextlib
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
@@ -20,6 +22,7 @@ from ._expand.expand import MAX_VARIANTS, check_product
 from ._expand.jobs import Fault, Variant
 from ._pack.pack import pack
 from ._pack.stubs import write_stub
+from ._pack.weights import Weights, weights_beside, weights_of
 from ._read.project import Catalog, Project, source_folders
 from ._read.templates import stock_root
 from ._render.driver import bake
@@ -110,18 +113,20 @@ def build(
         # Warnings spell paths as the caller did, so `root` counts as well.
         return fingerprint(f"{code_stamp()}{compiler_stamps()}{options}{root}{stamp}")
 
-    before = inputs()
+    before, weights = inputs(), None
     if before and (last := store.load("last build").get(before)):
         data, facts = last[0], last[1] | {"rendered": 0, "compiled": 0}
     else:
         workers = executor, jobs or cpu_count(), progress or (lambda *_: None)
         tables = [read_table(file) for file in files]
-        data, facts, final = _run_stages(root, options, tables, store, *workers)
+        data, weights, facts, final = _run_stages(
+            root, options, tables, store, *workers
+        )
         # A file saved during the build may or may not be in the result.
         same_tables = texts == [(str(file), read_text(file)) for file in files]
         if final and before and same_tables and inputs() == before:
             store.save("last build", {before: [data, facts]})
-    _write(target, data)
+    _write(target, data, weights)
     facts["notes"] = tuple(facts["notes"])
     facts["warnings"] = (*facts["warnings"], *filter(None, [store.problem]))
     seconds = time.perf_counter() - start
@@ -184,8 +189,8 @@ def _run_stages(
     executor: Executor | None,
     jobs: int,
     progress: Callable[[str, int, int], None],
-) -> tuple[bytes, dict[str, Any], bool]:
-    """Return the bundle, its report's fields, and whether the two may be cached."""
+) -> tuple[bytes, Weights | None, dict[str, Any], bool]:
+    """Return the bundle, its weights, its report's fields, and whether to cache it."""
     source = read_project(root)
     variants, rendered = _render(
         source, options.max_variants, store, executor, jobs, progress, options.debug
@@ -232,7 +237,12 @@ def _run_stages(
         entries = (e for group in tunings.get(adapter, {}).values() for e in group)
         changed = plural(sum(e["program"] is not None for e in entries), "choice")
         notes.append(f"tuning: {changed} changed on {adapter}")
-    data, digest = pack(source, variants, left_out, tunings, store, library.record())
+    if weights := weights_of(source):
+        arrays = plural(len(weights.arrays), "array")
+        notes.append(f"weights: {arrays} in {weights.size:,} bytes beside the bundle")
+    data, digest = pack(
+        source, variants, left_out, tunings, store, library.record(), weights
+    )
     facts = {
         "digest": digest,
         "kernels": len(source.kernels),
@@ -246,7 +256,7 @@ def _run_stages(
     }
     # A function may read anything at all, so only running it tells what it gives.
     is_traced = any(kernel.trace for kernel in source.kernels.values())
-    return data, facts, validation.final and not is_traced
+    return data, weights, facts, validation.final and not is_traced
 
 
 def _check_can_build(**counts: int | None) -> None:
@@ -284,11 +294,23 @@ def _check_target(target: Path) -> None:
         raise BuildError(f"cannot write {target}: {error.strerror}") from None
 
 
-def _write(target: Path, data: bytes) -> None:
+def _write(target: Path, data: bytes, weights: Weights | None) -> None:
+    """New weights have a new name, so replacing the bundle switches to both at once."""
+    real = Path(os.path.realpath(target))
+    needed = weights_beside(real)
     try:
+        if weights:
+            weights.write(real)
         if not target.exists() or target.read_bytes() != data:
-            write_atomically(Path(os.path.realpath(target)), data)
+            write_atomically(real, data)
+        needed = [weights.path(real)] if weights else []
         write_stub(target)
     except OSError as error:
         raise BuildError(f"cannot write {target}: {error.strerror}") from None
+    finally:
+        # After Ctrl-C it is not known which bundle is there.
+        if not isinstance(sys.exception(), KeyboardInterrupt):
+            for file in set(weights_beside(real)).difference(needed):
+                with contextlib.suppress(OSError):  # Windows keeps a mapped file.
+                    file.unlink()
     sweep(target.parent, target.name)

@@ -23,11 +23,13 @@ __all__ = [
     "StepTime",
     "Tensor",
     "Texture",
+    "constant",
     "loop",
 ]
 
 if TYPE_CHECKING:
     from ._api.capture import Capture
+    from ._api.constants import constant
     from ._api.kernel import Kernel
     from ._api.library import Library
     from ._api.loops import loop
@@ -52,6 +54,7 @@ else:
         "StepTime": "_replay.timing",
         "Tensor": "_api.tensor",
         "Texture": "_api.texture",
+        "constant": "_api.constants",
         "loop": "_api.loops",
     }
 

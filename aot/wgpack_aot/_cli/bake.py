@@ -14,6 +14,7 @@ from .._build import build
 from .._read.templates import stock_root
 from .._support.errors import BuildError
 from .._support.folders import list_files
+from .._support.reads import telling
 from .._tuning.tables import FOLDER as TUNING_FOLDER
 from .pyproject import NAME, Pyproject, read_pyproject
 
@@ -29,6 +30,8 @@ class Baker:
     pyproject: Path | None
     """The file that sets the others."""
     _options: dict[str, Any] = field(default_factory=dict)
+    # What traced functions read in the last bake, each as it was then.
+    _read: dict[Path, tuple[int, ...] | None] = field(default_factory=dict)
 
     def bake(self) -> None:
         package = self._read_options()
@@ -48,11 +51,14 @@ class Baker:
             with contextlib.suppress(BuildError):  # The bake reports it.
                 self._read_options()
             # Taken first, so that a save during the bake is not missed.
+            self._read.clear()
             baked = self._stamps()
             try:
-                self.bake()
+                with telling(self._note_read):
+                    self.bake()
             except BuildError as error:
                 print(f"error: {error}", file=sys.stderr, flush=True)
+            baked = {file: s for file, s in self._read.items() if s} | baked
             print("watching for changes; Ctrl-C stops", flush=True)
             # An editor may save in several steps, so two looks must agree.
             for earlier, later in itertools.pairwise(self._looks()):
@@ -86,14 +92,15 @@ class Baker:
             yield self._stamps()
 
     def _stamps(self) -> dict[Path, tuple[int, ...]]:
-        stamps: dict[Path, tuple[int, ...]] = {}
-        for file in self._inputs():
-            with contextlib.suppress(OSError):
-                found = os.stat(file)
-                stamps[file] = found.st_mtime_ns, found.st_ctime_ns, found.st_size
-        return stamps
+        return {file: stamp for file in self._inputs() if (stamp := _stamp(file))}
+
+    def _note_read(self, file: Path) -> None:
+        # A device's or a pipe's times change without a save.
+        if file.is_file() or not file.exists():
+            self._read.setdefault(file, _stamp(file))
 
     def _inputs(self) -> Iterator[Path]:
+        yield from self._read
         if self.pyproject:
             yield self.pyproject
         for value in self._options.values():
@@ -106,6 +113,14 @@ class Baker:
             files = (root / name / file for file in list_files(root / name).files)
             # Editors keep their unsaved work in hidden files.
             yield from (file for file in files if not file.name.startswith("."))
+
+
+def _stamp(file: Path) -> tuple[int, ...] | None:
+    try:
+        found = os.stat(file)
+    except OSError:
+        return None
+    return found.st_mtime_ns, found.st_ctime_ns, found.st_size
 
 
 def _progress(stage: str, done: int, total: int) -> None:

@@ -123,10 +123,12 @@ class FreeValue:
         return self // other, self % other
 
     def __lshift__(self, bits: Any) -> Any:
-        return self * (1 << bits)
+        is_fixed = isinstance(bits, int)
+        return self * (1 << bits) if is_fixed else self.apply("<<", self, bits)
 
     def __rshift__(self, bits: Any) -> Any:
-        return self // (1 << bits)
+        is_fixed = isinstance(bits, int)
+        return self // (1 << bits) if is_fixed else self.apply(">>", self, bits)
 
     def __rlshift__(self, number: Any) -> Any:
         return self.apply("<<", 1, self) * number

@@ -26,6 +26,7 @@ from .._read.model import (
 )
 from .._read.names import Formula, Names
 from .._read.toml import Node
+from .arrays import Arrays
 from .memory import Home, Placed, PlacedLoop
 from .model import Call, Graph, TraceError, Value
 from .sizes import Sym
@@ -33,11 +34,14 @@ from .spelling import ExpressionWriter
 
 
 def lower(
-    kernel: KernelDecl, graphs: dict[Graph, Placed], layouts: dict[str, Layout]
+    kernel: KernelDecl,
+    graphs: dict[Graph, Placed],
+    layouts: dict[str, Layout],
+    arrays: Arrays,
 ) -> None:
     """Complete a kernel's declaration. `layouts` has each struct that may be met."""
     assert kernel.trace is not None
-    lowering = _KernelWriter(kernel, kernel.trace.node, layouts)
+    lowering = _KernelWriter(kernel, kernel.trace.node, layouts, arrays)
     lowering.add_checks(list(graphs))
     lowering.add_outputs(graphs)
     # Programs take the kernel's names as they stand, so all lets are made first.
@@ -48,9 +52,10 @@ def lower(
 
 class _KernelWriter:
     def __init__(
-        self, kernel: KernelDecl, node: Node, layouts: dict[str, Layout]
+        self, kernel: KernelDecl, node: Node, layouts: dict[str, Layout], arrays: Arrays
     ) -> None:
         self._kernel, self._node, self._layouts = kernel, node, layouts
+        self._arrays = arrays
         self._write = ExpressionWriter(kernel.names, node)
         late = kernel.axis_classes.late
         self._early = [
@@ -174,7 +179,7 @@ class _KernelWriter:
             tensor = self._tensor(home.name, home.first, self._type(home.first, graph))
             tensor.start = "cleared" if home.cleared else "overwritten"
             if home.array is not None:
-                tensor.access, tensor.data = "read", home.array
+                tensor.access, tensor.array = "read", self._arrays.baked(home.array)
             if home.kind != "state":
                 (loops[home.loop].scratch if home.loop else scratch).append(tensor)
             return tensor

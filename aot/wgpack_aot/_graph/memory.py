@@ -235,17 +235,21 @@ class _Placer:
         self._emit(Call(self._copier, args, {"out": result}, lines))
         return result
 
+    def _copy_at_end(self, value: Value, target: Home | None = None) -> Value:
+        self._time += 1
+        return self._copy(value, (), target)
+
     def _finish(self) -> None:
         graph, homes = self._graph, self._homes
         for name, value in graph.outputs.items():
             if homes[value].kind != "scratch":
-                value = self._copy(value, ())
+                value = self._copy_at_end(value)
             home = homes[value]
             home.kind, home.name, home.first = "output", name, value
         targets = {name: homes[graph.inputs[name]] for name in graph.updates}
         # These come first, since another input's update may be about to replace them.
         sources = {
-            name: self._copy(value, ())
+            name: self._copy_at_end(value)
             if homes[value] in targets.values() and homes[value] is not targets[name]
             else value
             for name, value in graph.updates.items()
@@ -255,7 +259,7 @@ class _Placer:
             if self._may_move(home, target):
                 home.moved_to = target
             elif home is not target:
-                self._copy(value, (), target)
+                self._copy_at_end(value, target)
 
     def _may_move(self, home: Home, target: Home) -> bool:
         """Say whether a result can be made in an input's memory from the start."""

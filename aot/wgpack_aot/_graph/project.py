@@ -14,8 +14,10 @@ from wgpack._spec.records import Layout
 from wgpack._spec.tracing import loop_tracer
 
 from .._expand.expand import MAX_VARIANTS, check_product, combinations
+from .._read.declare import check_variadic
 from .._read.model import KernelDecl, Program, TraceDecl
 from .._read.project import Catalog
+from .arrays import Arrays
 from .loops import trace_loop
 from .lower import lower
 from .memory import Placed, place
@@ -29,7 +31,6 @@ def trace_project(catalog: Catalog) -> None:
     tracing = _ProjectTracer(catalog)
     for kernel in tracing.waiting():
         tracing.complete(kernel)
-    catalog.python_files = list(tracing.python.files)
 
 
 def _points(kernel: KernelDecl, trace: TraceDecl) -> Iterator[Graph]:
@@ -50,7 +51,9 @@ def _points(kernel: KernelDecl, trace: TraceDecl) -> Iterator[Graph]:
     check_product(whole, MAX_VARIANTS)
     optional = [tensor.name for tensor in kernel.inputs if tensor.optional]
     optional += [
-        p["name"] for p in kernel.params if not p["required"] and p["default"] is None
+        p["name"]
+        for p in kernel.params
+        if "takes_none" in p or (not p["required"] and p["default"] is None)
     ]
     for axes in combinations(whole):
         for present in itertools.product((True, False), repeat=len(optional)):
@@ -62,6 +65,7 @@ class _ProjectTracer:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self.python = catalog, ProjectPython(catalog.root)
+        self._arrays = Arrays()
         self._open: list[str] = []
         self._found: dict[str, KernelDecl | None] = {}
 
@@ -104,7 +108,7 @@ class _ProjectTracer:
         graphs: dict[Graph, Placed] = {}
         layouts: dict[str, Layout] = {}
         for graph in _points(kernel, trace):
-            tracer = Tracer(graph, self, self.python.where)
+            tracer = Tracer(graph, self, self.python.where, self._arrays)
             with self.python.running(trace):
                 _run(self.python.function(trace), tracer)
             for run_pass in PASSES:
@@ -113,7 +117,8 @@ class _ProjectTracer:
             layouts |= tracer.layouts
         if not graphs:
             raise TraceError("'from' and 'exclude' leave no point of the axes to trace")
-        lower(kernel, graphs, layouts)
+        lower(kernel, graphs, layouts, self._arrays)
+        check_variadic(kernel)
         for placed in graphs.values():
             for call in placed.calls:
                 self._catalog.kernels.setdefault(call.kernel.name, call.kernel)

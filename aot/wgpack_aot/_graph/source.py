@@ -26,6 +26,7 @@ from typing import Any
 from .._read.model import TraceDecl
 from .._support.errors import BuildError, suggest
 from .._support.files import read_text
+from .._support.reads import running_project
 from .free_values import FreeValue
 from .model import Lines, TraceError
 from .tensors import TracedTensor
@@ -107,7 +108,8 @@ class ProjectPython:
             sys.modules |= self._modules
             importlib.invalidate_caches()
             try:
-                yield
+                with running_project():
+                    yield
             except BuildError:
                 raise
             except (Exception, SystemExit) as error:

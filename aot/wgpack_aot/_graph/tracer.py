@@ -14,7 +14,6 @@ import numpy as np
 
 from wgpack import Error
 from wgpack._api.dtypes import DTYPES, as_dtype, struct_dtype, type_name
-from wgpack._api.host_data import as_array, convert
 from wgpack._spec.keys import STOCK_PREFIX
 from wgpack._spec.layout import struct_type
 from wgpack._spec.records import GIVEN_NONE, Layout
@@ -24,6 +23,7 @@ from .._read import reserved
 from .._read.model import KernelDecl
 from .._support.errors import choices, suggest
 from .arguments import declared_arguments
+from .arrays import Arrays
 from .free_values import refuse_counts, refuse_deep, unwrap, wrap
 from .interface import Outcome, describe, infer
 from .model import Call, Constant, Graph, Lines, Operation, Reshape, TraceError, Value
@@ -63,7 +63,7 @@ class Ops:
     def __iter__(self) -> Iterator[str]:
         return iter(self._tracer.kernels.names())
 
-    def _constant(self, data: Any, dtype: Any) -> TracedTensor:
+    def _bake(self, data: Any, dtype: Any) -> TracedTensor:
         """Serve `wgpack.constant`."""
         return self._tracer.constant(data, dtype)
 
@@ -74,11 +74,11 @@ class _NoSuchKernel(TraceError, AttributeError):
 
 class Tracer:
     def __init__(
-        self, graph: Graph, kernels: Kernels, where: Callable[[], Lines]
+        self, graph: Graph, kernels: Kernels, where: Callable[[], Lines], arrays: Arrays
     ) -> None:
         """`where` says which line of the front end's source is running."""
         self.graph, self.kernels, self.where = graph, kernels, where
-        self.ops, self.nodes = Ops(self), graph.nodes
+        self.ops, self.nodes, self._arrays = Ops(self), graph.nodes, arrays
         self._host, self.settled = declared_arguments(graph)
         self._inputs: dict[str, SharedStorage] = {}
         for tensor in graph.kernel.inputs:
@@ -272,12 +272,8 @@ class Tracer:
     def constant(self, data: Any, dtype: Any = None) -> TracedTensor:
         if isinstance(data, TracedTensor):
             return data
-        array, element = as_array(data, None if dtype is None else as_dtype(dtype))
-        array = convert(array, element)
-        # The function may change its array afterwards. A mapped file is left mapped.
-        if array.flags.writeable and np.may_share_memory(array, np.asarray(data)):
-            array = array.copy()
-        value = Value(type_name(element), element.itemsize, array.shape)
+        array = self._arrays.keep(data, dtype)
+        value = Value(type_name(array.dtype), array.itemsize, array.shape)
         self.graph.nodes.append(Constant(array, value, self.where()))
         return TracedTensor(self, SharedStorage(value, _IS_CONSTANT), value.shape)
 

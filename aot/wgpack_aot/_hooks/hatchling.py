@@ -46,7 +46,9 @@ class BakeHook(BuildHookInterface):  # type: ignore[type-arg]
         self._scratch = tempfile.TemporaryDirectory(prefix="wgpack-")
         baked, place = Path(self._scratch.name), Path(*settings.package.split("."))
         settings.bake(baked)
-        return {str(baked / name): str(place / name) for name in settings.products()}
+        return {
+            str(baked / name): str(place / name) for name in settings.products(baked)
+        }
 
     def _settings(self, packages: list[str]) -> Settings:
         # Hatchling's own keys start with these words.

@@ -130,10 +130,13 @@ class Settings:
                 files.append(file)
         return sorted({file for file in files if os.path.isfile(file)})
 
-    def products(self) -> list[str]:
+    def products(self, folder: Path) -> list[str]:
+        """Return the names of what a bake into `folder` has written."""
         from .._pack.stubs import stub_path
+        from .._pack.weights import weights_beside
 
-        return [self.bundle, stub_path(Path(self.bundle)).name]
+        bundle = folder / self.bundle
+        return [f.name for f in (bundle, stub_path(bundle), *weights_beside(bundle))]
 
     def lists(self) -> dict[str, tuple[str, ...]]:
         return {key: getattr(self, key.replace("-", "_")) for key in _LIST_FLAGS}

@@ -55,9 +55,8 @@ class BuildKernels(Command):
         return dict(os.environ)
 
     def run(self) -> None:
-        folder = self._in_place() if self.editable_mode else self._built()
         try:
-            self.settings.bake(folder, self.builder_environment())
+            self.settings.bake(self._baked(), self.builder_environment())
         except ValueError as error:
             raise ExecError(str(error)) from None
 
@@ -68,11 +67,15 @@ class BuildKernels(Command):
             raise SetupError(str(error)) from None
 
     def get_outputs(self) -> list[str]:
-        return [str(self._built() / name) for name in self.settings.products()]
+        names = self.settings.products(self._baked())
+        return [str(self._built() / name) for name in names]
 
     def get_output_mapping(self) -> dict[str, str]:
-        names = self.settings.products() if self.editable_mode else []
+        names = self.settings.products(self._baked()) if self.editable_mode else []
         return {str(self._built() / n): str(self._in_place() / n) for n in names}
+
+    def _baked(self) -> Path:
+        return self._in_place() if self.editable_mode else self._built()
 
     def _built(self) -> Path:
         return Path(str(self.build_lib), *self.settings.package.split("."))

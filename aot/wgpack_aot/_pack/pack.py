@@ -14,6 +14,7 @@ from .._expand.jobs import Rendered, Variant, limits, standard_source
 from .._read.project import Project
 from .._support.cache import Cache
 from .._support.errors import BuildError
+from .weights import Weights, arrays_of
 
 # Records take ten times as long to decode as text, and a fetch decodes a whole block.
 _RECORD_BLOCK = container.BLOCK_TARGET // 8
@@ -49,8 +50,9 @@ def pack(
     tunings: dict[str, records.Tuning],
     cache: Cache,
     library: records.LibraryRecord | None = None,
+    weights: Weights | None = None,
 ) -> tuple[bytes, str]:
-    """Return a bundle's bytes and its digest."""
+    """Return a bundle's bytes and digest. Without `weights` it holds its arrays."""
     kernels = project.kernels
     blocks = _Blocks()
     kernel_records = {name: kernel.record() for name, kernel in kernels.items()}
@@ -89,6 +91,10 @@ def pack(
     outlines_ref = blocks.add("outline", outlines) if outlines else None
     tuning_refs = {adapter: blocks.add("tuning", t) for adapter, t in tunings.items()}
     library_ref = blocks.add("library", library) if library else None
+    arrays = {
+        name: weights.offsets[name] if weights else blocks.add("array", bytes(data))
+        for name, data in arrays_of(project).items()
+    }
 
     known = cache.load("blocks")
     deflated: dict[str, bytes] = {}
@@ -96,8 +102,8 @@ def pack(
     def deflate(data: bytes) -> tuple[bytes, list[Any]]:
         if len(data) > container.MAX_BLOCK:
             raise BuildError(
-                f"a shader or the index takes {len(data):,} bytes, and a bundle "
-                f"allows {container.MAX_BLOCK:,}"
+                f"a shader, an array or the index takes {len(data):,} bytes, and a "
+                f"bundle allows {container.MAX_BLOCK:,}"
             )
         digest = container.checksum(data)
         name = f"{digest.hex()} {zlib.ZLIB_RUNTIME_VERSION}"
@@ -118,6 +124,10 @@ def pack(
         index["tuning"] = tuning_refs
     if library_ref:
         index["library"] = library_ref
+    if arrays:
+        index["arrays"] = arrays
+    if weights:
+        index["weights"] = weights.record()
     if project.is_stock:
         index["stock"] = True
     packed_index, (index_size, digest) = deflate(msgpack.packb(index))

@@ -32,6 +32,12 @@ class TextureDecl:
     access: records.TextureAccess
 
 
+@dataclass(frozen=True)
+class BakedArray:
+    checksum: str
+    data: memoryview
+
+
 @dataclass
 class TensorDecl:
     """A tensor, or a texture, whose `type` is a format, an axis or a sample type."""
@@ -47,7 +53,7 @@ class TensorDecl:
     node: Node
     texture: TextureDecl | None = None
     variadic: bool = False
-    data: Any = None  # For scratch that is a baked constant, its array.
+    array: BakedArray | None = None  # Set for scratch that is a constant.
     # From fusion: for each vector width, the scalar that its hook takes, and its WGSL.
     hooks: dict[int, tuple[str, str]] = field(default_factory=dict)
 
@@ -71,6 +77,8 @@ class TensorDecl:
             "shape": self.shape,
             "start": self.start,
         }
+        if self.array:
+            record["array"] = self.array.checksum
         if self.texture:
             record["texture"] = self.texture.dimension
         return record
@@ -134,7 +142,8 @@ class Step:
 
     def record(self) -> records.StepRecord:
         args = {name: arg.expr for name, arg in self.args.items()}
-        return {"call": self.call, "args": args, "when": self.when}
+        record = records.StepRecord(call=self.call, args=args, when=self.when)
+        return {**record, "lines": list(self.lines)} if self.lines else record
 
 
 @dataclass

@@ -98,8 +98,6 @@ class Catalog:
         self._stock = own if in_place else _Manifests(stock_root(), STOCK_PREFIX)
         self._top = list(self._sources)
         self.kernels: dict[str, KernelDecl] = {}
-        # The modules that tracing imported, for whoever watches or ships the sources.
-        self.python_files: list[str] = []
         self._read(list(self._sources.values()))
 
     def names(self) -> list[str]:

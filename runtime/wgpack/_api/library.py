@@ -25,6 +25,8 @@ class Library:
 
     def __init__(self, engine: Engine, bundle: Bundle) -> None:
         self._engine, self._bundle = engine, bundle
+        # Mapped now, so that a later build may remove the file.
+        self._weights = bundle._weights
         self._recipes = Recipes(bundle, engine)
         self._used: set[str] = set()
         tuning = bundle._tuning(engine.adapter_name)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .._bundle.reader import Bundle
@@ -16,13 +15,12 @@ from .._gpu.flags import STORAGE
 from .._replay.engine import Engine, check_process
 from .._spec.keys import STAMP_MARK, split_key
 from .capture import Capture
-from .dtypes import as_dtype, type_name
-from .host_data import as_array, bytes_of, convert, pattern_of
+from .dtypes import as_dtype
+from .host_data import pattern_of
 from .library import Library
-from .on_device import Signature
 from .scalar import Scalar, plain_value
 from .stock import StockKernels
-from .tensor import Tensor, dimensions, filled
+from .tensor import Tensor, TypeLike, checked_signature, dimensions, filled, uploaded
 from .texture import Texture, new_texture, wrap_texture
 
 if TYPE_CHECKING:
@@ -30,7 +28,6 @@ if TYPE_CHECKING:
     from ..kernels_wgpack import Kernels
 
 ShapeLike = int | Sequence[int]
-TypeLike = str | np.dtype[Any] | type[np.generic]
 
 
 class Runtime:
@@ -97,12 +94,7 @@ class Runtime:
 
     def tensor(self, data: ArrayLike, dtype: TypeLike | None = None) -> Tensor:
         """Upload an array-like. Inside a capture this happens once, not per replay."""
-        engine = self._engine
-        engine.enter()
-        array, element = as_array(data, None if dtype is None else as_dtype(dtype))
-        signature = self._signature(dimensions(array.shape), element)
-        lease = engine.upload(bytes_of(convert(array, element)))
-        return Tensor(engine, lease, signature, element)
+        return uploaded(self._engine, data, dtype)
 
     def empty(self, shape: ShapeLike, dtype: TypeLike = "f32") -> Tensor:
         """Return a tensor to write into. It never shows another tensor's data."""
@@ -112,7 +104,7 @@ class Runtime:
         """Return zeros. Inside a capture they are zeros again on every replay."""
         self._engine.enter()
         element = as_dtype(dtype)
-        signature = self._signature(dimensions(shape), element)
+        signature = checked_signature(self._engine, dimensions(shape), element)
         lease = self._engine.zeros(math.prod(signature[1]) * element.itemsize)
         return Tensor(self._engine, lease, signature, element)
 
@@ -125,7 +117,7 @@ class Runtime:
         """
         self._engine.enter()
         pattern, element = pattern_of(value, None if dtype is None else as_dtype(dtype))
-        signature = self._signature(dimensions(shape), element)
+        signature = checked_signature(self._engine, dimensions(shape), element)
         return filled(self._engine, pattern, signature, element)
 
     def texture(self, data: ArrayLike | Tensor, format: str) -> Texture:
@@ -148,7 +140,7 @@ class Runtime:
         engine = self._engine
         engine.enter()
         element = as_dtype(dtype)
-        signature = self._signature(dimensions(shape), element)
+        signature = checked_signature(self._engine, dimensions(shape), element)
         nbytes = math.prod(signature[1]) * element.itemsize
         offset = plain_value(offset)
         self._check_range(buffer, offset, nbytes)
@@ -230,12 +222,6 @@ class Runtime:
                 f"expected what this runtime's load() returned, but got {library!r}"
             )
         return library
-
-    def _signature(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Signature:
-        name = type_name(dtype)
-        what = f"a tensor of {name} {list(shape)}"
-        self._engine.facts.check_size(what, math.prod(shape) * dtype.itemsize)
-        return name, shape
 
     def _check_range(self, buffer: Any, offset: int, nbytes: int) -> None:
         if not hasattr(buffer, "map_state"):

@@ -18,11 +18,13 @@ from .._replay.parts import PartLease
 from .._spec.operators import OperatorsInPlace
 from .._spec.shapes import MAX_TENSOR_RANK, overflows_though_empty
 from . import indexing
+from .dtypes import as_dtype, type_name
 from .host_data import as_array, as_output, bytes_of, convert, pattern_of
 from .on_device import OnDevice, Signature
 from .readback import Readback
 from .scalar import Scalar
 
+TypeLike = str | np.dtype[Any] | type[np.generic]
 _LIKE_DATA = numbers.Number, np.generic, np.ndarray, list, tuple, Scalar
 _NUMBERS = int, float, np.number, np.bool_, Scalar
 
@@ -209,6 +211,23 @@ class Tensor(OnDevice, OperatorsInPlace):
 
     def __bool__(self) -> bool:
         raise Error("a tensor has no truth value: read it with item() or numpy()")
+
+
+def checked_signature(
+    engine: Engine, shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> Signature:
+    name = type_name(dtype)
+    what = f"a tensor of {name} {list(shape)}"
+    engine.facts.check_size(what, math.prod(shape) * dtype.itemsize)
+    return name, shape
+
+
+def uploaded(engine: Engine, data: ArrayLike, dtype: TypeLike | None) -> Tensor:
+    engine.enter()
+    array, element = as_array(data, None if dtype is None else as_dtype(dtype))
+    signature = checked_signature(engine, dimensions(array.shape), element)
+    lease = engine.upload(bytes_of(convert(array, element)))
+    return Tensor(engine, lease, signature, element)
 
 
 def filled(

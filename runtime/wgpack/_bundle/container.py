@@ -24,7 +24,7 @@ _ARRAY_STARTS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _MAP_STARTS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 
 
-def checksum(data: bytes) -> bytes:
+def checksum(data: bytes | memoryview) -> bytes:
     return hashlib.sha256(data).digest()
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -22,6 +25,7 @@ from .._spec.records import (
 from .._spec.spelling import nearest
 from . import container
 from .verify import checker
+from .weights import map_weights, piece_of, release_pages
 
 if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
@@ -39,6 +43,7 @@ class Bundle:
     def __init__(self, data: bytes, name: str) -> None:
         outer = container.read_container(data, name)
         self._name = name
+        self._file: Any = None  # Its path or resource, if it has one.
         self._blocks: list[Any] = outer["blocks"]
         self._digest: Any = outer.get("digest")
         index = container.inflate(
@@ -86,7 +91,10 @@ class Bundle:
             if isinstance(error, FileNotFoundError):
                 reason += _how_to_bake(Path(name) if is_path else file)
             raise BundleError(f"cannot read {name}: {reason}") from error
-        return cls(data, name)
+        bundle = cls(data, name)
+        if not in_memory:
+            bundle._file = Path(name).absolute() if is_path else file
+        return bundle
 
     @property
     def digest(self) -> str:
@@ -148,6 +156,26 @@ class Bundle:
         if ref is None:
             return {"stamps": {}, "retired": []}
         return cast(LibraryRecord, self._item(ref, LibraryRecord, "the stock's stamps"))
+
+    @functools.cached_property
+    def _weights(self) -> Any:
+        record = self._index.get("weights")
+        return record and map_weights(self._file, record)
+
+    @contextlib.contextmanager
+    def _array(self, checksum: str, size: int) -> Iterator[memoryview]:
+        """Lend the bytes of a constant, once they are checked."""
+        place = self._index.get("arrays", {}).get(checksum)
+        if self._weights and type(place) is int:
+            data, home = piece_of(self._weights, place, size), "the weights file of "
+        else:
+            data, home = memoryview(self._item(place, bytes, "an array")), ""
+        if len(data) != size or container.checksum(data).hex() != checksum:
+            raise BundleError(
+                f"{home}{self._name} is damaged: an array's checksum does not match"
+            )
+        yield data
+        release_pages(self._weights)
 
     def _is_stock(self, kernel: str) -> bool:
         return kernel.startswith(STOCK_PREFIX) or self._index.get("stock") is True

@@ -232,6 +232,7 @@ def _index(index: Index) -> bool:
 _RULES: dict[Any, Callable[[Any], bool]] = {
     "expression": is_expression,
     "default": _default,
+    "tag": lambda tag: type(tag) is str and tag.isascii() and tag.isalnum(),
     "members": _members,
     Binding: _binding,
     Layout: _layout,

@@ -18,6 +18,7 @@ class Compute:
     grid: Grid
     indirect: Any = None
     indirect_offset: int = 0
+    lines: tuple[str, ...] = ()  # For profiles.
 
 
 @dataclass(slots=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .._gpu.backend import Backend
@@ -55,6 +56,8 @@ class Binder:
         addresses = {slot: (b.buffer, b.offset) for slot, b in given}
         for slot, (number, offset) in placement.places.items():
             addresses[slot] = taken[number].block.buffer, offset
+        for slot, buffer in recording.arrays.items():
+            addresses[slot] = buffer, 0
         clears = {}
         for number, wanted in placement.clears.items():
             clears[number] = [taken[i].block.clear(nbytes) for i, nbytes in wanted]
@@ -67,6 +70,9 @@ class Binder:
                 key = op.stage, where
                 if (dispatch := dispatches.get(key)) is None:
                     dispatches[key] = dispatch = self._dispatch(op.stage, where)
+                    dispatch.lines = op.lines
+                elif dispatch.lines != op.lines:
+                    dispatch = replace(dispatch, lines=op.lines)
                 commands.append(dispatch)
             elif isinstance(op, Blit):
                 commands.append(self._blit(op, where))

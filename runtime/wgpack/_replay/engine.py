@@ -8,6 +8,7 @@ import contextlib
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -82,6 +83,8 @@ class Engine:
         # The latest of those that are long, which run as a capture's do.
         self._long: Lru[tuple[Any, ...], Chunks] = Lru(8)
         self._transfers: Lru[Hashable, Prepared] = Lru(256)
+        # Baked constants by content. Libraries and planned calls keep them alive.
+        self._arrays = weakref.WeakValueDictionary[Hashable, Any]()
         self._log: Log | None = None
         caches = self._bound, self._long
 
@@ -218,6 +221,21 @@ class Engine:
             lease = self._take(size_class(len(data)))
             self._queue.write(lease.block.buffer, 0, data)
         return lease
+
+    def array(
+        self, key: Hashable, source: contextlib.AbstractContextManager[memoryview]
+    ) -> Any:
+        """Return a buffer that is never written to again, and is made only once."""
+        with self._lock:
+            if (buffer := self._arrays.get(key)) is None:
+                with source as data:
+                    size = round_up(len(data), 4)
+                    buffer = self._pool.create_buffer(
+                        size, STORAGE | COPY_SRC | COPY_DST
+                    )
+                    self._queue.write(buffer, 0, data)
+                self._arrays[key] = buffer
+            return buffer
 
     def write(self, lease: Lease, data: memoryview) -> None:
         with self._lock:

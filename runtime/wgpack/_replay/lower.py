@@ -59,6 +59,13 @@ class Recipes(dict[str, Recipe]):
         self.logs: dict[str, tuple[Fixed, int]] = {}
         # By a shader's key and a binding's number.
         self.stand_ins: dict[tuple[str, int], StandIn] = {}
+        self._arrays: dict[tuple[str, int], Any] = {}
+
+    def array(self, checksum: str, size: int) -> Any:
+        """Return the buffer of a baked constant, uploading it on first use."""
+        if (key := (checksum, size)) not in self._arrays:
+            self._arrays[key] = self._engine.array(key, self.bundle._array(*key))
+        return self._arrays[key]
 
     def __missing__(self, key: str) -> Recipe:
         variant = self.bundle._variant(key)
@@ -125,12 +132,16 @@ class _Lowering:
         self._families: dict[Hashable, tuple[Stage, list[int]]] = {}
         self._numbers = list(map(self._store, plan.constants))
         slots: list[Space | None] = [None] * self._given
+        arrays = {}
         for temp in plan.temps:
-            if (o := temp.operand).type in FORMATS:
+            if (o := temp.operand).nbytes and temp.array:
+                arrays[len(slots)] = recipes.array(temp.array, o.nbytes)
+                slots.append(None)
+            elif o.type in FORMATS:
                 slots.append(texture_space(texture_type(o.type, o.shape), temp.cleared))
             else:
                 slots.append(Space(o.nbytes, temp.cleared))
-        self.recording = Recording(slots, [])
+        self.recording = Recording(slots, [], arrays)
 
     def _store(self, block: bytes) -> FromConstants:
         offset, size = len(self.data), len(block)
@@ -161,8 +172,8 @@ class _Lowering:
             slots += (op.gate.blocks.slot,)
         elif op.planner:
             size = self._grid_block_size(op)
-            slots += (self._add_planner(op.planner, size),)
-        self.recording.ops.append(Run(slots, stage))
+            slots += (self._add_planner(op.planner, size, op.lines),)
+        self.recording.ops.append(Run(slots, stage, op.lines))
 
     def _whole_stage(self, op: Launch) -> tuple[tuple[int, ...], Stage]:
         """Return a stage and its slots, less that of a grid block made on the GPU."""
@@ -191,7 +202,9 @@ class _Lowering:
         size = round_up(4 + 4 * len(stage.bindings), 16)
         stage.bindings += (log, self._store(data.ljust(size, b"\0")))
 
-    def _add_planner(self, planner: ShaderCall, size: int) -> int:
+    def _add_planner(
+        self, planner: ShaderCall, size: int, lines: tuple[str, ...]
+    ) -> int:
         """Run a planner, and return the slot of the grid block that it writes."""
         self.planners += 1
         slots, stage = self._stage(planner, (1, 1, 1))
@@ -202,7 +215,7 @@ class _Lowering:
         stage.bindings += (FromSlot(len(slots), size), self._store(planner.uniforms))
         stage.writes = (len(slots),)
         grid_block = self.recording.add_slot(Space(size, cleared=False))
-        self.recording.ops.append(Run((*slots, grid_block), stage))
+        self.recording.ops.append(Run((*slots, grid_block), stage, lines))
         return grid_block
 
     def _stage(self, shader: ShaderCall, grid: Grid) -> tuple[tuple[int, ...], Stage]:

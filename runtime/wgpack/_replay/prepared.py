@@ -85,7 +85,7 @@ class Prepared:
             else op
             for op in recording.ops
         ]
-        return recording.slots, ops
+        return recording.slots, recording.arrays, ops
 
     def routine_for(self, blocks: Sequence[Block]) -> Routine:
         """Return the routine, with a copy first of each input that needs one."""

@@ -136,6 +136,7 @@ class Stage:
 class Run(NamedTuple):
     slots: tuple[int, ...]
     stage: Stage
+    lines: tuple[str, ...] = ()
 
 
 class Copy(NamedTuple):
@@ -173,7 +174,7 @@ def written(op: Operation) -> Sequence[int]:
 def on_slots(op: Operation, slots: tuple[int, ...]) -> Operation:
     """Return the same operation on other slots."""
     if isinstance(op, Run):
-        return Run(slots, op.stage)
+        return Run(slots, op.stage, op.lines)
     return op._replace(slots=slots)
 
 
@@ -182,6 +183,8 @@ class Recording:
     # None stands for memory of the caller's.
     slots: list[Space | None] = field(default_factory=list)
     ops: list[Operation] = field(default_factory=list)
+    # The buffer of each slot that is a baked constant. Such a slot is None as well.
+    arrays: dict[int, Any] = field(default_factory=dict)
 
     def add_slot(self, space: Space | None) -> int:
         self.slots.append(space)
@@ -190,6 +193,8 @@ class Recording:
     def extend(self, other: Recording, given: Sequence[int]) -> list[int]:
         """Append `other`, whose first slots are `given`. Return its slots' numbers."""
         numbers = [*given, *map(self.add_slot, other.slots[len(given) :])]
+        for slot, buffer in other.arrays.items():
+            self.arrays[numbers[slot]] = buffer
         for op in other.ops:
             self.ops.append(on_slots(op, tuple([numbers[slot] for slot in op.slots])))
         return numbers

@@ -18,12 +18,16 @@ _SPAN = struct.Struct("<qq")
 
 @dataclass(frozen=True)
 class StepTime:
-    """How long the GPU spent on one dispatch of a capture."""
+    """How long the GPU spent on one dispatch of a capture.
+
+    `lines` are those of the traced functions that it came from, such as "rows.py:5".
+    """
 
     __module__ = "wgpack"
 
     key: str
     seconds: float
+    lines: tuple[str, ...] = ()
 
 
 def time_commands(
@@ -37,10 +41,10 @@ def time_commands(
     for start in range(0, len(commands), _PER_SUBMIT):
         part = commands[start : start + _PER_SUBMIT]
         spans = _SPAN.iter_unpack(_timestamps(part, backend, pool, queue))
-        keys = [command.key for command in part if isinstance(command, Compute)]
+        dispatches = [command for command in part if isinstance(command, Compute)]
         times += [
-            StepTime(key, (end - begin) * seconds_per_tick)
-            for key, (begin, end) in zip(keys, spans, strict=False)
+            StepTime(dispatch.key, (end - begin) * seconds_per_tick, dispatch.lines)
+            for dispatch, (begin, end) in zip(dispatches, spans, strict=False)
         ]
     return times
 

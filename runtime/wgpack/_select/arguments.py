@@ -155,7 +155,7 @@ class Interface:
 
     def tensor_maker(self, entry: OutputRecord, scope: Scope) -> TensorMaker:
         """Return the maker of an output or scratch tensor."""
-        name, start = entry["name"], entry["start"]
+        name, start, array = entry["name"], entry["start"], entry.get("array")
         shape_of = scope.shape(entry["shape"], f"the shape of {name}")
         if "texture" in entry:
             return textures.texture_maker(entry, shape_of, scope)
@@ -166,7 +166,7 @@ class Interface:
             type, itemsize = settled or element(values)
             shape = shape_of(values)
             if given is None:
-                return plan.allocate(type, itemsize, shape, start)
+                return plan.allocate(type, itemsize, shape, start, array)
             if (
                 not isinstance(given, Operand)
                 or given.slot < 0

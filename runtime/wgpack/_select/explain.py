@@ -14,7 +14,8 @@ class Dispatch:
 
     `views` are shapes in bound elements. Where `planner` names a shader, the GPU
     sizes the grid, and `grid` covers the most that it may ask for. `in_place` names
-    the inputs that it overwrites as it goes.
+    the inputs that it overwrites as it goes, and `lines` the lines of traced
+    functions that it came from, such as "rows.py:5".
     """
 
     __module__ = "wgpack"
@@ -26,13 +27,15 @@ class Dispatch:
     grid: tuple[int, int, int]
     planner: str | None
     in_place: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         views = ", ".join(f"{name} {list(shape)}" for name, shape in self.views.items())
         grid = " x ".join(map(str, self.grid))
         sized = f"at most {grid}, sized by {self.planner}" if self.planner else grid
         over = f"\n  in place: {', '.join(self.in_place)}" if self.in_place else ""
-        return f"{self.key}\n  views: {views}\n  workgroups: {sized}{over}"
+        lines = f"\n  from: {', '.join(self.lines)}" if self.lines else ""
+        return f"{self.key}{lines}\n  views: {views}\n  workgroups: {sized}{over}"
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ def explain(
             op.grid,
             op.planner.key if op.planner else None,
             overwritten(op.shader),
+            op.lines,
         )
         for op in plan.ops
         if isinstance(op, Launch)

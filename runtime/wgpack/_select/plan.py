@@ -27,6 +27,7 @@ class Temp:
 
     operand: Operand
     cleared: bool
+    array: str | None = None  # The checksum of a constant, which is there already.
 
 
 @dataclass(slots=True)
@@ -99,6 +100,7 @@ class Launch:
     gate: Gate | None = None
     # Set for the gates and planners in such a loop.
     never_skipped: bool = False
+    lines: tuple[str, ...] = ()  # Of traced functions, the outermost first.
 
 
 Op = Launch | Zero | Copied
@@ -160,10 +162,15 @@ class Plan:
         return keys
 
     def allocate(
-        self, type: str, itemsize: int, shape: tuple[int, ...], start: str
+        self,
+        type: str,
+        itemsize: int,
+        shape: tuple[int, ...],
+        start: str,
+        array: str | None = None,
     ) -> Operand:
         operand = Operand(len(self.given) + len(self.temps), type, itemsize, shape)
-        self.temps.append(Temp(operand, cleared=start != "overwritten"))
+        self.temps.append(Temp(operand, start != "overwritten", array))
         return operand
 
     def constant(self, type: str, number: float, data: bytes) -> Operand:

@@ -34,6 +34,7 @@ class _Chosen(NamedTuple):
     slots: list[int]
     temps: list[Temp]
     ops: list[Op]
+    lines: list[tuple[str, ...]]  # Of each, before its callers added their own.
     swaps: list[Swap]
     left_out: list[str]
 
@@ -75,6 +76,7 @@ def add_repeatable(
         slots,
         plan.temps[temps:],
         plan.ops[ops:],
+        [op.lines if type(op) is Launch else () for op in plan.ops[ops:]],
         plan.swaps[swaps:],
         plan.left_out[left_out:],
     )
@@ -93,12 +95,13 @@ def _add_again(chosen: _Chosen, slots: list[int], plan: Plan) -> None:
 
     for temp in chosen.temps:
         moves[temp.operand.slot] = len(plan.given) + len(plan.temps)
-        plan.temps.append(Temp(moved(temp.operand), temp.cleared))
-    for op in chosen.ops:
+        plan.temps.append(Temp(moved(temp.operand), temp.cleared, temp.array))
+    for op, lines in zip(chosen.ops, chosen.lines, strict=True):
         if isinstance(op, Launch):
             planner = op.planner and moved_call(op.planner)
             shader = moved_call(op.shader)
             op = Launch(shader, op.grid, op.views, op.grid_block, planner, op.family)
+            op.lines = lines
         elif isinstance(op, Zero):
             op = Zero(moved(op.operand))
         else:

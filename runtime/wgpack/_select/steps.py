@@ -19,7 +19,7 @@ from .._spec.records import LoopRecord, StateRecord, StepRecord
 from .._spec.terms import Values
 from .arguments import Interface, checker_of
 from .gates import Gates
-from .plan import Copied, Plan, Zero
+from .plan import Copied, Launch, Plan, Zero
 from .reuse import Selecting, add_repeatable
 from .textures import check_size
 
@@ -69,16 +69,21 @@ class _Call:
     ) -> None:
         self._selector, self._repeated = selector, repeated
         self._name, self._names = record["call"], list(record["args"])
+        self._lines = tuple(record.get("lines", ()))
         self._arguments = scope.several(
             [(e, f"{n} for the step {self._name}") for n, e in record["args"].items()]
         )
 
     def add(self, values: Values, plan: Plan, depth: int) -> None:
         args = dict(zip(self._names, self._arguments(values), strict=True))
+        start = len(plan.ops)
         if self._repeated:
             add_repeatable(self._selector, self._name, args, plan, depth + 1)
         else:
             self._selector.add_call(self._name, args, plan, depth + 1)
+        for op in plan.ops[start:] if self._lines else ():
+            if type(op) is Launch:
+                op.lines = self._lines + op.lines
 
 
 class _State:

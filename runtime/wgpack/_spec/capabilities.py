@@ -47,6 +47,12 @@ USES: dict[str, Callable[[Contents], bool]] = {
     "variadic": lambda contents: any(
         "variadic" in entry for k in contents.kernels for entry in k["inputs"]
     ),
+    "arrays": lambda contents: any(
+        "array" in s
+        for k in contents.kernels
+        for p in k["programs"]
+        for s in p["scratch"]
+    ),
     "tuning": lambda contents: bool(contents.tunings),
 }
 

@@ -115,6 +115,7 @@ class OutputRecord(TypedDict):
     type: str
     shape: Expr
     start: Literal["cleared", "zeroed", "overwritten"]
+    array: NotRequired[str]  # For scratch that is a constant, its checksum in hex.
     texture: NotRequired[Dimension]
 
 
@@ -171,6 +172,7 @@ class StepRecord(TypedDict):
     call: str
     args: dict[str, Expr]
     when: Expr
+    lines: NotRequired[list[str]]  # Of the traced function that it came from.
 
 
 class StateRecord(TypedDict):
@@ -254,6 +256,13 @@ class LibraryRecord(TypedDict):
     retired: list[str]  # The keys that only earlier releases had.
 
 
+class WeightsRecord(TypedDict):
+    """The file beside a bundle that holds its arrays."""
+
+    tag: Annotated[str, "tag"]
+    size: int
+
+
 class Index(TypedDict):
     # References are checked when followed, which keeps opening a large bundle quick.
     blocks: list[list[int | bytes]]
@@ -262,6 +271,9 @@ class Index(TypedDict):
     shaders: dict[str, Any]
     tuning: NotRequired[dict[str, Any]]
     library: NotRequired[Any]
+    # By checksum: a reference, or with `weights` an offset in that file.
+    arrays: NotRequired[dict[str, Any]]
+    weights: NotRequired[WeightsRecord]
     # These two only improve the advice in errors.
     left_out: NotRequired[Any]
     stock: NotRequired[Any]

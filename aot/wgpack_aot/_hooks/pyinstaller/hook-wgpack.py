@@ -13,11 +13,14 @@ if find_spec("wgpudawn"):
 
 
 def hook(api: Any) -> None:
-    """Add the bundles in every package that the app imports, wgpack's own included."""
+    """Add the bundles and weights of every package that the app imports."""
     for module in api.module_graph.iter_graph():
         if "." in module.identifier:  # found through its top-level package
             continue
         for folder in map(Path, module.packagepath or ()):
-            for bundle in folder.rglob("*.wgpack"):
-                place = module.identifier / bundle.parent.relative_to(folder)
-                api.add_datas([(str(bundle), str(place))])
+            for file in (
+                *folder.rglob("*.wgpack"),
+                *folder.rglob("*.wgpack.*.weights"),
+            ):
+                place = module.identifier / file.parent.relative_to(folder)
+                api.add_datas([(str(file), str(place))])

@@ -1,0 +1,77 @@
+"""The file of a bundle's large arrays: its layout, and writing it beside the bundle."""
+
+import contextlib
+import glob
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wgpack._bundle.container import checksum
+from wgpack._bundle.weights import WEIGHTS_MAGIC, weights_name
+from wgpack._spec.fold import round_up
+from wgpack._spec.records import WeightsRecord
+
+from .._read.project import Project
+from .._support.files import write_atomically
+
+# A bundle is read whole, so it holds its arrays only if they come to no more than this.
+MOST_INSIDE = 8 << 20
+_ALIGNMENT = 256
+_PIECE = 1 << 20
+
+
+def arrays_of(project: Project) -> dict[str, memoryview]:
+    """Return the bytes of each distinct constant, by their checksum."""
+    programs = (p for kernel in project.kernels.values() for p in kernel.programs)
+    arrays = (tensor.array for p in programs for tensor in p.scratch)
+    return {array.checksum: array.data for array in arrays if array}
+
+
+@dataclass
+class Weights:
+    arrays: dict[str, memoryview]
+    offsets: dict[str, int] = field(default_factory=dict)
+    size: int = len(WEIGHTS_MAGIC)
+
+    def __post_init__(self) -> None:
+        for name, data in self.arrays.items():
+            self.offsets[name] = round_up(self.size, _ALIGNMENT)
+            self.size = self.offsets[name] + len(data)
+
+    def record(self) -> WeightsRecord:
+        tag = checksum(" ".join(self.arrays).encode()).hex()[:16]
+        return {"tag": tag, "size": self.size}
+
+    def path(self, bundle: Path) -> Path:
+        return bundle.with_name(weights_name(bundle.name, self.record()["tag"]))
+
+    def write(self, bundle: Path) -> None:
+        """Write the file, unless it is there already and whole."""
+        path = self.path(bundle)
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            same = all(
+                file.read(len(piece)) == bytes(piece) for piece in self._pieces()
+            )
+            if same and not file.read(1):
+                return
+        write_atomically(path, self._pieces())
+
+    def _pieces(self) -> Iterator[bytes | memoryview]:
+        yield WEIGHTS_MAGIC
+        end = len(WEIGHTS_MAGIC)
+        for name, data in self.arrays.items():
+            yield bytes(self.offsets[name] - end)
+            yield from (data[i : i + _PIECE] for i in range(0, len(data), _PIECE))
+            end = self.offsets[name] + len(data)
+
+
+def weights_of(project: Project) -> Weights | None:
+    """Return the file that a project's bundle needs beside it, if it needs one."""
+    arrays = arrays_of(project)
+    return Weights(arrays) if sum(map(len, arrays.values())) > MOST_INSIDE else None
+
+
+def weights_beside(bundle: Path) -> list[Path]:
+    """Return the weights files that builds of this bundle have left."""
+    pattern = weights_name(glob.escape(bundle.name), "[0-9a-f]" * 16)
+    return sorted(bundle.parent.glob(pattern))
