@@ -39,4 +39,5 @@ def layer(
     mixed = ops.attention(q, k, v, keys, values, past=past)
     x = x + product(mixed.reshape(x.shape[0], -1), merge, merge_scales)
     pairs = product(ops.rms_norm(x, mlp_norm, epsilon=epsilon), gate_up, gate_up_scales)
-    return x + product(ops.swiglu(pairs), down, down_scales)
+    x = x + product(ops.swiglu(pairs), down, down_scales)
+    return x

@@ -1,5 +1,7 @@
 """Stock kernels whose arguments or outputs are unusual, called from a trace."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -47,3 +49,21 @@ def test_medley(gpu, ops, medley, shape):
     for result, wanted in zip(results, expected, strict=True):
         assert result.shape == wanted.shape
         np.testing.assert_array_equal(result.numpy(), wanted)
+
+
+def test_formulas_that_share_helpers_are_fused(gpu, bake):
+    source = """
+        def waves(ops, x):
+            y = ops.sin(x) * ops.cos(x) + ops.erf(x) - ops.gelu(x) + ops.sign(x)
+            keep = ops.logical_xor(x > 1, ops.logical_not(x > -1))
+            whole = ops.cast(ops.ceil(x), to="i32") ** 3 / 2
+            return ops.where(keep, ops.clip(y, max=0.5), ops.cast(whole, to="f32"))
+    """
+    manifest = 'trace = "waves.py:waves"\ninputs.x = { type = "f32", shape = ["n"] }'
+    files = {"manifests/waves.toml": manifest, "templates/waves.py": source}
+    waves, x = gpu.load(bake(files)).waves, np.linspace(-4, 4, 1000, dtype="f4")
+    erf = np.vectorize(math.erf)
+    y = np.sin(2 * x) / 2 + erf(x) - x * (1 + erf(x / 2**0.5)) / 2 + np.sign(x)
+    wanted = np.where(abs(x) > 1, y.clip(max=0.5), np.trunc(np.ceil(x) ** 3 / 2))
+    assert len(waves.explain(gpu.tensor(x)).dispatches) == 1
+    np.testing.assert_allclose(waves(gpu.tensor(x)).numpy(), wanted, atol=1e-5)
