@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import wgpack
+import wgpack_aot
 from runtime_support import floats, raises, same, watching
 from wgpack.testing import check_kernel
 
@@ -270,3 +271,39 @@ def test_bad_counts_are_refused(gpu, mine):
         "tensor of u32 [1]"
     ):
         mine.fibonacci(gpu.tensor([1, 1], "u32"), most=5)
+
+
+def test_a_texture_may_be_state(gpu, bake):
+    ends = """
+        inputs.x = { texture = "r32float" }
+        outputs.y = { texture = "r32float", shape = "x.shape" }
+    """
+    files = {
+        "manifests/double.toml": f"""{ends}
+        template = "double.wgsl.j2"
+        threads = ["x.shape[1]", 1]
+        """,
+        "templates/double.wgsl.j2": """
+        {% call main() %}
+          textureStore(y, global_id.xy, 2.0 * textureLoad(x, global_id.xy, 0));
+        {% endcall %}
+        """,
+        "manifests/turns.toml": f"""{ends}
+        params.n = {{ type = "int" }}
+        [[steps]]
+        repeat = "n"
+        state.v = {{ first = "x", next = "w", last = "y" }}
+        steps = [{{ call = "double", args = {{ x = "v", y = "w" }} }}]
+        """,
+    }
+    turns, image = gpu.load(bake(files)).turns, floats(6).reshape(2, 3, 1)
+    same(turns(gpu.texture(image, "r32float"), n=0), image)
+    for n in (1, 2, 3):
+        # Only the first row is written, and the rest is cleared.
+        same(turns(gpu.texture(image, "r32float"), n=n), image * [[[2**n]], [[0]]])
+
+
+def test_a_debug_bake_skips_too(gpu, bundle):
+    wgpack_aot.build(bundle.parent, output := bundle.with_name("d.wgpack"), debug=True)
+    x, count = gpu.tensor(floats(4)), gpu.tensor([3], "u32")
+    same(gpu.load(output).climb_some(x, n=5, goal=2, count=count), [2, 3, 4, 0])
