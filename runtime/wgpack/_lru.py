@@ -1,5 +1,6 @@
 """The bounded cache behind everything that the runtime remembers."""
 
+import contextlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
@@ -28,7 +29,8 @@ class Lru(Generic[K, V]):
     def put(self, key: K, value: V) -> V:
         self._entries[key] = value
         if len(self._entries) > self._capacity:
-            self._entries.popitem(last=False)
+            with contextlib.suppress(KeyError):  # Another thread has just cleared it.
+                self._entries.popitem(last=False)
         return value
 
     def discard_if(self, test: Callable[[K], bool]) -> None:

@@ -43,6 +43,7 @@ _FORKED = (
 )
 # NaN as an f32 and as two f16.
 _POISON = b"\xc1\xff"
+_MAX_LONG_COMMANDS = 1 << 19
 _first_pid: int | None = None
 
 
@@ -82,6 +83,7 @@ class Engine:
         self._bound: Lru[tuple[Any, ...], list[Command]] = Lru(2048)
         # The latest of those that are long, which run as a capture's do.
         self._long: Lru[tuple[Any, ...], Chunks] = Lru(8)
+        self._long_commands = 0
         self._transfers: Lru[Hashable, Prepared] = Lru(256)
         # Baked constants by content. Libraries and planned calls keep them alive.
         self._arrays = weakref.WeakValueDictionary[Hashable, Any]()
@@ -141,6 +143,8 @@ class Engine:
             if (placement := routine.placement) is None:
                 placement = place(routine.recording, routine.results, apart=self.poison)
                 routine.placement = placement
+                if (length := len(routine.recording.ops)) >= FIRST_CHUNK:
+                    self._note_long_call(length)
             # By `wholes` in the key, the pool finds the commands that use a buffer.
             taken: list[Lease] = []
             parts = [routine, *blocks, *wholes]
@@ -175,6 +179,14 @@ class Engine:
             else:
                 self._long.put(key, Chunks(commands)).submit(self._queue)
             return taken[:results]
+
+    def _note_long_call(self, length: int) -> None:
+        """Bound the caches by commands too, since one loop may have thousands."""
+        self._long_commands += length
+        if self._long_commands > _MAX_LONG_COMMANDS:
+            self._long_commands = length
+            for cache in (self.calls, self._bound, self._long):
+                cache.clear()
 
     def zeros(self, nbytes: int) -> Lease:
         prepared = self._transfers.get(nbytes) or self._transfers.put(

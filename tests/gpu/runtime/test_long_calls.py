@@ -5,6 +5,7 @@ import pytest
 
 import wgpack
 from runtime_support import floats, same, watching
+from wgpack._replay import engine
 
 STEPS = 70
 
@@ -70,3 +71,12 @@ def test_all_shapes_share_the_scratch_of_the_largest(gpu, bundle, order):
             same(x, np.full(x.shape, 70))
         scratch = [block.size for block in pool._owned - before]
     assert len(scratch) == 2 and all(size >= 4 * 450_000 for size in scratch)
+
+
+def test_the_caches_hold_a_bounded_number_of_commands(gpu, bundle, monkeypatch):
+    monkeypatch.setattr(engine, "_MAX_LONG_COMMANDS", 3 * STEPS)
+    with wgpack.Runtime(gpu.device) as own:
+        kernel = own.load(bundle).chain
+        for size in range(1, 9):
+            same(kernel(own.tensor(floats(size)), a=1.0, b=0.0), floats(size) + 35)
+            assert max(len(own._engine.calls), len(own._engine._bound)) <= 3
