@@ -12,6 +12,8 @@ from backends import backend
 from wgpack import testing
 
 _KERNEL_TESTS = Path(__file__).resolve().parent / "gpu" / "kernels"
+# No public kernel calls this one. test_views.py compares it with NumPy, folded too.
+_RUNTIMES_OWN = "copy_bytes["
 # (digest of the bundle, key, device)
 _reached = set()
 _gaps = []
@@ -48,8 +50,12 @@ def find_gaps(bundle, reached, facts_by_device):
         # Every source runs somewhere; on the special devices, every program.
         unit = bundle.source if device == "normal" else lambda key: key.split("[")[0]
         done = {unit(key) for key, where in reached if device in ("normal", where)}
-        for key in bundle.keys():  # noqa: SIM118
-            if not facts.lacks(bundle._variant(key)) and unit(key) not in done:
+        usable = [k for k in bundle.keys() if not facts.lacks(bundle._variant(k))]  # noqa: SIM118
+        programs = {key.split("[")[0] for key in usable}
+        for key in usable:
+            # A planner needs nothing of the device, but runs only with its program.
+            runs = key.split("[")[0].removesuffix("@plan") in programs
+            if runs and unit(key) not in done and not key.startswith(_RUNTIMES_OWN):
                 done.add(unit(key))
                 gaps.append(f"{key} on the {device} device")
     return gaps

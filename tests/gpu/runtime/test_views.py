@@ -198,3 +198,11 @@ def test_views_that_cannot_be_used(gpu, fresh, ops):
         raise ZeroDivisionError
     with raises("neg: x was made in a capture that is still open or failed"):
         ops.neg(view)
+
+
+def test_unaligned_copies_and_fills_on_a_folded_grid(tiny_device):
+    gpu, data = wgpack.Runtime(tiny_device), numbered((3, 70_001), "u1")
+    tensor = gpu.tensor(data, "u8")
+    tensor[1] = tensor[2]
+    tensor[2] = gpu.full(70_001, 9, "u8")
+    same(tensor, np.stack([data[0], data[2], np.full(70_001, 9, "u1")]))
