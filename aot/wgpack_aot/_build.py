@@ -277,7 +277,7 @@ def _raise_faults(
     if faults:
         from ._render.diagnose import explain  # It loads jinja2.
 
-        raise explain(faults, variants, source.templates)
+        raise explain(faults, variants, source)
 
 
 def _check_target(target: Path) -> None:

@@ -9,6 +9,8 @@ copy for `activate`, in one dispatch, and PyTorch's time for `standardize`.
 """
 
 import argparse
+import gc
+import math
 import sys
 import tempfile
 from collections.abc import Callable
@@ -16,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 import wgpack
 import wgpack_aot
@@ -28,29 +29,44 @@ PEER = "torch.compile"
 GAIN = 2.0
 
 
-def activate(x: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.gelu(x * 2 + 1)
+def activate(x: Array) -> Array:
+    y = x * 2 + 1
+    return np.asarray(y * (1 + np.vectorize(math.erf)(y / math.sqrt(2))) / 2)
 
 
-def standardize(x: torch.Tensor) -> torch.Tensor:
-    centred = x - x.mean(-1, keepdim=True)
-    variance = (centred * centred).mean(-1, keepdim=True)
-    return torch.tanh(centred * GAIN / torch.sqrt(variance + 1e-5))
+def standardize(x: Array) -> Array:
+    centred = x - x.mean(-1, keepdims=True)
+    return np.asarray(
+        np.tanh(centred * GAIN / np.sqrt(x.var(-1, keepdims=True) + 1e-5))
+    )
 
 
 def compiled_side(
-    function: Callable[..., Any], x: Array, bench: Bench
-) -> tuple[Callable[[], None], torch.Tensor]:
-    """Return what makes the same calls in PyTorch and waits, and one's result."""
+    name: str, x: Array, bench: Bench
+) -> tuple[Callable[[], None], Callable[[], Array]]:
+    """Return what makes the calls in PyTorch and waits, and what reads a result."""
+    import torch
+
+    def activate(x: Any) -> Any:
+        return torch.nn.functional.gelu(x * 2 + 1)
+
+    def standardize(x: Any) -> Any:
+        centred = x - x.mean(-1, keepdim=True)
+        variance = (centred * centred).mean(-1, keepdim=True)
+        return torch.tanh(centred * GAIN / torch.sqrt(variance + 1e-5))
+
     torch.compiler.reset()
+    function = activate if name == "activate" else standardize
     compiled = torch.compile(function, dynamic=False, fullgraph=True)
     sets = [torch.from_numpy(x).to("cuda", copy=True) for _ in range(2)]
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     # It compiles and tunes in its first calls, which a graph cannot hold.
     with torch.cuda.stream(stream):
-        outs = [compiled(tensor) for tensor in sets + sets][2:]
+        warm = [compiled(tensor) for tensor in sets + sets]
     torch.cuda.synchronize()
+    gc.collect()  # Freeing a dead graph would spoil the capture.
+    outs = warm[:2]
     with torch.cuda.graph(graph, stream=stream):
         for i in range(CALLS):
             outs[i % 2] = compiled(sets[i % 2])
@@ -59,13 +75,13 @@ def compiled_side(
         assert sets  # A graph does not keep its inputs alive.
         bench.repeat(graph.replay, torch.cuda.synchronize)
 
-    return run, outs[0]
+    return run, lambda: outs[0].cpu().numpy()
 
 
 def measure(
     bench: Bench,
     mine: wgpack.Library,
-    function: Callable[..., Any],
+    function: Callable[[Array], Array],
     x: Array,
     results: Results,
 ) -> Row:
@@ -79,18 +95,18 @@ def measure(
         "fused": lambda: bench.repeat(fused.replay, gpu.wait),
         "unfused": lambda: bench.repeat(unfused.replay, gpu.wait),
     }
+    readers: dict[str, Callable[[], Array]]
     readers = {"fused": fused_out.numpy, "unfused": unfused_out.numpy}
     if not bench.args.no_peer:
         with results.case(f"{label} in {PEER}"):
-            sides[PEER], out = compiled_side(function, x, bench)
-            readers[PEER] = lambda: out.cpu().numpy()
+            sides[PEER], readers[PEER] = compiled_side(name, x, bench)
     per = CALLS * bench.args.replays
     times = harness.time_sides(
         sides, per=per, seconds=0.1, before=ceilings.spin_up(gpu)
     )
 
     some = np.unique(np.linspace(0, len(x) - 1, 97).astype(int))
-    expected = function(torch.from_numpy(x[some]).double()).numpy()
+    expected = function(x[some].astype("f8"))
     for side, read in readers.items():
         limit = 3e-3 if x.itemsize == 2 else 1e-5
         harness.check(f"{label}, {side}", read()[some], expected, limit)
@@ -137,7 +153,7 @@ def main() -> int:
     args = options.parse_args()
     if args.small:
         args.mib = args.replays = 1
-    args.no_peer = args.no_peer or not torch.cuda.is_available()
+        args.no_peer = True  # A trial may have no CUDA.
     return run(args)
 
 

@@ -54,8 +54,10 @@ class Node:
         if not self.path:
             return f"{self.file}:{self.line}" if self.line else str(self.file)
         parts = (f"[{p}]" if isinstance(p, int) else f".{p}" for p in self.path)
-        line = _lines(self.document).get(self.path, 1)
-        return f"{self.file}:{line}: {''.join(parts).removeprefix('.')}"
+        return f"{self.file}:{self.key_line()}: {''.join(parts).removeprefix('.')}"
+
+    def key_line(self) -> int:
+        return _lines(self.document).get(self.path, 1)
 
     def expect(self, *kinds: type) -> Any:
         if type(self.value) not in kinds:

@@ -7,7 +7,7 @@ from pathlib import Path
 from wgpack._spec.keys import spell
 
 from .._expand.jobs import Fault, Place, Variant
-from .._read.templates import Templates
+from .._read.project import Project
 from .._support.errors import BuildError
 from .._support.files import read_text
 from .lines import LineTracer
@@ -16,11 +16,11 @@ MAX_CAUSES = 10
 
 
 def explain(
-    faults: dict[str, tuple[str, Fault]], variants: list[Variant], templates: Templates
+    faults: dict[str, tuple[str, Fault]], variants: list[Variant], project: Project
 ) -> BuildError:
     """Return the error for `faults`, which maps a key to who refused it and why."""
     causes: dict[tuple[Place, str], tuple[list[str], list[Variant]]] = {}
-    tracer = LineTracer(templates)
+    tracer = LineTracer(project.templates)
     for variant in variants:
         if variant.key not in faults:
             continue
@@ -31,7 +31,7 @@ def explain(
             fault = replace(fault, source=source, line=fault.line - shift)
         places = fault.places or ((variant.key, 0),)
         if variant.job and not fault.places:
-            places = tracer.locate(variant.job, fault)
+            places = _in_formula(fault, project) or tracer.locate(variant.job, fault)
         # One mistake is often worded differently for each type or size.
         cause = places[0], re.sub(r"'[^']*'|`[^`]*`|\(.*\)|\d+", "", fault.message)
         if cause not in causes:
@@ -44,6 +44,15 @@ def explain(
     if len(causes) > MAX_CAUSES:
         reports.append(f"and {len(causes) - MAX_CAUSES} more causes")
     return BuildError("\n\n".join(reports))
+
+
+def _in_formula(fault: Fault, project: Project) -> tuple[Place, ...]:
+    """Return the place of a kernel's `formula`, if the fault is in its function."""
+    before = "\n".join(fault.source.split("\n")[: fault.line])
+    found = re.match(r"wp_(\w+)_[0-9a-f]{8}\(", before.rpartition("\nfn ")[2])
+    kernel = project.kernels.get(found[1]) if found else None
+    formula = kernel.fusion.formula if kernel else None
+    return ((str(formula.file), formula.key_line()),) if formula else ()
 
 
 def _describe(compiler: str, fault: Fault, places: tuple[Place, ...]) -> list[str]:

@@ -16,6 +16,9 @@ from .formulas import wide
 _ROUND = """\
 fn wp_round(value: f32) -> f32 {
   return unpack2x16float(pack2x16float(vec2(value, 0.0))).x;
+}
+fn wp_round2(pair: vec2<f32>) -> vec2<f32> {
+  return unpack2x16float(pack2x16float(pair));
 }"""
 
 
@@ -81,9 +84,13 @@ class _Values:
         return list(parts)[: self.width]
 
     def joined(self, parts: list[str], type: str, *, rounds: bool) -> str:
-        if rounds and type == "f16":
-            parts = [f"wp_round({part})" for part in parts]
-        return parts[0] if len(parts) == 1 else f"vec{len(parts)}({', '.join(parts)})"
+        rounds, width = rounds and type == "f16", len(parts)
+        if width == 1:
+            return f"wp_round({parts[0]})" if rounds else parts[0]
+        if rounds:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [f"wp_round2(vec2({p}, {q}))" for p, q in pairs]
+        return f"vec{width}({', '.join(parts)})"
 
     def is_read(self, value: int) -> bool:
         """A value that is only stored is rounded by that."""

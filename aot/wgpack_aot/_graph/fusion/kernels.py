@@ -16,6 +16,8 @@ Table = dict[str, Any]
 MAX_RANK = 8
 ROWS, LENGTH = f"{PREFIX}rows", f"{PREFIX}length"
 _THREADS = 256
+# The bound elements of a thread of an elementwise shader, by their width.
+_ITEMS = {4: 2, 1: 4}
 # A thread of a shader over rows holds this many bound elements; fewer in a short row.
 _MANY, _FEW = 8, 2
 
@@ -120,7 +122,6 @@ def elementwise(circuit: Circuit) -> Table:
     tables, size = _interface(circuit), f"prod({shape_name(0)})"
     results = [result_name(index) for index in range(len(circuit.results))]
     aligned = " and ".join([f"{size} % 4 == 0", *vector_tests(circuit, "4")])
-    items = {4: 2, 1: 4}
     # Each input may give its memory to one output: the first of its type.
     first = {tables["outputs"][name]["type"]: name for name in reversed(results)}
     in_place: dict[str, list[str]] = {}
@@ -128,11 +129,12 @@ def elementwise(circuit: Circuit) -> Table:
         if leaf.kind == "whole" and leaf.type in first:
             in_place.setdefault(first[leaf.type], []).append(leaf_name(index))
     tables["uniforms"]["count"] = f"{size} // V"
-    tables["let"]["ITEMS"] = f"{items[4]} if V == 4 else {items[1]}"
+    tables["let"]["ITEMS"] = f"{_ITEMS[4]} if V == 4 else {_ITEMS[1]}"
     return tables | {
         "template": "stock/fused/elementwise.wgsl.j2",
         "checks": rank_checks(circuit),
         "axes": {"V": {"values": [4, 1], "from": f"4 if {aligned} else 1"}},
+        "workgroup_size": _THREADS,
         "workgroups": f"ceil_div(count, {_THREADS} * ITEMS)",
         "views": leaf_views(circuit, "V") | {name: {"vector": "V"} for name in results},
         "in_place": in_place,
@@ -140,7 +142,7 @@ def elementwise(circuit: Circuit) -> Table:
             "DECLARATIONS": "\n".join(code.declarations(circuit)),
             "STATEMENTS": {
                 str(width): code.elementwise(circuit, width, count)
-                for width, count in items.items()
+                for width, count in _ITEMS.items()
             },
         },
     }
@@ -170,6 +172,7 @@ def rows(circuit: Circuit, whole_results: list[int], long: Table) -> Table:
             },
         },
         "exclude": [f"V == 1 and ITEMS == {_FEW}"],
+        "workgroup_size": _THREADS,
         "workgroups": f"ceil_div(slots * lanes, {_THREADS})",
         "workgroup_start": "overwritten",
         "views": leaf_views(circuit, "V") | vectors,
