@@ -185,3 +185,27 @@ def test_random_loops(gpu, bake):
         wanted = getattr(references, f"f{seed}")(np, x, store, count=count)
         for tensor, array in zip([*got, *tensors], [*wanted, x, store], strict=True):
             assert tensor.numpy().tolist() == array.tolist(), random_function(seed)
+
+
+def test_constants_and_other_traced_loops_inside_a_loop(gpu, bake):
+    text = """
+        import numpy as np
+        from wgpack import constant, loop
+
+        def inner(ops, x, store, *, count):
+            start = constant(np.arange(3, dtype="f4"), like=x)
+            step = np.array([1, 2, 3], "f4")
+            stop = lambda y: ops.sum(y) > ops.sum(x)
+            return loop(count, lambda i, y: y + step, start, until=stop)
+
+        def outer(ops, x, store, *, count):
+            start = constant(np.full(3, 3, "f4"), like=x)
+            turn = lambda i, y: ops.inner(y, store, count=9)
+            return loop(count, turn, start)
+    """
+    files = {f"manifests/{n}.toml": MANIFEST.format(n) for n in ("inner", "outer")}
+    mine = gpu.load(bake(files | {"templates/turns.py": text}))
+    x, store = map(gpu.tensor, arrays(3))
+    for count, wanted in enumerate([[3, 3, 3], [2, 5, 8], [3, 7, 11], [4, 9, 14]]):
+        same(mine.outer(x, store, count=count), wanted)
+    same(mine.inner(x * 0, store, count=2), [0, 1, 2])
