@@ -5,6 +5,7 @@ import pytest
 
 import wgpack
 import wgpack_aot
+from platforms import f16_case
 from runtime_support import floats, raises, same, watching
 from wgpack.testing import check_kernel
 
@@ -218,7 +219,7 @@ def test_loops_nest(bundle):
     check_kernel("nested", reference, cases, bundle=bundle)
 
 
-@pytest.mark.parametrize("type", ["u32", "f16"])
+@pytest.mark.parametrize("type", ["u32", f16_case("f16")])
 def test_stock_kernels_are_skipped(gpu, mine, type):
     for most, wanted in [(0, 1), (1, 2), (2, 3), (50, 55), (60, 89)]:
         same(mine.fibonacci(gpu.tensor([1], type), most=most), [wanted])
