@@ -13,7 +13,16 @@ from .model import Graph, Value
 from .sizes import Kind, Shape, Size, Sym, free, node
 from .symbolic import FAULTS, apply
 
-_PARAM_KINDS: dict[str, Kind] = {"int": "int", "float": "float", "bool": "bool"}
+_PARAM_KINDS: dict[str, Kind] = {
+    "int": "int",
+    "float": "float",
+    "bool": "bool",
+    "ints": "ints",
+}
+
+
+class NoSuchCall(Exception):
+    """An axis's `from` cannot have its value at this point, whatever the sizes."""
 
 
 def declared_arguments(graph: Graph) -> tuple[dict[str, Any], Settled]:
@@ -26,12 +35,16 @@ def declared_arguments(graph: Graph) -> tuple[dict[str, Any], Settled]:
     evaluate = _with_inputs(graph, known)
     settled: Settled = {}
     for axis in kernel.axes:
+        if axis.source is None or axis.name in kernel.axis_classes.late:
+            continue
         try:
-            source = axis.source and evaluate(axis.source.expr)
+            source = evaluate(axis.source.expr)
         except FAULTS:
             continue
         if isinstance(source, Sym):
             settled[source] = graph.axes[axis.name]
+        elif source != graph.axes[axis.name]:
+            raise NoSuchCall
     # An axis that is a size or a param makes it a plain value in every shape too.
     known = {name: _pinned(value, settled) for name, value in known.items()}
     _with_inputs(graph, known, settled)

@@ -16,6 +16,13 @@ from .symbolic import apply
 
 # The runtime follows an expression by recursion, a few frames to each level.
 MAX_SIZE_DEPTH = 48
+_ARITHMETIC = "use + - * / // % and ** 0.5 on it, or pass it to a kernel"
+_UFUNCS = {
+    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "sqrt": "sqrt"},
+    **{"floor_divide": "//", "remainder": "%", "minimum": "min", "maximum": "max"},
+    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
+    **{"equal": "==", "not_equal": "!="},
+}
 _AN_AXIS = 'give the manifest an axis with from = "{}", to trace each of its values'
 
 # What the kernel's axes have decided for the trace in progress, such as `n % 4 == 0`.
@@ -77,8 +84,6 @@ class FreeValue:
     """A number, or a tuple of them, that only a call decides."""
 
     __slots__ = ("_settled", "sym")
-    # Leaves `np.float32(2) * n` to us.
-    __array_ufunc__ = None
 
     def __init__(self, sym: Sym, settled: Settled) -> None:
         self.sym, self._settled = sym, settled
@@ -176,8 +181,10 @@ class FreeValue:
         raise self._unknown("as a Python int", advice)
 
     def __float__(self) -> float:
-        advice = "use + - * / // % and ** 0.5 on it, or pass it to a kernel"
-        raise self._unknown("as a Python float", advice)
+        raise self._unknown("as a Python float", _ARITHMETIC)
+
+    def __round__(self, digits: Any = None) -> NoReturn:
+        raise self._unknown("with round", "divide with //")
 
     def __iter__(self) -> NoReturn:
         raise self._unknown("item by item", "index it, or declare the input's shape")
@@ -185,8 +192,18 @@ class FreeValue:
     def __len__(self) -> NoReturn:
         raise self._unknown("as a sequence", "declare the input's shape")
 
+    def __array_ufunc__(
+        self, ufunc: Any, method: str, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Take `np.float32(2) * n` and its like as operators."""
+        op = _UFUNCS.get(ufunc.__name__)
+        has_array = any(isinstance(arg, np.ndarray) and arg.ndim for arg in args)
+        if op is None or method != "__call__" or kwargs or has_array:
+            self.__array__()
+        return self.apply(op, *args)
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        raise self._unknown("in an array", "pass it to a kernel as a number")
+        raise self._unknown("by NumPy", _ARITHMETIC)
 
     def _unknown(self, use: str, advice: str) -> TraceError:
         return TraceError(

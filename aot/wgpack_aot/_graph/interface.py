@@ -27,7 +27,7 @@ from .spelling import show
 from .symbolic import FAULTS, apply, is_shape, size_of
 
 # An example of each kind of `Sym`, to stand for it where only its kind is checked.
-_EXAMPLES = {"int": 0, "bool": False, "float": 0.5, "shape": ()}
+_EXAMPLES = {"int": 0, "bool": False, "float": 0.5, "shape": (), "ints": ()}
 
 
 @dataclass

@@ -17,6 +17,7 @@ from .._expand.expand import MAX_VARIANTS, check_product, combinations
 from .._read.declare import check_variadic
 from .._read.model import KernelDecl, Program, TraceDecl
 from .._read.project import Catalog
+from .arguments import NoSuchCall
 from .arrays import Arrays
 from .loops import trace_loop
 from .lower import lower
@@ -108,7 +109,10 @@ class _ProjectTracer:
         graphs: dict[Graph, Placed] = {}
         layouts: dict[str, Layout] = {}
         for graph in _points(kernel, trace):
-            tracer = Tracer(graph, self, self.python.where, self._arrays)
+            try:
+                tracer = Tracer(graph, self, self.python.where, self._arrays)
+            except NoSuchCall:
+                continue
             with self.python.running(trace):
                 _run(self.python.function(trace), tracer)
             for run_pass in PASSES:
@@ -138,7 +142,7 @@ def _run(function: Callable[..., Any], tracer: Tracer) -> None:
     token = loop_tracer.set(functools.partial(trace_loop, tracer))
     try:
         tracer.finish(function(tracer.ops, *inputs, **others))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         point = [f"{name}={spell(value)}" for name, value in graph.axes.items()]
         point += [f"no {name}" for name, given in graph.present.items() if not given]
         at = f" with {', '.join(point)}" if point else ""

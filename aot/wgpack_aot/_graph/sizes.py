@@ -15,8 +15,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal
 
-# A "shape" is a tuple of sizes, of a length that is not known.
-Kind = Literal["int", "bool", "float", "shape", "count", "any"]
+# A "shape" is a tuple of sizes and "ints" one of any integers, of a free length.
+Kind = Literal["int", "bool", "float", "shape", "ints", "count", "any"]
 Bounds = tuple[float, float]
 _UNBOUNDED = -math.inf, math.inf
 # A product of sums is left as it is, if it would have more terms than this.

@@ -11,6 +11,7 @@ import functools
 import importlib
 import importlib.machinery
 import importlib.util
+import inspect
 import linecache
 import os
 import site
@@ -74,6 +75,15 @@ def _installed_folders() -> tuple[str, ...]:
     return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
 
 
+def _file_of(spec: Any) -> str:
+    """A folder with no __init__.py still keeps its modules, so it counts as one."""
+    if origin := getattr(spec, "origin", None):
+        return str(origin)
+    with contextlib.suppress(AttributeError, KeyError, TypeError, StopIteration):
+        return os.path.join(next(iter(spec.submodule_search_locations)), "__init__.py")
+    return ""
+
+
 def _is_source(module: str, file: str) -> bool:
     return file.endswith(".py") and module.partition(".")[0] not in _OURS
 
@@ -92,6 +102,7 @@ class ProjectPython:
         self._root = Path(os.path.abspath(root))
         self._modules: dict[str, ModuleType] = {}
         self._traced: dict[Path, ModuleType] = {}
+        self._starts: dict[tuple[Path, str], tuple[str, int]] = {}
         # Each module's file, and its name in a bundle, which holds no absolute path.
         self.files: dict[str, str] = {}
 
@@ -126,9 +137,11 @@ class ProjectPython:
         """Take the modules with such files out of Python's cache, and return them."""
         found = {}
         for name, module in list(sys.modules.items()):
-            file = str(getattr(module, "__dict__", {}).get("__file__"))
+            file = _file_of(getattr(module, "__dict__", {}).get("__spec__"))
             if _is_source(name, file) and is_wanted(file):
-                found[name] = sys.modules.pop(name)
+                found[name] = module
+        for name in found:
+            del sys.modules[name]
         return found
 
     def find_spec(
@@ -139,10 +152,11 @@ class ProjectPython:
         spec = next(filter(None, (f.find_spec(name, path) for f in finders)), None)
         if (
             spec
-            and _is_source(name, file := str(spec.origin))
+            and _is_source(name, file := _file_of(spec))
             and not _is_installed(file)
         ):
-            spec.loader = self._loader(name, file)
+            loader = self._loader(name, file)
+            spec.loader = loader if spec.origin else spec.loader
         return spec
 
     def _loader(self, name: str, file: str) -> _FromText:
@@ -169,6 +183,12 @@ class ProjectPython:
             raise trace.node.error(
                 f"{trace.file} has no function {trace.function!r}{hint}"
             )
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        if code and code.co_filename in self.files:
+            self._starts[trace.file, trace.function] = (
+                code.co_filename,
+                code.co_firstlineno,
+            )
         return function  # type: ignore[no-any-return]
 
     def where(self) -> Lines:
@@ -193,6 +213,8 @@ class ProjectPython:
         elif isinstance(error, SyntaxError) and error.filename in self.files:
             places.append((error.filename, error.lineno or 0))
             message = f"is not valid Python: {error.msg}"
+        if not places and (start := self._starts.get((trace.file, trace.function))):
+            places.append(start)  # Its arguments or its result are at fault.
         if not places:
             return trace.node.error(message)
         *callers, (file, number) = places

@@ -49,6 +49,15 @@ def _is_number(value: Any) -> bool:
     return kind in ("int", "bool", "float")
 
 
+def _is_ints(value: Any) -> bool:
+    """Say whether it is a tuple of integers, of which some may be negative."""
+    if isinstance(value, tuple):
+        return all(map(is_whole, value)) and not is_shape(value)
+    if isinstance(value, Sym) and value.op in ("wrap_axes", "sorted"):
+        return True
+    return isinstance(value, Sym) and value.kind == "ints"
+
+
 def _is_test(value: Any) -> bool:
     return value.kind == "bool" if isinstance(value, Sym) else isinstance(value, bool)
 
@@ -63,6 +72,8 @@ def _opaque(op: str, args: tuple[Any, ...]) -> Sym:
         return node(op, args, "int", (min(lows), max(highs)))
     elif op == "<<" and args[0] == 1 and is_whole(args[1]):
         return node(op, args, "int", (1, math.inf))
+    elif op in ("index", "prod", "sum") and _is_ints(args[0]):
+        return node(op, args, "int")
     elif op == "len" or (op in ("index", "prod", "sum") and is_shape(args[0])):
         return node(op, args, "int", (0, math.inf))
     elif (

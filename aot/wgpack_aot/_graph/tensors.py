@@ -23,6 +23,11 @@ from .sizes import Shape, Size, Sym, is_whole
 from .spelling import show
 from .symbolic import apply, conjunction, cut, is_shape, size_of
 
+_UFUNCS = {
+    **{"subtract": "sub", "multiply": "mul", "divide": "div", "power": "pow"},
+    **{name: name for name in ("add", "matmul", "less", "less_equal")},
+    **{name: name for name in ("greater", "greater_equal")},
+}
 _OPERANDS = FreeValue, int, float, np.number, np.bool_, np.ndarray
 
 
@@ -69,8 +74,6 @@ class TracedTensor(OperatorsInPlace):
     """A view of a storage. `start` is its first element, or None for all of it."""
 
     __slots__ = ("last_read", "sizes", "start", "storage", "tracer")
-    # An array has no baked meaning by itself, so `array * x` is left to us.
-    __array_ufunc__ = None
 
     def __init__(
         self,
@@ -210,6 +213,17 @@ class TracedTensor(OperatorsInPlace):
         if not all(isinstance(o, (TracedTensor, *_OPERANDS)) for o in operands):
             return NotImplemented
         return self.tracer.call_stock(kernel, *operands, out=out)
+
+    def __array_ufunc__(
+        self, ufunc: Any, method: str, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Take `array * x` and its like as operators. All else would read it."""
+        kernel = _UFUNCS.get(ufunc.__name__)
+        if kernel is None or method != "__call__" or kwargs:
+            self._refuse_read()
+        # NumPy makes an array of a scalar that it compares.
+        operands = (a[()] if isinstance(a, np.ndarray) else a for a in args)
+        return self._operate(kernel, *operands)
 
     def __eq__(self, other: object) -> NoReturn:
         raise TraceError("== and != do not compare a tensor's elements: use ops.equal")

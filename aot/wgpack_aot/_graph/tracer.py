@@ -5,71 +5,38 @@ A front end, such as a Python function, takes `Tracer.arguments`, calls kernels 
 """
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from wgpack import Error
-from wgpack._api.dtypes import DTYPES, as_dtype, struct_dtype, type_name
+from wgpack._api.dtypes import DTYPES, struct_dtype, type_name
 from wgpack._spec.keys import STOCK_PREFIX
 from wgpack._spec.layout import struct_type
-from wgpack._spec.records import GIVEN_NONE, Layout
+from wgpack._spec.records import Layout
 from wgpack._spec.textures import FORMATS
 
 from .._read import reserved
 from .._read.model import KernelDecl
-from .._support.errors import choices, suggest
 from .arguments import declared_arguments
 from .arrays import Arrays
 from .free_values import refuse_counts, refuse_deep, unwrap, wrap
 from .interface import Outcome, describe, infer
 from .model import Call, Constant, Graph, Lines, Operation, Reshape, TraceError, Value
+from .naming import by_name, host_value, named_outputs
+from .ops import Kernels, Ops
 from .sizes import Shape, Size, Sym, syms_in
 from .spelling import show
 from .symbolic import apply
 from .tensors import SharedStorage, TracedTensor, Turn
 
 TAKE_PART, PUT_PART = "steps/take_part", "steps/put_part"
-_IS_CONSTANT = "an array is baked as a constant; write to a copy() of it"
-
-
-class Kernels(Protocol):
-    """Where a trace finds what it calls."""
-
-    def names(self) -> list[str]: ...
-    def find(self, name: str) -> KernelDecl | None: ...
-    def stock(self, path: str) -> KernelDecl: ...
-
-
-class Ops:
-    """The project's kernels and the stock ones, as a `Library` offers them."""
-
-    def __init__(self, tracer: "Tracer") -> None:
-        self._tracer = tracer
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return self[name]
-
-    def __getitem__(self, name: str) -> Callable[..., Any]:
-        if (kernel := self._tracer.kernels.find(name)) is None:
-            raise _NoSuchKernel(f"there is no kernel {name!r}{suggest(name, self)}")
-        return functools.partial(self._tracer.call, kernel)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._tracer.kernels.names())
-
-    def _bake(self, data: Any, dtype: Any) -> TracedTensor:
-        """Serve `wgpack.constant`."""
-        return self._tracer.constant(data, dtype)
-
-
-class _NoSuchKernel(TraceError, AttributeError):
-    """Also Python's own error, so that `hasattr` works."""
+_IS_CONSTANT = (
+    "an array is baked as a constant; write to the copy() of a wgpack.constant"
+)
 
 
 class Tracer:
@@ -78,7 +45,11 @@ class Tracer:
     ) -> None:
         """`where` says which line of the front end's source is running."""
         self.graph, self.kernels, self.where = graph, kernels, where
-        self.ops, self.nodes, self._arrays = Ops(self), graph.nodes, arrays
+        self.ops, self.nodes, self._arrays = (
+            Ops(kernels, self.call, self.constant),
+            graph.nodes,
+            arrays,
+        )
         self._host, self.settled = declared_arguments(graph)
         self._inputs: dict[str, SharedStorage] = {}
         for tensor in graph.kernel.inputs:
@@ -108,7 +79,7 @@ class Tracer:
     def finish(self, result: Any) -> None:
         """Take the outputs: None, a tensor, a tuple of them, or a dict by name."""
         graph = self.graph
-        for name, tensor in _named(result).items():
+        for name, tensor in named_outputs(result).items():
             if not isinstance(tensor, TracedTensor | np.ndarray):
                 raise TraceError(
                     f"the function must return tensors, but {name} is {tensor!r}"
@@ -137,16 +108,14 @@ class Tracer:
         if len(args) > 2 and any(tensor.variadic for tensor in kernel.inputs):
             return self._call_in_pairs(kernel, args, kwargs)
         try:
-            given = _by_name(kernel, args, kwargs)
+            given = by_name(kernel, args, kwargs)
+            written = _written(kernel, given)
             named = self._arguments(kernel, given)
             outputs = self.add_call(kernel, named, f"{title}: ").results
         except (TraceError, Error) as error:
             raise TraceError(f"{title}: {error}") from None
-        written = [(name, given[name]) for name in outputs if name in given]
-        for name, target in written:
-            if not isinstance(target, TracedTensor):
-                raise TraceError(f"{title}: cannot write {name}: {_IS_CONSTANT}")
-            self.write(target, outputs[name])
+        for name in written:
+            self.write(given[name], outputs[name])
         tensors = tuple(
             given[t.name] if t.name in given else self.tensor(outputs[t.name])
             for t in kernel.outputs
@@ -212,7 +181,7 @@ class Tracer:
             elif isinstance(value, TracedTensor):
                 named[name] = self.read(value)
             else:
-                named[name] = _host_value(name, value)
+                named[name] = host_value(name, value)
                 if name not in kernel.counts or not isinstance(named[name], Sym):
                     refuse_counts(named[name])
         return named
@@ -347,53 +316,24 @@ class Tracer:
         self.layouts |= {struct_type(s): s for s in kernel.structs.values()}
 
 
-def _by_name(
-    kernel: KernelDecl, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    """Return the arguments that are not None."""
-    inputs = [tensor.name for tensor in kernel.inputs]
-    if len(args) > len(inputs):
-        raise TraceError(
-            f"only the inputs ({', '.join(inputs)}) are positional, but got "
-            f"{len(args)} positional arguments"
-        )
-    named = dict(zip(inputs, args, strict=False))
-    defaults = {param["name"]: param["default"] for param in kernel.params}
-    taking_none = [param["name"] for param in kernel.params if "takes_none" in param]
-    known = [*inputs, *defaults, *(tensor.name for tensor in kernel.outputs)]
-    known += [uniform.name for uniform in kernel.uniforms if not uniform.derived]
-    for name, value in kwargs.items():
-        if name in named:
-            raise TraceError(f"{name} was given twice")
-        if name not in known:
-            raise TraceError(f"there is no argument {name!r}{choices(name, known)}")
-        if value is None and name in taking_none:
-            value = GIVEN_NONE
-        elif value is None and defaults.get(name) is not None:
+def _written(kernel: KernelDecl, given: dict[str, Any]) -> list[str]:
+    """Return the arguments that a call writes to."""
+    slots = (t for t in kernel.inputs + kernel.outputs if t.access == "read_write")
+    names = [tensor.name for tensor in slots if tensor.name in given]
+    for name in names:
+        if isinstance(given[name], np.ndarray):
+            raise TraceError(f"cannot write {name}: {_IS_CONSTANT}")
+        if not isinstance(given[name], TracedTensor):
+            raise TraceError(f"{name} must be a tensor, but got {given[name]!r}")
+    for one, other in itertools.combinations(names, 2):
+        a, b = given[one], given[other]
+        if a.storage is b.storage and (
+            a.start == b.start or None in (a.start, b.start)
+        ):
             raise TraceError(
-                f"{name} cannot be None; leave it out for its default of "
-                f"{defaults[name]!r}"
+                f"{one} and {other} are both written, so they cannot share memory"
             )
-        named[name] = value
-    return {name: value for name, value in named.items() if value is not None}
-
-
-def _host_value(name: str, value: Any) -> Any:
-    if isinstance(value, np.dtype | type):
-        return type_name(as_dtype(value))
-    if isinstance(value, Mapping):
-        raise TraceError(f"give {name} as a tuple of its fields, in their order")
-    plain = unwrap(value)
-    pending = [plain]
-    for item in pending:  # grows
-        if isinstance(item, tuple):
-            pending += item
-        elif not isinstance(item, Sym | int | float | str):
-            raise TraceError(
-                f"{name} cannot be baked, since it is {item!r}; declare it in the "
-                "manifest as an input, a uniform or a param"
-            )
-    return plain
+    return names
 
 
 def _signature(arg: Any) -> Any:
@@ -401,12 +341,3 @@ def _signature(arg: Any) -> Any:
     if isinstance(arg, Value):
         return arg.type, arg.shape, arg.texture
     return arg if isinstance(arg, Sym) else repr(arg)
-
-
-def _named(result: Any) -> dict[str, Any]:
-    if isinstance(result, Mapping):
-        return {str(name): tensor for name, tensor in result.items()}
-    if not isinstance(result, tuple | list):
-        return {} if result is None else {"out": result}
-    names = getattr(result, "_fields", [f"out{i}" for i in range(len(result))])
-    return dict(zip(names, result, strict=True))

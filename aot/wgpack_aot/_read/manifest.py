@@ -27,7 +27,7 @@ from .structs import Structs
 from .templates import STOCK, Templates, relative_name
 from .textures import read_samplers
 from .toml import Node
-from .traced import lower_shapes, read_trace
+from .traced import lower_shapes, names_outside_wgsl, read_trace
 
 _INTERFACE_KEYS = (
     *("doc", "private", "extends", "inputs", "outputs", "params", "structs"),
@@ -158,7 +158,8 @@ def _interface(
     name: str, file: Path, root: Node, entries: list[EntryPoint | None]
 ) -> KernelDecl:
     own = (own for entry in entries if entry for own in entry.own_names())
-    names = Names(reflected=dict.fromkeys(own))
+    unseen = names_outside_wgsl(root) if "trace" in root.table() else []
+    names = Names(reflected=dict.fromkeys([*own, *unseen]))
     declare.declare_all(root, names)
     axes = declare.read_axes(root, names)
     structs = Structs(root.get("structs", {}))

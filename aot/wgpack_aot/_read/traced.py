@@ -11,6 +11,7 @@ from wgpack._spec.shapes import MAX_TENSOR_RANK
 
 from .._support.errors import plural
 from .model import KernelDecl, TraceDecl
+from .reserved import prelude_objection, python_objection
 from .templates import STOCK, Templates
 from .toml import Node
 
@@ -53,6 +54,12 @@ def lower_shapes(root: Node) -> tuple[dict[str, Node], list[str]]:
     keys["let"] = root.like(root.get("let", {}).table() | lets)
     keys["checks"] = root.like(checks + root.get("checks", []).items())
     return shapes, list(homes)
+
+
+def names_outside_wgsl(root: Node) -> list[str]:
+    """Return the names that only WGSL would refuse. No shader sees a trace's names."""
+    names = (name for title in _NAME_TABLES for name in root.get(title, {}).table())
+    return [n for n in names if not (python_objection(n) or prelude_objection(n))]
 
 
 def _sizes(shape: Node) -> list[Node]:
@@ -105,5 +112,8 @@ def read_trace(
         path = STOCK + path
     if (file := templates.find(path)) is None:
         raise node.error(templates.missing(path))
+    for shape in shapes.values():
+        for item in shape.items():
+            kernel.names.refuse_unless_integer(kernel.names.parse(item, "a shape"))
     exprs = {name: kernel.names.parse(n, "a shape").expr for name, n in shapes.items()}
     return TraceDecl(file, function, exprs, sizes, node)

@@ -1,0 +1,95 @@
+"""Simplified sizes against Python's own arithmetic, on seeded random expressions."""
+
+import itertools
+import operator
+import random
+
+import numpy as np
+import pytest
+
+from wgpack._spec.expressions import Scope
+from wgpack_aot._graph.sizes import bounds, free
+from wgpack_aot._graph.spelling import ExpressionWriter
+from wgpack_aot._graph.symbolic import apply, cut
+from wgpack_aot._read.names import Names
+
+OPERATORS = {
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "min": min, "max": max},
+    **{"//": operator.floordiv, "%": operator.mod, "ceil_div": lambda a, b: -(-a // b)},
+    **{"<": operator.lt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne},
+}
+NAMES = {"n": free("n"), "m": free("m"), "i": free("i", low=-np.inf)}
+CALLS = [
+    dict(zip(NAMES, values, strict=True))
+    for values in itertools.product((0, 1, 2, 7), (0, 1, 6), (-9, -1, 0, 3))
+]
+
+
+def at_run_time(value):
+    names = Names()
+    expr = ExpressionWriter(names, None)(value)
+    term = Scope({}, names.lets).term(expr, "it")
+    return lambda call: term(dict(call))
+
+
+def random_tree(rng, depth):
+    if depth == 0 or rng.random() < 0.15:
+        return rng.choice([*NAMES, "n", "m", -2, 0, 1, 2, 3, 4])
+    op = rng.choice([*OPERATORS, "+", "*", "*", "//"])
+    return op, random_tree(rng, depth - 1), random_tree(rng, depth - 1)
+
+
+def fold(tree, leaves, operate):
+    if not isinstance(tree, tuple):
+        return leaves.get(tree, tree)
+    return operate(tree[0], *(fold(side, leaves, operate) for side in tree[1:]))
+
+
+def test_arithmetic_keeps_its_value_and_its_bounds():
+    rng, compared = random.Random(0), 0
+    for _ in range(3000):
+        tree = random_tree(rng, rng.choice((2, 3, 4)))
+        try:
+            simplified = fold(tree, NAMES, apply)
+        except ZeroDivisionError:
+            continue
+        evaluate, (low, high) = at_run_time(simplified), bounds(simplified)
+        for call in rng.sample(CALLS, 12):
+            try:
+                want = fold(tree, call, lambda op, a, b: OPERATORS[op](a, b))
+            except ZeroDivisionError:
+                continue
+            assert evaluate(call) == want and low <= want <= high, (tree, call)
+            compared += 1
+    assert compared > 15_000
+
+
+@pytest.mark.parametrize("step", [1, 2, -1, -3])
+def test_slices_follow_python(step):
+    ends = [None, -5, -1, 0, 2, 2**40, -(2**40), "m", "i"]
+    for start, stop in itertools.product(ends, repeat=2):
+        free_ends = (NAMES.get(end, end) for end in (start, stop))
+        evaluate = at_run_time(cut(NAMES["n"], *free_ends, step))
+        for call in CALLS:
+            want = range(call["n"])[
+                call.get(start, start) : call.get(stop, stop) : step
+            ]
+            first, count = evaluate(call)
+            assert count == len(want) and (not want or first == want[0])
+
+
+def test_broadcasting_follows_numpy():
+    sizes = [1, 6, "n", "m"]
+    shapes = [(), *itertools.product(sizes), *itertools.product(sizes, repeat=2)]
+    for trio in random.Random(0).sample([*itertools.product(shapes, repeat=3)], 300):
+        a, b, c = (tuple(NAMES.get(size, size) for size in shape) for shape in trio)
+        joined = apply("broadcast", a, b)
+        tests = apply("can_broadcast", a, b), apply("can_broadcast", joined, c)
+        fits = at_run_time(apply("and", *tests))
+        shape = at_run_time(apply("broadcast", joined, c))
+        for call in CALLS[::4]:
+            try:
+                want = np.broadcast_shapes(*([call.get(s, s) for s in t] for t in trio))
+            except ValueError:
+                want = None
+            assert (shape(call) if fits(call) else None) == want, (trio, call)
