@@ -19,6 +19,13 @@ inputs.x = { type = "T" }
 outputs.y = { type = "T", shape = "x.shape" }
 """
 COPY = "{% call main() %}\n  y[global_idx] = x[global_idx];\n{% endcall %}\n"
+# A kernel whose array is too large for its bundle to hold.
+LOOK_UP = {
+    "manifests/look_up.toml": 'trace = "table.py:look_up"\ninputs.at.type = "i32"\n',
+    "templates/table.py": "import numpy as np\n"
+    "def look_up(ops, at):\n"
+    "    return ops.gather(3 * np.arange(2_300_000), at)\n",
+}
 
 
 class Project:

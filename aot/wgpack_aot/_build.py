@@ -1,8 +1,6 @@
 """The whole build: expand, render, validate, pack."""
 
-import contextlib
 import os
-import sys
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
@@ -22,7 +20,7 @@ from ._expand.expand import MAX_VARIANTS, check_product
 from ._expand.jobs import Fault, Variant
 from ._pack.pack import pack
 from ._pack.stubs import write_stub
-from ._pack.weights import Weights, weights_beside, weights_of
+from ._pack.weights import Weights, remove_unused, weights_of
 from ._read.project import Catalog, Project, source_folders
 from ._read.templates import stock_root
 from ._render.driver import bake
@@ -297,20 +295,16 @@ def _check_target(target: Path) -> None:
 def _write(target: Path, data: bytes, weights: Weights | None) -> None:
     """New weights have a new name, so replacing the bundle switches to both at once."""
     real = Path(os.path.realpath(target))
-    needed = weights_beside(real)
     try:
         if weights:
             weights.write(real)
         if not target.exists() or target.read_bytes() != data:
             write_atomically(real, data)
-        needed = [weights.path(real)] if weights else []
+        if weights and not weights.path(real).exists():  # Another build removed it.
+            weights.write(real)
         write_stub(target)
     except OSError as error:
         raise BuildError(f"cannot write {target}: {error.strerror}") from None
     finally:
-        # After Ctrl-C it is not known which bundle is there.
-        if not isinstance(sys.exception(), KeyboardInterrupt):
-            for file in set(weights_beside(real)).difference(needed):
-                with contextlib.suppress(OSError):  # Windows keeps a mapped file.
-                    file.unlink()
+        remove_unused(real)
     sweep(target.parent, target.name)

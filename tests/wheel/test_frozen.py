@@ -2,6 +2,8 @@
 
 import shutil
 
+from projects import LOOK_UP
+
 APP = """
 from importlib.resources import files
 import demo, plain, wgpack
@@ -9,7 +11,7 @@ gpu = wgpack.Runtime()
 x = gpu.load().mul(gpu.tensor([-1.0, 1.5]), 2)
 nested = gpu.load(files("plain") / "data" / "other.wgpack")
 y = nested.leaky_relu(demo.load(gpu).leaky_relu(x, slope=0.5), slope=0.25)
-print(y.numpy().tolist())
+print(y.numpy().tolist(), nested.look_up(gpu.tensor([7])).item())
 """
 LIST_KERNELS = """
 import wgpack
@@ -38,12 +40,15 @@ def test_an_app_needs_no_options(freezer, author, tmp_path):
     # This package does not import wgpack, and keeps its bundle in a folder of data.
     (tmp_path / "plain" / "__init__.py").write_text("")
     (tmp_path / "plain" / "data").mkdir()
-    shutil.copy(bundle, tmp_path / "plain" / "data" / "other.wgpack")
+    for name, text in LOOK_UP.items():
+        (tmp_path / "project/demo" / name).write_text(text)
+    bundle = tmp_path / "plain" / "data" / "other.wgpack"
+    author.run(wgpack, "build", tmp_path / "project/demo", "-o", bundle, driver=False)
 
     app = freeze(freezer, tmp_path, APP)
     for package in ("demo", "plain"):
         shutil.rmtree(tmp_path / package)
-    assert freezer.run(app).splitlines()[-1] == "[-0.25, 3.0]"
+    assert freezer.run(app).splitlines()[-1] == "[-0.25, 3.0] 21"
     assert not list(app.parent.rglob("wgpack_aot"))
 
 

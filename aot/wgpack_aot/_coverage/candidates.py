@@ -1,5 +1,6 @@
 """What the runtime will choose among, as far as is known without a call."""
 
+from collections import ChainMap
 from dataclasses import dataclass
 
 from wgpack._spec.keys import shader_key
@@ -68,7 +69,8 @@ def passed_types(
 ) -> list[tuple[str, str]]:
     """Pair the declared type of each tensor that a step passes with the callee's."""
     program = program.inside(step.loop)
-    own = {t.name: t.type for t in kernel.inputs + kernel.outputs + program.scratch}
+    declared = {t.name: t.type for t in kernel.inputs + kernel.outputs}
+    own = ChainMap(declared, program.scratch_types)
     pairs = []
     for slot in callee.inputs + callee.outputs:
         arg = step.args.get(slot.name)

@@ -1,8 +1,10 @@
 """A traced kernel's own arguments, as they stand at one point of its axes."""
 
+import contextlib
 import math
 from typing import Any
 
+from wgpack._spec.keys import AxisValue
 from wgpack._spec.records import ParamRecord
 
 from .._read.model import ANY_STRUCT, UniformDecl
@@ -21,34 +23,39 @@ _PARAM_KINDS: dict[str, Kind] = {
 }
 
 
-class NoSuchCall(Exception):
-    """An axis's `from` cannot have its value at this point, whatever the sizes."""
+def can_occur(graph: Graph) -> bool:
+    """Say whether some call could give each axis's `from` its value at this point."""
+    sources = _axis_sources(graph, _free_names(graph))
+    return all(isinstance(s, Sym) or s == value for s, value in sources)
 
 
 def declared_arguments(graph: Graph) -> tuple[dict[str, Any], Settled]:
     """Give a graph its inputs. Return the other arguments, and what the axes decide."""
-    kernel = graph.kernel
-    assert kernel.trace is not None
-    host = {param["name"]: _param(param, graph) for param in kernel.params}
-    host |= {u.name: _uniform(u, graph) for u in kernel.uniforms if not u.derived}
-    known = host | {name: free(name) for name in kernel.trace.sizes}
-    evaluate = _with_inputs(graph, known)
-    settled: Settled = {}
-    for axis in kernel.axes:
-        if axis.source is None or axis.name in kernel.axis_classes.late:
-            continue
-        try:
-            source = evaluate(axis.source.expr)
-        except FAULTS:
-            continue
-        if isinstance(source, Sym):
-            settled[source] = graph.axes[axis.name]
-        elif source != graph.axes[axis.name]:
-            raise NoSuchCall
+    assert graph.kernel.trace is not None
+    known, sizes = _free_names(graph), graph.kernel.trace.sizes
+    settled = {s: v for s, v in _axis_sources(graph, known) if isinstance(s, Sym)}
     # An axis that is a size or a param makes it a plain value in every shape too.
     known = {name: _pinned(value, settled) for name, value in known.items()}
     _with_inputs(graph, known, settled)
-    return {name: known[name] for name in host}, settled
+    return {name: value for name, value in known.items() if name not in sizes}, settled
+
+
+def _free_names(graph: Graph) -> dict[str, Any]:
+    kernel = graph.kernel
+    assert kernel.trace is not None
+    names = {param["name"]: _param(param, graph) for param in kernel.params}
+    names |= {u.name: _uniform(u, graph) for u in kernel.uniforms if not u.derived}
+    return names | {name: free(name) for name in kernel.trace.sizes}
+
+
+def _axis_sources(graph: Graph, known: dict[str, Any]) -> list[tuple[Any, AxisValue]]:
+    """Pair what each axis's `from` comes to with the axis's value at this point."""
+    evaluate, pairs = _with_inputs(graph, known), []
+    for axis in graph.kernel.axes:
+        if axis.source and axis.name not in graph.kernel.axis_classes.late:
+            with contextlib.suppress(*FAULTS):
+                pairs.append((evaluate(axis.source.expr), graph.axes[axis.name]))
+    return pairs
 
 
 def _pinned(value: Any, settled: Settled) -> Any:

@@ -17,7 +17,7 @@ from .._expand.expand import MAX_VARIANTS, check_product, combinations
 from .._read.declare import check_variadic
 from .._read.model import KernelDecl, Program, TraceDecl
 from .._read.project import Catalog
-from .arguments import NoSuchCall
+from .arguments import can_occur
 from .arrays import Arrays
 from .loops import trace_loop
 from .lower import lower
@@ -108,11 +108,8 @@ class _ProjectTracer:
     def _complete(self, kernel: KernelDecl, trace: TraceDecl) -> None:
         graphs: dict[Graph, Placed] = {}
         layouts: dict[str, Layout] = {}
-        for graph in _points(kernel, trace):
-            try:
-                tracer = Tracer(graph, self, self.python.where, self._arrays)
-            except NoSuchCall:
-                continue
+        for graph in filter(can_occur, _points(kernel, trace)):
+            tracer = Tracer(graph, self, self.python.where, self._arrays)
             with self.python.running(trace):
                 _run(self.python.function(trace), tracer)
             for run_pass in PASSES:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from wgpack import Bundle, BundleError
 from wgpack._bundle.container import checksum
 from wgpack._bundle.weights import WEIGHTS_MAGIC, weights_name
 from wgpack._spec.fold import round_up
@@ -75,3 +76,17 @@ def weights_beside(bundle: Path) -> list[Path]:
     """Return the weights files that builds of this bundle have left."""
     pattern = weights_name(glob.escape(bundle.name), "[0-9a-f]" * 16)
     return sorted(bundle.parent.glob(pattern))
+
+
+def remove_unused(bundle: Path) -> None:
+    """Remove the weights files that the bundle now in place does not use."""
+    if not (files := weights_beside(bundle)):
+        return
+    try:
+        record = Bundle.open(bundle)._index.get("weights") if bundle.exists() else None
+    except BundleError:
+        return
+    for file in files:
+        if not record or file.name != weights_name(bundle.name, record["tag"]):
+            with contextlib.suppress(OSError):  # Windows keeps a file that is mapped.
+                file.unlink()

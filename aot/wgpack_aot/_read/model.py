@@ -279,6 +279,10 @@ class Program:
     def loops(self) -> list[Loop]:
         return [entry for entry in self.sequence if isinstance(entry, Loop)]
 
+    @functools.cached_property
+    def scratch_types(self) -> dict[str, str]:
+        return {tensor.name: tensor.type for tensor in self.scratch}
+
     def inside(self, loop: Loop | None) -> Program:
         """Return the program with the names and tensors that a loop's steps see."""
         if loop is None:
