@@ -1,6 +1,7 @@
 """One layer of a prefill. It is traced when the kernels are baked, for any sizes."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from wgpack import Tensor
@@ -31,7 +32,7 @@ def layer(
     bits: int,
     accuracy_level: int,
 ) -> Tensor:
-    product = functools.partial(
+    product: Callable[..., Tensor] = functools.partial(
         ops.matmul_nbits, bits=bits, accuracy_level=accuracy_level
     )
     joint = product(ops.rms_norm(x, attention_norm, epsilon=epsilon), qkv, qkv_scales)
@@ -39,5 +40,4 @@ def layer(
     mixed = ops.attention(q, k, v, keys, values, past=past)
     x = x + product(mixed.reshape(x.shape[0], -1), merge, merge_scales)
     pairs = product(ops.rms_norm(x, mlp_norm, epsilon=epsilon), gate_up, gate_up_scales)
-    x = x + product(ops.swiglu(pairs), down, down_scales)
-    return x
+    return x + product(ops.swiglu(pairs), down, down_scales)
