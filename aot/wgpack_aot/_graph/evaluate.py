@@ -19,6 +19,10 @@ class NumberInput(Value):
     number: Any = None
 
 
+class _OpenNameError(LookupError):
+    """A name that has a value in a call, such as a uniform's, but none here."""
+
+
 class Evaluator:
     """Like the runtime's `Scope`. A tensor's name stands for a `Value`."""
 
@@ -28,6 +32,8 @@ class Evaluator:
     def __call__(self, expr: Expr) -> Any:
         if isinstance(expr, str):
             if expr not in self.known:
+                if expr not in self.lets:
+                    raise _OpenNameError(expr)
                 self.known[expr] = self(self.lets[expr])
             return self.known[expr]
         match unpack(expr):
@@ -61,10 +67,14 @@ class Evaluator:
         # A call that takes a side with no value fails in the callee, whatever is here.
         try:
             first = self(then)
+        except _OpenNameError:
+            raise
         except FAULTS:
             return self(otherwise)
         try:
             return apply("if", test, first, self(otherwise))
+        except _OpenNameError:
+            raise
         except FAULTS:
             return first
 
@@ -73,6 +83,8 @@ class Evaluator:
             return left if bool(left) == (op == "or") else self(right)
         try:
             return apply(op, left, self(right))
+        except _OpenNameError:
+            raise
         except FAULTS:
             return left
 

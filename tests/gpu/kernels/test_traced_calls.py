@@ -67,3 +67,32 @@ def test_formulas_that_share_helpers_are_fused(gpu, bake):
     wanted = np.where(abs(x) > 1, y.clip(max=0.5), np.trunc(np.ceil(x) ** 3 / 2))
     assert len(waves.explain(gpu.tensor(x)).dispatches) == 1
     np.testing.assert_allclose(waves(gpu.tensor(x)).numpy(), wanted, atol=1e-5)
+
+
+def test_a_step_that_hangs_on_a_uniform_is_kept(gpu, bake):
+    """Whether attention merges shares depends on its window, which is a uniform."""
+    shifted = """
+        inputs.x = { type = "f32" }
+        outputs.y = { type = "f32", shape = "x.shape" }
+        uniforms.shift = { type = "u32" }
+        [[steps]]
+        call = "add"
+        args = { a = "x", b = "shift", out = "y" }
+        when = "(shift if x.size > 1 else 0) > 0"
+    """
+    files = {
+        "manifests/steps/shifted.toml": shifted,
+        "manifests/inner.toml": """
+            private = true
+            inputs.x = { type = "f32" }
+            outputs.y = { type = "f32", shape = "x.shape" }
+            steps = [{ call = "steps/shifted", args = { x = "x", y = "y", shift = 2 } }]
+        """,
+        "manifests/outer.toml": """
+            trace = "outer.py:outer"
+            inputs.x = { type = "f32", shape = ["n"] }
+        """,
+        "templates/outer.py": "def outer(ops, x): return ops.inner(x)",
+    }
+    outer = gpu.load(bake(files)).outer
+    assert outer(gpu.tensor([1.0, 2.0])).numpy().tolist() == [3, 4]
