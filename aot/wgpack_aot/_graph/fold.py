@@ -4,6 +4,7 @@ A build needs no GPU, so a kernel that has no entry here is left to run.
 """
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from wgpack._api.dtypes import DTYPES
 from wgpack._spec.keys import STOCK_PREFIX
 
 from .._read.project import Catalog
+from .interface import params_of
 from .model import Call, Constant, Graph, Operation, Repeat, Reshape, Value
 from .sizes import syms_in
 
@@ -22,14 +24,12 @@ Array = NDArray[Any]
 _MOST_GROWTH = 1 << 14
 
 
-def _gather(x: Array, indices: Array, axis: int = 0) -> Array:
+def _gather(x: Array, indices: Array, axis: int) -> Array:
     return np.take(x, indices.astype("i8"), axis)  # It raises for those out of range.
 
 
-def _slice(x: Array, starts: Any, ends: Any, steps: Any = None) -> Array:
-    starts, ends = np.atleast_1d(starts), np.atleast_1d(ends)
-    steps = [1] * len(starts) if steps is None else np.atleast_1d(steps)
-    return x[tuple(map(slice, starts, ends, steps))]
+def _slice(x: Array, starts: Any, ends: Any, steps: Any) -> Array:
+    return x[tuple(map(slice, starts, ends, steps or [1] * len(starts)))]
 
 
 def _take_part(x: Array, start: int, shape: tuple[int, ...]) -> Array:
@@ -37,7 +37,7 @@ def _take_part(x: Array, start: int, shape: tuple[int, ...]) -> Array:
 
 
 def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, axis=-1, keepdims=False: function(x, axis, keepdims=bool(keepdims))
+    return lambda x, axis, keepdims: function(x, axis, keepdims=keepdims)
 
 
 # These only move elements, of any type.
@@ -45,7 +45,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "gather": _gather,
     "slice": _slice,
     "take_part": _take_part,
-    "transpose": lambda x, perm=None: np.transpose(x, perm),
+    "transpose": lambda x, perm: np.transpose(x, perm),
     "where": np.where,
 }
 _SAME_NAME = """abs add ceil cos equal exp floor greater greater_equal less less_equal
@@ -55,7 +55,7 @@ _SAME_NAME = """abs add ceil cos equal exp floor greater greater_equal less less
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _SAME_NAME.split()},
     **{name: _reduction(getattr(np, name)) for name in ("sum", "mean", "max", "min")},
-    "cast": lambda x, to="f16": x,
+    "cast": lambda x, to: x,
     "mul": np.multiply,
     "neg": np.negative,
     "relu": lambda x: np.maximum(x, 0),
@@ -110,7 +110,7 @@ def _evaluate(call: Call, arrays: dict[Value, Array]) -> Array | None:
         return None
 
     # A number takes its neighbour's type, but keeps its digits in arithmetic.
-    args = dict(call.args)
+    args, params = call.args, params_of(kernel, call.args)
     given = {t.name: t.type for t in kernel.inputs if t.name in args}
     types = {kernel.outputs[0].type: result.type}
     types |= {given[n]: args[n].type for n in given if isinstance(args[n], Value)}
@@ -118,14 +118,14 @@ def _evaluate(call: Call, arrays: dict[Value, Array]) -> Array | None:
         return None
     operands = []
     for input, declared in given.items():
-        arg, type = args.pop(input), types.get(declared, declared)
+        arg, type = args[input], types.get(declared, declared)
         widens = type == "f16" and name not in _MOVES
         if isinstance(arg, Value):
             arg = arrays[arg]
         operands.append(np.asarray(arg, "f4" if widens and is_float else DTYPES[type]))
     try:
-        with np.errstate(all="ignore"):
-            array = np.asarray(function(*operands, **args)).astype(dtype, order="C")
+        with warnings.catch_warnings(action="ignore"):  # NaN is a result like any.
+            array = np.asarray(function(*operands, **params)).astype(dtype, order="C")
     except (IndexError, ValueError):  # The shader has its own rule for this.
         return None
     return array.reshape(_fixed(result.shape))

@@ -69,8 +69,7 @@ class _Inference:
         self._open = {axis.name: axis for axis in kernel.axes if not axis.source}
         # For each axis that is a type, the first argument that has it.
         self._typed_by: dict[str, tuple[str, Value]] = {}
-        for param in kernel.params:
-            self._known[param["name"]] = _param(param, args.get(param["name"]))
+        self._known |= params_of(kernel, args)
         uniforms = [uniform for uniform in kernel.uniforms if not uniform.derived]
         for uniform in uniforms:
             self._settle_uniform(uniform)
@@ -229,6 +228,11 @@ class _Inference:
             self._require(fits, wanted, shape, ", but got ", describe(given))
             test = apply("==", given.shape, shape)
             self._require(test, wanted, shape, ", but has the shape ", given.shape)
+
+
+def params_of(kernel: KernelDecl, args: dict[str, Any]) -> dict[str, Any]:
+    """Return each param as the kernel's expressions see it."""
+    return {p["name"]: _param(p, args.get(p["name"])) for p in kernel.params}
 
 
 def _param(param: ParamRecord, value: Any) -> Any:

@@ -10,9 +10,11 @@ import itertools
 from dataclasses import replace
 from typing import Any
 
+from wgpack import Error
 from wgpack._spec.keys import AxisValue
-from wgpack._spec.layout import ITEMSIZE, frozen
+from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.records import Expr
+from wgpack._spec.tree import unpack
 
 from .._expand.expand import Axes, combinations
 from .._read.model import SCALARS, KernelDecl, Program, Step
@@ -20,7 +22,8 @@ from .._read.project import Project
 from .._read.steps import reached, tensors_of
 from .arguments import declared_arguments
 from .evaluate import Evaluator, NumberInput
-from .model import Graph, Value
+from .interface import params_of
+from .model import Graph, TraceError, Value
 from .sizes import Kind, Sym, free, syms_in
 from .symbolic import FAULTS, apply, size_of
 
@@ -81,9 +84,12 @@ class _Walk:
                 for step in program.steps:
                     self.keep_whole(step.call)
                 continue
-            # Each of these has one point, and does not mention an input that is absent.
-            graph = Graph(kernel, {a.name: a.values[0] for a in program.axes}, {})
-            known = declared_arguments(graph)[0] | graph.inputs | graph.axes
+            # It has one point, and its `when` says which arguments are given.
+            tests = (unpack(test.expr) for test in program.when)
+            present = {str(operands[0]): op == "!=" for op, operands in tests}
+            graph = Graph(kernel, {a.name: a.values[0] for a in program.axes}, present)
+            known: dict[str, Any] = dict.fromkeys(present)
+            known |= declared_arguments(graph)[0] | graph.inputs | graph.axes
             self._follow(kernel, program, Evaluator(known, program.names.lets), True)
 
     def _unknown(self, kind: Kind) -> Sym:
@@ -101,7 +107,11 @@ class _Walk:
     def _call(self, kernel: KernelDecl, args: dict[str, Any]) -> None:
         if kernel.trace or any(tensor.variadic for tensor in kernel.inputs):
             self.keep_whole(kernel.name)
-        known = _known(kernel, args)
+        try:
+            known = _known(kernel, args)
+        except (Error, TraceError):  # The call will say what is wrong with a param.
+            self.keep_whole(kernel.name)
+            return
         key = f"{kernel.name}{known}"
         if kernel.name in self.whole or key in self._seen:
             return
@@ -210,11 +220,6 @@ def _known(kernel: KernelDecl, args: dict[str, Any]) -> dict[str, Any]:
         elif is_number and type in ITEMSIZE:
             number = free(f"wp_{tensor.name}", "float")
             known[tensor.name] = NumberInput(type, ITEMSIZE[type], (), None, number)
-    for param in kernel.params:
-        value = args.get(param["name"])
-        value = frozen(param["default"]) if value is None else value
-        is_one = isinstance(value, int) or getattr(value, "kind", None) == "int"
-        known[param["name"]] = (value,) if param["type"] == "ints" and is_one else value
-        if getattr(value, "kind", None) == "any":  # It may be None, unlike any Sym.
-            del known[param["name"]]
-    return known
+    # What could be anything could be None, as no other Sym can.
+    params = params_of(kernel, args).items()
+    return known | {n: v for n, v in params if getattr(v, "kind", None) != "any"}

@@ -251,6 +251,16 @@ def test_a_reduction_takes_a_prologue(check, shape, dispatches):
     assert len(check(prologues, shape, shape[1:], tolerance=1e-4)) == dispatches
 
 
+@traced(x=MATRIX)
+def other_axes(ops, x):
+    cube = (x * x).reshape(x.shape[0], 2, -1)
+    return x - ops.mean(x, axis=None), ops.max(cube + 1, axis=(0, 2))
+
+
+def test_reductions_of_several_axes_are_not_taken_for_rows(check):
+    check(other_axes, (3, 8))
+
+
 @traced(x={"type": "T", "shape": ["b", "rows", "n"]}, w={"type": "T", "shape": ROW})
 def rows(ops, x, w):
     shifted = x * (w + 1)

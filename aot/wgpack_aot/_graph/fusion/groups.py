@@ -11,6 +11,7 @@ also hold, and store, calls that make one element for each row.
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ Layout = tuple[Size, Size]
 Level = Literal["full", "row", "widened"]
 
 
+@functools.lru_cache(maxsize=1024)
 def size_of(shape: Shape) -> Hashable:
     """Return what is equal for shapes that are known to have as many elements."""
     return sizes.multiply(*shape) if isinstance(shape, tuple) else ("size", shape)

@@ -5,11 +5,11 @@ from typing import Any
 
 from wgpack import Error
 from wgpack._spec.expressions import Scope
-from wgpack._spec.layout import frozen
 
 from ..._read.model import SCALARS
 from ..._read.templates import Templates
 from .. import sizes
+from ..interface import params_of
 from ..model import Call, Value
 from .formulas import Function, function_of, wide
 from .groups import Layout, Member, NumberOperand, Operand, Place
@@ -24,14 +24,8 @@ def known_of(call: Call) -> dict[str, Any]:
         given = call.args.get(tensor.name, call.results.get(tensor.name))
         if isinstance(given, Value) and tensor.type in axes:
             known[tensor.type] = given.type
-    for param in kernel.params:
-        value = call.args.get(param["name"])
-        value = frozen(param["default"]) if value is None else value
-        if param["type"] == "ints" and isinstance(value, int):
-            value = (value,)
-        if not sizes.syms_in(value):
-            known[param["name"]] = value
-    return known
+    params = params_of(kernel, call.args).items()
+    return known | {name: value for name, value in params if not sizes.syms_in(value)}
 
 
 class Members:
