@@ -3,6 +3,7 @@
 import cProfile
 import pstats
 
+import numpy as np
 import pytest
 
 from wgpack_aot._build import read_project
@@ -46,7 +47,8 @@ def test_calls_on_constants_are_folded(project):
     trace(project, body, '["rows", 3]')
     assert calls(project) == ["stock:mul"]
     [program] = read_project(project.root).kernels["t"].programs
-    assert [tensor.data.tolist() for tensor in program.scratch] == [[7.5, 8.5, 9.5]]
+    [constant] = program.scratch
+    assert np.frombuffer(constant.array.data, "f4").tolist() == [7.5, 8.5, 9.5]
 
 
 def test_a_constant_that_would_grow_is_left_to_run(project):

@@ -229,16 +229,20 @@ def test_a_product_takes_an_epilogue(check, rows, k, n, dtype, dispatches):
 
 
 @traced(
-    x=["rows", 64], b={"type": "u8", "shape": [12, 2, 16]}, scales=[12, 2], gain=COLUMN
+    x=["rows", 64],
+    b={"type": "u8", "shape": [12, 2, 16]},
+    scales=[12, 2],
+    gain=COLUMN,
+    skip=["rows", 12],
 )
-def quantized(ops, x, b, scales, gain):
-    return ops.relu(ops.matmul_nbits(x, b, scales) * gain)
+def quantized(ops, x, b, scales, gain, skip):
+    return ops.relu(ops.matmul_nbits(x, b, scales) * gain) + ops.exp(skip)
 
 
 @pytest.mark.parametrize("rows", [1, 40])
 def test_a_quantized_product_takes_an_epilogue(check, rows):
     b = np.random.default_rng(1).integers(0, 256, (12, 2, 16), "u1")
-    assert len(check(quantized, (rows, 64), b, (12, 2), (rows, 1))) == 1
+    assert len(check(quantized, (rows, 64), b, (12, 2), (rows, 1), (rows, 12))) == 1
 
 
 @traced(x=MATRIX, w=ROW)

@@ -137,7 +137,7 @@ class Maker:
     ) -> list[Operation] | None:
         """Return a call and the group that reads its result as one, if they can be."""
         ((output, value),) = host.results.items()
-        if self._hosts.room(host, output) < group.bindings() - 1:
+        if not self._hosts.takes(host, output, group.bindings() - 1):
             return None
         parts = Parts(group, [last], carried=value)
         kernel = self._hosts.hooked(host.kernel, output, parts.circuit)
@@ -156,7 +156,7 @@ class Maker:
         wanted = host.args[name]
         whole = (place.value for place in group.places() if place.kind() == "whole")
         carried = next((value for value in whole if value.type == wanted.type), None)
-        if carried is None or self._hosts.room(host, name) < group.bindings() - 1:
+        if carried is None or not self._hosts.takes(host, name, group.bindings() - 1):
             return None
         parts = Parts(group, [last], carried)
         kernel = self._hosts.hooked(host.kernel, name, parts.circuit)

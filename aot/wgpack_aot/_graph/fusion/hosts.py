@@ -25,16 +25,16 @@ class Hosts:
         self._catalog = catalog
         self._rooms: dict[tuple[str, str, str], int] = {}
 
-    def room(self, call: Call, tensor: str) -> int:
-        """Return how many more tensors a hook may bind, or -1 if there is no hook."""
+    def takes(self, call: Call, tensor: str, bindings: int) -> bool:
+        """Say whether each program that may serve the call has room for this hook."""
         kernel = call.kernel
-        rooms = [self._room(kernel, p, tensor) for p in kernel.programs]
-        if max(rooms) < 0:
-            return -1
-        kept = zip(kernel.programs, rooms, strict=True)
-        return min(r for p, r in kept if r >= 0 or not _is_ruled_out(call, p))
+        tight = [p for p in kernel.programs if self._room(kernel, p, tensor) < bindings]
+        return len(tight) < len(kernel.programs) and all(
+            _is_ruled_out(call, program) for program in tight
+        )
 
     def _room(self, kernel: KernelDecl, program: Program, tensor: str) -> int:
+        """Return how many more tensors a hook may bind, or -1 if there is no hook."""
         key = kernel.name, program.name, tensor
         if key not in self._rooms:
             self._rooms[key] = self._find_room(kernel, program, tensor)
@@ -78,7 +78,7 @@ class Hosts:
         return min(rooms, default=-1)
 
     def hooked(self, kernel: KernelDecl, tensor: str, circuit: Circuit) -> KernelDecl:
-        """Return the copy, which lacks the programs that have no `room`."""
+        """Return the copy, which lacks the programs that have no room for it."""
         is_output, own = _is_output(kernel, tensor), short_name(kernel)
         ends = (own, "") if is_output else ("", own)
         name = circuit.kernel_name(*ends, salt=(kernel.name, tensor))
@@ -90,7 +90,8 @@ class Hosts:
         passed += [n for n, u in tables["uniforms"].items() if isinstance(u, dict)]
         if is_output:
             tables["outputs"] = {tensor: {"type": circuit.type_of(circuit.results[0])}}
-        programs = [p for p in kernel.programs if self._room(kernel, p, tensor) >= 0]
+        more = len(tables["inputs"])
+        programs = [p for p in kernel.programs if self._room(kernel, p, tensor) >= more]
         tables["programs"] = [
             self._program(p, tensor, circuit, passed) for p in programs
         ]
