@@ -58,7 +58,9 @@ def bundle(bake):
     files["templates/turn.wgsl.j2"] = """
         var<workgroup> tile: array<f32, {{ workgroup_size }}>;
         {% call main() %}
-          tile[local_idx] = x[global_id.y * uniforms.w + global_id.x];
+          if global_id.x < uniforms.w && global_id.y < uniforms.h {
+            tile[local_idx] = x[global_id.y * uniforms.w + global_id.x];
+          }
           workgroupBarrier();
           let to = group_id.yx * {{ workgroup_size[0] }}u + local_id.xy;
           if to.x < uniforms.h && to.y < uniforms.w {
