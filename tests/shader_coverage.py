@@ -9,7 +9,8 @@ import pytest
 
 import wgpack
 from backends import backend
-from wgpack import testing
+from wgpack._testing.devices import DEVICES, runtime_for
+from wgpack._testing.trial import CaseTrial
 
 _KERNEL_TESTS = Path(__file__).resolve().parent / "gpu" / "kernels"
 # No public kernel calls this one. test_views.py compares it with NumPy, folded too.
@@ -20,14 +21,14 @@ _gaps = []
 
 
 def pytest_configure(config):
-    run = testing._Trial.run
+    run = CaseTrial.run
 
     def run_and_note(trial, *args):
         keys = run(trial, *args)
         _reached.update((trial._bundle.digest, key, trial._device) for key in keys)
         return keys
 
-    testing._Trial.run = run_and_note
+    CaseTrial.run = run_and_note
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -68,10 +69,7 @@ def pytest_sessionfinish(session, exitstatus):
     elif exitstatus == 0 and _ran_every_kernel_test(config):
         stock = wgpack.Bundle.open()
         reached = {(key, on) for digest, key, on in _reached if digest == stock.digest}
-        facts = {
-            name: testing._runtime(name, backend())._engine.facts
-            for name in testing._DEVICES
-        }
+        facts = {name: runtime_for(name, backend())._engine.facts for name in DEVICES}
         _gaps.extend(find_gaps(stock, reached, facts))
         if _gaps:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 LAYERS = {
     "wgpack": [
         *(["_errors"], ["_lru"], ["_spec"], ["_bundle"], ["_select", "_gpu"]),
-        *(["_replay"], ["_api"], [""], ["testing"]),
+        *(["_replay"], ["_api"], [""], ["_testing"], ["testing"]),
     ],
     "wgpack_aot": [
         *(

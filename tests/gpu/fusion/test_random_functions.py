@@ -12,7 +12,7 @@ import pytest
 
 import wgpack
 from backends import backend
-from wgpack.testing import _runtime
+from wgpack._testing.devices import runtime_for
 
 SEEDS = range(*map(int, os.environ.get("WGPACK_FUSION_SEEDS", "0:6").split(":")))
 SIZES = [(0, 4), (3, 0), (1, 1), (5, 1), (1, 8), (7, 13), (150, 132)]
@@ -86,7 +86,7 @@ def bundle(bake):
 
 @pytest.fixture(scope="module")
 def tiny():
-    return _runtime("tiny", backend())
+    return runtime_for("tiny", backend())
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -9,7 +9,7 @@ import wgpack
 import wgpack_aot
 from backends import backend
 from gpu.kernels.cases import noise
-from wgpack.testing import _runtime
+from wgpack._testing.devices import runtime_for
 
 LARGER = """
     inputs.p = {{ type = "i32" }}
@@ -22,7 +22,7 @@ LARGER = """
 @pytest.mark.parametrize("dtype", ["f4", "u1"])
 @pytest.mark.parametrize("count", [1, 2, 3, 7, 32])
 def test_concat_on_a_device_with_8_storage_buffers(gpu, count, dtype):
-    small = _runtime("baseline", backend())
+    small = runtime_for("baseline", backend())
     assert small.device.limits["max-storage-buffers-per-shader-stage"] == 8
     arrays = [noise((3, (i + 2) % 5, 3), dtype, i) for i in range(count)]
     joined = small.load().concat(*map(small.tensor, arrays), axis=1)

@@ -5,7 +5,7 @@ import pytest
 
 import wgpack
 from runtime_support import floats, same, watching
-from wgpack._replay import engine
+from wgpack._replay.engine import calls
 
 STEPS = 70
 
@@ -74,7 +74,7 @@ def test_all_shapes_share_the_scratch_of_the_largest(gpu, bundle, order):
 
 
 def test_the_caches_hold_a_bounded_number_of_commands(gpu, bundle, monkeypatch):
-    monkeypatch.setattr(engine, "_MAX_LONG_COMMANDS", 3 * STEPS)
+    monkeypatch.setattr(calls, "_MAX_LONG_COMMANDS", 3 * STEPS)
     with wgpack.Runtime(gpu.device) as own:
         kernel = own.load(bundle).chain
         for size in range(1, 9):

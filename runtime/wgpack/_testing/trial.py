@@ -1,0 +1,205 @@
+"""Running one case on each variant that fits it."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._api.dtypes import DTYPES
+from .._api.kernel import Kernel
+from .._api.tensor import Tensor
+from .._api.texture import Texture
+from .._bundle.reader import Bundle
+from .._errors import Error, MissingVariantError
+from .._gpu.adapter import BackendName
+from .._select.explain import Explanation
+from .._select.rejections import UnfitFormat, lacks_f16
+from .._spec.fold import TooManyWorkgroupsError
+from .._spec.textures import FORMATS
+from .compare import compare
+from .devices import runtime_for
+
+
+class CaseTrial:
+    """One case on one device."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        name: str,
+        case: Mapping[str, Any],
+        device: str,
+        backend: BackendName,
+        label: str,
+    ) -> None:
+        self._bundle, self._name, self._case = bundle, name, case
+        self._device, self._gpu = device, runtime_for(device, backend)
+        self._library = self._gpu.load(bundle)
+        shown = ", ".join(
+            f"{k}={v.dtype}{list(v.shape)}"
+            if isinstance(v, np.ndarray)
+            else f"{k}={v!r}"
+            for k, v in case.items()
+        )
+        self._label = f"{name}, {label} ({shown}), on the {device} device"
+
+    def choices(self, every: bool) -> Iterator[tuple[Kernel, Explanation]]:
+        """Yield kernels that pass over ever more variants, so that each gets a turn."""
+        if self._is_beyond_device():
+            return
+        args = self._upload()
+        seen: set[str] = set()
+        pending: list[frozenset[str]] = [frozenset()]
+        while pending:
+            hidden = pending.pop()
+            kernel = self._library._passing_over(self._name, hidden)
+            try:
+                explanation = kernel.explain(**args)
+            except (MissingVariantError, TooManyWorkgroupsError) as error:
+                if hidden or self._is_excused(error):
+                    continue
+                raise AssertionError(f"{self._label}: {error}") from None
+            if not hidden or not seen.issuperset(explanation.keys):
+                yield kernel, explanation
+                seen.update(explanation.keys)
+                pending += [hidden | {key} for key in explanation.keys if every]
+
+    def run(
+        self,
+        kernel: Kernel,
+        explanation: Explanation,
+        expected: dict[str, Any],
+        rtol: float | None,
+        atol: float | None,
+    ) -> set[str]:
+        """Run and compare, and return the keys that did some work."""
+        args = self._upload()
+        tensors = args | self._call(kernel, args)
+        for name, wanted in expected.items():
+            where = f"{name} of {self._label}, from {', '.join(explanation.keys)}"
+            if not isinstance(got := tensors.get(name), Tensor | Texture):
+                raise AssertionError(f"{where}: the kernel has no such tensor")
+            actual, wanted = got.numpy(), np.asarray(wanted)
+            if isinstance(got, Texture) and FORMATS[got.format].is_normalized:
+                # A device may round to either neighbour.
+                steps = 1 if atol is None else atol
+                compare(actual.astype(float), wanted, rtol or 0, steps, where)
+            else:
+                compare(actual, wanted, rtol, atol, where)
+        busy = [d for d in explanation.dispatches if d.grid[0]]
+        return {d.key for d in busy} | {d.planner for d in busy if d.planner}
+
+    def run_in_place(
+        self,
+        kernel: Kernel,
+        explanation: Explanation,
+        rtol: float | None,
+        atol: float | None,
+    ) -> set[tuple[str, str]]:
+        """Compare writing over each input with writing over a copy of it.
+
+        Return the programs and their inputs that were overwritten.
+        """
+        tested: set[tuple[str, str]] = set()
+        if not any("in_place" in self._bundle._variant(k) for k in explanation.keys):
+            return tested
+        args = self._upload()
+        outputs = self._call(kernel, args)
+        inputs = [e["name"] for e in kernel._record["inputs"] if e["access"] == "read"]
+        for source, (target, like) in itertools.product(inputs, outputs.items()):
+            x = args.get(source)
+            if isinstance(like, Texture):
+                continue
+            if not isinstance(x, Tensor) or (x.size, x.nbytes) != (
+                like.size,
+                like.nbytes,
+            ):
+                continue
+            shared, apart = self._upload(), self._upload()
+            shared[target] = _as_memory_of(shared[source], like)
+            apart[target] = _as_memory_of(x.copy(), like)
+            dispatches = kernel.explain(**shared).dispatches
+            claims = {(d.program, name) for d in dispatches for name in d.in_place}
+            if not claims:
+                continue
+            got, wanted = self._call(kernel, shared), self._call(kernel, apart)
+            for name in outputs:
+                where = (
+                    f"{name} of {self._label}, with {target} in place of {source}, "
+                    f"from {', '.join(explanation.keys)}"
+                )
+                compare(got[name].numpy(), wanted[name].numpy(), rtol, atol, where)
+            tested |= claims
+        return tested
+
+    def _call(self, kernel: Kernel, args: dict[str, Any]) -> dict[str, Tensor]:
+        outputs = _outputs(kernel, args)
+        try:
+            self._gpu._engine.report_log()
+        except Error as error:
+            raise AssertionError(f"{self._label}:\n{error}") from None
+        return outputs
+
+    def _is_excused(self, error: Error) -> bool:
+        """Whether the device, and not the kernel, is why a case cannot run."""
+        if isinstance(error, MissingVariantError):
+            reasons = list(error._miss.reasons()) if error._miss else []
+            lacks_format = any(isinstance(r, UnfitFormat) for r in reasons)
+            is_bare = self._device == "baseline"
+            return any(map(lacks_f16, reasons)) or (is_bare and lacks_format)
+        return self._device == "tiny"
+
+    def _is_beyond_device(self) -> bool:
+        most = self._gpu._engine.facts.limits["max-storage-buffer-binding-size"]
+        arrays = [v for v in self._case.values() if isinstance(v, np.ndarray)]
+        return self._device == "baseline" and any(a.nbytes > most for a in arrays)
+
+    def _upload(self) -> dict[str, Any]:
+        record = self._bundle._kernel(self._name)
+        entries: list[Any] = [*record["inputs"], *record["outputs"]]
+        entries += [entry for entry in record["uniforms"] if entry["gpu"]]
+        axes = {axis["name"]: axis["values"] for axis in record["axes"]}
+        args = dict(self._case)
+        for entry in entries:
+            array = args.get(entry["name"])
+            taken = axes.get(entry["type"], [entry["type"]])
+            if "texture" in entry and isinstance(array, tuple):
+                args[entry["name"]] = self._gpu.texture(*array)
+            elif "texture" in entry and isinstance(array, np.ndarray):
+                format = _format_for(entry["name"], array, taken)
+                args[entry["name"]] = self._gpu.texture(array, format)
+            elif isinstance(array, np.ndarray):
+                # A narrow array is widened unless the kernel takes it as it is.
+                own = (n for n in DTYPES if n in taken and DTYPES[n] == array.dtype)
+                args[entry["name"]] = self._gpu.tensor(array, next(own, None))
+        return args
+
+
+def _format_for(name: str, array: Any, taken: Sequence[Any]) -> str:
+    """Return the first format that holds an array, among a texture's declared types."""
+    if len(taken) == 1 and taken[0] in FORMATS:
+        return str(taken[0])
+    options = [n for t in taken for n, f in FORMATS.items() if t in (n, f.sample)]
+    exact = [n for n in options if DTYPES[FORMATS[n].element] == array.dtype]
+    for channels in array.shape[-1] if array.ndim > 2 else 1, 1:
+        for format in exact:
+            if FORMATS[format].channels == channels:
+                return format
+    raise Error(
+        f"{name} takes no format that holds {array.dtype} {list(array.shape)}: give "
+        "it as (array, format)"
+    )
+
+
+def _outputs(kernel: Kernel, args: dict[str, Any]) -> dict[str, Any]:
+    """Call a kernel, and return its outputs by name."""
+    result = kernel(**args)
+    names = (entry["name"] for entry in kernel._record["outputs"])
+    made = result if isinstance(result, tuple) else (result,)
+    return dict(zip(names, made, strict=False))
+
+
+def _as_memory_of(tensor: Tensor, like: Tensor) -> Tensor:
+    """Return a tensor with the type and shape of `like`, in the other's memory."""
+    return Tensor(tensor._engine, tensor._lease, like._signature, like.dtype)
