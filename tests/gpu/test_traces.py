@@ -60,6 +60,11 @@ FUNCTIONS = """\
         return ops.sum(y, axis=axis)
 
 
+    def arranged(ops, x, *, shape, width):
+        turned = ops.transpose(x.reshape(shape), perm=(1, 0))
+        return turned, x.reshape(x.shape[:-1] + (-1, 2)), x.reshape(2, width)
+
+
     def positions(ops, x):
         table = wgpack.constant(TABLE, x.dtype, like=x)
         return x + table[: len(x)], wgpack.constant([1, 2], like=ops)
@@ -115,6 +120,8 @@ MANIFESTS = {
     "rows": 'inputs.x = { type = "f32", shape = ["n", "m"] }\nparams.at.type = "int"',
     "anyhow": 'inputs.x.type = "f32"\ninputs.bias = { type = "f32", optional = true }\n'
     'params.axis = { type = "int", default = -1 }',
+    "arranged": 'inputs.x.type = "f32"\nparams.shape.type = "ints"\n'
+    'params.width.type = "int"',
     "positions": BY_FOUR,
     "bare": BY_FOUR,
     "converted": VECTOR + 'params.to.type = "dtype"\n'
@@ -223,7 +230,7 @@ def test_shapes_are_expressions(gpu, either, shape):
 
 def test_a_check_on_free_sizes_waits_for_the_call(gpu, baked):
     assert refusal(baked.halves, gpu.zeros((3, 5))) == (
-        f"halves: {line('x.reshape')}: cannot reshape (3, 5) to (6, -1)"
+        f"halves: {line('* 2, -1')}: cannot reshape (3, 5) to (6, -1)"
     )
     assert refusal(baked.joined, gpu.zeros((3, 5)), gpu.zeros((3, 4))).startswith(
         f"joined: {line('ops.concat')}: concat: a of shape (3, 5) and b of shape (3, 4)"
@@ -302,6 +309,19 @@ def test_params_and_optional_inputs(gpu, either, shape, axis):
     same(either("anyhow", gpu.tensor(x), None, axis=axis), x.sum(axis) / x.size)
     got = either("anyhow", gpu.tensor(x), gpu.tensor(bias), axis=axis)
     same(got, (x + bias).sum(axis))
+
+
+@pytest.mark.parametrize(("shape", "width"), [((-1, 6), 6), ((4, 3), -1)])
+def test_shapes_that_the_caller_gives(gpu, either, shape, width):
+    x = ramp(3, 4)
+    got = either("arranged", gpu.tensor(x), shape=shape, width=width)
+    same(got, (x.reshape(shape).T, x.reshape(3, 2, 2), x.reshape(2, 6)))
+
+
+@pytest.mark.parametrize("shape", [(-1, -1), (-2, 6), (5, -1), (0, -1)])
+def test_shapes_that_the_caller_gets_wrong(gpu, baked, shape):
+    message = refusal(baked.arranged, gpu.zeros((3, 4)), shape=shape, width=6)
+    assert message.endswith(f"cannot reshape (3, 4) to {shape}")
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16"])

@@ -244,6 +244,7 @@ assert (n + 1) * (n - 1) == n * n - 1 and (4 * n + 6) // 2 % 2 == 1
 z = ops.transpose(ops.concat(x, x)) @ y.reshape(-1, 2)
 assert z.shape == (4, 2) and (x + ops.mean(x, keepdims=True)).shape == x.shape
 assert len(x[1:][1:]) == len(x[2:]) == max(n - 2, 0)
+assert len(ops.concat(x[3:], x[:3])) == n
 return z"""
     traced(project, body)
     # Only the declared shape is left to check.

@@ -78,6 +78,12 @@ def test_slices_follow_python(step):
             assert count == len(want) and (not want or first == want[0])
 
 
+def test_a_cut_and_its_rest_add_up():
+    n = NAMES["n"]
+    for at in (1, 5, -2, NAMES["m"]):
+        assert apply("+", cut(n, None, at)[1], cut(n, at, None)[1]) is n
+
+
 def test_broadcasting_follows_numpy():
     sizes = [1, 6, "n", "m"]
     shapes = [(), *itertools.product(sizes), *itertools.product(sizes, repeat=2)]

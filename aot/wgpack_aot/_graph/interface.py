@@ -218,7 +218,9 @@ class _Inference:
                 test = apply("<=", 0, size)
                 self._require(test, f"{tensor.name} would have the shape ", shape)
         elif not is_shape(shape):
-            shape = node("broadcast", (shape,), "shape")  # Only to note that it is one.
+            shape = node(
+                "slice", (shape, None, None, None), "shape"
+            )  # Now known as one.
         texture = tensor.texture.dimension if tensor.texture else None
         value = Value(*self._element(tensor.type), shape, texture)
         self._known[tensor.name] = self.outcome.outputs[tensor.name] = value

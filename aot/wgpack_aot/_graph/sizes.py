@@ -9,6 +9,7 @@ size is never negative: that settles most comparisons, minima and maxima.
 from __future__ import annotations
 
 import hashlib
+import itertools
 import math
 import weakref
 from collections import Counter
@@ -114,6 +115,19 @@ def add(*sizes: Size) -> Size:
     total: Counter[tuple[Sym, ...]] = Counter()
     for size in sizes:
         total.update(_terms(size))
+    alone = [f[0] for f, c in total.items() if c and len(f) == 1]
+    # min(p, q) + max(k - p, k - q) is k, as when two slices are joined again.
+    for low, high in itertools.product(
+        *(
+            [s for s in alone if s.op == op and len(s.args) == 2]
+            for op in ("min", "max")
+        )
+    ):
+        (p, q), count = low.args, total[low,]
+        for a, b in (high.args, high.args[::-1]):
+            if count == total[high,] and (whole := add(p, a)) == add(q, b):
+                del total[low,], total[high,]
+                return add(_from_terms(total), multiply(whole, count))
     return _from_terms(total)
 
 
@@ -229,7 +243,10 @@ def flattened(op: str, items: Iterable[Any]) -> list[Any]:
 
 def extreme(op: str, *sizes: Size) -> Size:
     """Return the "min" or the "max"."""
-    kept = flattened(op, (part for size in sizes for part in spread(op, size)))
+    # Inner ones are taken apart, so that a slice of a slice is no deeper than a slice.
+    opposite = "min" if op == "max" else "max"
+    parts = (part for size in sizes for part in _spread(opposite, -1, size))
+    kept = flattened(op, (each for part in parts for each in _spread(op, 1, part)))
     for size in list(kept):
         others = (other for other in kept if other != size)
         if any(at_most(size, o) if op == "max" else at_most(o, size) for o in others):
@@ -241,12 +258,12 @@ def extreme(op: str, *sizes: Size) -> Size:
     return node(op, tuple(kept), "int", (pick(lows), pick(highs)))
 
 
-def spread(op: str, size: Size) -> list[Size]:
-    """Turn `max(a, b) + c` into `a + c` and `b + c`, to keep repeats flat."""
+def _spread(op: str, sign: int, size: Size) -> list[Size]:
+    """Turn `c + max(a, b)` into `c + a` and `c + b`, or with a sign of -1 subtract."""
     for factors, coefficient in _terms(size).items():
-        if coefficient == 1 and len(factors) == 1 and factors[0].op == op:
-            rest = subtract(size, factors[0])
-            return [add(item, rest) for item in factors[0].args]
+        if coefficient == sign and len(factors) == 1 and factors[0].op == op:
+            rest = subtract(size, multiply(factors[0], sign))
+            return [add(multiply(item, sign), rest) for item in factors[0].args]
     return [size]
 
 

@@ -36,6 +36,11 @@ def show(value: Any, depth: int = _MOST_SHOWN) -> str:
             return f"{show(tensor)}.{name}"
         case "index", (items, index):
             return f"{inner(items)}[{show(index, depth - 1)}]"
+        case "slice", (items, start, stop, None):
+            ends = (
+                "" if end is None else show(end, depth - 1) for end in (start, stop)
+            )
+            return f"{inner(items)}[{':'.join(ends)}]"
         case "terms", terms:
             products = (
                 " * ".join([str(c)] * (c != 1 or not f) + [*map(inner, f)])

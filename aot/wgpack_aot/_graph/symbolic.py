@@ -54,7 +54,7 @@ def _is_ints(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(is_whole, value)) and not is_shape(value)
     if isinstance(value, Sym) and value.op in ("wrap_axes", "sorted"):
-        return True
+        return not is_shape(value)
     return isinstance(value, Sym) and value.kind == "ints"
 
 
@@ -82,7 +82,7 @@ def _opaque(op: str, args: tuple[Any, ...]) -> Sym:
         or (op in ("slice", "permute", "reversed") and is_shape(args[0]))
     ):
         kind = "shape"
-    elif all(map(_is_number, choices or args)) and FORMS[op].gives != "tuple":
+    elif all(map(_is_number, choices or args)) and op != "range":
         if all(map(is_whole, args)) and not choices and FORMS[op].gives is None:
             # Each such form keeps numbers that are not negative that way.
             natural = all(bounds(arg)[0] >= 0 for arg in args) and op != "neg"
@@ -186,13 +186,9 @@ def cut(size: Size, start: Any, stop: Any, step: int = 1) -> tuple[Size, Size]:
     first = clamped(start, low if step > 0 else high)
     last = clamped(stop, high if step > 0 else low)
     span = sizes.subtract(last, first) if step > 0 else sizes.subtract(first, last)
-    return first, apply("ceil_div", _at_least_zero(span), abs(step))
-
-
-def _at_least_zero(span: Size) -> Size:
-    """Spell `n - min(n, 1)` as `max(n - 1, 0)`, whose bounds and repeats are plain."""
-    options = [sizes.multiply(o, -1) for o in sizes.spread("min", apply("neg", span))]
-    return sizes.extreme("max", 0, *options)
+    # The inner call spells `n - max(n - 2, 0)` as `min(n, 2)`, whose bounds are plain.
+    span = sizes.extreme("max", 0, sizes.extreme("min", span))
+    return first, apply("ceil_div", span, abs(step))
 
 
 def _choice(test: Any, then: Any, otherwise: Any) -> Any:

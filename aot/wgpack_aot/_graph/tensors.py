@@ -15,13 +15,13 @@ import numpy as np
 
 from wgpack._api.dtypes import DTYPES
 from wgpack._spec.operators import OperatorsInPlace
-from wgpack._spec.shapes import MAX_TENSOR_RANK
 
 from .free_values import FreeValue, Settled, refuse_counts, unwrap, wrap
 from .model import TraceError, Value
+from .reshaping import reshaped
 from .sizes import Shape, Size, Sym, is_whole
 from .spelling import show
-from .symbolic import apply, conjunction, cut, is_shape, size_of
+from .symbolic import apply, conjunction, cut, size_of
 
 _UFUNCS = {
     **{"subtract": "sub", "multiply": "mul", "divide": "div", "power": "pow"},
@@ -115,26 +115,9 @@ class TracedTensor(OperatorsInPlace):
         wanted = unwrap(shape[0] if len(shape) == 1 else shape)
         wanted = (wanted,) if is_whole(wanted) else wanted
         refuse_counts(wanted)
-        problem = "cannot reshape ", self.sizes, " to ", wanted
-        sizes, size = wanted, size_of(self.sizes)
-        if isinstance(wanted, tuple):
-            known = tuple(item for item in wanted if item != -1)
-            is_sound = all(map(is_whole, wanted)) and len(wanted) <= MAX_TENSOR_RANK
-            self.tracer.require(is_sound and len(wanted) - len(known) <= 1, *problem)
-            natural = conjunction(*(apply("<=", 0, item) for item in known))
-            self.tracer.require(natural, *problem)
-            if known != wanted:
-                self.tracer.require(size_of(known) != 0, *problem)
-                rest = apply("//", size, size_of(known))
-                if isinstance(rest, Sym) and apply("%", size, size_of(known)) != 0:
-                    self.tracer.require(apply("<", 0, size_of(known)), *problem)
-                sizes = tuple(rest if item == -1 else item for item in wanted)
-        elif not is_shape(wanted):
-            raise TraceError(
-                f"cannot reshape to {show(wanted)}, whose rank is free: spell out "
-                "each size with no -1, or declare the input's shape"
-            )
-        self.tracer.require(apply("==", size_of(sizes), size), *problem)
+        sizes, tests = reshaped(size_of(self.sizes), wanted)
+        for test in tests:
+            self.tracer.require(test, "cannot reshape ", self.sizes, " to ", wanted)
         return self._view(sizes, self.start)
 
     def copy(self, *, out: TracedTensor | None = None) -> TracedTensor:
