@@ -208,3 +208,13 @@ def test_every_requirement_of_the_project_can_be_read():
     ignored = [f"{requirement}; python_version < '3'" for requirement in wanted]
     assert provision.has_packages(sys.executable, ignored)
     assert not provision.has_packages(sys.executable, [f"?{ignored[0]}"])
+
+
+@pytest.mark.skipif(WINDOWS, reason="needs POSIX pipes")
+def test_a_closed_pipe_ends_it_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-S", str(ROOT / "build.py"), "--help"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from .._support.output import status_of
 from . import lavapipe, wine
 from .provision import SetupFailed, install_debian, python_with, requirements, say
 
@@ -33,6 +34,10 @@ print(adapter.info["backend_type"])
 
 
 def main(root: Path, arguments: list[str]) -> int:
+    return status_of(lambda: _dispatch(root, arguments))
+
+
+def _dispatch(root: Path, arguments: list[str]) -> int:
     if arguments in (["-h"], ["--help"]):
         print(USAGE)
         return 0

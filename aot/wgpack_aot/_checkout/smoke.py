@@ -9,6 +9,7 @@ import numpy as np
 import wgpack
 
 from .. import build
+from .._support.output import status_of
 
 
 def check(first_kernels: Path) -> int:
@@ -41,4 +42,4 @@ def check(first_kernels: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(check(Path(sys.argv[1])))
+    sys.exit(status_of(lambda: check(Path(sys.argv[1]))))

@@ -2,16 +2,16 @@
 
 import argparse
 import contextlib
-import errno
 import io
 import math
-import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from wgpack import Bundle, Error, __version__
 from wgpack._spec.keys import belongs_to, typed_key
+
+from .._support.output import status_of
 
 Arguments = argparse.Namespace
 
@@ -20,35 +20,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     args = Arguments(run=None)
+
+    def run() -> int:
+        nonlocal args
+        args = _parser().parse_args(argv)
+        return int(args.run(args) or 0)
+
     try:
-        try:
-            args = _parser().parse_args(argv)
-            return int(args.run(args) or 0)
-        finally:
-            _flush()
+        return status_of(run)
     except KeyboardInterrupt:
         return 130
     except (Error, OSError) as error:
-        if _is_closed_pipe(error):
-            return 141
         print(f"error: {error}", file=sys.stderr)
         return 2 if args.run is _diff else 1
-
-
-def _flush() -> None:
-    try:
-        print(end="", flush=True)
-    except OSError:
-        # Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise
-
-
-def _is_closed_pipe(error: Exception) -> bool:
-    """Say whether the reader of our output has gone, as `head` does."""
-    if sys.platform == "win32" and isinstance(error, OSError) and not error.filename:
-        return error.errno in (errno.EINVAL, errno.EPIPE)
-    return isinstance(error, BrokenPipeError)
 
 
 def _parser() -> argparse.ArgumentParser:
