@@ -3,6 +3,7 @@
 import itertools
 import json
 
+import msgpack
 import pytest
 
 from projects import SCALE
@@ -294,3 +295,13 @@ def test_a_profile_follows_a_call_into_a_stock_kernel(project, type, call, args,
     """)
     note = project.build(profiles="baseline").notes[-1]
     assert note.endswith("loses its program" if fits else "lacks shader-f16)")
+
+
+@pytest.mark.parametrize(
+    ("limit", "added"),
+    [("max_buffer_size", []), ("max_texture_dimension_2d", ["limits"])],
+)
+def test_reading_a_later_limit_is_a_capability(project, limit, added):
+    project.more(f'when = "x.size < limits.{limit}"')
+    project.build()
+    assert msgpack.unpackb(project.output.read_bytes())["requires"] == ["core", *added]

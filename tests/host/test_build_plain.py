@@ -10,6 +10,7 @@ import pytest
 
 import wgpack
 import wgpack_aot
+from wgpack._spec.limits import facts_of
 from wgpack_aot._cli.main import main
 from wgpack_aot._wgsl import tokens
 from wgpack_aot._wgsl.reflect import Shader
@@ -257,6 +258,17 @@ def test_words_may_be_given_another_type(project):
     shader = SHADER.replace("x: array<f32>", "x: array<u32>")
     record = plain(project, shader, 'inputs.x.type = "u8"').bundle()._kernel("k")
     assert record["inputs"][0]["type"] == "u8"
+
+
+def test_each_side_of_a_workgroup_is_a_limit(project):
+    shader = SHADER.replace("size(WIDTH)", "size(1, 2, WIDTH)")
+    variant = plain(project, shader).bundle()._variant("k[]")
+    assert facts_of([], {}).lacks(variant) is None
+    for axis, side in [("y", 2), ("z", 64)]:
+        name = f"max-compute-workgroup-size-{axis}"
+        assert str(facts_of([], {name: 1}).lacks(variant)) == (
+            f"it needs {name} of {side}, and the device has 1"
+        )
 
 
 def test_subgroups_are_enabled_for_dawn_alone(project):

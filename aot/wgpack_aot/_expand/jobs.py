@@ -141,7 +141,10 @@ def limits(rendered: Rendered) -> dict[str, int]:
     return {
         **{name: count for name, count in others.items() if count},
         "max-compute-invocations-per-workgroup": rendered["workgroup_size"],
-        "max-compute-workgroup-size-x": sides[0],
+        **{
+            f"max-compute-workgroup-size-{axis}": side
+            for axis, side in zip("xyz", sides, strict=False)
+        },
         "max-compute-workgroup-storage-size": rendered["workgroup_memory"],
         "max-storage-buffers-per-shader-stage": storage,
     }

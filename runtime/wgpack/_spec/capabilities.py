@@ -12,6 +12,7 @@ from typing import Any, get_args, get_origin, is_typeddict
 
 from .forms import ATTRIBUTES, FORMS
 from .layout import CORE_TYPES, element_types
+from .limits import LATER_LIMITS
 from .records import CORE, Expr, KernelRecord, Tuning, VariantRecord
 from .tree import form_of, walk
 
@@ -53,6 +54,7 @@ USES: dict[str, Callable[[Contents], bool]] = {
         for p in k["programs"]
         for s in p["scratch"]
     ),
+    "limits": lambda contents: any(map(_reads_later_limit, contents.kernels)),
     "tuning": lambda contents: bool(contents.tunings),
 }
 
@@ -71,6 +73,11 @@ def required(contents: Contents) -> list[str]:
             forms = (form_of(part) for part, _ in walk(expr))
             names.update(form.capability for form in forms if form)
     return sorted(names)
+
+
+def _reads_later_limit(kernel: KernelRecord) -> bool:
+    parts = (part for e in _expressions(kernel, KernelRecord) for part, _ in walk(e))
+    return any(["limit", name] == part for part in parts for name in LATER_LIMITS)
 
 
 def _loops(kernel: KernelRecord) -> list[Any]:
