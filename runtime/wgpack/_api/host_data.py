@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from .._errors import Error
 from .._spec.layout import CORE_TYPES, INT_RANGE
 from .dtypes import DTYPES, as_dtype, type_name
+from .scalar import Scalar
 
 _BY_KIND = {"f": "f32", "i": "i32", "u": "u32", "b": "u32"}
 # With no type given, other narrow integers are widened.
@@ -21,6 +22,8 @@ def as_array(
     """Return `data` as an array, and `dtype` or else the nearest that we have."""
     if isinstance(data, bytes):
         data = np.frombuffer(data, np.uint8)
+    elif isinstance(data, Scalar):
+        raise Error("a Scalar is only for a kernel's arguments: give its value instead")
     elif not hasattr(data, "__array__"):
         data = _from_dlpack(data)
     fields = _field_names(data)

@@ -194,16 +194,19 @@ class Runtime:
     def used_keys(self, library: Any, *, stamped: bool = False) -> list[str]:
         """Return the shader keys that calls have chosen: what a usage file lists.
 
+        The stock library's include those of operators, fills and views.
+
         With `stamped`, a comment after each stock key says which stock library chose
         it, so that a build with the same one can keep just those variants.
         """
         own = self._own(library)
         stamps = own._bundle._library()["stamps"] if stamped else {}
+        used = own._used | self._engine.used_stock_keys(own._bundle.digest)
         return [
             f"{key}  {STAMP_MARK}{stamp}"
             if (stamp := stamps.get(split_key(key)[0]))
             else key
-            for key in sorted(own._used)
+            for key in sorted(used)
         ]
 
     def close(self) -> None:

@@ -18,6 +18,11 @@ class StockKernels:
     def kernel(self, name: str) -> Kernel:
         return self._library[name]
 
+    def used_keys(self, digest: str) -> set[str]:
+        """Return the keys chosen here, if this is the bundle with that digest."""
+        library = self._library
+        return library._used if library._bundle.digest == digest else set()
+
     def prepare(self, copy: ByteCopy) -> Prepared:
         words = ceil_div(copy.target_bytes or copy.nbytes, 4)
         named = {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -25,7 +24,6 @@ from .readback import Readback
 from .scalar import Scalar
 
 TypeLike = str | np.dtype[Any] | type[np.generic]
-_LIKE_DATA = numbers.Number, np.generic, np.ndarray, list, tuple, Scalar
 _NUMBERS = int, float, np.number, np.bool_, Scalar
 
 
@@ -175,6 +173,9 @@ class Tensor(OnDevice, OperatorsInPlace):
             if value._lease.block != view._lease.block:
                 value.copy(out=view)
             return
+        if isinstance(value, OnDevice):
+            # As an array-like it would pass through the host without a word.
+            raise Error(f"cannot assign {value!r}: copy it with its tensor(out=...)")
         array, dtype = as_array(value, self._dtype)
         if array.ndim or (view.size == 1 and engine.enter() is None):
             view.write(array)
@@ -198,16 +199,8 @@ class Tensor(OnDevice, OperatorsInPlace):
             raise ValueError("a tensor cannot be read without a copy")
         return np.asarray(self.numpy(), dtype)
 
-    def __eq__(self, other: object) -> bool:
-        # A silent False would pass for a mask of zeros.
-        if isinstance(other, _LIKE_DATA):
-            raise Error(
-                "== and != do not compare a tensor's elements: use ops.equal(a, b), "
-                "or read it with numpy()"
-            )
-        return True if self is other else NotImplemented
-
-    __hash__ = object.__hash__
+    # Python would search the rows by identity, and never find a view.
+    __contains__ = None
 
     def __bool__(self) -> bool:
         raise Error("a tensor has no truth value: read it with item() or numpy()")

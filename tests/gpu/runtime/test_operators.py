@@ -59,6 +59,37 @@ def test_wrong_operands(gpu):
     same(x, B)
 
 
+def test_what_would_be_false_in_silence_raises(gpu):
+    x, image = gpu.tensor(B), gpu.texture(B, "r32float")
+    for left, right in [(np.float32(0), x), (x, np.float32(0)), (image, 0)]:
+        for compare in (operator.eq, operator.ne):
+            with pytest.raises(wgpack.Error, match="== and != do not compare a te"):
+                compare(left, right)
+    assert len({image, image, x}) == 2 and image != x
+    with pytest.raises(TypeError, match="not a container"):
+        operator.contains(x, x[0])
+
+
+def test_a_texture_or_a_scalar_is_not_assigned_through_the_host(gpu):
+    x = gpu.tensor(B)
+    with raises(
+        "cannot assign <wgpack.Texture r32float [2, 2]>: copy it with its "
+        "tensor(out=...)"
+    ):
+        x[:] = gpu.texture(A, "r32float")
+    with raises("a Scalar is only for a kernel's arguments: give its value instead"):
+        x[0] = gpu.scalar(2)
+    same(x, B)
+
+
+def test_the_stock_librarys_keys_include_the_operators(fresh, first_bundle):
+    ops, x = fresh.load(), fresh.tensor(B)
+    assert fresh.used_keys(ops) == []
+    same(-x, -B)
+    assert fresh.used_keys(ops) == list(ops.neg.explain(x).keys)
+    assert fresh.used_keys(fresh.load(first_bundle)) == []
+
+
 def test_full(gpu):
     record = np.dtype([("a", "f2"), ("b", "f2", (2,))])
     for value, dtype, wanted in [

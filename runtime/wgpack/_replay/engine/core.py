@@ -88,6 +88,10 @@ class Core:
     def stock(self) -> Stock:
         return self._load_stock(self)
 
+    def used_stock_keys(self, digest: str) -> set[str]:
+        """Return what `stock` has chosen from a bundle, without loading it."""
+        return self.stock.used_keys(digest) if "stock" in vars(self) else set()
+
     def enter(self) -> Recorder | None:
         """Check that the runtime is usable, and return the caller's open capture."""
         if os.getpid() != _first_pid:
