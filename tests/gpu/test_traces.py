@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import wgpack
+import wgpack_aot
 from wgpack.testing import check_kernel
 
 FUNCTIONS = """\
@@ -392,3 +393,13 @@ def test_check_kernel(bundle):
     cases = [{"position": ramp(n), "speed": ramp(n) + 1, "dt": 2.0} for n in (0, 7)]
     keys = check_kernel("step", reference, cases, bundle=bundle, devices=["tiny"])
     assert keys
+
+
+def test_a_usage_file_keeps_what_ran(gpu, bundle, tmp_path):
+    x, whole = ramp(3, 4), gpu.load(bundle)
+    whole.positions(gpu.tensor(x))
+    usage = tmp_path / "used.txt"
+    usage.write_text("\n".join(gpu.used_keys(whole, stamped=True)))
+    report = wgpack_aot.build(bundle.parent, tmp_path / "a.wgpack", keep_usage=usage)
+    assert report.variants < len(wgpack.Bundle.open(bundle).keys()) / 2
+    same(gpu.load(report.output).positions(gpu.tensor(x))[0], x + TABLE[:3])
