@@ -89,7 +89,7 @@ def baked_arrays(project):
         ("ops.exp(x > 0)", "exp: x must be f32 or f16, but is u32"),
         (
             "ops.sum(x, axis=0.5)",
-            "sum: axis must be a sequence of integers, but got 0.5",
+            "sum: axis must be an integer or a sequence of them, but got 0.5",
         ),
         ("x.reshape(len(x), 2).reshape(-1, -1)", "cannot reshape (n, 2) to (-1, -1)"),
         ("x[0][4]", "index 4 is out of range for the shape (4,)"),

@@ -53,6 +53,9 @@ class Backend:
         self.device = device
         self.info = getattr(getattr(device, "adapter", None), "info", {})
         self.is_software = self.info.get("adapter_type") == "CPU"
+        # Up to this many workgroups, launching a count's bound and letting the guard
+        # turn the surplus away beats an indirect dispatch (docs/performance.md).
+        self.direct_bound = 64 if self.is_software else 8192
         # Whether an indirect dispatch may see num_workgroups as zeros.
         self.hides_indirect_grids = self.info.get("backend_type") == "D3D12"
         # wgpu calls the feature "subgroup", and refuses the directive that others need.

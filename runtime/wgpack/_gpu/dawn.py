@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from .._spec.textures import FORMATS, TextureKind
 from .backend import Backend, Fault, PendingRead
 from .dawn_encoder import Encoder
-from .dawn_start import EXTRAS
+from .dawn_start import EXTRAS, unchecked_devices
 from .flags import (
     COMPUTE_STAGE,
     COPY_DST,
@@ -38,6 +38,8 @@ _SLICE_NANOSECONDS = 2_000_000
 # as the copy. So those take turns in two buffers of our own.
 _LARGE_WRITE = 1 << 20
 _STAGE_BYTES = 8 << 20
+# Dawn takes as long to check an indirect dispatch as to launch this many workgroups.
+_CHECKED_DIRECT_BOUND = 1 << 20
 
 T = TypeVar("T")
 
@@ -78,6 +80,8 @@ class Dawn(Backend):
     def __init__(self, device: Any) -> None:
         super().__init__(device)
         self.is_thread_safe = SYNCHRONIZED in device.features
+        if not self.is_software and device not in unchecked_devices:
+            self.direct_bound = _CHECKED_DIRECT_BOUND
 
     def _more_features(self) -> set[str]:
         if SUBGROUP_MATRIX not in self.device.features:

@@ -5,6 +5,7 @@ import importlib
 import os
 import re
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,8 @@ _STDERR = 2
 _starting = threading.Lock()
 # Dawn tries each driver only once in a process, and says only then why it will not do.
 _refusals: list[str] = []
+# A device does not say how it was made.
+unchecked_devices = weakref.WeakSet[Any]()
 
 
 def request_dawn_adapter() -> Any:
@@ -58,12 +61,15 @@ def request_dawn_adapter() -> Any:
 
 
 def request_dawn_device(adapter: Any, *, robust: bool, **required: Any) -> Any:
-    return importlib.import_module(EXTRAS).request_device_sync(
+    device = importlib.import_module(EXTRAS).request_device_sync(
         adapter,
         enable_toggles=() if robust else _UNCHECKED,
         disable_toggles=_UNWANTED,
         **required,
     )
+    if not robust:
+        unchecked_devices.add(device)
+    return device
 
 
 @contextlib.contextmanager

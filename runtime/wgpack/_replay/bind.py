@@ -31,18 +31,13 @@ _Address = tuple[Any, int]
 # The dispatch of each stage on each set of addresses. Equal calls share one.
 Dispatches = dict[tuple[Stage, tuple[_Address, ...]], Compute]
 
-# Up to this many workgroups, launching a count's bound and letting the guard turn
-# the surplus away beats the check of an indirect dispatch (docs/performance.md).
-_DIRECT_BOUND = 8192
-_DIRECT_BOUND_IN_SOFTWARE = 64
-
 
 class Binder:
     def __init__(
         self, backend: Backend, pool: Pool, pipelines: Pipelines, indirect: str
     ) -> None:
         self._backend, self._pool, self._pipelines = backend, pool, pipelines
-        usual = _DIRECT_BOUND_IN_SOFTWARE if backend.is_software else _DIRECT_BOUND
+        usual = backend.direct_bound
         self._direct_bound = {"auto": usual, "always": -1, "never": math.inf}[indirect]
 
     def bind(

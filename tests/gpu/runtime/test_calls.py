@@ -149,7 +149,7 @@ WRONG_CALLS = {
     ),
     "ops.sum(x, axis=1.0)": "sum: axis must be an integer, but got 1.0",
     "ops.transpose(x, perm='ab')": (
-        "transpose: perm must be a sequence of integers, but got 'ab'"
+        "transpose: perm must be an integer or a sequence of them, but got 'ab'"
     ),
     "ops.cast(x, to='f4')": (
         "cast: to must be a type (f32, f16, i32, u32, u8, i8, u16, i16, c64 or a NumPy "
