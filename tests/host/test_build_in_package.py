@@ -127,8 +127,9 @@ def test_a_wheel_without_kernels_is_foretold(project, run, line, backend, hook, 
 def test_a_missing_bundle_says_how_to_bake_it_if_it_is_a_packages(project, run):
     with pytest.raises(wgpack.BundleError, match=r"(?s)`wgpack build`.*hooks\.wgpack"):
         wgpack.Bundle.open(project.root / BUNDLE)
-    with pytest.raises(wgpack.BundleError, match=r"directory$|specified$"):
+    with pytest.raises(wgpack.BundleError, match=r"other\.wgpack") as caught:
         wgpack.Bundle.open(project.root / "other.wgpack")
+    assert "wgpack build" not in str(caught.value)
 
 
 def test_watch_bakes_after_each_save_and_outlives_failures(project, run, monkeypatch):

@@ -11,7 +11,7 @@ _PARAM_KINDS = {
     "int": "an integer",
     "float": "a number",
     "bool": "True or False",
-    "ints": "a sequence of integers",
+    "ints": "an integer or a sequence of them",
     "dtype": f"a type ({', '.join(ITEMSIZE)} or a NumPy dtype)",
 }
 

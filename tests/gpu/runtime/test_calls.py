@@ -147,7 +147,10 @@ WRONG_CALLS = {
     "ops.add(i, 0.5)": (
         "add: b must be an integer from -2147483648 to 2147483647 (i32), but got 0.5"
     ),
-    "ops.sum(x, axis=1.0)": "sum: axis must be an integer, but got 1.0",
+    "ops.sum(x, axis=1.0)": (
+        "sum: axis must be an integer or a sequence of them, but got 1.0"
+    ),
+    "ops.softmax(x, axis=1.0)": "softmax: axis must be an integer, but got 1.0",
     "ops.transpose(x, perm='ab')": (
         "transpose: perm must be an integer or a sequence of them, but got 'ab'"
     ),
