@@ -29,7 +29,7 @@ def build(gpu, tmp_path, monkeypatch):
 
 def test_a_file_for_the_stock_library(gpu, ops, build):
     report, kept = build(None, OLD / "stock.txt")
-    assert "usage: kept all of add, attention, " in str(report)
+    assert "usage: kept all of attention, " in str(report)
     for name, args, options in APPLICATION["stock_calls"](gpu.zeros):
         wanted = ops[name].explain(*args, **options).keys
         assert kept[name].explain(*args, **options).keys == wanted
@@ -39,7 +39,7 @@ def test_a_file_for_the_stock_library(gpu, ops, build):
 
 def test_a_file_for_a_projects_steps_and_then_a_new_one(gpu, build, tmp_path):
     old, kept = build(OLD, OLD / "project.txt")
-    assert "kept all of stock:matmul, stock:softmax, stock:sum, whose" in str(old)
+    assert "kept all of stock:matmul, whose" in str(old)
     gpu.warm(kept, (OLD / "project.txt").read_text().splitlines())
     calls = [args for _, args, _ in APPLICATION["project_calls"](gpu.zeros)]
     for args in calls:

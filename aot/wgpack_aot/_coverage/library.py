@@ -4,7 +4,8 @@ A release may change the stock kernels' programs, axes and order of choice. An o
 may then be gone, or be there though the call that chose it now takes another. So a
 stock key is taken at its word only if its line has the present *stamp*, a digest of all
 that decides the choice. Any other says only that a kernel which ran that key was
-called, and each such kernel is kept whole, with all that its steps reach.
+called, and each such kernel is kept whole, with all that its steps reach. A line with
+no stamp, as people write them, is trusted unless those kernels have retired a key.
 
 released_keys.txt has every key that a release has had, and the public kernels that
 could run it. That tells a retired key from a misspelt one, and whose it was.
@@ -65,9 +66,14 @@ class StockLibrary:
     def widen(self, usage: Usage) -> tuple[list[str], list[str]]:
         """Return the keys to keep for a usage, and the kernels that are kept whole."""
         callers: set[str] = set()
+        reworked = {name for key in self.retired for name in self._past_callers(key)}
         for key, use in usage.items():
             name = split_key(key)[0]
-            if key in self.retired or use.stamps != (self._stamps.get(name),):
+            if use.stamps == ("",):
+                is_stale = not reworked.isdisjoint(self._callers(name))
+            else:
+                is_stale = use.stamps != (self._stamps.get(name),)
+            if is_stale or key in self.retired:
                 callers.update(self._callers(name), self._past_callers(key))
         whole = reached(sorted(callers), self._kernels)
         keys = [key for key in usage if key not in self.retired]
