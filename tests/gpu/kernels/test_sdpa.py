@@ -1,10 +1,14 @@
+import shutil
+
 import numpy as np
 import pytest
 
 import wgpack
+import wgpack_aot
 from gpu.kernels.cases import usable_keys
 from platforms import f16_case
 from wgpack.testing import check_kernel
+from wgpack_aot._read.templates import stock_root
 
 TYPE_CASES = ["f4", f16_case("f2")]
 
@@ -25,7 +29,8 @@ def sdpa(q, k, v, mask=None, lengths=None, causal=False, scale=None):
     if mask is not None and mask.dtype == "u4":
         shown = shown & (mask != 0)
     elif mask is not None:
-        scores = scores + mask
+        # In f32, where a large mask takes a score's last digits.
+        scores = (scores.astype("f4") + mask).astype("f8")
     scores = np.where(shown, scores, -np.inf)
     weights = np.exp(scores - np.maximum(scores.max(-1, keepdims=True), -1e300))
     weights /= np.maximum(weights.sum(-1, keepdims=True), 1e-300)
@@ -91,11 +96,57 @@ def test_masks_and_lengths(tokens, count, dtype):
     check(cases)
 
 
-def test_a_mask_of_the_lowest_float_still_leaves_weights():
-    """Exported models mask with it, and a row of nothing else is then a plain mean."""
-    mask = np.full((2, 1, 1, 70), np.finfo("f4").min)
-    mask[1, ..., 50:] = 0
-    check([case(tokens, 70, 2, 2, 8, mask=mask) for tokens in (1, 9)])
+def lowest_mask(count, dtype):
+    """Rows that hide every key, the first ones, the last ones, and every other one."""
+    key = np.arange(count)
+    hidden = np.array([key >= 0, key < count - 9, key >= 3, key % 2 == 0])
+    return np.where(hidden, np.finfo(dtype).min, 0).astype(dtype)[:, None, None]
+
+
+@pytest.mark.parametrize("dtype", TYPE_CASES)
+def test_a_mask_of_the_lowest_float_still_leaves_weights(dtype):
+    """Exported models mask with it. In f32 a row of nothing else is a plain mean."""
+    cases = [
+        case(tokens, count, 2, 2, 8, dtype, 4, mask=lowest_mask(count, dtype))
+        for tokens in (1, 9)
+        for count in (70, 600)
+    ]
+    check(cases)
+
+
+@pytest.fixture(scope="module")
+def packed_bundle(tmp_path_factory):
+    """The private sdpa_packed as the one public kernel of a copy of the library."""
+    root = tmp_path_factory.mktemp("packed")
+    for folder in ("templates", "manifests/families", "manifests/steps"):
+        shutil.copytree(stock_root() / folder, root / folder)
+    shutil.move(root / "manifests/steps/sdpa_packed.toml", root / "manifests")
+    return wgpack_aot.build(root, root / "packed.wgpack").output
+
+
+@pytest.mark.parametrize("dtype", TYPE_CASES)
+def test_packed_operands(packed_bundle, dtype):
+    def reference(qkv, **options):
+        return sdpa(*np.moveaxis(qkv, 2, 0), **options)
+
+    rng = np.random.default_rng(0)
+    cases = [
+        {
+            "qkv": rng.normal(size=(4, tokens, 3, heads, size)).astype(dtype),
+            "scale": 0.3,
+        }
+        | options
+        for tokens, heads, size, options in [
+            (1, 3, 8, {}),
+            (37, 3, 32, {"mask": lowest_mask(37, dtype)}),
+            (9, 2, 7, {"mask": rng.normal(size=(2, 9, 9)).astype(dtype)}),
+            (260, 1, 8, {"mask": lowest_mask(260, dtype)}),
+            (20, 2, 16, {"causal": True}),
+            (0, 2, 8, {}),
+        ]
+    ]
+    options = {"complete": False, "devices": ["normal"], "bundle": packed_bundle}
+    check_kernel("sdpa_packed", reference, cases, **options)
 
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
