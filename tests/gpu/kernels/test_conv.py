@@ -1,19 +1,63 @@
 import numpy as np
 import onnxruntime
+import pytest
 from onnx import TensorProto, helper
 
-from gpu.kernels.cases import FLOATS, check, noise
+import wgpack
+from gpu.kernels.cases import FLOATS, INF, check, noise
 
-# x, w, and the other arguments.
+SAME = {"pads": (1, 1, 1, 1)}
+# The shapes of x and w, and the other arguments.
 CONVS = [
-    ((2, 8, 9, 7), (16, 8, 3, 3), {"pads": (1, 1, 1, 1)}),
+    ((2, 8, 9, 7), (16, 8, 3, 3), SAME),
+    # Several of the largest tile, with ragged edges.
+    ((1, 16, 13, 11), (136, 16, 2, 3), {"pads": (1, 2, 0, 0)}),
+    ((2, 24, 5, 6), (8, 24, 1, 1), {}),
+    ((1, 32, 7, 8), (48, 16, 1, 1), {"strides": (2, 3), "groups": 2}),
+    # Three channels, in a stem and in patches.
     ((1, 3, 20, 23), (8, 3, 7, 7), {"strides": (2, 2), "pads": (3, 3, 3, 3)}),
+    ((2, 3, 16, 9), (24, 3, 4, 4), {"strides": (4, 4)}),
+    ((2, 6, 7, 5), (9, 2, 2, 3), {"groups": 3, "dilations": (3, 1), **SAME}),
+    ((1, 11, 6, 6), (37, 11, 3, 2), {}),
+    # Depthwise, and with multipliers.
+    ((2, 8, 6, 9), (8, 1, 3, 3), {"groups": 8, **SAME}),
+    ((1, 4, 9, 9), (4, 1, 7, 7), {"groups": 4, "pads": (3, 3, 3, 3)}),
     (
-        (2, 6, 7, 5),
-        (9, 2, 2, 3),
-        {"groups": 3, "dilations": (3, 1), "pads": (0, 2, 1, 0)},
+        (1, 4, 9, 14),
+        (4, 1, 2, 4),
+        {"groups": 4, "strides": (1, 2), "dilations": (2, 2)},
     ),
+    ((1, 12, 9, 11), (12, 1, 5, 5), {"groups": 12, "strides": (2, 2), **SAME}),
+    ((1, 4, 5, 5), (8, 1, 3, 3), {"groups": 4}),
+    ((1, 3, 5, 5), (12, 1, 3, 3), {"groups": 3, **SAME}),
+    # A kernel larger than the image, and pixels that see only padding.
+    ((1, 8, 2, 3), (8, 8, 5, 5), {"pads": (2, 1, 3, 4)}),
+    ((1, 4, 1, 1), (4, 4, 1, 1), {"pads": (2, 0, 0, 3)}),
     ((2, 5, 17), (7, 5, 3), {"strides": (2,), "pads": (2, 0)}),
+    ((1, 8, 30), (8, 8, 4), {"dilations": (3,)}),
+]
+TRANSPOSES = [
+    ((2, 8, 5, 4), (8, 16, 4, 4), {"strides": (2, 2), **SAME}),
+    (
+        (1, 16, 9, 8),
+        (16, 72, 3, 3),
+        {"strides": (2, 2), "output_padding": (1, 0), **SAME},
+    ),
+    ((1, 3, 4, 5), (3, 5, 3, 2), {"pads": (2, 0, 1, 1)}),
+    # Phases with no taps, and strides that share a factor with the dilations or do not.
+    ((1, 8, 3, 3), (8, 8, 2, 1), {"strides": (3, 2)}),
+    (
+        (1, 16, 4, 3),
+        (16, 8, 3, 5),
+        {"strides": (4, 3), "dilations": (6, 2), "groups": 2},
+    ),
+    (
+        (2, 6, 3, 4),
+        (6, 1, 4, 3),
+        {"strides": (2, 2), "groups": 6, "pads": (3, 0, 1, 2)},
+    ),
+    ((1, 4, 1, 1), (4, 4, 2, 2), {"strides": (5, 5)}),
+    ((2, 6, 11), (6, 2, 5), {"strides": (3,), "pads": (1, 2), "output_padding": (2,)}),
 ]
 
 
@@ -40,15 +84,90 @@ def eighths(shape, dtype, seed):
     return np.rint(noise(shape, dtype, seed) * 2) / 8
 
 
+def cases_of(shapes, dtypes=FLOATS, transposed=False):
+    """Every other case has a bias."""
+    cases = []
+    for dtype in dtypes:
+        for i, (x, w, more) in enumerate(shapes):
+            case = {"x": eighths(x, dtype, 1), "w": eighths(w, dtype, 2), **more}
+            columns = w[1] * more.get("groups", 1) if transposed else w[0]
+            bias = {} if i % 2 else {"bias": eighths((columns,), dtype, 3)}
+            cases.append(case | bias)
+    return cases
+
+
+def random_shapes(count, transposed):
+    rng = np.random.default_rng(15)
+
+    def pick(low, high, size=2):
+        return tuple(rng.integers(low, high, size, endpoint=True).tolist())
+
+    for _ in range(count):
+        groups, n = pick(1, 3)
+        c, m = rng.choice([1, 3, 4, 8, 16], 2).tolist()
+        more = {"strides": pick(1, 4), "dilations": pick(1, 3), "pads": pick(0, 3, 4)}
+        w = (groups * c, m) if transposed else (groups * m, c)
+        yield (n, groups * c, *pick(10, 14)), w + pick(1, 4), more | {"groups": groups}
+
+
 def test_conv():
-    cases = [
-        {
-            "x": eighths(x, t, 1),
-            "w": eighths(w, t, 2),
-            "bias": eighths(w[:1], t, 3),
-            **more,
-        }
-        for t in FLOATS
-        for x, w, more in CONVS
-    ]
+    cases = cases_of(CONVS) + cases_of(random_shapes(8, False), ["f4"])
+    # An infinity must reach only the pixels whose taps fall on it.
+    for x, w, more in CONVS[0], CONVS[4], CONVS[9]:
+        x = np.ones(x, "f4")
+        x[0, 0, 0, 0] = x[-1, -1, -1, -1] = INF
+        cases.append({"x": x, "w": np.ones(w, "f4"), **more})
+    # Partial sums overflow f16, and cancel.
+    w = np.tile(np.repeat(np.array([7, -7], "f2"), 32), (8, 1))[..., None]
+    cases.append({"x": np.full((1, 64, 3), 1000, "f2"), "w": w})
     check("conv", oracle("Conv"), cases)
+
+
+def test_conv_transpose():
+    cases = cases_of(TRANSPOSES, transposed=True)
+    cases += cases_of(random_shapes(12, True), ["f4"], transposed=True)
+    check("conv_transpose", oracle("ConvTranspose"), cases)
+
+
+@pytest.mark.parametrize("name", ["conv", "conv_transpose"])
+def test_empty_tensors(gpu, ops, name):
+    none = ops[name](gpu.zeros((0, 4, 5, 5)), gpu.zeros((4, 4, 3, 3)), **SAME)
+    assert none.shape == (0, 4, 5, 5)
+    bias = np.arange(12, dtype="f4")
+    w = gpu.zeros((12, 0, 1) if name == "conv" else (0, 12, 1))
+    only_bias = ops[name](gpu.zeros((1, 0, 3)), w, gpu.tensor(bias))
+    np.testing.assert_array_equal(only_bias, np.tile(bias[:, None], (1, 1, 3)))
+
+
+X, W = (1, 4, 5, 5), (4, 4, 3, 3)
+BAD_FOR_BOTH = [
+    ((4, 5), (4, 5), {}, "x and w must both have 3 axes or both 4, but have shapes"),
+    (X, (4, 4, 3), {}, "x and w must both have 3 axes or both 4"),
+    (X, W, {"strides": (1, 0)}, "strides must be 2 positive numbers, but is (1, 0)"),
+    (X, W, {"dilations": (1,)}, "dilations must be 2 positive numbers, but is (1,)"),
+    (X, W, {"pads": (1, 1)}, "pads must be 4 numbers, none negative, but is (1, 1)"),
+    (X, W, {"pads": (0, -1, 0, 0)}, "pads must be 4 numbers, none negative"),
+    (X, (4, 4, 0, 3), {}, "w of shape (4, 4, 0, 3) has no taps"),
+    (X, W, {"groups": 0}, "groups must be positive and divide the 4"),
+    (X, W, {"groups": 3}, "groups must be positive and divide the 4"),
+    ((1, 6, 5, 5), W, {}, "x of shape (1, 6, 5, 5) has 6 channels, but w of shape"),
+    (X, W, {"bias": (3,)}, "bias must have shape (4,), but has shape (3,)"),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "w", "more", "message"),
+    [
+        *((name, *bad) for name in ("conv", "conv_transpose") for bad in BAD_FOR_BOTH),
+        ("conv", X, W, {"dilations": (3, 1)}, "spans (7, 3), but x is only (5, 5)"),
+        ("conv_transpose", X, W, {"pads": (4, 0, 3, 0)}, "the result is only (7, 7)"),
+        ("conv_transpose", X, W, {"output_padding": 1}, "output_padding must be 2"),
+        ("conv_transpose", (1, 1, 1), (1, 1, 600_000), {}, "may have 524,288 weights"),
+    ],
+)
+def test_bad_input(gpu, ops, name, x, w, more, message):
+    more = {k: gpu.zeros(v) if k == "bias" else v for k, v in more.items()}
+    with pytest.raises(wgpack.Error) as caught:
+        ops[name](gpu.zeros(x), gpu.zeros(w), **more)
+    assert str(caught.value).startswith(name)
+    assert message in str(caught.value)
