@@ -189,6 +189,19 @@ MISTAKES = [
         'params.p = { type = "ints", default = true }',
         "6: params.p.default: must be an integer, but is true",
     ),
+    ('params.p = { type = "word" }', "6: params.p: the key 'values' is missing"),
+    (
+        'params.p = { type = "word", values = ["up", "up"] }',
+        "6: params.p.values: must list distinct words of letters, digits, _ and -",
+    ),
+    (
+        'params.p = { type = "word", values = ["edge"], default = "edges" }',
+        "6: params.p.default: 'edges' is not one of its values; did you mean 'edge'?",
+    ),
+    (
+        'params.p = { type = "int", values = [1] }',
+        '6: params.p.values: is only for a param of the type "word"',
+    ),
     ("structs.S = {}", "6: structs.S: needs at least one field"),
     (
         'structs.S.a = "mat2x2<u32>"',

@@ -20,6 +20,11 @@ def requires(project):
     return Parts(project.output.read_bytes()).container["requires"]
 
 
+def test_a_word_is_a_capability(project):
+    project.more('params.mode = { type = "word", values = ["up", "down"] }')
+    assert requires(project) == ["core", "words"]
+
+
 @pytest.fixture
 def new_rows(monkeypatch):
     twice = Form("twice", lambda n: 2 * n, capability="doubling")

@@ -22,7 +22,7 @@ _HEADER = """\
 # ruff: noqa
 # fmt: off
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, TypeAlias, overload
+from typing import Any, ClassVar, Literal, TypeAlias, overload
 
 import numpy as np
 from wgpack import Explanation, Kernel, Library, Scalar, Tensor, Texture
@@ -146,7 +146,7 @@ def _uniform(uniform: UniformRecord, kernel: KernelRecord) -> str:
 
 
 def _param(param: ParamRecord) -> str:
-    kind = _PARAM_TYPES[param["type"]]
+    kind = _PARAM_TYPES.get(param["type"]) or f"Literal{param['values']!r}"
     if param["required"]:
         return f"{param['name']}: {kind}"
     if param["default"] is None or "takes_none" in param:

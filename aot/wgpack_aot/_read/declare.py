@@ -24,7 +24,7 @@ _TENSOR_KEYS = {
     "scratch": ("type", "shape", "start", "atomic", "wgsl_name"),
 }
 _UNIFORM_KEYS = ("type", "length", "default", "value", "gpu", "max", "each")
-_PARAM_TYPES = ("int", "float", "bool", "ints", "dtype")
+_PARAM_TYPES = ("int", "float", "bool", "ints", "dtype", "word")
 _VECTOR = re.compile(r"vec([234])<\s*(\w+)\s*>")
 _WGSL_TYPE = re.compile(r"(vec[234]|mat[234]x[234])[fhiu]|.*<.*", re.DOTALL)
 
@@ -265,8 +265,11 @@ def _uniform(
 
 
 def read_param(name: str, node: Node) -> ParamRecord:
-    keys = node.table(("type", "default", "optional"))
+    keys = node.table(("type", "default", "optional", "values"))
     type = node.need("type").choice(_PARAM_TYPES, "a param's type")
+    words = _words(node.need("values")) if type == "word" else []
+    if "values" in keys and type != "word":
+        raise keys["values"].error('is only for a param of the type "word"')
     default: Any = None
     if given := keys.get("default"):
         if type == "ints" and isinstance(given.value, int):
@@ -275,6 +278,8 @@ def read_param(name: str, node: Node) -> ParamRecord:
             default = [item.expect(int) for item in given.items()]
         elif type == "dtype":
             default = given.choice(ELEMENTS, "a type")
+        elif type == "word":
+            default = given.choice(words, "one of its values")
         elif type == "float":
             default = float(given.expect(float, int))
         else:
@@ -283,4 +288,14 @@ def read_param(name: str, node: Node) -> ParamRecord:
     record = ParamRecord(name=name, type=type, default=default, required=required)
     if given and node.flag("optional"):
         record["takes_none"] = True
+    if words:
+        record["values"] = words
     return record
+
+
+def _words(node: Node) -> list[str]:
+    words = [item.text() for item in node.items()]
+    is_plain = all(re.fullmatch(r"[\w-]+", word, re.ASCII) for word in words)
+    if not words or not is_plain or len(set(words)) < len(words):
+        raise node.error("must list distinct words of letters, digits, _ and -")
+    return words

@@ -116,7 +116,7 @@ def matched_arguments(kernel: KernelDecl) -> tuple[list[str], list[str]]:
     a shader. One that shapes an output is a size, and cannot change there anyway.
     """
     shaping = kernel.names.uses(tuple_of(*(output.shape for output in kernel.outputs)))
-    same = [p["name"] for p in kernel.params if p["type"] in ("int", "ints", "bool")]
+    same = [p["name"] for p in kernel.params if p["type"] not in ("float", "dtype")]
     near = [tensor.name for tensor in kernel.inputs]
     whole = (u for u in kernel.uniforms if u.type in ("u32", "i32") and not u.derived)
     near += [u.name for u in whole if u.name in shaping and u.length.expr == 1]
@@ -159,7 +159,7 @@ def _match(entry: TuningEntry, call: WrittenCall, kernel: KernelDecl) -> None:
             entry["same"][param["name"]] = None
         elif param["type"] == "int" and isinstance(value, int) and value > _LAST_MODE:
             entry["near"][param["name"]] = [value]
-        elif all(isinstance(item, int) for item in items):
+        elif value in param.get("values", ()) or all(isinstance(i, int) for i in items):
             entry["same"][param["name"]] = items if param["type"] == "ints" else value
         else:
             raise _unsuited(param["name"], value)

@@ -45,6 +45,9 @@ USES: dict[str, Callable[[Contents], bool]] = {
         for k in contents.kernels
         for p in k["params"]
     ),
+    "words": lambda contents: any(
+        p["type"] == "word" for k in contents.kernels for p in k["params"]
+    ),
     "variadic": lambda contents: any(
         "variadic" in entry for k in contents.kernels for entry in k["inputs"]
     ),

@@ -38,8 +38,12 @@ def param_value(param: ParamRecord, value: Any) -> Any:
         case "dtype":
             value = SPELLED_OUT.get(value, value) if type(value) is str else value
             fits = type(value) is str and value in ITEMSIZE
+        case "word":
+            fits = value in param.get("values", ())
     if not fits:
-        raise Error(f"{name} must be {_PARAM_KINDS[kind]}, but got {value!r}")
+        words = " or ".join(map(repr, param.get("values", ())))
+        wanted = _PARAM_KINDS.get(kind, words)
+        raise Error(f"{name} must be {wanted}, but got {value!r}")
     return bool(value) if kind == "bool" else value
 
 

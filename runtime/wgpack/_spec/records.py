@@ -132,10 +132,11 @@ class UniformRecord(TypedDict):
 
 class ParamRecord(TypedDict):
     name: str
-    type: Literal["int", "float", "bool", "ints", "dtype"]
+    type: Literal["int", "float", "bool", "ints", "dtype", "word"]
     default: Default
     required: bool
     takes_none: NotRequired[bool]  # Whether None differs from the default.
+    values: NotRequired[list[str]]  # What a word may be.
 
 
 AxisRecord = TypedDict(

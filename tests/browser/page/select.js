@@ -58,6 +58,8 @@ function bind(kernel, args, limit) {
   }
   for (const entry of [...kernel.params, ...kernel.uniforms])
     names[entry.name] = args[entry.name] ?? entry.default;
+  for (const { name, values } of kernel.params)
+    if (values && names[name] !== null && !values.includes(names[name])) throw new Error(`unknown ${name}`);
   for (const { name } of kernel.uniforms) names[`${name}.on_gpu`] = Boolean(args[name]?.shape);
   const lets = { ...kernel.let, ...derived(kernel.axes) };
   const value = evaluator(names, lets, limit);
