@@ -60,6 +60,11 @@ def calls(t, m, n):
     yield "where", {"condition": ("u32", (n,)), "a": x, "b": column}
     yield "cast", {"x": x, "to": "i32"}
     yield "slice", {"x": x, "starts": (1, 4), "ends": (m, n)}
+    yield "pad", {"x": x, "pads": (1, 0, 2, 4)}
+    for name in ("max_pool", "average_pool"):
+        yield name, {"x": (t, (1, m, n)), "kernel_shape": 3, "pads": (1, 2)}
+    for mode in ("nearest", "linear", "cubic"):
+        yield "resize", {"x": x, "sizes": (m // 2, n), "mode": mode}
     yield "rms_norm", {"x": x, "scale": row}
     yield "layer_norm", {"x": x, "scale": row, "bias": row}
     yield "cumsum", {"x": (t, (m * n,))}

@@ -67,6 +67,8 @@ ops.matmul_nbits(x, x, x, bits="8")  # arg-type
 ops.matmul_nbits(x, x)  # call-arg
 ops.matmul_nbit(x, x, x)  # attr-defined
 ops.add(x, 0.5)
+ops.pad(x, pads=(1, 1), mode="edge")
+ops.pad(x, pads=(1, 1), mode="edges")  # arg-type
 ops.add.explain(x, c=x, b=x)  # call-arg
 ops["add"](x, x)
 gpu.warm(ops)
