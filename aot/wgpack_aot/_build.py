@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from ._coverage.profiles import read_profile
 from ._coverage.prune import prune
 from ._expand.expand import MAX_VARIANTS, check_product
 from ._expand.jobs import Fault, Variant
+from ._onnx import is_model, model_keys, read_lone_model, read_model
 from ._pack.pack import pack
 from ._pack.stubs import write_stub
 from ._pack.weights import Weights, remove_unused, weights_of
@@ -69,6 +70,8 @@ def build(
     profiles: StrPaths = (),
     require_profiles: StrPaths = (),
     tuning: StrPaths = (),
+    sizes: Mapping[str, int] | None = None,
+    f16: bool = False,
     max_variants: int = MAX_VARIANTS,
     cache: StrPath | bool = True,
     jobs: int | None = None,
@@ -77,7 +80,8 @@ def build(
 ) -> Report:
     """Bake the manifests/ and templates/ in `project` into the bundle `output`.
 
-    None stands for the stock library. The options are those of `wgpack build`.
+    None stands for the stock library, and `project` may also be an ONNX model, which
+    alone takes `sizes` and `f16`. The options are those of `wgpack build`.
     `executor` renders the variants, and `progress` is called with a stage's name, the
     count done and the total. Any failure raises `BuildError`, and leaves the previous
     bundle as it was.
@@ -86,6 +90,7 @@ def build(
     root, target = stock_root() if project is None else Path(project), Path(output)
     _check_can_build(jobs=jobs, max_variants=max_variants)
     _check_target(target)
+    model = model_keys(root, sizes, f16)
     kept = usage.read_usage(map(Path, _several(keep_usage)))
     required = _several(require_profiles)
     files = list(dict.fromkeys([*find_tables(root), *map(Path, _several(tuning))]))
@@ -105,7 +110,7 @@ def build(
 
     def inputs() -> str | None:
         """Identify all that the result depends on, if that can be done."""
-        stamp = folders_stamp(source_folders(root)) if folder else None
+        stamp = folders_stamp(source_folders(root)) if folder and not model else None
         if stamp is None:
             return None
         # Warnings spell paths as the caller did, so `root` counts as well.
@@ -118,7 +123,7 @@ def build(
         workers = executor, jobs or cpu_count(), progress or (lambda *_: None)
         tables = [read_table(file) for file in files]
         data, weights, facts, final = _run_stages(
-            root, options, tables, store, *workers
+            read_project(root, model), options, tables, store, *workers
         )
         # A file saved during the build may or may not be in the result.
         same_tables = texts == [(str(file), read_text(file)) for file in files]
@@ -131,8 +136,9 @@ def build(
     return Report(output=target, size=len(data), seconds=seconds, **facts)
 
 
-def read_project(root: Path) -> Project:
-    catalog = Catalog(root)
+def read_project(root: Path, model: Mapping[str, Any] | None = None) -> Project:
+    """`model` has the `model_keys` of a root that is an ONNX model."""
+    catalog = Catalog(root, read_model, read_lone_model(root, model) if model else None)
     if any(kernel.trace for kernel in catalog.kernels.values()):
         from ._graph.project import trace_project  # It loads NumPy.
         from ._graph.reach import narrow
@@ -145,8 +151,9 @@ def read_project(root: Path) -> Project:
 def cache_folder(
     cache: StrPath | bool, project: StrPath | None, output: Path
 ) -> Path | None:
-    # An installed library's folder is not ours to write in.
-    home = output.parent if project is None else Path(project)
+    # An installed library's folder is not ours to write in, nor is a model's.
+    has_folder = project is not None and not is_model(Path(project))
+    home = Path(project or "") if has_folder else output.parent
     return home / CACHE_FOLDER if cache is True else Path(cache) if cache else None
 
 
@@ -180,7 +187,7 @@ def _render(
 
 
 def _run_stages(
-    root: Path,
+    source: Project,
     options: _Options,
     tables: list[Table],
     store: Cache,
@@ -189,7 +196,6 @@ def _run_stages(
     progress: Callable[[str, int, int], None],
 ) -> tuple[bytes, Weights | None, dict[str, Any], bool]:
     """Return the bundle, its weights, its report's fields, and whether to cache it."""
-    source = read_project(root)
     variants, rendered = _render(
         source, options.max_variants, store, executor, jobs, progress, options.debug
     )

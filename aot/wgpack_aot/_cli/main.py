@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     add = command(_build)
-    _add_project(add)
+    _add_project(add, "has manifests/ and templates/; or a model, FILE.onnx")
     add("-o", "--output", metavar="FILE", help="default: as [tool.wgpack] says")
     add("--debug", action="store_true", help="check every index, and let printf print")
     add("--watch", action="store_true", help="bake again after each save")
@@ -77,10 +77,19 @@ def _parser() -> argparse.ArgumentParser:
         ("--tuning", "FILE", "bake this tuning table, besides those in DIR/tuning"),
     ):
         add(flag, metavar=what, action="append", default=[], help=text)
+    add(
+        "--size",
+        metavar="NAME=N",
+        type=_size,
+        action="append",
+        default=[],
+        help="fix a named dimension of an ONNX model",
+    )
+    add("--f16", action="store_true", help="compute an ONNX model's floats in f16")
     add("-j", "--jobs", metavar="N", type=int, help="default: one for each core")
 
     add = command(_tune)
-    _add_project(add)
+    _add_project(add, "has manifests/ and templates/")
     many: dict[str, object] = {"action": "append", "default": []}
     add("-c", "--call", help="such as 'matmul(f32[8, 512], f32[512, 512])'", **many)
     add("--calls", metavar="FILE", type=Path, help="calls, one a line", **many)
@@ -112,9 +121,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_project(add: Callable[..., object]) -> None:
+def _add_project(add: Callable[..., object], what: str) -> None:
     """Add the arguments of a command that bakes."""
-    add("project", metavar="DIR", nargs="?", help="has manifests/ and templates/")
+    add("project", metavar="DIR", nargs="?", help=what)
     add("--stock", action="store_true", help="the stock library, in place of DIR")
     add("--max-variants", metavar="N", type=int, help="for one program (default: 4096)")
     add("--cache", metavar="DIR", default=True, help="default: DIR/.wgpack-cache")
@@ -126,6 +135,13 @@ def _amount(text: str) -> float:
         if 0 <= float(text) < math.inf:
             return float(text)
     raise argparse.ArgumentTypeError(f"must be a number, 0 or more, but is {text!r}")
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, number = text.rpartition("=")
+    if not name or not number.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be like batch=1, but is {text!r}")
+    return name, int(number)
 
 
 def _max_variants(args: Arguments) -> int:
@@ -156,7 +172,7 @@ def _init(args: Arguments) -> None:
 
 
 def _build(args: Arguments) -> None:
-    """Bake a project into a bundle: by default, as pyproject.toml says."""
+    """Bake a project or an ONNX model: by default, as pyproject.toml says."""
     from .bake import Baker
     from .pyproject import NAME, find_pyproject
 
@@ -169,6 +185,8 @@ def _build(args: Arguments) -> None:
         "profiles": args.profile,
         "require_profiles": args.require_profile,
         "tuning": args.tuning,
+        "sizes": dict(args.size) or None,
+        "f16": args.f16 or None,
         "max_variants": args.max_variants,
         "cache": None if args.cache is True else args.cache,
         "jobs": args.jobs,

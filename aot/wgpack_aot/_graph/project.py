@@ -110,8 +110,11 @@ class _ProjectTracer:
         layouts: dict[str, Layout] = {}
         for graph in filter(can_occur, _points(kernel, trace)):
             tracer = Tracer(graph, self, self.python.where, self._arrays)
-            with self.python.running(trace):
-                _run(self.python.function(trace), tracer)
+            if trace.front_end:
+                trace.front_end(tracer)
+            else:
+                with self.python.running(trace):
+                    _run(self.python.function(trace), tracer)
             for run_pass in PASSES:
                 run_pass(graph, self._catalog)
             graphs[graph] = place(graph, self.stock(TAKE_PART))

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +18,7 @@ from .fusion import read_fusion
 from .grid import read_grid
 from .in_place import read_in_place
 from .loops import read_steps
-from .model import KernelDecl, Program, ShaderDecl, ViewDecl
+from .model import KernelDecl, Program, ShaderDecl, TraceDecl, ViewDecl
 from .names import Formula, Names, one_or_many
 from .plain import reflect_programs
 from .plain_program import plain_shader
@@ -27,7 +28,7 @@ from .structs import Structs
 from .templates import STOCK, Templates, relative_name
 from .textures import read_samplers
 from .toml import Node
-from .traced import lower_shapes, names_outside_wgsl, read_trace
+from .traced import find_function, lower_shapes, names_outside_wgsl, read_shapes
 
 _INTERFACE_KEYS = (
     *("doc", "private", "extends", "inputs", "outputs", "params", "structs"),
@@ -39,6 +40,7 @@ _SHADER_KEYS = (
     *("workgroup_start", "views", "in_place", "wgsl", "entry"),
 )
 _PROGRAM_KEYS = ("name", "when", "prefer", "needs", "scratch", "steps", *_SHADER_KEYS)
+_BODY_KEYS = ("trace", "onnx")
 _VIEW_KEYS = ("shape", "strides", "rank", "vector", "as")
 _NAME_TABLES = (
     *("inputs", "outputs", "scratch", "params", "uniforms", "axes", "constants"),
@@ -56,13 +58,23 @@ def is_manifest(name: str) -> bool:
     return name.lower().endswith(".toml")
 
 
+# Reads a manifest that has the key `onnx`, given what `kernel_of` is.
+ModelReader = Callable[[str, Path, Node, Templates], KernelDecl]
+
+
 def read_kernel(
-    name: str, file: Path, folder: Path, templates: Templates
+    name: str,
+    file: Path,
+    folder: Path,
+    templates: Templates,
+    read_model: ModelReader | None = None,
 ) -> KernelDecl:
     """Read `file` as the kernel `name`, which has a prefix if it is a stock copy."""
     if objection := reserved.python_objection(file.stem):
         raise BuildError(f"{file}: the kernel's name {file.stem!r} {objection}")
-    return kernel_of(name, file.relative_to(folder), _load(file, folder, []), templates)
+    root = _load(file, folder, [])
+    read = read_model if read_model and "onnx" in root.table() else kernel_of
+    return read(name, file.relative_to(folder), root, templates)
 
 
 def kernel_of(name: str, file: Path, root: Node, templates: Templates) -> KernelDecl:
@@ -74,7 +86,7 @@ def kernel_of(name: str, file: Path, root: Node, templates: Templates) -> Kernel
 
 
 def _kernel(name: str, file: Path, root: Node, templates: Templates) -> KernelDecl:
-    keys = root.table((*_INTERFACE_KEYS, *_SHARED_KEYS, *_PROGRAM_KEYS, "trace"))
+    keys = root.table((*_INTERFACE_KEYS, *_SHARED_KEYS, *_PROGRAM_KEYS, *_BODY_KEYS))
     _refuse_strays(root)
     if "trace" in keys:
         for key in (*_PROGRAM_KEYS, "programs", "outputs", "samplers"):
@@ -83,10 +95,8 @@ def _kernel(name: str, file: Path, root: Node, templates: Templates) -> KernelDe
                     "does not go with 'trace', whose function makes the calls and "
                     "returns the outputs"
                 )
-        shapes, sizes = lower_shapes(root)
-        kernel = _interface(name, file, root, [])
-        kernel.trace = read_trace(keys["trace"], kernel, shapes, sizes, templates)
-        return kernel
+        source, function = find_function(keys["trace"], name, templates)
+        return traced_kernel(name, file, root, keys["trace"], source, function)
     shared = {key: node for key, node in keys.items() if key not in _PROGRAM_KEYS}
     if "programs" in keys:
         for key in _PROGRAM_KEYS:
@@ -111,6 +121,16 @@ def _kernel(name: str, file: Path, root: Node, templates: Templates) -> KernelDe
         if any(program.name == title.value for program in kernel.programs):
             raise title.error(f"there is already a program {title.value!r}")
         kernel.programs.append(_program(kernel, title.text(), table, templates, entry))
+    return kernel
+
+
+def traced_kernel(
+    name: str, file: Path, root: Node, node: Node, source: Path, function: str
+) -> KernelDecl:
+    """Read the interface of a kernel that tracing completes. `node` names `source`."""
+    shapes, sizes = lower_shapes(root)
+    kernel = _interface(name, file, root, [], is_traced=True)
+    kernel.trace = TraceDecl(source, function, read_shapes(shapes, kernel), sizes, node)
     return kernel
 
 
@@ -155,10 +175,14 @@ def _load(file: Path, folder: Path, trail: list[Path]) -> Node:
 
 
 def _interface(
-    name: str, file: Path, root: Node, entries: list[EntryPoint | None]
+    name: str,
+    file: Path,
+    root: Node,
+    entries: list[EntryPoint | None],
+    is_traced: bool = False,
 ) -> KernelDecl:
     own = (own for entry in entries if entry for own in entry.own_names())
-    unseen = names_outside_wgsl(root) if "trace" in root.table() else []
+    unseen = names_outside_wgsl(root) if is_traced else []
     names = Names(reflected=dict.fromkeys([*own, *unseen]))
     declare.declare_all(root, names)
     axes = declare.read_axes(root, names)
@@ -252,7 +276,7 @@ def _program(
             else _shader(kernel, program, templates)
         )
     else:
-        raise table.error("needs a 'template', 'wgsl', 'steps' or 'trace'")
+        raise table.error("needs a 'template', 'wgsl', 'steps', 'trace' or 'onnx'")
     return program
 
 

@@ -7,6 +7,7 @@ object of that name.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -331,6 +332,8 @@ class TraceDecl:
     shapes: dict[str, Expr]  # Of the inputs that declare one.
     sizes: list[str]  # The names of the free sizes, each of which is a let.
     node: Node
+    # In place of `function`: another front end, which is given the tracer.
+    front_end: Callable[[Any], None] | None = None
 
 
 @dataclass

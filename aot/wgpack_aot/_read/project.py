@@ -11,7 +11,7 @@ from wgpack._spec.keys import STOCK_PREFIX
 
 from .._support.errors import BuildError, suggest
 from .._support.folders import list_files
-from .manifest import is_manifest, read_kernel
+from .manifest import ModelReader, is_manifest, read_kernel
 from .model import KernelDecl, Step
 from .steps import check_cycles, check_outputs, check_step, mark_skippable, reached
 from .templates import Templates, relative_name, stock_root
@@ -82,11 +82,18 @@ def source_folders(root: Path) -> list[Path]:
 class Catalog:
     """A project's kernels. A trace may call for more, until `project` is taken."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(
+        self,
+        root: Path,
+        read_model: ModelReader | None = None,
+        lone: KernelDecl | None = None,
+    ) -> None:
+        """`lone` is the whole project, where `root` is a model and not a folder."""
         self.root, self.templates = root, find_templates(root)
+        self._read_model = read_model
         self._own = own = _Manifests(root, "")
         self._sources = {s.name: s for s in own.by_path.values() if not s.in_subfolder}
-        if not self._sources:
+        if not self._sources and not lone:
             if obstacle := own.listing.obstacle("*.toml"):
                 raise BuildError(obstacle)
             raise BuildError(
@@ -96,8 +103,8 @@ class Catalog:
             )
         in_place = _real(root) == stock_root()
         self._stock = own if in_place else _Manifests(stock_root(), STOCK_PREFIX)
-        self._top = list(self._sources)
-        self.kernels: dict[str, KernelDecl] = {}
+        self.kernels: dict[str, KernelDecl] = {lone.name: lone} if lone else {}
+        self._top = [*self._sources, *self.kernels]
         self._read(list(self._sources.values()))
 
     def names(self) -> list[str]:
@@ -131,7 +138,9 @@ class Catalog:
         for source in wanted:  # grows as steps call for more kernels
             try:
                 name, file = source.name, source.file
-                kernel = read_kernel(name, file, source.folder, self.templates)
+                kernel = read_kernel(
+                    name, file, source.folder, self.templates, self._read_model
+                )
                 self.kernels[name] = kernel
                 for step in (step for p in kernel.programs for step in p.steps):
                     callee = _callee(step, stock if source.prefix else own, stock)

@@ -127,6 +127,15 @@ class Node:
         return self.like(merged)
 
 
+def node_of(value: Any, like: Node) -> Node:
+    """Return plain data as nodes at the place of another. Nodes in it are kept."""
+    if isinstance(value, dict):
+        value = {key: node_of(item, like) for key, item in value.items()}
+    elif isinstance(value, list):
+        value = [node_of(item, like) for item in value]
+    return value if isinstance(value, Node) else like.like(value)
+
+
 def load(file: Path) -> Node:
     if not os.path.isfile(file):
         raise BuildError(why_no_file(file))

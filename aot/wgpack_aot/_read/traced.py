@@ -5,12 +5,14 @@ each demand on a dimension becomes a check.
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from wgpack._spec.keys import STOCK_PREFIX
+from wgpack._spec.records import Expr
 from wgpack._spec.shapes import MAX_TENSOR_RANK
 
 from .._support.errors import plural
-from .model import KernelDecl, TraceDecl
+from .model import KernelDecl
 from .reserved import prelude_objection, python_objection
 from .templates import STOCK, Templates
 from .toml import Node
@@ -98,22 +100,19 @@ def _dimensions(
             yield name, item, f"{name}.shape[{axis}] == ({size})", message
 
 
-def read_trace(
-    node: Node,
-    kernel: KernelDecl,
-    shapes: dict[str, Node],
-    sizes: list[str],
-    templates: Templates,
-) -> TraceDecl:
+def find_function(node: Node, kernel: str, templates: Templates) -> tuple[Path, str]:
     path, _, function = node.text().rpartition(":")
     if not path or not function.isidentifier():
         raise node.error('must name a file and a function, as in "rows.py:standardize"')
-    if kernel.name.startswith(STOCK_PREFIX):
+    if kernel.startswith(STOCK_PREFIX):
         path = STOCK + path
     if (file := templates.find(path)) is None:
         raise node.error(templates.missing(path))
+    return file, function
+
+
+def read_shapes(shapes: dict[str, Node], kernel: KernelDecl) -> dict[str, Expr]:
     for shape in shapes.values():
         for item in shape.items():
             kernel.names.refuse_unless_integer(kernel.names.parse(item, "a shape"))
-    exprs = {name: kernel.names.parse(n, "a shape").expr for name, n in shapes.items()}
-    return TraceDecl(file, function, exprs, sizes, node)
+    return {name: kernel.names.parse(n, "a shape").expr for name, n in shapes.items()}

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..._read.model import KernelDecl
 from ..._read.project import Catalog
+from ..._read.toml import node_of
 from ..model import Call, Lines, Operation, Reshape, Value
 from . import kernels, long_rows
 from .circuit import Circuit, Leaf, Term, leaf_name, result_name
@@ -122,7 +123,7 @@ class Maker:
                 table = kernels.rows(circuit, whole, long)
             else:
                 table = kernels.elementwise(circuit)
-            kernels.add_kernel(name, kernels.node_of(table, self._place), self._catalog)
+            kernels.add_kernel(name, node_of(table, self._place), self._catalog)
         if group.layout:
             args |= dict(zip((kernels.ROWS, kernels.LENGTH), group.layout, strict=True))
         args |= {kernels.shape_name(i): m.value.shape for i, m in enumerate(results)}

@@ -12,6 +12,7 @@ from ..._read.model import KernelDecl, Program, Step
 from ..._read.names import one_or_many
 from ..._read.project import Catalog
 from ..._read.steps import tensors_of
+from ..._read.toml import node_of
 from ..model import Call, Value
 from . import code, kernels
 from .circuit import PREFIX, Circuit
@@ -103,9 +104,7 @@ class Hosts:
         # A manifest of one program has that program's keys among its own.
         moved = () if "programs" in root.table() else programs[0].node.table()
         base = root.like({k: n for k, n in root.table().items() if k not in moved})
-        copy = kernels.add_kernel(
-            name, kernels.node_of(tables, root).over(base), self._catalog
-        )
+        copy = kernels.add_kernel(name, node_of(tables, root).over(base), self._catalog)
         hooked = next(t for t in copy.inputs + copy.outputs if t.name == tensor)
         hooked.hooks = {width: code.hook(circuit, width) for width in (1, 2, 4)}
         return copy

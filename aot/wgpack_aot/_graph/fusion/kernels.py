@@ -6,7 +6,7 @@ from typing import Any
 from ..._read.manifest import kernel_of
 from ..._read.model import KernelDecl
 from ..._read.project import Catalog
-from ..._read.toml import Node
+from ..._read.toml import Node, node_of
 from . import code
 from .circuit import PREFIX, Circuit, leaf_name, result_name
 
@@ -20,15 +20,6 @@ _THREADS = 256
 _ITEMS = {4: 2, 1: 4}
 # A thread of a shader over rows holds this many bound elements; fewer in a short row.
 _MANY, _FEW = 8, 2
-
-
-def node_of(value: Any, like: Node) -> Node:
-    """Return plain data as nodes at the place of another. Nodes in it are kept."""
-    if isinstance(value, dict):
-        value = {key: node_of(item, like) for key, item in value.items()}
-    elif isinstance(value, list):
-        value = [node_of(item, like) for item in value]
-    return value if isinstance(value, Node) else like.like(value)
 
 
 def add_kernel(name: str, root: Node, catalog: Catalog) -> KernelDecl:

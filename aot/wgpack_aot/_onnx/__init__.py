@@ -1,0 +1,70 @@
+"""Importing an ONNX model: a front end to the tracer.
+
+`manifest` reads the model's inputs as a kernel's, and `importer` walks its nodes. Each
+becomes a few lines of `operators/`, which call stock kernels through a `Builder`.
+
+Three things keep dispatches few. What the build can know stays on the host (`folding`).
+Transposes and broadcasts are put off until a kernel needs them (`layout`). And each
+value remembers how it was made, so that the last node of a spelled-out operation can
+call one kernel for all of it (`patterns/`), and leave the calls before it dead.
+
+This module is light. The others load onnx and NumPy, and only for a model.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .._read.model import KernelDecl
+from .._read.templates import Templates, stock_root
+from .._read.toml import Node, node_of
+from .._support.cache import package_stamp
+from .._support.errors import BuildError
+from .._support.folders import why_no_file
+from .names import identifier
+
+
+def is_model(root: Path) -> bool:
+    return root.suffix.lower() == ".onnx" and not os.path.isdir(root)
+
+
+def model_keys(
+    root: Path, sizes: Mapping[str, int] | None, f16: bool
+) -> dict[str, Any] | None:
+    """Return the manifest that a model stands for, or None if `root` is a project."""
+    if is_model(root):
+        return {"onnx": root.name, "sizes": dict(sizes or {}), "f16": f16}
+    if sizes or f16:
+        raise BuildError(
+            f"sizes and f16 are for a model, FILE.onnx, which {root} is not; in a "
+            "project they are keys of the model's manifest"
+        )
+    return None
+
+
+def read_model(name: str, file: Path, root: Node, templates: Templates) -> KernelDecl:
+    """Read a manifest whose body is a model under templates/."""
+    node = root.need("onnx")
+    if (source := templates.find(node.text())) is None:
+        raise node.error(templates.missing(node.text()))
+    return _read(name, file, root, source)
+
+
+def read_lone_model(source: Path, keys: Mapping[str, Any]) -> KernelDecl:
+    if not os.path.isfile(source):
+        is_there = os.path.lexists(source)
+        raise BuildError(why_no_file(source) if is_there else f"there is no {source}")
+    root = node_of(dict(keys), Node(None, source, "", ()))
+    kernel = _read(identifier(source.stem, "model"), Path(source.name), root, source)
+    kernel.file = source.name
+    return kernel
+
+
+def _read(name: str, file: Path, root: Node, source: Path) -> KernelDecl:
+    if package_stamp("onnx") is None:
+        raise BuildError(f"reading {source} needs onnx: install wgpack[onnx]")
+    from .manifest import model_kernel
+
+    templates = Templates(source.parent, stock_root() / "templates")
+    return model_kernel(name, file, root, source, templates)

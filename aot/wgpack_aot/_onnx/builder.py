@@ -1,0 +1,231 @@
+"""What an operator is given, as `g`: the stock kernels, and values as their tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import helper
+
+from wgpack._spec.layout import INT_RANGE
+
+from .._graph.free_values import unwrap
+from .._graph.tensors import SharedStorage, TracedTensor
+from .._graph.tracer import Tracer
+from . import folding
+from .layout import broadcast_shape, inverse, is_cut_to, keeps_order, lead_order
+from .registry import OPERATORS, PATTERNS
+from .values import (
+    INT64,
+    STORED_AS,
+    DType,
+    Known,
+    OnDevice,
+    Origin,
+    Shape,
+    Unsupported,
+    Value,
+    same,
+)
+
+# Operators that call `Builder.op` spell their nodes as this opset does.
+_OWN_OPSET = 21
+_NARROW = ("u8", "i8", "u16", "i16")
+_F16_MAX = 65504.0
+# A constant this large stands for infinity, as in a mask, and f16's largest will do.
+_AS_GOOD_AS_INFINITE = 1e8
+
+
+class _Stock:
+    """`ops.add`, or `ops["steps/expand"]`, whatever kernels the project has."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+
+    def __getitem__(self, path: str) -> Callable[..., Any]:
+        return lambda *args, **named: self._tracer.call_stock(path, *args, **named)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return self[name]
+
+
+class Builder:
+    def __init__(self, tracer: Tracer, f16: bool) -> None:
+        self.tracer, self.ops, self._f16 = tracer, _Stock(tracer), f16
+        # The free sizes that tensors have, which are therefore not negative.
+        self.sizes: set[Any] = set()
+        # For the result of each product with a matrix, under any view: x, it, the bias.
+        self.products: dict[SharedStorage, tuple[Value, Value, Value | None]] = {}
+        self._arranged: dict[tuple[Value, tuple[int, ...]], TracedTensor] = {}
+
+    def require(self, test: Any, *message: Any) -> None:
+        """Refuse the node if a test is false, or the call if only that can tell."""
+        self.tracer.require(unwrap(test), *map(unwrap, message))
+
+    # Nodes.
+
+    def op(self, name: str, *inputs: Any, **attributes: Any) -> Any:
+        """Apply another operator. A number takes the type of the first value among the
+        inputs, and a tuple is of int64."""
+        like = next((x.dtype for x in inputs if isinstance(x, Value)), INT64)
+        values = [
+            x
+            if x is None or isinstance(x, Value)
+            else Known.of(x, INT64 if isinstance(x, tuple) else like)
+            for x in inputs
+        ]
+        count = attributes.pop("outputs", 1)
+        node = helper.make_node(name, [], ["y"] * count, **attributes)
+        origin = Origin(name, tuple(values), attributes)
+        folded = OPERATORS[name].folds and folding.fold(self, node, origin, _OWN_OPSET)
+        results = folded or self.apply(origin, count)
+        return results[0] if len(results) == 1 else results
+
+    def apply(self, origin: Origin, count: int) -> list[Value]:
+        """Return a node's results, by a pattern or else by its operator."""
+        found = (match(self, origin) for match in PATTERNS.get(origin.op, ()))
+        made = next(filter(None, found), None) or OPERATORS[origin.op].call(
+            self, list(origin.inputs), origin.attributes, count
+        )
+        results = list(made) if isinstance(made, list | tuple) else [made]
+        if len(results) == 1 and results[0] not in origin.inputs:
+            results[0].origin = results[0].origin or origin
+        return results
+
+    # Elements.
+
+    def stored(self, dtype: DType) -> str:
+        """Return the element type in which the GPU holds one of the model's."""
+        if dtype not in STORED_AS:
+            name = "string" if dtype.kind in "OSU" else dtype.name
+            raise Unsupported(f"the GPU has no {name}")
+        return "f16" if self._f16 and dtype.kind == "f" else STORED_AS[dtype]
+
+    def _fitted(self, value: Known, array: NDArray[Any], type: str) -> NDArray[Any]:
+        """Return a constant's elements, once they are sure to fit `type`."""
+        if type in INT_RANGE and array.size and array.dtype.itemsize == 8:
+            low, high = INT_RANGE[type]
+            if not low <= array.min() <= array.max() <= high:
+                worst = max(int(array.min()), int(array.max()), key=abs)
+                raise Unsupported(
+                    f"the int64 constant {value.name!r} holds {worst}, which does not "
+                    "fit the GPU's 32 bits"
+                )
+        if type == "f16" and array.dtype.itemsize > 2:
+            sizes = np.abs(array)
+            if (over := np.isfinite(array) & (sizes > _F16_MAX)).any():
+                if (least := sizes[over].min()) < _AS_GOOD_AS_INFINITE:
+                    raise Unsupported(
+                        f"the constant {value.name!r} holds a number of the size "
+                        f"{least:g}, which does not fit f16"
+                    )
+                return np.where(over, np.sign(array) * _F16_MAX, array)
+        return array
+
+    def as_number(self, value: Value) -> Any:
+        """Return a known value of one element as a kernel takes it, or else None."""
+        if not isinstance(value, Known) or value.array.size != 1:
+            return None
+        if value.is_free:
+            return value.items()[0]
+        number = self._fitted(value, value.array, self.stored(value.dtype)).item()
+        return int(number) if isinstance(number, bool) else number
+
+    def on_device(self, value: Value, type: str | None = None) -> OnDevice:
+        """`type` is the one to bake a known value in, if not its usual one."""
+        if isinstance(value, OnDevice):
+            return value
+        assert isinstance(value, Known)
+        type = type or self.stored(value.dtype)
+        if not value.is_free:
+            array = self._fitted(value, value.array, type)
+            return OnDevice(self.tracer.constant(array, type), value.dtype)
+        places = np.arange(value.array.size).reshape(value.shape)
+        data = self.tracer.constant(np.zeros(value.shape, "u1"), type)
+        for place, item in enumerate(value.items()):
+            data = self.ops.where(places == place, item, data)
+        return OnDevice(data, value.dtype)
+
+    # Layouts.
+
+    def arranged(self, value: Value, order: Sequence[int]) -> TracedTensor:
+        """Return a value with its axes in this order, and still stretched.
+
+        Leading axes are added first, if `order` has more. A constant is laid out now.
+        """
+        key = value, (order := tuple(order))
+        if key not in self._arranged:
+            self._arranged[key] = self._arrange(value, order)
+        return self._arranged[key]
+
+    def _arrange(self, value: Value, order: tuple[int, ...]) -> TracedTensor:
+        added = len(order) - value.rank
+        if isinstance(value, Known):
+            array = value.array.reshape((1,) * added + value.shape).transpose(order)
+            turned = Known(array, value.dtype if value.is_free else None)
+            turned.name = value.name
+            return self.on_device(turned).data
+        assert isinstance(value, OnDevice)
+        held = (1,) * added + value.held
+        own = (*range(added), *(axis + added for axis in value.order))
+        if keeps_order(held, own, order):
+            return value.data.reshape(tuple(held[axis] for axis in order))
+        data = value.data.reshape(tuple(held[axis] for axis in own))
+        places = inverse(own)
+        turned_data: TracedTensor = self.ops.transpose(
+            data, perm=tuple(places[axis] for axis in order)
+        )
+        return turned_data
+
+    def tensor(self, value: Value, order: Sequence[int] | None = None) -> TracedTensor:
+        """Return every element of a value, with its axes in this order or their own."""
+        order = range(value.rank) if order is None else order
+        data = self.arranged(value, order)
+        shape = tuple(value.shape[axis] for axis in order)
+        if same(data.shape, shape):
+            return data
+        whole: TracedTensor = self.ops["steps/expand"](self.widened(data), shape=shape)
+        return self.cast(whole, data.storage.value.type)
+
+    def as_it_lies(self, value: Value) -> tuple[TracedTensor, tuple[int, ...]]:
+        """Return every element of a value in the order that costs least, and that."""
+        order = lead_order([value], value.rank)
+        return self.tensor(value, order), order
+
+    def cast(self, data: TracedTensor, type: str) -> TracedTensor:
+        return data if data.storage.value.type == type else self.ops.cast(data, to=type)
+
+    def widened(self, data: TracedTensor) -> TracedTensor:
+        """Return a tensor in a type that has arithmetic."""
+        return self.cast(data, "i32") if data.storage.value.type in _NARROW else data
+
+    def map(
+        self, function: Callable[..., Any], *values: Value, dtype: DType | None = None
+    ) -> OnDevice:
+        """Apply an elementwise function of tensors, with broadcasting.
+
+        The result is of `dtype`, or else of the first value's. A known value of one
+        element arrives as a number, if a tensor of its type arrives too.
+        """
+        shape = broadcast_shape(self.require, *(value.shape for value in values))
+        order = lead_order(values, len(shape))
+        numbers = [self.as_number(value) for value in values]
+        typed = {v.dtype for v, n in zip(values, numbers, strict=True) if n is None}
+        operands = []
+        for value, number in zip(values, numbers, strict=True):
+            if number is None or value.dtype not in typed:
+                typed.add(value.dtype)
+                number = self.widened(self._matched(value, order, shape))
+            operands.append(number)
+        dtype = values[0].dtype if dtype is None else dtype
+        data = self.cast(function(*operands), self.stored(dtype))
+        return OnDevice(data, dtype, order, shape)
+
+    def _matched(
+        self, value: Value, order: tuple[int, ...], shape: Shape
+    ) -> TracedTensor:
+        """Arrange an operand, and call its sizes as the result does where it can."""
+        data = self.arranged(value, order)
+        wanted = [shape[axis] for axis in order]
+        pairs = zip(data.shape, wanted, strict=True)
+        return data.reshape(tuple(b if is_cut_to(a, b) else a for a, b in pairs))

@@ -1,0 +1,119 @@
+"""Working out, on the host, the nodes whose inputs are all known.
+
+Constants go to onnx's reference implementation. Arithmetic on free sizes becomes
+expressions. A node that only moves elements is run on their positions, so it needs no
+code here.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx.reference import ReferenceEvaluator
+
+from . import arithmetic
+from .values import BOOL, Known, Origin, Unsupported, Value, dtype_of
+
+if TYPE_CHECKING:
+    from .builder import Builder
+
+# Each moves the elements of its first input, or with Concat those of all.
+_MOVES = """Concat Expand Flatten Gather GatherElements Identity Reshape Slice Split
+    Squeeze Tile Transpose Unsqueeze""".split()  # noqa: SIM905
+_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
+_REDUCTIONS = {"ReduceProd": "Mul", "ReduceSum": "Add"}
+_REDUCTIONS |= {"ReduceMax": "Max", "ReduceMin": "Min"}
+_TESTS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+# More free elements than a shape has are data, and belong on the GPU.
+_MOST_FREE = 64
+
+
+def is_foldable(node: onnx.NodeProto) -> bool:
+    """Say whether constant inputs make a node constant, with no operator of ours."""
+    has_graph = any(a.type in (a.GRAPH, a.GRAPHS) for a in node.attribute)
+    is_random = node.op_type.startswith(_RANDOM)
+    return node.domain in ("", "ai.onnx") and not has_graph and not is_random
+
+
+def fold(
+    g: Builder, node: onnx.NodeProto, origin: Origin, opset: int
+) -> list[Value] | None:
+    given = [x for x in origin.inputs if x is not None]
+    if not is_foldable(node) or not all(isinstance(x, Known) for x in given):
+        return None
+    arrays = [x and x.array for x in origin.inputs]
+    if not any(x.is_free for x in given):
+        return [Known(array) for array in _reference(node, arrays, opset)]
+    if any(x.array.size > _MOST_FREE for x in given):
+        return None
+    if origin.op in _MOVES:
+        return _moved(node, list(origin.inputs), opset)
+    result = _computed(g, origin, given)
+    return None if result is None else [result]
+
+
+def _reference(
+    node: onnx.NodeProto, arrays: list[NDArray[Any] | None], opset: int
+) -> list[NDArray[Any]]:
+    names = [f"x{i}" * (array is not None) for i, array in enumerate(arrays)]
+    outputs = [f"y{i}" for i in range(len(node.output))]
+    copy = onnx.helper.make_node(node.op_type, names, outputs)
+    copy.attribute.extend(node.attribute)
+    feeds = {name: array for name, array in zip(names, arrays, strict=True) if name}
+    declare = onnx.helper.make_empty_tensor_value_info
+    graph = onnx.helper.make_graph(
+        [copy], "fold", [*map(declare, feeds)], [*map(declare, outputs)]
+    )
+    try:
+        with warnings.catch_warnings(action="ignore"):  # NaN is a result like any.
+            results = ReferenceEvaluator(graph, {"": opset}).run(None, feeds)
+    except Exception as error:  # It raises whatever NumPy does.
+        reason = " ".join(str(error.__cause__ or error).split())[:200]
+        raise Unsupported(f"it fails on its constant inputs: {reason}") from None
+    if not all(isinstance(result, np.ndarray | np.generic) for result in results):
+        raise Unsupported("its result is not a tensor")
+    return [np.asarray(result) for result in results]
+
+
+def _moved(node: onnx.NodeProto, inputs: list[Any], opset: int) -> list[Value] | None:
+    count = len(inputs) if node.op_type == "Concat" else 1
+    if any(x and x.is_free for x in inputs[count:]):
+        return None
+    items: list[Any] = []
+    arrays = [x and x.array for x in inputs]
+    for index, x in enumerate(inputs[:count]):
+        arrays[index] = len(items) + np.arange(x.array.size).reshape(x.shape)
+        items += x.items()
+    return [
+        Known.of(tuple(items[i] for i in places.flat), inputs[0].dtype, places.shape)
+        for places in _reference(node, arrays, opset)
+    ]
+
+
+def _computed(g: Builder, origin: Origin, inputs: list[Known]) -> Known | None:
+    op, attributes, x = origin.op, origin.attributes, inputs[0]
+    dtype = BOOL if op in _TESTS else inputs[-1].dtype if op == "Where" else x.dtype
+    function: Callable[..., Any] | None
+    if op in ("Cast", "CastLike"):
+        dtype = dtype_of(attributes["to"]) if op == "Cast" else inputs.pop().dtype
+        function = functools.partial(arithmetic.cast, to=dtype)
+    elif op in _REDUCTIONS and x.rank == 1 and "noop_with_empty_axes" not in attributes:
+        step = arithmetic.function_of(_REDUCTIONS[op], dtype, {}, g.sizes)
+        assert step is not None
+        shape = (1,) * attributes.get("keepdims", 1)
+        return Known.of((functools.reduce(step, x.items()),), dtype, shape)
+    else:
+        function = arithmetic.function_of(op, x.dtype, attributes, g.sizes)
+    if function is None:
+        return None
+    columns = np.broadcast(*(value.array for value in inputs))
+    items = tuple(function(*map(arithmetic.wrapped, row)) for row in columns)
+    if any(item is NotImplemented for item in items):
+        return None
+    return Known.of(items, dtype, columns.shape)

@@ -1,0 +1,244 @@
+"""Walking a model's nodes, and gathering all that cannot be baked into one message.
+
+A node is worked out on the host if it can be, and otherwise given to its operator. One
+that has none is replaced by its definition, if ONNX defines it by other operators. The
+readers of a node that fails are checked as far as can be without their inputs.
+"""
+
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Iterable, Iterator, MutableMapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from .._graph.model import TraceError
+from .._graph.symbolic import FAULTS
+from .._graph.tracer import Tracer
+from .._support.errors import BuildError
+from . import folding, operators, patterns  # noqa: F401  The last two fill the tables.
+from .builder import Builder
+from .definitions import definition, has_definition
+from .load import Model, domain_of
+from .registry import OPERATORS
+from .values import (
+    STORED_AS,
+    DependsOnData,
+    Known,
+    OnDevice,
+    Origin,
+    Value,
+    dtype_of,
+)
+
+# A name that is missing from a scope is that of a value which could not be made.
+Scope = MutableMapping[str, Value]
+_SHAPED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
+# Equal constants of up to so many elements are one value, so equal nodes are seen.
+_MOST_COMPARED = 16
+
+
+def import_model(
+    model: Model, file: Path, outputs: list[str], f16: bool, tracer: Tracer
+) -> None:
+    """`outputs` has the kernel's name for each of the graph's."""
+    importer = _Importer(Builder(tracer, f16), model.opsets)
+    g, graph = importer.g, model.graph
+    tracer.where = lambda: (f"{file.name}:{importer.place}",)
+    scope: Scope = {name: Known(array) for name, array in model.weights.items()}
+    for declared, data in zip(model.inputs, tracer.arguments()[0], strict=True):
+        importer.place = declared.name
+        try:
+            dtype = dtype_of(declared.type.tensor_type.elem_type)
+            assert data is not None
+            scope[declared.name] = OnDevice(g.cast(data, g.stored(dtype)), dtype)
+        except TraceError as error:
+            importer.refuse("input", str(error))
+    results = {}
+    values = importer.walk(graph, scope)
+    for name, declared, value in zip(outputs, graph.output, values, strict=True):
+        importer.place = declared.name
+        try:
+            if value is not None:
+                g.stored(value.dtype)
+                type = STORED_AS[value.dtype]
+                results[name] = g.cast(g.tensor(g.on_device(value, type)), type)
+        except TraceError as error:
+            importer.refuse("output", str(error))
+    if importer.problems:
+        raise BuildError("\n  ".join([f"{file}: cannot be baked:", *importer.report()]))
+    if not results:
+        raise BuildError(f"{file}: the model has no outputs")
+    tracer.finish(results)
+
+
+class _Importer:
+    def __init__(self, g: Builder, opsets: dict[str, int]) -> None:
+        self.g, self.opsets, self.place = g, opsets, ""
+        self.problems: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._done: dict[Any, list[Value]] = {}
+        # The model's own operator, while its definition is being walked.
+        self._outer: str | None = None
+
+    def refuse(self, op: str, reason: str) -> None:
+        if self._outer:
+            op, reason = self._outer, f"ONNX defines it by {op}, and there {reason}"
+        self.problems[op, reason].append(self.place)
+
+    def report(self) -> Iterator[str]:
+        for (op, reason), places in self.problems.items():
+            names = ", ".join(map(repr, dict.fromkeys(places)))
+            if op in ("input", "output"):
+                yield f"{op} {names}: {reason}"
+            else:
+                yield f"{op}: {reason}; at {names}"
+
+    def walk(self, graph: onnx.GraphProto, scope: Scope) -> list[Value | None]:
+        """Import the nodes that the graph's outputs need, and return those."""
+        for tensor in graph.initializer:
+            scope[tensor.name] = Known(numpy_helper.to_array(tensor))
+        outputs = [output.name for output in graph.output]
+        nodes, readers = _needed(graph.node, outputs)
+        for name in (name for name in readers if name in scope):
+            _note(scope[name], name, readers)
+        for node in nodes:
+            # An optional output that nothing reads need not be supported.
+            names = list(node.output)
+            while (
+                len(names) > 1 and names[-1] not in readers and _name(node) != "Split"
+            ):
+                names.pop()
+            if not self._outer:
+                self.place = node.name or names[0]
+            values = self._node(node, scope, len(names))
+            for name, value in zip(names, values, strict=False):
+                if name and value is not None:
+                    scope[name] = _note(value, name, readers)
+        return [scope.get(name) for name in outputs]
+
+    def _node(self, node: onnx.NodeProto, scope: Scope, count: int) -> list[Any]:
+        op, inputs = _name(node), [scope.get(name) for name in node.input]
+        given = zip(node.input, inputs, strict=True)
+        is_whole = all(value is not None for name, value in given if name)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        origin = Origin(op, tuple(inputs), _attributes(node))
+        try:
+            folds = is_whole and (op not in OPERATORS or OPERATORS[op].folds)
+            if folds and (known := folding.fold(self.g, node, origin, self.opsets[""])):
+                return known
+            if reasons := list(self._objections(node, origin, count)):
+                for reason in reasons:
+                    self.refuse(op, reason)
+            elif is_whole:
+                return self._apply(node, origin, scope, count)
+            else:
+                self._check_graphs(node, scope)
+        except DependsOnData as error:
+            self.refuse(
+                op,
+                f"{error.value.name!r} decides a shape or an option, but depends on "
+                "data; it must come from constants and the inputs' shapes",
+            )
+        except TraceError as error:
+            self.refuse(op, str(error))
+        except (*FAULTS, AssertionError) as error:
+            self.refuse(op, f"its inputs or attributes do not fit together ({error!r})")
+        return []
+
+    def _objections(
+        self, node: onnx.NodeProto, origin: Origin, count: int
+    ) -> Iterable[str]:
+        if origin.op in OPERATORS:
+            return OPERATORS[origin.op].objections(origin.attributes, count)
+        if origin.op in _SHAPED_BY_DATA:
+            return ["the shape of its result depends on data"]
+        if origin.op == "If" or has_definition(node, self.opsets):
+            return []
+        return ["the operator is not supported"]
+
+    def _check_graphs(self, node: onnx.NodeProto, scope: Scope) -> None:
+        for attribute in node.attribute:
+            if attribute.type == attribute.GRAPH:
+                self.walk(attribute.g, ChainMap({}, scope))
+
+    def _apply(
+        self, node: onnx.NodeProto, origin: Origin, scope: Scope, count: int
+    ) -> list[Any]:
+        if origin.op == "If":
+            taken = "then_branch" if origin.inputs[0].fixed()[0] else "else_branch"
+            return self.walk(origin.attributes[taken], ChainMap({}, scope))
+        if origin.op not in OPERATORS:
+            return self._by_definition(node, origin, count)
+        spelled = (attribute.SerializeToString() for attribute in node.attribute)
+        key = origin.op, count, *map(_identity, origin.inputs), *spelled
+        if key not in self._done:
+            self._done[key] = self.g.apply(origin, count)
+        return self._done[key]
+
+    def _by_definition(
+        self, node: onnx.NodeProto, origin: Origin, count: int
+    ) -> list[Any]:
+        graph, opsets = definition(node, origin.inputs, count, self.opsets)
+        given = (value for value in origin.inputs if value is not None)
+        scope = dict(zip((value.name for value in graph.input), given, strict=True))
+        before = self._outer, self.opsets
+        self._outer, self.opsets = self._outer or origin.op, opsets
+        try:
+            made = iter(self.walk(graph, scope))
+            return [next(made) if name else None for name in node.output[:count]]
+        finally:
+            self._outer, self.opsets = before
+
+
+def _name(node: onnx.NodeProto) -> str:
+    return f"{domain_of(node.domain)}.{node.op_type}".removeprefix(".")
+
+
+def _note(value: Value, name: str, readers: Counter[str]) -> Value:
+    value.name = value.name or name
+    value.readers += readers[name]
+    return value
+
+
+def _identity(value: Value | None) -> Any:
+    if isinstance(value, Known) and value.array.size <= _MOST_COMPARED:
+        return value.dtype, value.shape, repr(value.array.tolist())
+    return value
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(plain, value))
+        if isinstance(value, onnx.TensorProto):
+            return numpy_helper.to_array(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    return {a.name: plain(helper.get_attribute_value(a)) for a in node.attribute}
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """Yield a node's inputs, and all that the graphs inside it read."""
+    yield from filter(None, node.input)
+    for graph in (a.g for a in node.attribute if a.type == a.GRAPH):
+        yield from (output.name for output in graph.output)
+        for inner in graph.node:
+            yield from _reads(inner)
+
+
+def _needed(
+    nodes: Iterable[onnx.NodeProto], outputs: list[str]
+) -> tuple[list[onnx.NodeProto], Counter[str]]:
+    """Return the nodes that lead to the outputs, and how many of them read each name.
+
+    Asking for a tensor's shape does not count as reading it.
+    """
+    readers, kept = Counter(outputs), []
+    for node in reversed(list(nodes)):
+        if any(name in readers for name in node.output):
+            kept.append(node)
+            for name in _reads(node):
+                readers[name] += node.op_type != "Shape"
+    return kept[::-1], readers

@@ -1,0 +1,191 @@
+"""Operators on single elements. Fusion merges the calls that one is composed of."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+from onnx import helper
+
+from ..builder import Builder
+from ..layout import broadcast_shape
+from ..registry import operator
+from ..values import BOOL, INT64, DType, Known, OnDevice, Value, dtype_of
+
+
+def _by_kernel(name: str, kernel: str, arity: int, dtype: DType | None = None) -> None:
+    def unary(g: Builder, x: Value) -> Value:
+        return g.map(g.ops[kernel], x, dtype=dtype)
+
+    def binary(g: Builder, a: Value, b: Value) -> Value:
+        return g.map(g.ops[kernel], a, b, dtype=dtype)
+
+    operator(name)(unary if arity == 1 else binary)
+
+
+for _name in ("Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Round", "Sigmoid"):
+    _by_kernel(_name, _name.lower(), 1)
+for _name in ("Sin", "Sqrt", "Tanh"):
+    _by_kernel(_name, _name.lower(), 1)
+for _name in ("Add", "Div", "Mul", "Sub"):
+    _by_kernel(_name, _name.lower(), 2)
+for _name in ("And", "Or", "Xor"):
+    _by_kernel(_name, f"logical_{_name.lower()}", 2)
+for _name in ("Equal", "Greater", "Less"):
+    _by_kernel(_name, _name.lower(), 2, BOOL)
+_by_kernel("GreaterOrEqual", "greater_equal", 2, BOOL)
+_by_kernel("LessOrEqual", "less_equal", 2, BOOL)
+_by_kernel("Not", "logical_not", 1)
+
+
+def _also_of_integers(name: str, formula: Callable[[Any, Any], Any]) -> None:
+    """Enter an operator whose kernel takes only floats."""
+
+    @operator(name)
+    def unary(g: Builder, x: Value) -> Value:
+        if x.dtype.kind == "f":
+            return g.map(g.ops[name.lower()], x)
+        return g.map(functools.partial(formula, g.ops), x)
+
+
+_also_of_integers("Abs", lambda ops, x: ops.where(x < 0, 0 - x, x))
+_also_of_integers("Neg", lambda ops, x: 0 - x)
+_also_of_integers("Relu", lambda ops, x: ops.maximum(x, 0))
+_also_of_integers("Sign", lambda ops, x: ops.div(x, ops.where(x < 0, 0 - x, x)))
+
+
+@operator("Identity")
+def identity(g: Builder, x: Value) -> Value:
+    return x
+
+
+@operator("Dropout", outputs=2, limits="not in training")
+def dropout(
+    g: Builder,
+    x: Value,
+    ratio: Value | None = None,
+    training: Value | None = None,
+    *,
+    seed: int = 0,
+    outputs: int,
+) -> list[Value]:
+    if training and training.fixed()[0]:
+        g.require(ratio and ratio.fixed()[0] == 0, "training is not supported")
+    return [x, g.op("Expand", Known.of(True, BOOL), x.shape)][:outputs]
+
+
+def converted(g: Builder, x: Value, dtype: DType) -> Value:
+    if dtype == x.dtype:
+        return x
+    if dtype == BOOL:
+        return g.map(lambda p: g.ops.logical_not(g.ops.equal(p, 0)), x, dtype=BOOL)
+    if x.dtype == BOOL:
+        # A caller's mask may hold any number for true.
+        x = g.map(lambda p: g.ops.minimum(p, 1), x)
+    placed = g.on_device(x)
+    data = g.cast(placed.data, g.stored(dtype))
+    return OnDevice(data, dtype, placed.order, placed.shape)
+
+
+@operator("Cast")
+def cast(
+    g: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    return converted(g, x, dtype_of(to))
+
+
+@operator("CastLike", folds=False)
+def cast_like(
+    g: Builder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
+) -> Any:
+    return g.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(like.dtype))
+
+
+@operator("Reciprocal")
+def reciprocal(g: Builder, x: Value) -> Value:
+    return g.map(lambda p: 1 / p, x)
+
+
+@operator("Pow")
+def power(g: Builder, x: Value, y: Value) -> Value:
+    if y.rank <= x.rank and (times := y.number()) in (1, 2, 3):
+        return g.map(lambda p: functools.reduce(g.ops.mul, [p] * int(times)), x)
+    if x.dtype.kind != "f" and y.dtype.kind == "f":
+        # A float's power of a whole number may fall just short of it.
+        def nudged(p: Any, q: Any) -> Any:
+            return g.ops.pow(p, q) * (1 + 2**-21)
+
+        return g.map(nudged, converted(g, x, y.dtype), y, dtype=x.dtype)
+    return g.map(g.ops.pow, x, g.op("CastLike", y, x))
+
+
+@operator("Mod")
+def remainder(g: Builder, a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
+    g.require(a.dtype.kind != "f", "it is supported only on integers")
+
+    def formula(p: Any, q: Any) -> Any:
+        rest = p - g.ops.div(p, q) * q
+        if fmod or a.dtype.kind == "u":
+            return rest
+        is_opposite = g.ops.logical_xor(rest < 0, g.ops.less(q, 0))
+        return g.ops.where(
+            g.ops.equal(rest, 0), rest, g.ops.where(is_opposite, rest + q, rest)
+        )
+
+    return g.map(formula, a, b)
+
+
+def _of_many(name: str, kernel: str) -> None:
+    @operator(name)
+    def many(g: Builder, *inputs: Value) -> Value:
+        return functools.reduce(functools.partial(g.map, g.ops[kernel]), inputs)
+
+
+_of_many("Max", "maximum")
+_of_many("Min", "minimum")
+_of_many("Sum", "add")
+
+
+@operator("Mean")
+def mean(g: Builder, *inputs: Value) -> Any:
+    return g.op("Div", g.op("Sum", *inputs), len(inputs))
+
+
+@operator("Where")
+def where(g: Builder, condition: Value, a: Value, b: Value) -> Any:
+    if (test := condition.number()) is not None:
+        shape = broadcast_shape(g.require, condition.shape, a.shape, b.shape)
+        return g.op("Expand", a if test else b, shape)
+    return g.map(g.ops.where, condition, a, b, dtype=a.dtype)
+
+
+@operator("Clip")
+def clip(
+    g: Builder, x: Value, min: Value | None = None, max: Value | None = None
+) -> Any:
+    for name, bound, sign in (("Max", min, -1), ("Min", max, 1)):
+        number = bound.number() if bound else None
+        # Exporters write "no bound" as int64's own.
+        is_none = x.dtype == INT64 and number is not None and number * sign >= 2**31
+        if bound and not is_none:
+            x = g.op(name, x, bound)
+    return x
+
+
+@operator("IsNaN")
+def is_nan(g: Builder, x: Value) -> Value:
+    def formula(p: Any) -> Any:
+        return g.ops.logical_not(g.ops.logical_or(p <= 0, p > 0))
+
+    return g.map(formula, x, dtype=BOOL)
+
+
+@operator("Gelu")
+def gelu(g: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Any:
+    return g.map(g.ops.gelu if approximate == "none" else g.ops.gelu_tanh, x)
+
+
+@operator("Softplus")
+def softplus(g: Builder, x: Value) -> Value:
+    """ONNX's own definition overflows."""
+    ops = g.ops
+    return g.map(lambda p: ops.relu(p) + ops.log(1 + ops.exp(-ops.abs(p))), x)

@@ -1,0 +1,138 @@
+"""Normalization."""
+
+from typing import Any, Literal
+
+from ..builder import Builder
+from ..layout import reshaped, with_last
+from ..registry import operator
+from ..values import OnDevice, Origin, Value, product, same
+
+
+def normalized(
+    g: Builder,
+    x: Value,
+    axes: tuple[int, ...],
+    epsilon: float,
+    centred: bool,
+    scale: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    """Return a layer norm, or if not `centred` an RMS norm, along ascending axes.
+
+    A scale and a bias that vary along those axes alone go into the kernel.
+    """
+    order = with_last(x, *axes)
+    data = g.tensor(x, order)
+    inner = tuple(x.shape[axis] for axis in axes)
+    rows = data.reshape(*data.shape[: -len(axes)], product(inner))
+    is_taken = not scale or is_along(scale, x, axes)
+    takes_bias = is_taken and centred and bias and is_along(bias, x, axes)
+    vectors: list[Any] = [scale if is_taken else None, bias if takes_bias else None]
+    factor, offset = (v and g.tensor(g.op("Reshape", v, (-1,))) for v in vectors)
+    factor = factor if vectors[0] else 1
+    if centred:
+        made = g.ops.layer_norm(rows, factor, offset, epsilon=epsilon)
+    else:
+        made = g.ops.rms_norm(rows, factor, epsilon=epsilon)
+    result: Value = OnDevice(made.reshape(data.shape), x.dtype, order)
+    options = {"axes": axes, "epsilon": epsilon, "centred": centred}
+    result.origin = Origin("norm", (x, *vectors), options)
+    if not is_taken:
+        result = g.op("Mul", result, scale)
+    return g.op("Add", result, bias) if bias and not takes_bias else result
+
+
+def is_along(vector: Value, x: Value, axes: tuple[int, ...]) -> bool:
+    """Say whether a value, broadcast to x, has an element for each along `axes`."""
+    wanted = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+    return same((1,) * (x.rank - vector.rank) + vector.shape, wanted)
+
+
+@operator("LayerNormalization", outputs=3)
+def layer_norm(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    outputs: int,
+) -> list[Value]:
+    axes = tuple(range(x.axis(axis), x.rank))
+    results = [normalized(g, x, axes, epsilon, True, scale, bias)]
+    if outputs > 1:
+        wide = g.op("Cast", x, to=1)
+        mean = g.op("ReduceMean", wide, axes)
+        squares = g.op("ReduceMean", g.op("Pow", g.op("Sub", wide, mean), 2), axes)
+        results += mean, g.op("Reciprocal", g.op("Sqrt", g.op("Add", squares, epsilon)))
+    return results
+
+
+@operator("RMSNormalization")
+def rms_norm(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    axes = tuple(range(x.axis(axis), x.rank))
+    return normalized(g, g.op("CastLike", x, scale), axes, epsilon, False, scale)
+
+
+def by_channel(g: Builder, vector: Value, x: Value) -> Any:
+    """Return a vector shaped to broadcast along axis 1 of x."""
+    return g.op("Reshape", g.op("CastLike", vector, x), (-1, *[1] * (x.rank - 2)))
+
+
+@operator("InstanceNormalization")
+def instance_norm(
+    g: Builder, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
+) -> Value:
+    vectors = by_channel(g, scale, x), by_channel(g, bias, x)
+    return normalized(g, x, tuple(range(2, x.rank)), epsilon, True, *vectors)
+
+
+@operator("GroupNormalization")
+def group_norm(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Any:
+    split = (x.shape[0], num_groups, x.shape[1] // num_groups, product(x.shape[2:]))
+    # Before opset 21 there was a scale for each group, and not for each channel.
+    vectors = (g.op("Reshape", v, (num_groups, -1, 1)) for v in (scale, bias))
+    groups = g.op("Reshape", x, split, allowzero=1)
+    return reshaped(g, normalized(g, groups, (2, 3), epsilon, True, *vectors), x.shape)
+
+
+@operator("BatchNormalization")
+def batch_norm(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: Literal[0] = 0,
+) -> Any:
+    """A product and a sum by channel, which a convolution before them takes in."""
+    scale, bias, mean, variance = (
+        g.op("Cast", value, to=1) for value in (scale, bias, mean, variance)
+    )
+    factor = g.op("Div", scale, g.op("Sqrt", g.op("Add", variance, epsilon)))
+    offset = g.op("Sub", bias, g.op("Mul", mean, factor))
+    scaled = g.op("Mul", x, by_channel(g, factor, x))
+    return g.op("Add", scaled, by_channel(g, offset, x))

@@ -1,0 +1,90 @@
+"""Matrix products, dense and quantized."""
+
+from typing import Any, Literal
+
+from ..builder import Builder
+from ..layout import keeps_order, with_last
+from ..registry import operator
+from ..values import OnDevice, Origin, Value, same
+
+
+def linear(g: Builder, x: Value, w: Value, bias: Value | None = None) -> OnDevice:
+    """Return x times a matrix, plus a vector. The rows of x may lie in any order."""
+    order = with_last(x, x.rank - 1)
+    is_turned = isinstance(w, OnDevice) and not keeps_order(w.held, w.order, (0, 1))
+    right = g.tensor(w, (1, 0) if is_turned else (0, 1))
+    made = g.ops.matmul(
+        g.tensor(x, order), right, bias and g.tensor(bias), transpose_b=is_turned
+    )
+    result = OnDevice(made, x.dtype, order)
+    result.origin = Origin("linear", (x, w, bias))
+    g.products[made.storage] = x, w, bias
+    return result
+
+
+@operator("MatMul", limits="only floats")
+def matmul(g: Builder, a: Value, b: Value) -> Value:
+    if b.rank == 2:
+        return linear(g, a, b)
+    # The kernel can read b with its last two axes swapped.
+    swapped = (*range(b.rank - 2), b.rank - 1, b.rank - 2)
+    is_turned = isinstance(b, OnDevice) and b.rank > 2 and b.order[-1] == b.rank - 2
+    right = g.tensor(b, swapped if is_turned else None)
+    return OnDevice(g.ops.matmul(g.tensor(a), right, transpose_b=is_turned), a.dtype)
+
+
+@operator("Gemm", limits="only floats")
+def gemm(
+    g: Builder,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Any:
+    a = g.op("Transpose", a) if transA else a
+    b = g.op("Transpose", b) if transB else b
+    c = c and (c if beta == 1 else None if beta == 0 else g.op("Mul", c, beta))
+    if alpha == 1 and c and same(c.shape, b.shape[1:]):
+        return linear(g, a, b, c)
+    made = linear(g, a, b) if alpha == 1 else g.op("Mul", linear(g, a, b), alpha)
+    return g.op("Add", made, c) if c else made
+
+
+@operator(
+    "com.microsoft.MatMulNBits", limits="zero points must be packed, and no `g_idx`"
+)
+def quantized_matmul(
+    g: Builder,
+    a: Value,
+    b: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    g_idx: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: Literal[2, 4, 8] = 4,
+    accuracy_level: int = 0,
+) -> Value:
+    g.require(g_idx is None, "the input g_idx is not supported")
+    g.require(a.shape[-1] == K, f"K is {K}, but its input has the shape ", a.shape)
+    if zero_points:
+        is_packed = zero_points.dtype == "u1"
+        g.require(is_packed, "zero points that are floats are not supported")
+        zero_points = g.op("Reshape", zero_points, (N, -1))
+    b = g.op("Reshape", b, (N, -1, block_size * bits // 8))
+    order = with_last(a, a.rank - 1)
+    made = g.ops.matmul_nbits(
+        g.tensor(a, order),
+        *(value and g.tensor(value) for value in (b, scales, zero_points, bias)),
+        bits=bits,
+        block_size=block_size,
+        accuracy_level=4 if accuracy_level == 4 else 0,
+    )
+    return OnDevice(made, a.dtype, order)

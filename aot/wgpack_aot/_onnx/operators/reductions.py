@@ -1,0 +1,155 @@
+"""Operators that go along axes. Each works on its input in the order that it has."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ..._graph.tensors import TracedTensor
+from ..builder import Builder
+from ..layout import reshaped, with_last
+from ..registry import operator
+from ..values import FLOAT, INT64, DType, Known, OnDevice, Value, product
+
+# Is given the stock kernels, a tensor and its axes, and keeps those as sizes of 1.
+Reduction = Callable[[Any, TracedTensor, Any], TracedTensor]
+
+
+def axes_of(x: Value, axes: Value | None, noop: int = 0) -> tuple[int, ...]:
+    """Return the axes that a Reduce operator means."""
+    given = tuple(sorted({x.axis(axis) for axis in axes.fixed()})) if axes else ()
+    return given or (() if noop else tuple(range(x.rank)))
+
+
+def reduced(
+    g: Builder,
+    function: Reduction,
+    x: Value,
+    axes: tuple[int, ...],
+    keepdims: int,
+    dtype: DType | None = None,
+) -> Value:
+    data, order = g.as_it_lies(x)
+    dtype = x.dtype if dtype is None else dtype
+    data = function(g.ops, g.widened(data), tuple(sorted(map(order.index, axes))))
+    result = OnDevice(g.cast(data, g.stored(dtype)), dtype, order)
+    kept = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    return result if keepdims else reshaped(g, result, kept)
+
+
+def _enter(name: str, function: Reduction) -> None:
+    @operator(name)
+    def reduce(
+        g: Builder,
+        x: Value,
+        axes: Value | None = None,
+        *,
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Value:
+        along = axes_of(x, axes, noop_with_empty_axes)
+        return reduced(g, function, x, along, keepdims)
+
+
+def _plain(kernel: str) -> Reduction:
+    return lambda ops, x, axes: ops[kernel](x, axis=axes, keepdims=True) if axes else x
+
+
+def _mean(ops: Any, x: TracedTensor, axes: tuple[int, ...]) -> Any:
+    if x.dtype.kind == "f":
+        return _plain("mean")(ops, x, axes)
+    return ops.div(
+        _plain("sum")(ops, x, axes), product(tuple(x.shape[a] for a in axes))
+    )
+
+
+def _log_sum_exp(ops: Any, x: TracedTensor, axes: tuple[int, ...]) -> Any:
+    peak = _plain("max")(ops, x, axes)
+    shift = ops.where(ops.abs(peak) < math.inf, peak, 0)
+    return ops.log(_plain("sum")(ops, ops.exp(x - shift), axes)) + shift
+
+
+def _length(ops: Any, x: TracedTensor, axes: tuple[int, ...]) -> Any:
+    """Squares would overflow f16."""
+    wide = x if x.dtype == FLOAT else ops.cast(x, to="f32")
+    return ops.sqrt(_plain("sum")(ops, wide * wide, axes))
+
+
+for _name in ("Max", "Min", "Sum"):
+    _enter(f"Reduce{_name}", _plain(_name.lower()))
+_enter("ReduceMean", _mean)
+_enter("ReduceL2", _length)
+_enter("ReduceLogSumExp", _log_sum_exp)
+
+
+def _enter_place(name: str) -> None:
+    @operator(name)
+    def place(
+        g: Builder,
+        x: Value,
+        *,
+        axis: int = 0,
+        keepdims: int = 1,
+        select_last_index: int = 0,
+    ) -> Any:
+        def first(ops: Any, data: TracedTensor, axes: tuple[int, ...]) -> Any:
+            return ops[name.lower()](data, axis=axes[0], keepdims=True)
+
+        axis = x.axis(axis)
+        if not select_last_index:
+            return reduced(g, first, x, (axis,), keepdims, INT64)
+        turned = g.op("Slice", x, (-1,), (-(2**62),), (axis,), (-1,))
+        found = reduced(g, first, turned, (axis,), keepdims, INT64)
+        return g.op("Sub", x.shape[axis] - 1, found)
+
+
+_enter_place("ArgMax")
+_enter_place("ArgMin")
+
+
+@operator("Softmax")
+def softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
+    data, order = g.as_it_lies(x)
+    return OnDevice(g.ops.softmax(data, axis=order.index(x.axis(axis))), x.dtype, order)
+
+
+@operator("CumSum")
+def running_sum(
+    g: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
+) -> Any:
+    along = x.axis(axis.fixed()[0])
+    if reverse:
+        backward = (-1,), (-(2**62),), (along,), (-1,)
+        turned = g.op("Slice", x, *backward)
+        return g.op(
+            "Slice", running_sum(g, turned, axis, exclusive=exclusive), *backward
+        )
+    if exclusive:
+        shape = (*x.shape[:along], 1, *x.shape[along + 1 :])
+        zeros = g.op("Expand", Known.of(0, x.dtype), shape)
+        longer = g.op("Concat", zeros, x, axis=along)
+        x = g.op("Slice", longer, (0,), (x.shape[along],), (along,))
+    data, order = g.as_it_lies(x)
+    return OnDevice(g.ops.cumsum(data, axis=order.index(along)), x.dtype, order)
+
+
+@operator("TopK", outputs=2, limits="NaN counts as last, either way")
+def top(
+    g: Builder,
+    x: Value,
+    k: Value,
+    *,
+    axis: int = -1,
+    largest: int = 1,
+    sorted: int = 1,
+) -> list[Value]:
+    order, (count,) = with_last(x, x.axis(axis)), k.items()
+    data = g.widened(g.tensor(x, order))
+
+    def turned(p: Any) -> Any:
+        """Reverse the order of all numbers, with no overflow."""
+        top = {"f": 0, "i": -1, "u": 2**32 - 1}[p.dtype.kind]
+        return p if largest else -p if p.dtype.kind == "f" else top - p
+
+    values, indices = g.ops.topk(turned(data), k=count)
+    values = g.cast(turned(values), g.stored(x.dtype))
+    return [OnDevice(values, x.dtype, order), OnDevice(indices, INT64, order)]

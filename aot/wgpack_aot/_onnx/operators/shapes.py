@@ -1,0 +1,133 @@
+"""Operators that ask for a shape or give another. Few of them move an element."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._graph import reshaping
+from ..._graph.free_values import unwrap, wrap
+from .. import arithmetic
+from ..builder import Builder
+from ..layout import broadcast_shape, lead_order, permuted, reshaped, stretched
+from ..registry import operator
+from ..values import Known, OnDevice, Shape, Value, product, same
+
+# A constant of up to so many elements is filled in on the host.
+_MOST_FILLED = 4096
+
+
+@operator("Shape", folds=False)
+def shape_of(g: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    g.sizes.update(unwrap(x.shape))
+    return Known.of(x.shape[start:end])
+
+
+@operator("Size", folds=False)
+def size_of(g: Builder, x: Value) -> Value:
+    return Known.of(product(x.shape))
+
+
+@operator("Reshape")
+def reshape(g: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    wanted = tuple(
+        x.shape[axis] if same(size, 0) and not allowzero else size
+        for axis, size in enumerate(shape.items())
+    )
+    sizes, tests = reshaping.reshaped(unwrap(product(x.shape)), unwrap(wanted))
+    for test in tests:
+        g.require(test, "cannot reshape ", x.shape, " to ", wanted)
+    return _as(g, x, wrap(sizes, {}))
+
+
+def _as(g: Builder, x: Value, shape: Shape) -> Value:
+    return x if same(x.shape, shape) else reshaped(g, x, shape)
+
+
+@operator("Flatten")
+def flatten(g: Builder, x: Value, *, axis: int = 1) -> Value:
+    return _as(g, x, (product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@operator("Squeeze", limits="without `axes`, no size may be free")
+def squeeze(g: Builder, x: Value, axes: Value | None = None) -> Value:
+    if axes:
+        gone = [x.axis(axis) for axis in axes.fixed()]
+    else:
+        is_fixed = all(isinstance(size, int) for size in x.shape)
+        g.require(is_fixed, "without axes, the rank would depend on ", x.shape)
+        gone = [axis for axis, size in enumerate(x.shape) if size == 1]
+    for axis in gone:
+        g.require(x.shape[axis] == 1, f"axis {axis} must be 1 in the shape ", x.shape)
+    return _as(g, x, tuple(n for axis, n in enumerate(x.shape) if axis not in gone))
+
+
+@operator("Unsqueeze")
+def unsqueeze(g: Builder, x: Value, axes: Value) -> Value:
+    shape, added = list(x.shape), axes.fixed()
+    for axis in sorted(x.axis(axis, len(added)) for axis in added):
+        shape.insert(axis, 1)
+    return _as(g, x, tuple(shape))
+
+
+@operator("Transpose")
+def transpose(g: Builder, x: Value, *, perm: tuple[int, ...] | None = None) -> Value:
+    perm = tuple(reversed(range(x.rank))) if perm is None else perm
+    fits = sorted(perm) == list(range(x.rank))
+    g.require(fits, f"{perm} is no order of the axes of the shape ", x.shape)
+    return permuted(g.on_device(x), perm)
+
+
+@operator("Expand", folds=False)
+def expand(g: Builder, x: Value, shape: Value) -> Value:
+    sizes = broadcast_shape(g.require, x.shape, shape.items())
+    if same(sizes, x.shape):
+        return x
+    count = product(sizes)
+    if isinstance(x, Known) and isinstance(count, int) and count <= _MOST_FILLED:
+        return Known(np.broadcast_to(x.array, sizes), x.dtype)
+    return stretched(g, x, sizes)
+
+
+@operator("ConstantOfShape", folds=False)
+def constant_of_shape(
+    g: Builder, shape: Value, *, value: NDArray[Any] | None = None
+) -> Value:
+    fill = np.zeros((), "f4") if value is None else value.reshape(())
+    return expand(g, Known(fill), shape)
+
+
+@operator("Tile")
+def tile(g: Builder, x: Value, repeats: Value) -> Value:
+    # Each axis that is repeated gets another before it, which is stretched.
+    pairs = list(zip(repeats.items(), x.shape, strict=True))
+    runs = [(n,) if same(r, 1) else (r,) if same(n, 1) else (r, n) for r, n in pairs]
+    before = [(1, n)[-len(run) :] for run, (_, n) in zip(runs, pairs, strict=True)]
+    wide = stretched(g, reshaped(g, x, sum(before, ())), sum(runs, ()))
+    return reshaped(g, wide, tuple(r * n for r, n in pairs))
+
+
+@operator("Range")
+def count(
+    g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
+) -> Any:
+    (first,), (last,), (step,) = start.items(), limit.items(), delta.items()
+    length = arithmetic.ceil((last - first) / step)
+    g.require(length is not NotImplemented, "its length cannot be worked out")
+    length = arithmetic.form("max", length, 0)
+    numbers = OnDevice(g.ops["steps/count_up"](length=length), np.dtype("i4"))
+    result = g.op("CastLike", numbers, start)
+    result = result if same(step, 1) else g.op("Mul", result, delta)
+    result = result if same(first, 0) else g.op("Add", result, start)
+    return OnDevice(result.data, result.dtype)
+
+
+@operator("Concat")
+def concat(g: Builder, *inputs: Value, axis: int) -> Value:
+    axis, order = inputs[0].axis(axis), lead_order(inputs, inputs[0].rank)
+    parts = [x for x in inputs if not same(x.shape[axis], 0)] or inputs[:1]
+    if len(parts) == 1:
+        return parts[0]
+    tensors = (g.tensor(x, order) for x in parts)
+    joined = g.ops.concat(*tensors, axis=order.index(axis))
+    return OnDevice(joined, inputs[0].dtype, order)

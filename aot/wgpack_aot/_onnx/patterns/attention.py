@@ -1,0 +1,192 @@
+"""Attention: softmax(q @ k * scale + mask) @ v, as one kernel with no scores in memory.
+
+Exporters scale q, k or the scores, add a mask or choose by one, cast around the
+softmax, and merge the batch with the heads at any step. If q, k and v are products of
+one input, they become one product too, which the kernel reads in place.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..builder import Builder
+from ..layout import keeps_order, permuted, reshaped
+from ..operators.products import linear
+from ..registry import pattern
+from ..values import Known, OnDevice, Origin, Shape, Value, product, same
+from .matching import fill_of, uncast, with_number
+
+_BY_TOKEN = 0, 2, 1, 3  # From [batch, heads, tokens, head size], and back.
+# A score that is replaced by a number this low might as well have it added.
+_HIDING = {4: -1e30, 2: -6e4}
+
+
+def _unmerged(value: Value, kept: int = 2) -> Value:
+    """Look through casts, and reshapes that keep so many of the last axes."""
+    while made := (value := uncast(value)).made_by("Reshape", "Flatten"):
+        if not same(made.inputs[0].shape[-kept:], value.shape[-kept:]):
+            break
+        value = made.inputs[0]
+    return value
+
+
+def _bare(value: Value) -> tuple[Value, float]:
+    """As `_unmerged`, and through constant factors too, whose product is returned."""
+    factor = 1.0
+    while found := with_number((value := _unmerged(value)).made_by("Mul", "Div")):
+        value, factor = found[0], factor * found[1]
+    return value, factor
+
+
+def _softmax_input(weights: Value) -> Value | None:
+    """A softmax from before opset 13 stands between two reshapes."""
+    matrix, weights = weights.shape[-2:], _unmerged(weights, 1)
+    # PyTorch turns the NaN of a query that sees no key into zeros, as the kernel does.
+    if made := weights.made_by("Where"):
+        test, zero, kept = made.inputs
+        is_nan = test.made_by("IsNaN")
+        if is_nan and is_nan.inputs[0] is kept and fill_of(zero) == 0:
+            weights = _unmerged(kept, 1)
+    made = weights.made_by("Softmax")
+    if not made or weights.axis(made.attributes.get("axis", -1)) != weights.rank - 1:
+        return None
+    ends = (_unmerged(made.inputs[0], kept) for kept in (2, 1))
+    return next((end for end in ends if same(end.shape[-2:], matrix)), None)
+
+
+def _masks(
+    g: Builder, scores: Value, depth: int = 3
+) -> tuple[Value, list[tuple[Value, Shape]]] | None:
+    """Return the scaled product, and each mask with the shape that it was added to."""
+    scores = _unmerged(scores)
+    if _bare(scores)[0].made_by("MatMul"):
+        return scores, []
+    if not depth or not (made := scores.made_by("Add", "Where")):
+        return None
+    for rest, other in (made.inputs[-2:], made.inputs[:-3:-1]):
+        if not (found := _masks(g, rest, depth - 1)):
+            continue
+        if made.op == "Where":
+            fill = fill_of(other)
+            if fill is None or not fill <= _HIDING.get(other.dtype.itemsize, -math.inf):
+                continue
+            ends = [Known.of(number, other.dtype) for number in (fill, 0)]
+            ends = ends if other is made.inputs[1] else ends[::-1]
+            other = g.op("Where", made.inputs[0], *ends)
+        grows = (
+            same(a, 1) and not same(b, 1)
+            for a, b in zip(rest.shape, scores.shape, strict=False)
+        )
+        if scores.rank == rest.rank and not any(grows):
+            return found[0], [*found[1], (other, rest.shape)]
+    return None
+
+
+def _operand(g: Builder, value: Value, depth: int = 8) -> tuple[Value, float]:
+    """Return q, k or v without its scale, and that. Leading axes may be unmerged."""
+    value, factor = _bare(value)
+    made = value.made_by("Transpose", "Reshape")
+    if not made or not depth:
+        return value, factor
+    inner, more = _operand(g, made.inputs[0], depth - 1)
+    perm, rank = made.attributes.get("perm"), value.rank
+    if perm == (*range(rank - 2), rank - 1, rank - 2):
+        return _swapped(g, inner), factor * more
+    if more == 1:
+        return value, factor
+    inner = reshaped(g, inner, made.inputs[0].shape)
+    redone = (
+        g.op("Transpose", inner, **made.attributes)
+        if made.op == "Transpose"
+        else reshaped(g, inner, value.shape)
+    )
+    return redone, factor * more
+
+
+def _swapped(g: Builder, x: Value) -> Value:
+    return permuted(g.on_device(x), (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+@pattern("MatMul")
+def attention(g: Builder, node: Origin) -> Any:
+    weights, values = node.inputs
+    if min(weights.rank, values.rank) < 3 or weights.readers > 1:
+        return None
+    if not (scores := _softmax_input(weights)) or not (found := _masks(g, scores)):
+        return None
+    scaled, masks = found
+    plain, scale = _bare(scaled)
+    made = plain.origin
+    assert made is not None
+    pairs = (made.inputs[0], made.inputs[1]), (weights, values)
+    if not all(_have_one_batch(a, b) for a, b in pairs):
+        return None
+    (q, more), (k, most) = (_operand(g, x) for x in made.inputs)
+    v, gain = _operand(g, values)
+    k, scale = _swapped(g, k), scale * more * most
+    if gain != 1 or not same(q.shape[-1], v.shape[-1]) or not 0 < scale < math.inf:
+        return None
+    # The kernel's batch and heads are the last leading axis, and all those before it.
+    frame = masks[-1][1] if masks else q.shape
+    batch = (product(frame[:-3]), frame[-3])
+    q, k, v = (
+        reshaped(g, g.op("CastLike", x, values), batch + x.shape[-2:])
+        for x in (q, k, v)
+    )
+    added = _added(g, masks, frame, values)
+    mask = added and g.arranged(added, range(4))
+    if (packed := _packed(g, q, k, v)) is not None:
+        data = g.ops["steps/sdpa_packed"](packed, mask, scale=scale)
+    else:
+        tensors = (g.tensor(x, _BY_TOKEN) for x in (q, k, v))
+        data = g.ops.sdpa(*tensors, mask, scale=scale)
+    result = OnDevice(data, values.dtype, _BY_TOKEN)
+    return reshaped(g, result, (*values.shape[:-2], *q.shape[-2:]))
+
+
+def _have_one_batch(a: Value, b: Value) -> bool:
+    """Say whether a product broadcasts neither operand, for all the build can tell."""
+    pairs = zip(a.shape[:-2], b.shape[:-2], strict=False)
+    return a.rank == b.rank > 2 and all(same(m, 1) == same(n, 1) for m, n in pairs)
+
+
+def _added(
+    g: Builder, masks: list[tuple[Value, Shape]], frame: Shape, like: Value
+) -> Value | None:
+    """Return the sum of the masks, for a batch and heads that come of `frame`."""
+    total = None
+    for mask, shape in masks:
+        mask = g.op("CastLike", mask, like)
+        if not same(shape, frame):
+            mask = reshaped(g, g.op("Expand", mask, shape), frame)
+        total = g.op("Add", total, mask) if total else mask
+    if total is None or fill_of(total) == 0:
+        return None
+    if len(frame) > 4:
+        sizes = ((1,) * len(frame) + total.shape)[-3:]
+        total = g.op("Expand", total, frame[:-3] + sizes)
+        return reshaped(g, total, (product(frame[:-3]), *sizes))
+    return total
+
+
+def _packed(g: Builder, *heads: OnDevice) -> Any:
+    """Return q, k and v as one product, if each is a product of the same rows."""
+    made = [g.products.get(x.data.storage) for x in heads]
+    shape = heads[0].shape
+    for x, parts in zip(heads, made, strict=True):
+        if not parts or not made[0] or parts[0] is not made[0][0]:
+            return None
+        if any(part and part.constant() is None for part in parts[1:]):
+            return None
+        if not same(x.held, shape) or not keeps_order(shape, x.order, _BY_TOKEN):
+            return None
+        if not same(parts[1].shape[1], shape[1] * shape[3]):
+            return None
+    rows, matrices, biases = zip(*filter(None, made), strict=True)
+    zeros = Known(np.zeros(shape[1] * shape[3], matrices[0].dtype))
+    bias = (
+        g.op("Concat", *(b or zeros for b in biases), axis=0) if any(biases) else None
+    )
+    joined = linear(g, rows[0], g.op("Concat", *matrices, axis=1), bias)
+    return joined.data.reshape(shape[0], shape[2], 3, shape[1], shape[3])

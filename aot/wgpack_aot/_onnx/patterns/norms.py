@@ -1,0 +1,75 @@
+"""Layer norm and RMS norm, and the scale and the bias that follow them."""
+
+from typing import Any
+
+from ..builder import Builder
+from ..operators.normalization import is_along, normalized
+from ..operators.reductions import axes_of
+from ..registry import pattern
+from ..values import Known, Origin, Value
+from .matching import either_way, uncast, with_number
+
+
+def _mean(value: Value) -> tuple[Value, tuple[int, ...]] | None:
+    """Return what a value is the mean of, and along which axes, if it keeps those."""
+    made = value.made_by("ReduceMean")
+    if not made or not made.attributes.get("keepdims", 1):
+        return None
+    x, *given = made.inputs
+    if "axes" in made.attributes:
+        given = [Known.of(made.attributes["axes"])]
+    noop = made.attributes.get("noop_with_empty_axes", 0)
+    axes = axes_of(x, given[0] if given else None, noop)
+    return (x, axes) if axes else None
+
+
+def _squared(value: Value) -> Value | None:
+    if made := value.made_by("Mul", "Pow"):
+        a, b = made.inputs
+        if a is b if made.op == "Mul" else b.number() == 2 and b.rank <= a.rank:
+            return uncast(a)
+    return None
+
+
+def _divisions(node: Origin) -> list[tuple[Value, Value]]:
+    """Return each way of reading a node as a quotient."""
+    if node.op == "Div":
+        return [(node.inputs[0], node.inputs[1])]
+    found = []
+    for x, other in either_way(node):
+        made = other.made_by("Reciprocal", "Div")
+        if made and (made.op == "Reciprocal" or made.inputs[0].number() == 1):
+            found.append((x, made.inputs[-1]))
+    return found
+
+
+@pattern("Div", "Mul")
+def norm(g: Builder, node: Origin) -> Any:
+    for x, divisor in _divisions(node):
+        root = divisor.made_by("Sqrt")
+        raised = root and with_number(root.inputs[0].made_by("Add"))
+        if not raised or not (variance := _mean(raised[0])):
+            continue
+        (squares, axes), epsilon = variance, raised[1]
+        if _squared(squares) is not uncast(x) or divisor.rank != x.rank:
+            continue
+        difference = x.made_by("Sub")
+        if difference and _mean(difference.inputs[1]) == (difference.inputs[0], axes):
+            return normalized(g, difference.inputs[0], axes, epsilon, True)
+        return normalized(g, x, axes, epsilon, False)
+    return None
+
+
+@pattern("Mul", "Add")
+def scale_or_bias(g: Builder, node: Origin) -> Any:
+    for normed, vector in either_way(node):
+        if not (made := normed.made_by("norm")) or normed.readers > 1:
+            continue
+        (x, scale, bias), options = made.inputs, made.attributes
+        if bias or not is_along(vector, x, options["axes"]):
+            continue
+        if node.op == "Mul" and not scale:
+            return normalized(g, x, **options, scale=vector)
+        if node.op == "Add" and options["centred"]:
+            return normalized(g, x, **options, scale=scale, bias=vector)
+    return None
