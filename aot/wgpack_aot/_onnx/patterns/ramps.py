@@ -131,7 +131,7 @@ def rows(g: Builder, node: Origin) -> Any:
 
 @pattern("GatherND")
 def rows_by_parts(g: Builder, node: Origin) -> Any:
-    """Each coordinate must count through its whole axis, as in `mask[rows, columns]`."""
+    """Each coordinate must count through its whole axis, as in `mask[i, j]`."""
     x, indices = node.inputs
     made = indices.made_by("Concat")
     if not made or node.attributes.get("batch_dims", 0):
