@@ -5,7 +5,10 @@ from . import (  # noqa: F401  Each enters its operators in the table.
     elementwise,
     indexing,
     normalization,
+    padding,
+    pooling,
     products,
     reductions,
+    resizing,
     shapes,
 )

@@ -1,0 +1,62 @@
+"""Padding and cropping, in whatever order of axes a value has."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ..arithmetic import form
+from ..builder import Builder
+from ..registry import operator
+from ..values import OnDevice, Size, Unsupported, Value, same
+from .planes import named_axes
+
+
+def _padded(
+    g: Builder,
+    x: Value,
+    ends: dict[int, tuple[Size, Size]],
+    mode: str = "constant",
+    value: Any = None,
+) -> Value:
+    if all(same(pair, (0, 0)) for pair in ends.values()):
+        return x
+    data, order = g.as_it_lies(x)
+    pads = tuple(ends.get(axis, (0, 0))[end] for end in (0, 1) for axis in order)
+    padded = g.ops.pad(g.widened(data), value, pads=pads, mode=mode)
+    return OnDevice(g.cast(padded, g.stored(x.dtype)), x.dtype, order)
+
+
+@operator("Pad")
+def pad(
+    g: Builder,
+    x: Value,
+    pads: Value,
+    constant_value: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
+) -> Value:
+    chosen, sizes = named_axes(x, axes and axes.fixed()), pads.items()
+    if len(sizes) != 2 * len(chosen):
+        raise Unsupported(f"pads must have {2 * len(chosen)} sizes, but is {sizes}")
+    ends = {axis: (sizes[i], sizes[i + len(chosen)]) for i, axis in enumerate(chosen)}
+    if mode != "constant" or constant_value is None or same(constant_value.shape, (0,)):
+        return _padded(g, x, ends, mode)
+    if (value := g.as_number(constant_value)) is None:
+        value = g.widened(g.tensor(constant_value))
+    return _padded(g, x, ends, mode, value)
+
+
+@operator("CenterCropPad")
+def center_crop_pad(
+    g: Builder, x: Value, shape: Value, *, axes: Sequence[int] | None = None
+) -> Value:
+    chosen, sizes = named_axes(x, axes), shape.items()
+    if len(sizes) != len(chosen):
+        raise Unsupported(f"shape must have {len(chosen)} sizes, but is {sizes}")
+    ends = {}
+    for axis, size in zip(chosen, sizes, strict=True):
+        growth = size - x.shape[axis]
+        # An odd element is added or taken at the end.
+        before = form("max", growth, 0) // 2 - form("max", -growth, 0) // 2
+        ends[axis] = before, growth - before
+    return _padded(g, x, ends)

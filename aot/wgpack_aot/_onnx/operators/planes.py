@@ -1,0 +1,42 @@
+"""Running a kernel for images, [N, H, W, C], along any axes of a value as it lies.
+
+Pooling and resizing treat each axis by itself, so the axes can be taken in any order.
+Two that are neighbours in memory share a pass, as those of an image do whether its
+channels are first or last.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+
+from ..._graph.tensors import TracedTensor
+from ..layout import Order
+from ..values import Unsupported, Value, product
+
+# Takes an image, and the value's axes that its H and W are. A W of 1 may be no axis.
+Pass = Callable[[TracedTensor, Order], TracedTensor]
+
+
+def in_passes(
+    data: TracedTensor, order: Order, axes: Collection[int], run: Pass
+) -> TracedTensor:
+    """`order` has the value's axis for each of `data`."""
+    first = 0
+    while first < len(order):
+        if order[first] not in axes:
+            first += 1
+            continue
+        taken = tuple(axis for axis in order[first : first + 2] if axis in axes)
+        end = first + len(taken)
+        outer, inner = data.shape[:first], data.shape[end:]
+        sides = (*data.shape[first:end], 1)[:2]
+        image = run(data.reshape(product(outer), *sides, product(inner)), taken)
+        data = image.reshape((*outer, *image.shape[1 : 1 + len(taken)], *inner))
+        first = end
+    return data
+
+
+def named_axes(x: Value, axes: Sequence[int] | None) -> Order:
+    """Return these axes counted from 0, or all of them for None."""
+    chosen = tuple(range(x.rank) if axes is None else map(x.axis, axes))
+    if len(set(chosen)) < len(chosen):
+        raise Unsupported(f"axes {axes} names an axis twice")
+    return chosen

@@ -1,0 +1,179 @@
+"""Pooling, over any number of axes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._graph.tensors import TracedTensor
+from ..arithmetic import form
+from ..builder import Builder
+from ..layout import Order
+from ..registry import operator
+from ..values import OnDevice, Size, Unsupported, Value, same
+from .convolution import AutoPad, Ints, pads_of
+from .planes import in_passes
+
+
+class _Side(NamedTuple):
+    """A window along one axis."""
+
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: Size = 0
+    after: Size = 0
+
+
+@dataclass(frozen=True)
+class _Window:
+    auto_pad: AutoPad
+    ceil_mode: int
+    dilations: Ints
+    kernel_shape: Ints
+    pads: Ints
+    strides: Ints
+
+    def sides(self, x: Value) -> dict[int, _Side]:
+        count = len(axes := _spatial_axes(x))
+        ones = (1,) * count
+        lists = self.kernel_shape, self.strides or ones, self.dilations or ones
+        if {*map(len, lists)} != {count} or len(self.pads) not in (0, 2 * count):
+            raise Unsupported(
+                "kernel_shape, strides, dilations and pads do not all fit an input "
+                f"of the shape {x.shape}"
+            )
+        pads = pads_of(self.auto_pad, self.pads, x.shape[2:], *lists)
+        sides = map(_Side, *lists, pads[:count], pads[count:])
+        return dict(zip(axes, sides, strict=True))
+
+    def pool(
+        self, g: Builder, x: Value, data: TracedTensor, order: Order, mode: str
+    ) -> TracedTensor:
+        """`data` has the shape of x, with its axes in `order`."""
+        sides, is_same = self.sides(x), self.auto_pad.startswith("SAME")
+
+        def run(image: TracedTensor, axes: Order) -> TracedTensor:
+            rows, columns = (*(sides[axis] for axis in axes), _Side())[:2]
+            pooled: TracedTensor = g.ops["steps/pool"](
+                image,
+                mode=mode,
+                kernel_shape=(rows.taps, columns.taps),
+                strides=(rows.stride, columns.stride),
+                dilations=(rows.dilation, columns.dilation),
+                pads=(rows.before, columns.before, rows.after, columns.after),
+                ceil_mode=bool(self.ceil_mode) and not is_same,
+            )
+            if not is_same:
+                return pooled
+            # These are the same sizes, spelled so that later nodes can compare them.
+            count, height, width, channels = image.shape
+            height = form("ceil_div", height, rows.stride)
+            width = form("ceil_div", width, columns.stride)
+            return pooled.reshape(count, height, width, channels)
+
+        return in_passes(data, order, sides, run)
+
+
+def _spatial_axes(x: Value) -> Ints:
+    if x.rank < 3:
+        raise Unsupported(f"its input has the shape {x.shape}, with no axis to pool")
+    return tuple(range(2, x.rank))
+
+
+@operator("MaxPool")
+def max_pool(
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    storage_order: int = 0,  # It is only about the second output.
+    strides: Ints = (),
+) -> Value:
+    window = _Window(auto_pad, ceil_mode, dilations, kernel_shape, pads, strides)
+    data, order = g.as_it_lies(x)
+    if x.dtype.kind == "f":
+        return OnDevice(window.pool(g, x, data, order, "max"), x.dtype, order)
+    if x.dtype.itemsize > 2:
+        raise Unsupported(f"it does not take {x.dtype.name}")
+    pooled = window.pool(g, x, g.cast(data, "f32"), order, "max")
+    # A window wholly in the padding gives -inf, which no integer holds.
+    pooled = g.ops.maximum(pooled, int(np.iinfo(x.dtype).min))
+    return OnDevice(g.cast(pooled, g.stored(x.dtype)), x.dtype, order)
+
+
+@operator("AveragePool")
+def average_pool(
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Any:
+    window = _Window(auto_pad, ceil_mode, dilations, kernel_shape, pads, strides)
+    is_whole = all(
+        same((side.taps, side.dilation, side.before, side.after), (x.shape[i], 1, 0, 0))
+        for i, side in window.sides(x).items()
+    )
+    if is_whole:  # A reduction shares one large window among many threads.
+        return global_average_pool(g, x)
+    data, order = g.as_it_lies(x)
+    mode = "padded_mean" if count_include_pad else "mean"
+    return OnDevice(window.pool(g, x, data, order, mode), x.dtype, order)
+
+
+@operator("LpPool")
+def lp_pool(
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    p: int = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    window = _Window(auto_pad, ceil_mode, dilations, kernel_shape, pads, strides)
+    return _norm(g, x, p, lambda data, order: window.pool(g, x, data, order, "sum"))
+
+
+def _norm(
+    g: Builder, x: Value, p: int, total: Callable[[TracedTensor, Order], TracedTensor]
+) -> Value:
+    if p < 1:
+        raise Unsupported(f"the attribute p = {p} is not supported")
+    data, order = g.as_it_lies(x)
+    # Powers soon overflow f16.
+    sums = total(g.ops.pow(g.ops.abs(g.cast(data, "f32")), p), order)
+    return OnDevice(g.cast(g.ops.pow(sums, 1 / p), g.stored(x.dtype)), x.dtype, order)
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(g: Builder, x: Value) -> Any:
+    return g.op("ReduceMean", x, _spatial_axes(x))
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(g: Builder, x: Value) -> Any:
+    return g.op("ReduceMax", x, _spatial_axes(x))
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(g: Builder, x: Value, *, p: int = 2) -> Value:
+    def total(data: TracedTensor, order: Order) -> Any:
+        places = tuple(sorted(map(order.index, _spatial_axes(x))))
+        return g.ops.sum(data, axis=places, keepdims=True)
+
+    return _norm(g, x, p, total)
