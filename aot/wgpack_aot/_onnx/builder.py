@@ -23,6 +23,7 @@ from .values import (
     OnDevice,
     Origin,
     Shape,
+    Size,
     Unsupported,
     Value,
     same,
@@ -56,6 +57,9 @@ class Builder:
         self.sizes: set[Any] = set()
         # For the result of each product with a matrix, under any view: x, it, the bias.
         self.products: dict[SharedStorage, tuple[Value, Value, Value | None]] = {}
+        # For each tensor that is some columns of another, seen as a matrix: that one,
+        # the first column, the count of them, and the length of a whole row.
+        self.columns: dict[SharedStorage, tuple[TracedTensor, Size, Size, Size]] = {}
         self._arranged: dict[tuple[Value, tuple[int, ...]], TracedTensor] = {}
 
     def require(self, test: Any, *message: Any) -> None:

@@ -68,8 +68,7 @@ def import_model(
             importer.refuse("output", str(error))
     if importer.problems:
         raise BuildError("\n  ".join([f"{file}: cannot be baked:", *importer.report()]))
-    if not results:
-        raise BuildError(f"{file}: the model has no outputs")
+    assert len(results) == len(outputs), "an output is missing, with no reason given"
     tracer.finish(results)
 
 

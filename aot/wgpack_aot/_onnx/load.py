@@ -42,6 +42,7 @@ def load(file: Path) -> Model:
         proto = onnx.load_model(file, "protobuf", load_external_data=False)
         if not proto.HasField("graph") or not proto.opset_import:
             raise DecodeError("it has no graph, or no opset")
+        _require_plain(file, proto.graph)
         task = "its external data cannot be read"
         onnx.load_external_data_for_model(proto, str(file.parent))
         task = "is not a valid model"
@@ -63,6 +64,23 @@ def load(file: Path) -> Model:
     given = {*weights, *(tensor.name for tensor in graph.initializer)}
     inputs = [value for value in graph.input if value.name not in given]
     return Model(graph, {"": OLDEST_OPSET} | _opsets(proto), inputs, weights)
+
+
+def _require_plain(file: Path, graph: onnx.GraphProto) -> None:
+    for sparse in graph.sparse_initializer:
+        raise BuildError(
+            f"{file}: the initializer {sparse.values.name!r} is sparse, which is not "
+            "supported"
+        )
+    if not graph.output:
+        raise BuildError(f"{file}: the model has no outputs")
+    for value in graph.input:
+        kind = value.type.WhichOneof("value")
+        if kind != "tensor_type" or not value.type.tensor_type.HasField("shape"):
+            raise BuildError(
+                f"{file}: the input {value.name!r} must be a tensor with a shape, "
+                "though its sizes may be free"
+            )
 
 
 def _opsets(proto: onnx.ModelProto) -> dict[str, int]:

@@ -11,7 +11,7 @@ from .._read.manifest import traced_kernel
 from .._read.model import KernelDecl
 from .._read.templates import Templates
 from .._read.toml import Node, node_of
-from .._support.errors import BuildError, choices
+from .._support.errors import choices
 from .importer import import_model
 from .load import Model, load
 from .names import Namer
@@ -26,7 +26,7 @@ def model_kernel(
 ) -> KernelDecl:
     keys, f16 = root.table(_KEYS), root.flag("f16")
     model, namer = load(source), Namer()
-    inputs = _inputs(model, source, namer, _fixed_sizes(root, model))
+    inputs = _inputs(model, namer, _fixed_sizes(root, model))
     outputs = [namer.fresh(output.name, "output") for output in model.graph.output]
     table: dict[str, Any] = {"doc": f"The ONNX model {source.name}.", "inputs": inputs}
     table |= {key: node for key, node in keys.items() if key not in _OWN_KEYS}
@@ -70,19 +70,11 @@ def _fixed_sizes(root: Node, model: Model) -> dict[str, int]:
     return fixed
 
 
-def _inputs(
-    model: Model, source: Path, namer: Namer, fixed: dict[str, int]
-) -> dict[str, Any]:
+def _inputs(model: Model, namer: Namer, fixed: dict[str, int]) -> dict[str, Any]:
     names = [namer.fresh(value.name, "input") for value in model.inputs]
     sizes: dict[int | str, int | str] = dict(fixed.items())
     inputs = {}
     for name, value in zip(names, model.inputs, strict=True):
-        if not value.type.HasField("tensor_type"):
-            kind = str(value.type.WhichOneof("value")).removesuffix("_type")
-            raise BuildError(
-                f"{source}: the input {value.name!r} is of the kind {kind}, but only "
-                "tensors are supported"
-            )
         dimensions = _dimensions(value)
         for size in dimensions:
             if size not in sizes and isinstance(size, str):

@@ -61,7 +61,23 @@ def sliced(g: Builder, x: Value, cuts: dict[int, Cut]) -> Value:
     each = (moved.get(axis, (0, _FAR, 1)) for axis in x.order)
     starts, ends, steps = zip(*each, strict=True)
     data = g.ops.slice(x.data, starts=starts, ends=ends, steps=steps)
+    if len(moved) == 1 and max(steps) == min(steps) == 1:
+        ((axis, cut),) = moved.items()
+        place = x.order.index(axis)
+        _note_columns(g, data, x.data, place, *span_of(x.shape[axis], cut))
     return OnDevice(data, x.dtype, x.order, tuple(shape))
+
+
+def _note_columns(
+    g: Builder, part: Any, whole: Any, axis: int, first: Size, count: Size
+) -> None:
+    each = product(whole.shape[axis + 1 :])
+    g.columns[part.storage] = (
+        whole,
+        first * each,
+        count * each,
+        whole.shape[axis] * each,
+    )
 
 
 @operator("Slice")
@@ -114,6 +130,8 @@ def gather(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     moved[place : place + 1] = (axis + a for a in picks.order)
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     taken = g.ops.gather(data, picks.data, axis=place)
+    if (only := indices.number()) is not None and only >= 0:
+        _note_columns(g, taken, data, place, only, 1)
     return OnDevice(taken, x.dtype, tuple(moved), shape)
 
 

@@ -1,23 +1,19 @@
 """Attention: softmax(q @ k * scale + mask) @ v, as one kernel with no scores in memory.
 
 Exporters scale q, k or the scores, add a mask or choose by one, cast around the
-softmax, and merge the batch with the heads at any step. If q, k and v are products of
-one input, they become one product too, which the kernel reads in place.
+softmax, and merge the batch with the heads at any step.
 """
 
 import math
 from typing import Any
 
-import numpy as np
-
 from ..builder import Builder
-from ..layout import keeps_order, permuted, reshaped
-from ..operators.products import linear
+from ..layout import permuted, reshaped
 from ..registry import pattern
 from ..values import Known, OnDevice, Origin, Shape, Value, product, same
+from .heads import BY_TOKEN, packed_heads
 from .matching import fill_of, uncast, with_number
 
-_BY_TOKEN = 0, 2, 1, 3  # From [batch, heads, tokens, head size], and back.
 # A score that is replaced by a number this low might as well have it added.
 _HIDING = {4: -1e30, 2: -6e4}
 
@@ -136,12 +132,12 @@ def attention(g: Builder, node: Origin) -> Any:
     )
     added = _added(g, masks, frame, values)
     mask = added and g.arranged(added, range(4))
-    if (packed := _packed(g, q, k, v)) is not None:
+    if (packed := packed_heads(g, q, k, v)) is not None:
         data = g.ops["steps/sdpa_packed"](packed, mask, scale=scale)
     else:
-        tensors = (g.tensor(x, _BY_TOKEN) for x in (q, k, v))
+        tensors = (g.tensor(x, BY_TOKEN) for x in (q, k, v))
         data = g.ops.sdpa(*tensors, mask, scale=scale)
-    result = OnDevice(data, values.dtype, _BY_TOKEN)
+    result = OnDevice(data, values.dtype, BY_TOKEN)
     return reshaped(g, result, (*values.shape[:-2], *q.shape[-2:]))
 
 
@@ -168,25 +164,3 @@ def _added(
         total = g.op("Expand", total, frame[:-3] + sizes)
         return reshaped(g, total, (product(frame[:-3]), *sizes))
     return total
-
-
-def _packed(g: Builder, *heads: OnDevice) -> Any:
-    """Return q, k and v as one product, if each is a product of the same rows."""
-    made = [g.products.get(x.data.storage) for x in heads]
-    shape = heads[0].shape
-    for x, parts in zip(heads, made, strict=True):
-        if not parts or not made[0] or parts[0] is not made[0][0]:
-            return None
-        if any(part and part.constant() is None for part in parts[1:]):
-            return None
-        if not same(x.held, shape) or not keeps_order(shape, x.order, _BY_TOKEN):
-            return None
-        if not same(parts[1].shape[1], shape[1] * shape[3]):
-            return None
-    rows, matrices, biases = zip(*filter(None, made), strict=True)
-    zeros = Known(np.zeros(shape[1] * shape[3], matrices[0].dtype))
-    bias = (
-        g.op("Concat", *(b or zeros for b in biases), axis=0) if any(biases) else None
-    )
-    joined = linear(g, rows[0], g.op("Concat", *matrices, axis=1), bias)
-    return joined.data.reshape(shape[0], shape[2], 3, shape[1], shape[3])

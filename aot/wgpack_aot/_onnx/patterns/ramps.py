@@ -124,9 +124,10 @@ def _rows(g: Builder, x: Value, ramp: Ramp, shape: Shape) -> Value | None:
 @pattern("Gather")
 def rows(g: Builder, node: Origin) -> Any:
     x, indices = node.inputs
-    if x.axis(node.attributes.get("axis", 0)) or not (ramp := ramp_of(indices)):
+    if x.axis(node.attributes.get("axis", 0)) or indices.constant() is not None:
         return None
-    return _rows(g, x, ramp, indices.shape)
+    ramp = ramp_of(indices)
+    return ramp and _rows(g, x, ramp, indices.shape)
 
 
 @pattern("GatherND")
