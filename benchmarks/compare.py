@@ -28,6 +28,7 @@ BENCHMARKS = {
     "fused": "kernels.fused",
     "blur": "kernels.blur",
     "llm": "llm.decode",
+    "models": "models.versus",
     "cliffs": "kernels.cliffs",
     "start_up": "runtime.start_up",
     "warm": "runtime.warm_up",

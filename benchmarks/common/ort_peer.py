@@ -8,7 +8,7 @@ import functools
 import gc
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,7 @@ class Peer:
     """One session with its inputs and outputs bound on the GPU.
 
     A run returns before the GPU is done, so `run_and_wait` reads the smallest output:
-    give a timed graph a small one.
+    give a timed graph a small one. `sizes` fixes the graph's named dimensions.
     """
 
     def __init__(
@@ -58,6 +58,8 @@ class Peer:
         capture: bool = True,
         pending: int = PENDING[0],
         optimize: bool = True,
+        layout: str = "NHWC",
+        sizes: Mapping[str, int] | None = None,
     ) -> None:
         if any(peer.pending != pending for peer in _living):
             gc.collect()
@@ -72,8 +74,11 @@ class Peer:
             settings.graph_optimization_level = (
                 ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             )
+        for name, size in (sizes or {}).items():
+            settings.add_free_dimension_override_by_name(name, size)
         provider = {**BEST_OPTIONS, "enableGraphCapture": str(int(capture))}
         provider["maxNumPendingDispatches"] = str(pending)
+        provider["preferredLayout"] = layout
         settings.add_provider_for_devices([webgpu_device()], provider)
         self.session = ort.InferenceSession(graph, settings)
         self.binding = self.session.io_binding()

@@ -125,19 +125,7 @@ def _pytorch(call: Call, tensors: Sequence[Any], seconds: float) -> Side:
         return lambda: call.peer(*arguments), 1, result
 
     def record(repeats: int) -> Side:
-        graph, stream = torch.cuda.CUDAGraph(), _stream()
-        torch.cuda.synchronize()
-        with torch.cuda.stream(stream):
-            call.peer(*arguments)
-            stream.synchronize()
-            gc.disable()  # Freeing a dead graph would spoil the capture.
-            graph.capture_begin()
-            try:
-                for _ in range(repeats):
-                    result = call.peer(*arguments)
-            finally:
-                gc.enable()
-                graph.capture_end()
+        graph, result = cuda_graph(lambda: call.peer(*arguments), repeats)
 
         def run() -> object:
             graph.replay()
@@ -147,6 +135,24 @@ def _pytorch(call: Call, tensors: Sequence[Any], seconds: float) -> Side:
         return run, repeats, result
 
     return _repeated(record, seconds)
+
+
+def cuda_graph(function: Callable[[], Any], repeats: int = 1) -> tuple[Any, Any]:
+    """Return a graph of some calls, and the result that a replay fills."""
+    graph, stream = torch.cuda.CUDAGraph(), _stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        function()
+        stream.synchronize()
+        gc.disable()  # Freeing a dead graph would spoil the capture.
+        graph.capture_begin()
+        try:
+            for _ in range(repeats):
+                result = function()
+        finally:
+            gc.enable()
+            graph.capture_end()
+    return graph, result
 
 
 @functools.cache

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import pickle
-import shutil
 import statistics
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from benchmarks.common.driver import SHADER_CACHES, memory_samples
 from benchmarks.common.harness import BACKENDS
 from benchmarks.common.results import Results
 from benchmarks.llm import llama_cpp
@@ -25,7 +25,6 @@ OURS = {name: {"level": 0, **runtime} for name, runtime in BACKENDS.items()}
 OURS["wgpu int8"] = {"level": 4}
 ORT, LLAMA = "ORT", "llama.cpp"
 PHASES = "prefill", "decoding"
-_SHADER_CACHES = "__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR"
 
 
 @dataclass
@@ -45,25 +44,6 @@ class Run:
 
     def speed(self, context: int, phase: str) -> float:
         return float(statistics.median(self.contexts[context][phase]))
-
-
-@contextlib.contextmanager
-def _memory_samples() -> Iterator[list[int]]:
-    """Fill a list with the first NVIDIA card's used MiB, sampled every 100 ms."""
-    samples: list[int] = []
-    if not shutil.which("nvidia-smi"):
-        yield samples
-        return
-    query = ["--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    command = ["nvidia-smi", *query, "--loop-ms=100"]
-    before = subprocess.run(command[:-1], capture_output=True, text=True).stdout
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as sampler:
-        try:
-            yield samples
-        finally:
-            sampler.terminate()
-        printed = before + sampler.communicate()[0]
-    samples += [int(word) for word in printed.split() if word.isdigit()]
 
 
 class Sides:
@@ -134,8 +114,8 @@ class Sides:
     ) -> Run:
         task = json.dumps([vars(self._job), side, settings])
         command = [sys.executable, "-m", "benchmarks.llm.worker", task]
-        env = os.environ | dict.fromkeys(_SHADER_CACHES, cache)
-        with _memory_samples() as used:
+        env = os.environ | dict.fromkeys(SHADER_CACHES, cache)
+        with memory_samples() as used:
             started = time.time()
             subprocess.run(command, check=True, env=env, timeout=self._timeout)
         found = pickle.loads((self._folder / "found.pickle").read_bytes())

@@ -1,0 +1,131 @@
+"""Check and time every side's captured runs of some models."""
+
+import contextlib
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from benchmarks.common.harness import BACKENDS, Timing
+from benchmarks.common.results import Results
+from benchmarks.models.cases import PRECISIONS, Files, Model
+from benchmarks.models.sides import Trial, processes
+from benchmarks.models.worker import Worker
+
+# The largest error, as a share of the largest value.
+_TOLERANCES = {"f32": 1e-4, "f16": 2e-2}
+# Peers may add in f16, so only nonsense is refused.
+_PEER_TOLERANCE = 0.1
+_ROUNDS, _SAMPLES = 3, 2
+
+
+@dataclass
+class Entry:
+    """A trial whose output is right."""
+
+    worker: Worker
+    trial: Trial
+    error: float
+    samples: list[float] = field(default_factory=list)
+    profile: dict[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def timing(self) -> Timing:
+        return Timing.of(self.samples)
+
+
+@dataclass
+class Case:
+    """Each side's quickest right trial of a model, at one batch and precision."""
+
+    model: Model
+    batch: int
+    precision: str
+    best: dict[str, Entry] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.model.label(self.batch)}, {self.precision}"
+
+    def ratio(self, side: str, peer: str) -> float:
+        return self.best[peer].timing.median / self.best[side].timing.median
+
+
+def require(trial: Trial, error: float) -> None:
+    limit = _TOLERANCES[trial.precision] if trial.side in BACKENDS else _PEER_TOLERANCE
+    if not error <= limit:
+        raise AssertionError(f"relative error {error:.3g} is over {limit:g}")
+
+
+@contextlib.contextmanager
+def _workers(
+    models: Sequence[Files], sides: Sequence[str], results: Results, timeout: float
+) -> Iterator[list[Worker]]:
+    workers = [
+        Worker(files, trials)
+        for side in sides
+        for files in models
+        for trials in processes(files, side)
+    ]
+    try:
+        ready, start = [], time.perf_counter()
+        for worker in workers:
+            first = worker.trials[0]
+            with results.case(f"{worker.files.model.title}, opening {first.side}"):
+                worker.answer(start + timeout - time.perf_counter())
+                ready.append(worker)
+        print(f"  ready after {time.perf_counter() - start:.1f} s", flush=True)
+        yield ready
+    finally:
+        for worker in workers:
+            worker.kill()
+        for worker in workers:
+            worker.join()
+
+
+def _choose(case: Case, workers: Sequence[Worker], results: Results) -> None:
+    """Keep each side's quickest right trial. Every trial's figures go in the JSON."""
+    right: dict[str, list[tuple[float, Entry]]] = defaultdict(list)
+    for worker, trial in ((w, trial) for w in workers for trial in w.trials):
+        if (trial.batch, trial.precision) == (case.batch, case.precision):
+            with results.case(f"{case}, {trial.side} {trial.setting}"):
+                error = worker.ask("error", trial)
+                seconds = statistics.median(worker.ask("samples", trial, _SAMPLES))
+                row = {"case": str(case), "side": trial.side, "setting": trial.setting}
+                results.add("_trials", row | {"ms": seconds * 1e3, "error": error})
+                require(trial, error)
+                right[trial.side].append((seconds, Entry(worker, trial, error)))
+    for side, found in right.items():
+        case.best[side] = min(found, key=lambda pair: pair[0])[1]
+
+
+def _time(case: Case, results: Results, spin_up: Callable[[], None]) -> None:
+    """The sides take turns, so that a drift in clocks falls on all alike."""
+    for turn in range(_ROUNDS):
+        spin_up()
+        entries, case.best = case.best, {}
+        for side, entry in entries.items():
+            with results.case(f"{case}, {side}"):
+                entry.samples += entry.worker.ask("samples", entry.trial, _SAMPLES)
+                if turn == _ROUNDS - 1:
+                    entry.profile = entry.worker.ask("profile", entry.trial)
+                case.best[side] = entry
+
+
+def measure(
+    models: Sequence[Files],
+    sides: Sequence[str],
+    results: Results,
+    spin_up: Callable[[], None],
+    timeout: float,
+) -> Iterator[Case]:
+    with _workers(models, sides, results, timeout) as workers:
+        for files in models:
+            own = [worker for worker in workers if worker.files == files]
+            for precision in PRECISIONS:
+                for batch in files.model.batches:
+                    case = Case(files.model, batch, precision)
+                    spin_up()
+                    _choose(case, own, results)
+                    _time(case, results, spin_up)
+                    yield case
