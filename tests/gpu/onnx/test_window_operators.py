@@ -98,6 +98,13 @@ def test_pooling_in_one_and_three_dimensions(compare, sizes):
     compare(model_of(f"float[n, 3, {sizes}] x", lines), images(shapes))
 
 
+def test_same_padding_counts_dilations(compare):
+    """ONNX Runtime leaves them out, against the specification."""
+    window = "kernel_shape = [1, 4], strides = [3, 3], dilations = [1, 2]"
+    model = model_of(PLANAR, [f'y = AveragePool<{window}, auto_pad = "SAME_LOWER">(x)'])
+    compare(model, images(), oracle=ReferenceEvaluator(model))
+
+
 def test_one_window_over_the_whole_image_is_a_reduction(gpu, compare):
     model = model_of(
         "float[n, 4, 7, 7] x", ["y = AveragePool<kernel_shape = [7, 7]>(x)"]
@@ -105,6 +112,20 @@ def test_one_window_over_the_whole_image_is_a_reduction(gpu, compare):
     [x] = images([(2, 4, 7, 7)])
     keys = compare(model, [x]).explain(gpu.tensor(x)).keys
     assert not any("pool" in key for key in keys)
+
+
+def test_free_sizes_stay_simple_through_a_deep_pyramid(compare):
+    lines, window = ["level0 = Identity(x)"], "kernel_shape = [3, 3], ceil_mode = 1"
+    pads = "pads = [1, 1, 1, 1]"
+    for i in range(8):
+        lines += [
+            f"near{i} = MaxPool<{window}, {pads}>(level{i})",
+            f"mixed{i} = Sub(near{i}, level{i})",
+            f"half{i} = MaxPool<{window}, strides = [2, 2], {pads}>(mixed{i})",
+            f'level{i + 1} = AveragePool<{window}, auto_pad = "SAME_UPPER">(half{i})',
+        ]
+    lines += ["y0 = Identity(level3)", "y1 = Identity(level8)"]
+    compare(model_of(PLANAR, lines), images([(1, 4, 300, 41)]))
 
 
 def test_padding(compare):
@@ -242,6 +263,8 @@ def test_what_cannot_be_baked_is_named(baked):
         "y4 = Resize(x, , none)",
         "y5 = Pad(x, pair)",
         "y6 = AveragePool<kernel_shape = [2]>(x)",
+        "y7 = AveragePool<kernel_shape = [2, 2], dilations = [2, 2], ceil_mode = 1, "
+        "count_include_pad = 1>(x)",
     ]
     model = model_of(f"{PLANAR}, float[4] given", lines)
     for output in model.graph.output:
@@ -255,5 +278,6 @@ def test_what_cannot_be_baked_is_named(baked):
         "a scale must be above 0, but is 0.0",
         "Pad: pads must have 8 sizes",
         "AveragePool: kernel_shape, strides, dilations and pads do not all fit",
+        "AveragePool: runtimes disagree on dilations together with ceil_mode",
     ]:
         assert part in str(caught.value)

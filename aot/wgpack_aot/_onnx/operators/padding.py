@@ -35,7 +35,7 @@ def pad(
     *,
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Value:
-    chosen, sizes = named_axes(x, axes and axes.fixed()), pads.items()
+    chosen, sizes = named_axes(x, axes.fixed() if axes else None), pads.items()
     if len(sizes) != 2 * len(chosen):
         raise Unsupported(f"pads must have {2 * len(chosen)} sizes, but is {sizes}")
     ends = {axis: (sizes[i], sizes[i + len(chosen)]) for i, axis in enumerate(chosen)}

@@ -15,6 +15,11 @@ from ..values import OnDevice, Size, Unsupported, Value, same
 from .convolution import AutoPad, Ints, pads_of
 from .planes import in_passes
 
+# A window can then hang over the padding. PyTorch and ONNX Runtime leave that part out
+# of the count, as we do, but ONNX's reference counts it. PyTorch has no dilations to
+# settle what such a model's author meant.
+_DISPUTED = "dilations together with ceil_mode and count_include_pad"
+
 
 class _Side(NamedTuple):
     """A window along one axis."""
@@ -107,7 +112,7 @@ def max_pool(
     return OnDevice(g.cast(pooled, g.stored(x.dtype)), x.dtype, order)
 
 
-@operator("AveragePool")
+@operator("AveragePool", limits=f"not {_DISPUTED}")
 def average_pool(
     g: Builder,
     x: Value,
@@ -121,6 +126,8 @@ def average_pool(
     strides: Ints = (),
 ) -> Any:
     window = _Window(auto_pad, ceil_mode, dilations, kernel_shape, pads, strides)
+    if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
+        raise Unsupported(f"runtimes disagree on {_DISPUTED}")
     is_whole = all(
         same((side.taps, side.dilation, side.before, side.after), (x.shape[i], 1, 0, 0))
         for i, side in window.sides(x).items()
