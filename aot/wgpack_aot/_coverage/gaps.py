@@ -44,9 +44,20 @@ def find_gaps(
         for gap in dict.fromkeys(filter(None, calls.values())):
             where = _describe([c for c in calls if calls[c] == gap], list(calls))
             groups.setdefault((where, gap), []).append(name)
-    return [
-        f"{', '.join(names)}{where}: {gap}" for (where, gap), names in groups.items()
-    ]
+    gaps = (f"{', '.join(names)}{at}: {gap}" for (at, gap), names in groups.items())
+    return [*gaps, *dict.fromkeys(_large_constants(device, kernels))]
+
+
+def _large_constants(
+    device: DeviceFacts, kernels: dict[str, KernelDecl]
+) -> Iterator[str]:
+    for name, kernel in kernels.items():
+        tensors = (tensor for program in kernel.programs for tensor in program.scratch)
+        for array in filter(None, (tensor.array for tensor in tensors)):
+            try:
+                device.check_size(f"the constant {array.label}", len(array.data))
+            except Error as error:
+                yield f"{name}: {error}"
 
 
 def _describe(failing: list[Call], calls: list[Call]) -> str:

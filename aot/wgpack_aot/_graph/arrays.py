@@ -32,10 +32,10 @@ class Arrays:
             self._by_content[key], self._checksums[id(array)] = array, digest
         return self._by_content[key]
 
-    def baked(self, array: NDArray[Any]) -> BakedArray:
+    def baked(self, array: NDArray[Any], label: str) -> BakedArray:
         if id(array) not in self._checksums:  # A pass made it.
             array = self.keep(array, array.dtype)
-        return BakedArray(self._checksums[id(array)], bytes_of(array))
+        return BakedArray(self._checksums[id(array)], bytes_of(array), label)
 
 
 def _may_change(data: Any) -> bool:

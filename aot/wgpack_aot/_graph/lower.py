@@ -178,8 +178,9 @@ class _KernelWriter:
             home.name = f"wp_t{next(numbers)}"
             tensor = self._tensor(home.name, home.first, self._type(home.first, graph))
             tensor.start = "cleared" if home.cleared else "overwritten"
-            if home.array is not None:
-                tensor.access, tensor.array = "read", self._arrays.baked(home.array)
+            if constant := home.constant:
+                tensor.access = "read"
+                tensor.array = self._arrays.baked(constant.array, constant.label())
             if home.kind != "state":
                 (loops[home.loop].scratch if home.loop else scratch).append(tensor)
             return tensor

@@ -13,9 +13,7 @@ becomes the other.
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
-
-from numpy.typing import NDArray
+from typing import Literal
 
 from .._read.in_place import writes_in_place
 from .._read.model import KernelDecl
@@ -40,7 +38,7 @@ class Home:
     kind: Literal["input", "output", "constant", "scratch", "state"] = "scratch"
     name: str = ""
     cleared: bool = False
-    array: NDArray[Any] | None = None
+    constant: Constant | None = None
     maker: Call | None = None
     born: int = -1  # The place of its maker among the nodes.
     last_use: int = -1
@@ -148,7 +146,7 @@ class _Placer:
         if isinstance(node, Reshape):
             homes[node.result] = homes[node.source]
         elif isinstance(node, Constant):
-            homes[node.result] = Home(node.result, "constant", array=node.array)
+            homes[node.result] = Home(node.result, "constant", constant=node)
         elif isinstance(node, Repeat):
             self._add_loop(node)
         else:

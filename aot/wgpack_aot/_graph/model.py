@@ -85,6 +85,12 @@ class Constant:
     array: NDArray[Any]
     result: Value
     lines: Lines
+    name: str = ""  # Its name in a model.
+
+    def label(self) -> str:
+        """Return what messages call it."""
+        places = (f"at {line}" for line in self.lines[:1])
+        return " ".join([*[repr(self.name)] * bool(self.name), *places])
 
     def reads(self) -> list[Value]:
         return []

@@ -238,12 +238,12 @@ class Tracer:
     def tensor(self, value: Value) -> TracedTensor:
         return TracedTensor(self, SharedStorage(value, None, self.turn), value.shape)
 
-    def constant(self, data: Any, dtype: Any = None) -> TracedTensor:
+    def constant(self, data: Any, dtype: Any = None, name: str = "") -> TracedTensor:
         if isinstance(data, TracedTensor):
             return data
         array = self._arrays.keep(data, dtype)
         value = Value(type_name(array.dtype), array.itemsize, array.shape)
-        self.graph.nodes.append(Constant(array, value, self.where()))
+        self.graph.nodes.append(Constant(array, value, self.where(), name))
         return TracedTensor(self, SharedStorage(value, _IS_CONSTANT), value.shape)
 
     def read(self, tensor: TracedTensor) -> Value:

@@ -143,7 +143,7 @@ class Builder:
         type = type or self.stored(value.dtype)
         if not value.is_free:
             array = self._fitted(value, value.array, type)
-            return OnDevice(self.tracer.constant(array, type), value.dtype)
+            return OnDevice(self.tracer.constant(array, type, value.name), value.dtype)
         places = np.arange(value.array.size).reshape(value.shape)
         data = self.tracer.constant(np.zeros(value.shape, "u1"), type)
         for place, item in enumerate(value.items()):

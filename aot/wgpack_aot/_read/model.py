@@ -37,6 +37,7 @@ class TextureDecl:
 class BakedArray:
     checksum: str
     data: memoryview
+    label: str  # Says in messages which constant it is.
 
 
 @dataclass
@@ -79,7 +80,7 @@ class TensorDecl:
             "start": self.start,
         }
         if self.array:
-            record["array"] = self.array.checksum
+            record["array"], record["label"] = self.array.checksum, self.array.label
         if self.texture:
             record["texture"] = self.texture.dimension
         return record

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._spec.expressions import Scope
 from .._spec.keys import shader_key
-from .._spec.records import AxisRecord, Expr, ProgramRecord
+from .._spec.records import AxisRecord, Expr, OutputRecord, ProgramRecord
 from .._spec.terms import Values
 from .arguments import Interface
 from .launch import Launcher
@@ -172,7 +172,7 @@ class _Work:
         self._selector = selector = context.selector
         self._key, bundle = key, selector.bundle
         self._scratch = [
-            (entry["name"], context.interface.tensor_maker(entry, scope))
+            (entry["name"], context.interface.tensor_maker(entry, scope), _title(entry))
             for entry in program["scratch"]
         ]
         steps = program["steps"]
@@ -198,10 +198,10 @@ class _Work:
         if self._scratch:
             # A let may use scratch, and the next candidate has scratch of its own.
             values = values.copy()
-            for name, make in self._scratch:
+            for name, make, title in self._scratch:
                 values[name] = tensor = make(values, plan, None)
                 if tensor.nbytes > (device := self._selector.device).largest_tensor:
-                    check_size(device, f"the scratch {name}", tensor)
+                    check_size(device, title, tensor)
         try:
             if self._views is None:
                 try:
@@ -222,3 +222,9 @@ class _Work:
         else:
             plan.left_out.append(self._key)
         return self._key
+
+
+def _title(scratch: OutputRecord) -> str:
+    if "array" in scratch:
+        return f"the constant {scratch.get('label') or scratch['name']}"
+    return f"the scratch {scratch['name']}"

@@ -116,6 +116,7 @@ class OutputRecord(TypedDict):
     shape: Expr
     start: Literal["cleared", "zeroed", "overwritten"]
     array: NotRequired[str]  # For scratch that is a constant, its checksum in hex.
+    label: NotRequired[str]  # Says in messages which constant that is.
     texture: NotRequired[Dimension]
 
 

@@ -1,0 +1,190 @@
+"""One bundle at many sizes: shape arithmetic, and layouts that are put off."""
+
+import math
+import os
+import random
+
+import numpy as np
+import pytest
+
+import wgpack
+from onnx_models import assert_agrees, bake_model, feeds_of, model_of, shaders_of
+
+
+def test_shape_arithmetic_needs_no_dispatch(gpu, tmp_path):
+    lines = """
+        zero = 0
+        one = 1
+        two = 2
+        any = [-1]
+        first = [0]
+        shape = Shape(x)
+        rows = Gather(shape, zero)
+        columns = Gather(shape, one)
+        twice = Mul(rows, two)
+        count = Unsqueeze(twice, first)
+        wanted = Concat<axis = 0>(count, any)
+        halves = Reshape(x, wanted)
+        sizes = Shape(halves)
+        rank = Shape(sizes)
+        ones = ConstantOfShape<value = int64[1] {1}>(rank)
+        is_kept = Equal(sizes, any)
+        target = Where(is_kept, ones, sizes)
+        spread = Expand(number, target)
+        float_columns = Cast<to = 1>(columns)
+        root = Sqrt(float_columns)
+        sum = Add(halves, spread)
+        y = Div(sum, root)
+    """
+    model = model_of("float[n, m] x, float number", lines)
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    for n, m in (3, 4), (1, 2), (5, 10):
+        feeds = feeds_of(model, n=n, m=m)
+        assert_agrees(gpu, kernel, model, feeds)
+        assert shaders_of(gpu, kernel, feeds) == {"fused_add_div": 1}
+    with pytest.raises(
+        wgpack.Error, match=r"model.onnx:halves: cannot reshape \(3, 5\)"
+    ):
+        kernel(gpu.tensor(np.ones((3, 5), "f4")), gpu.tensor(np.float32(1)))
+
+
+def test_sizes_through_floats_and_signs_are_as_onnx_has_them(gpu, tmp_path):
+    lines = """
+        four = [4]
+        three = [3]
+        share = [0.7]
+        half = [0.5]
+        n = Shape(x)
+        less = Sub(n, four)
+        quotient = Div(less, three)
+        floored = Mod(less, three)
+        truncated = Mod<fmod = 1>(less, three)
+        float_n = Cast<to = 1>(n)
+        part = Mul(float_n, share)
+        whole = Cast<to = 7>(part)
+        float_less = Cast<to = 1>(less)
+        halved = Mul(float_less, half)
+        down = Floor(halved)
+        up = Ceil(halved)
+        floats = Concat<axis = 0>(down, up, halved)
+        rounded = Cast<to = 7>(floats)
+        both = Concat<axis = 0>(n, less)
+        area = ReduceProd(both)
+        y = Concat<axis = 0>(quotient, floored, truncated, whole, rounded, area)
+    """
+    model = model_of("float[n] x", lines)
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    for n in (*range(12), 20, 30, 1000):
+        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+
+
+def test_a_sequence_longer_than_the_table_of_positions_is_refused(gpu, tmp_path):
+    lines = """
+        start = [0]
+        length = Shape<end = 1>(x)
+        positions = Slice(table, start, length)
+        y = Add(x, positions)
+    """
+    model = model_of("float[s, 4] x", lines, table=(6, 4))
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    for s in 1, 6:
+        assert_agrees(gpu, kernel, model, feeds_of(model, s=s))
+    with pytest.raises(
+        wgpack.Error, match=r"y: cannot broadcast \(7, 4\) and \(6, 4\)"
+    ):
+        kernel(gpu.tensor(np.ones((7, 4), "f4")))
+
+
+def test_free_sizes_with_two_names_broadcast_as_each_call_has_them(gpu, tmp_path):
+    lines = """
+        flat = [-1]
+        shape = Shape(b)
+        wide = Expand(a, shape)
+        y_flat = Reshape(wide, flat)
+        y_sum = Add(wide, b)
+    """
+    model = model_of("float[m, 2] a, float[n, 2] b", lines)
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    for m, n in (3, 3), (1, 3), (3, 1):
+        assert_agrees(gpu, kernel, model, feeds_of(model, m=m, n=n))
+
+
+class Chain:
+    """Random nodes on x. A size is an int, or a tuple of the factors of a free one."""
+
+    def __init__(self, rng, lines, label):
+        self.rng, self.lines, self.label = rng, lines, label
+        self.name, self.shape = "x", [("n",), 4, ("m",), 6]
+
+    def add(self, text):
+        self.lines.append(f"{self.label}_{len(self.lines)} = {text}")
+        return self.lines[-1].partition(" = ")[0]
+
+    def apply(self, op, *more, shape=None):
+        others = [self.add(m) if isinstance(m, list) else m for m in more]
+        self.name = self.add(f"{op}({', '.join([self.name, *others])})")
+        self.shape = self.shape if shape is None else shape
+
+    def sizes(self, start, end):
+        return self.add(f"Shape<start = {start}, end = {end}>({self.name})")
+
+    def reshape(self, start, end, middle, shape):
+        ends = self.sizes(0, start), self.add(middle), self.sizes(end, 8)
+        wanted = self.add(f"Concat<axis = 0>({', '.join(ends)})")
+        self.apply(
+            "Reshape", wanted, shape=[*self.shape[:start], *shape, *self.shape[end:]]
+        )
+
+    def step(self):
+        rng, shape = self.rng, self.shape
+        axis, kind = rng.randrange(len(shape)), rng.randrange(11)
+        size, before, after = shape[axis], shape[:axis], shape[axis + 1 :]
+        can_grow, is_fixed = len(shape) < 6, isinstance(size, int)
+        if kind < 2:
+            perm = rng.sample(range(len(shape)), len(shape))
+            self.apply(f"Transpose<perm = {perm}>", shape=[shape[i] for i in perm])
+        elif kind == 2 and after:
+            pair = size, after[0]
+            both = math.prod(pair) if is_fixed and isinstance(pair[1], int) else pair
+            self.reshape(axis, axis + 2, [-1], [both])
+        elif kind == 3 and can_grow and is_fixed and size % 2 == 0:
+            self.reshape(axis, axis + 1, [2, -1], [2, size // 2])
+        elif kind == 4 and can_grow:
+            self.apply("Unsqueeze", [axis], shape=[*before, 1, size, *after])
+            count = rng.choice([1, 2])
+            wanted = [count] + [1] * (len(after) + 1)
+            self.apply("Expand", wanted, shape=[*before, count, size, *after])
+        elif kind == 5 and is_fixed:
+            start, step = rng.randrange(size), rng.choice([1, 2, -1])
+            count = len(range(size)[start::step])
+            cut = [start], [step * 2**40], [axis], [step]
+            self.apply("Slice", *cut, shape=[*before, count, *after])
+        elif kind == 6 and len(shape) > 1:
+            keep = rng.randrange(2)
+            op = f"ReduceMax<keepdims = {keep}>"
+            self.apply(op, [axis], shape=[*before, *[1] * keep, *after])
+        elif kind == 7 and is_fixed:
+            picks = [rng.randrange(-size, size) for _ in range(2)]
+            self.apply(f"Gather<axis = {axis}>", picks, shape=[*before, 2, *after])
+        elif kind == 8:
+            grown = 2 * size if is_fixed else (2, size)
+            other = self.add(f"Neg({self.name})")
+            self.apply(f"Concat<axis = {axis}>", other, shape=[*before, grown, *after])
+        elif kind == 9 and isinstance(shape[-1], int):
+            self.apply("Add", [float(i) for i in range(shape[-1])])
+        elif kind == 10:
+            self.apply("Sub", self.add(f"ReduceMax({self.name}, {self.add([axis])})"))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("WGPACK_TEST_SEEDS", 1))))
+def test_random_layouts(gpu, tmp_path, seed):
+    rng, lines = random.Random(seed), []
+    for number in range(8):
+        chain = Chain(rng, lines, f"t{number}")
+        for _ in range(9):
+            chain.step()
+        lines.append(f"y{number} = Identity({chain.name})")
+    model = model_of("float[n, 4, m, 6] x", lines)
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    for n, m in (2, 3), (1, 1):
+        assert_agrees(gpu, kernel, model, feeds_of(model, n=n, m=m))

@@ -1,0 +1,202 @@
+"""Models that cannot be baked. Each error names its cause, and spares the bundle."""
+
+import numpy as np
+import onnx
+import pytest
+
+import wgpack_aot
+from onnx_models import bake_model, model_of
+
+ROWS = "float[n, 4] x"
+
+
+def weighted():
+    return model_of(ROWS, "y = Mul(x, w)", w=(300, 1, 4))
+
+
+@pytest.fixture
+def refusal(tmp_path):
+    """Return the message for a model, or for the file as it lies, less its folder."""
+    bundle = tmp_path / "model.wgpack"
+    bundle.write_bytes(b"the previous bundle")
+
+    def build(model=None, file=tmp_path / "model.onnx", **options):
+        if model:
+            onnx.save(model, file)
+        with pytest.raises(wgpack_aot.BuildError) as caught:
+            wgpack_aot.build(file, bundle, cache=False, **options)
+        assert bundle.read_bytes() == b"the previous bundle"
+        return str(caught.value).replace(str(file), file.name)
+
+    return build
+
+
+def test_one_message_lists_every_unsupported_part(refusal):
+    lines = """
+        a = Det(x)
+        b = Det(square)
+        c = com.microsoft.Made_up(a)
+        d = NonZero(b)
+        e = BatchNormalization<training_mode = 1>(c, v, v, v, v)
+        f = Gelu<approximate = "cubic">(e)
+        g = Cast<to = 11>(x)
+        unread = Det(x)
+        y = Identity(f)
+        y_places = Identity(d)
+        y_wide = Identity(g)
+    """
+    model = model_of("float[3, 3] x, float[3, 3] square", lines, v=(3,))
+    model.graph.node[1].name = "/head/Det"
+    for output in model.graph.output:
+        output.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    assert refusal(model).splitlines() == [
+        "model.onnx: cannot be baked:",
+        "  Det: the operator is not supported; at 'a', '/head/Det'",
+        "  com.microsoft.Made_up: the operator is not supported; at 'c'",
+        "  NonZero: the shape of its result depends on data; at 'd'",
+        "  BatchNormalization: the attribute training_mode = 1 is not supported; "
+        "at 'e'",
+        "  Gelu: the attribute approximate = 'cubic' is not supported; at 'f'",
+        "  Cast: the GPU has no float64; at 'g'",
+    ]
+
+
+def test_a_shape_that_depends_on_data(refusal):
+    model = model_of(f"{ROWS}, int64[2] wanted", "y = Reshape(x, wanted)")
+    assert refusal(model).splitlines()[1:] == [
+        "  Reshape: 'wanted' decides a shape or an option, but depends on data; it "
+        "must come from constants and the inputs' shapes; at 'y'"
+    ]
+
+
+@pytest.mark.parametrize("large", ["5000000000", "[1, -5000000000]"])
+def test_an_int64_constant_that_matters_and_does_not_fit(refusal, large):
+    message = refusal(model_of("int64[2] x", [f"large = {large}", "y = Add(x, large)"]))
+    assert "Add: the int64 constant 'large' holds " in message
+    assert "5000000000, which does not fit the GPU's 32 bits; at 'y'" in message
+
+
+def test_an_int64_constant_that_only_says_no_limit(tmp_path):
+    lines = """
+        start = [1]
+        end = [9223372036854775807]
+        least = 0
+        most = 9223372036854775807
+        rest = Slice(x, start, end)
+        y = Clip(rest, least, most)
+    """
+    assert bake_model(model_of("int64[n] x", lines), tmp_path).exists()
+
+
+def test_a_weight_that_does_not_fit_f16(refusal):
+    model = model_of(ROWS, "y = Add(x, w)", w=np.array([1, 2, 3, 7e4], "f4"))
+    assert "'w' holds a number of the size 70000, which does not fit f16" in refusal(
+        model, f16=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("inputs", "expected"),
+    [
+        ("double[2] x", "input 'x': the GPU has no float64"),
+        ("string[2] x", "input 'x': the GPU has no string"),
+        ("float[] x", "the input 'x' must be a tensor with a shape"),
+        ("seq(float[2]) x", "the input 'x' must be a tensor with a shape"),
+    ],
+)
+def test_an_input_of_another_kind(refusal, inputs, expected):
+    assert expected in refusal(model_of(inputs, "y = Identity(x)"))
+
+
+def test_a_branch_that_only_a_call_could_choose(refusal, tmp_path):
+    branches = (
+        "then_branch = a () => (float[n, 4] p) { p = Relu(x) }, "
+        "else_branch = b () => (float[n, 4] q) { q = Neg(x) }"
+    )
+    lines = ["one = [1]", "rows = Shape<end = 1>(x)", "is_one = Equal(rows, one)"]
+    model = model_of(ROWS, [*lines, f"y = If<{branches}>(is_one)"])
+    assert "If: 'is_one' must be constant, but is (n == 1,); fix those" in refusal(
+        model
+    )
+    assert bake_model(model, tmp_path, sizes={"n": 2}).exists()
+
+
+def test_a_file_that_is_cut_off_anywhere(refusal, tmp_path):
+    model = weighted()
+    del model.opset_import[1]  # Without this last field it would still be whole.
+    whole = model.SerializeToString()
+    for length in (*range(0, 120, 7), len(whole) // 2, *range(-40, 0, 3)):
+        (tmp_path / "model.onnx").write_bytes(whole[:length])
+        assert "model.onnx: is cut off, damaged or not an ONNX model" in refusal()
+
+
+def test_a_git_lfs_pointer_and_a_missing_file(refusal, tmp_path):
+    assert refusal() == "there is no model.onnx"
+    (tmp_path / "model.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "is cut off, damaged or not an ONNX model" in refusal()
+
+
+def test_a_graph_that_is_not_valid(refusal):
+    model = weighted()
+    model.graph.node[0].input[0] = "nowhere"
+    assert "model.onnx: is not a valid model: " in (message := refusal(model))
+    assert "nowhere" in message
+
+
+@pytest.fixture
+def external(tmp_path):
+    """A model in a folder of its own, with its weights in weights.bin."""
+    (file := tmp_path / "inner" / "model.onnx").parent.mkdir()
+    onnx.save(weighted(), file, save_as_external_data=True, location="weights.bin")
+    return file
+
+
+def test_external_data_gives_the_same_bundle(external, tmp_path):
+    onnx.save(weighted(), tmp_path / "model.onnx")
+    for name, file in ("apart", external), ("whole", tmp_path / "model.onnx"):
+        wgpack_aot.build(file, tmp_path / f"{name}.wgpack")
+    apart, whole = sorted(tmp_path.glob("*.wgpack"))
+    assert apart.read_bytes() == whole.read_bytes()
+
+
+def test_external_data_that_is_short_or_missing(refusal, external):
+    data = external.with_name("weights.bin")
+    data.write_bytes(data.read_bytes()[:-8])
+    assert "model.onnx: its external data cannot be read: " in refusal(file=external)
+    data.unlink()
+    message = refusal(file=external)
+    assert "its external data cannot be read: " in message
+    assert "weights.bin" in message
+
+
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_external_data_outside_the_models_folder(refusal, external, is_absolute):
+    outside = external.with_name("weights.bin").rename(external.parents[1] / "out.bin")
+    model = onnx.load(external, load_external_data=False)
+    location = str(outside) if is_absolute else "../out.bin"
+    model.graph.initializer[0].external_data[0].value = location
+    message = refusal(model, file=external)
+    assert "its external data cannot be read: " in message
+    assert ("absolute path" if is_absolute else "outside the directory") in message
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ({"m": 1}, "the model's inputs have no dimension 'm'; expected one of n"),
+        ({"n": -1}, "the size n must be an integer, 0 or more, but is -1"),
+        ({"n": "2"}, "the size n must be an integer, 0 or more, but is '2'"),
+    ],
+)
+def test_a_wrong_size(refusal, sizes, expected):
+    assert refusal(weighted(), sizes=sizes) == f"model.onnx: {expected}"
+
+
+def test_the_options_of_a_model_are_refused_for_a_project(refusal, tmp_path):
+    assert "sizes and f16 are for a model" in refusal(file=tmp_path, f16=True)
+
+
+def test_without_the_onnx_package(refusal, monkeypatch):
+    monkeypatch.setattr("wgpack_aot._onnx.package_stamp", lambda name: None)
+    expected = "reading model.onnx needs onnx: install wgpack[onnx]"
+    assert refusal(weighted()) == expected
