@@ -71,7 +71,10 @@ def _workers(
         ready, start = [], time.perf_counter()
         for worker in workers:
             first = worker.trials[0]
-            with results.case(f"{worker.files.model.title}, opening {first.side}"):
+            label = (
+                f"{worker.files.model.title}, {first.precision}, opening {first.side}"
+            )
+            with results.case(label):
                 worker.answer(start + timeout - time.perf_counter())
                 ready.append(worker)
         print(f"  ready after {time.perf_counter() - start:.1f} s", flush=True)

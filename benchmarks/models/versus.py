@@ -149,6 +149,8 @@ def main() -> int:
     add("--folder", type=Path, help="keep the models here, and reuse their exports")
     add("--timeout", type=float, default=90, help="seconds for a process to compile")
     args = options.parse_args()
+    if args.small:
+        args.timeout *= 10  # A software adapter compiles slowly.
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args, args.folder or Path(folder))
         bench.prepare()
