@@ -100,7 +100,7 @@ def test_pooling_in_one_and_three_dimensions(compare, sizes):
 
 def test_same_padding_counts_dilations(compare):
     """ONNX Runtime leaves them out, against the specification."""
-    window = "kernel_shape = [1, 4], strides = [3, 3], dilations = [1, 2]"
+    window = "kernel_shape = [3, 4], strides = [3, 3], dilations = [1, 2]"
     model = model_of(PLANAR, [f'y = AveragePool<{window}, auto_pad = "SAME_LOWER">(x)'])
     compare(model, images(), oracle=ReferenceEvaluator(model))
 
