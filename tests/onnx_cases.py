@@ -99,7 +99,9 @@ def _prepared(case, free):
             model.graph.initializer.append(tensor)
             continue
         inputs.append(array)
-        for axis, size in enumerate(declared.type.tensor_type.shape.dim if free else ()):
+        for axis, size in enumerate(
+            declared.type.tensor_type.shape.dim if free else ()
+        ):
             size.dim_param = f"size_{len(inputs)}_{axis}"
     for declared in model.graph.output if free else ():
         for size in declared.type.tensor_type.shape.dim:
@@ -143,7 +145,9 @@ def _without_culprit(cases, error, verdicts):
     if not found:
         return None
     place = int(found[1])
-    reason = " ".join(str(error)[found.end() :].split()).removeprefix("cannot be baked: ")
+    reason = " ".join(str(error)[found.end() :].split()).removeprefix(
+        "cannot be baked: "
+    )
     is_named = re.search(rf"\b{cases[place].operator}\b", reason)
     is_refusal = isinstance(error, wgpack_aot.BuildError) and is_named
     verdicts[cases[place].name] = REFUSED if is_refusal else FAILED, reason

@@ -43,7 +43,7 @@ def import_model(
     model: Model, file: Path, outputs: list[str], f16: bool, tracer: Tracer
 ) -> None:
     """`outputs` has the kernel's name for each of the graph's."""
-    importer = _Importer(Builder(tracer, f16), model.opsets)
+    importer = _Importer(Builder(tracer, f16, model.opsets[""]), model.opsets)
     g, graph = importer.g, model.graph
     tracer.where = lambda: (f"{file.name}:{importer.place}",)
     scope: Scope = {name: Known(array) for name, array in model.weights.items()}
@@ -114,6 +114,8 @@ class _Importer:
             for name, value in zip(names, values, strict=False):
                 if name and value is not None:
                     scope[name] = _note(value, name, readers)
+                elif name in readers and _name(node) in OPERATORS:
+                    self.refuse(_name(node), f"its output {name!r} is not supported")
         return [scope.get(name) for name in outputs]
 
     def _node(self, node: onnx.NodeProto, scope: Scope, count: int) -> list[Any]:

@@ -48,6 +48,7 @@ def load(file: Path) -> Model:
         task = "is not a valid model"
         weights = _take_weights(proto.graph)
         _excuse_outputs(proto.graph)
+        _move_strays(proto)
         onnx.checker.check_model(proto)
         if proto.functions:
             proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
@@ -113,3 +114,12 @@ def _excuse_outputs(graph: onnx.GraphProto) -> None:
     for output in graph.output:
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.shape.SetInParent()
+
+
+def _move_strays(proto: onnx.ModelProto) -> None:
+    """ONNX Runtime leaves one of its own operators in ONNX's domain, which lacks it."""
+    for node in proto.graph.node:
+        if node.op_type == "SimplifiedLayerNormalization":
+            node.domain = "com.microsoft"
+            if node.domain not in _opsets(proto):
+                proto.opset_import.append(helper.make_opsetid(node.domain, 1))

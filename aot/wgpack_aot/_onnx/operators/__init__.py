@@ -1,14 +1,25 @@
 """ONNX's operators, by family. `registry` says how one is written."""
 
 from . import (  # noqa: F401  Each enters its operators in the table.
+    attention,
+    bits,
     convolution,
+    einsum,
     elementwise,
+    functions,
     indexing,
+    microsoft,
     normalization,
     padding,
+    places,
     pooling,
     products,
+    quantization,
+    recurrent,
     reductions,
     resizing,
+    sampling,
+    scans,
     shapes,
+    signals,
 )

@@ -51,19 +51,73 @@ def conv(
     g.require(rank in (1, 2), f"it is not supported in {rank} dimensions")
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
     edges = pads_of(auto_pad, pads, x.shape[2:], w.shape[2:], strides, dilations)
-    if rank == 1:
+    options = {"strides": strides, "dilations": dilations, "groups": group}
+    return _convolved(g, "steps/conv_last", x, w, bias, edges, options)
+
+
+def _convolved(
+    g: Builder,
+    kernel: str,
+    x: Value,
+    w: Value,
+    bias: Value | None,
+    pads: Shape,
+    options: dict[str, Any],
+) -> Value:
+    """`w` is [M, C / groups, ...]. A line is taken as an image of one row."""
+    if is_line := x.rank == 3:
         x, w = (g.op("Unsqueeze", value, (2,)) for value in (x, w))
-        strides, dilations = (1, *strides), (1, *dilations)
-        edges = 0, edges[0], 0, edges[1]
-    made = g.ops["steps/conv_last"](
+        pads = 0, pads[0], 0, pads[1]
+        across = {"strides": 1, "dilations": 1, "output_padding": 0}
+        options = {k: (across[k], *v) if k in across else v for k, v in options.items()}
+    made = g.ops[kernel](
         g.tensor(x, channels_last(4)),
         g.tensor(w, (2, 3, 1, 0)),
         bias and g.tensor(bias),
-        strides=strides,
-        pads=edges,
-        dilations=dilations,
-        groups=group,
+        pads=pads,
+        **options,
     )
-    if rank == 1:
+    if is_line:
         made = made.reshape(made.shape[0], *made.shape[2:])
-    return OnDevice(made, x.dtype, channels_last(rank + 2))
+    return OnDevice(made, x.dtype, channels_last(made.ndim))
+
+
+@operator("ConvTranspose", limits="in one and two dimensions")
+def conv_transpose(
+    g: Builder,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    rank, sizes, taps = x.rank - 2, x.shape[2:], w.shape[2:]
+    g.require(rank in (1, 2), f"it is not supported in {rank} dimensions")
+    strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
+    extra = list(output_padding or (0,) * rank)
+    edges = list((auto_pad == "NOTSET" and pads) or (0,) * (2 * rank))
+    for i in range(rank if output_shape or auto_pad.startswith("SAME") else 0):
+        whole = (
+            (sizes[i] - 1) * strides[i] + (taps[i] - 1) * dilations[i] + 1 + extra[i]
+        )
+        spare = whole - (
+            output_shape[i - rank] if output_shape else sizes[i] * strides[i]
+        )
+        cut = form("max", spare, 0)
+        extra[i] += cut - spare  # A result that is too short grows at its end.
+        edges[i] = cut // 2 if auto_pad == "SAME_UPPER" else cut - cut // 2
+        edges[rank + i] = cut - edges[i]
+    channels, each = w.shape[0] // group, w.shape[1]
+    w = g.op("Reshape", w, (group, channels, each, *taps), allowzero=1)
+    w = g.op("Transpose", w, perm=(0, 2, 1, *range(3, w.rank)))
+    w = g.op("Reshape", w, (group * each, channels, *taps), allowzero=1)
+    options = {"strides": strides, "dilations": dilations, "groups": group}
+    options["output_padding"] = tuple(extra)
+    return _convolved(g, "steps/conv_transpose_last", x, w, bias, tuple(edges), options)

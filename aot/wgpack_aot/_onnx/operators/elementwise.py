@@ -1,11 +1,13 @@
 """Operators on single elements. Fusion merges the calls that one is composed of."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
 from onnx import helper
 
+from ..._graph.tensors import TracedTensor
 from ..builder import Builder
 from ..layout import broadcast_shape
 from ..registry import operator
@@ -120,13 +122,18 @@ def power(g: Builder, x: Value, y: Value) -> Value:
 
 @operator("Mod")
 def remainder(g: Builder, a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
-    g.require(a.dtype.kind != "f", "it is supported only on integers")
-
     def formula(p: Any, q: Any) -> Any:
-        rest = p - g.ops.div(p, q) * q
+        if a.dtype.kind == "f":
+            p, q = (
+                g.cast(x, "f32") if isinstance(x, TracedTensor) else x for x in (p, q)
+            )
+            rest = g.ops["steps/remainder"](p, q)
+        else:
+            rest = p - g.ops.div(p, q) * q
         if fmod or a.dtype.kind == "u":
             return rest
-        is_opposite = g.ops.logical_xor(rest < 0, g.ops.less(q, 0))
+        is_negative = q < 0 if isinstance(q, TracedTensor) else (q < 0) * 1
+        is_opposite = g.ops.logical_xor(rest < 0, is_negative)
         return g.ops.where(
             g.ops.equal(rest, 0), rest, g.ops.where(is_opposite, rest + q, rest)
         )
@@ -179,13 +186,18 @@ def is_nan(g: Builder, x: Value) -> Value:
     return g.map(formula, x, dtype=BOOL)
 
 
+@operator("IsInf")
+def is_infinite(
+    g: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1
+) -> Value:
+    def formula(p: Any) -> Any:
+        below = g.ops.logical_and(g.ops.equal(p, -math.inf), detect_negative)
+        above = g.ops.logical_and(g.ops.equal(p, math.inf), detect_positive)
+        return g.ops.logical_or(below, above)
+
+    return g.map(formula, x, dtype=BOOL)
+
+
 @operator("Gelu")
 def gelu(g: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Any:
     return g.map(g.ops.gelu if approximate == "none" else g.ops.gelu_tanh, x)
-
-
-@operator("Softplus")
-def softplus(g: Builder, x: Value) -> Value:
-    """ONNX's own definition overflows."""
-    ops = g.ops
-    return g.map(lambda p: ops.relu(p) + ops.log(1 + ops.exp(-ops.abs(p))), x)

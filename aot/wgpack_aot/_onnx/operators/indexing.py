@@ -6,9 +6,8 @@ from ..._graph import symbolic
 from ..._graph.free_values import unwrap, wrap
 from ..arithmetic import form
 from ..builder import Builder
-from ..layout import reshaped
 from ..registry import operator
-from ..values import Known, OnDevice, Size, Value, product, same
+from ..values import OnDevice, Size, Value, product, same
 
 # Exporters write "to the end" as int64's largest.
 _FAR = 2**31 - 1
@@ -133,19 +132,3 @@ def gather(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     if (only := indices.number()) is not None and only >= 0:
         _note_columns(g, taken, data, place, only, 1)
     return OnDevice(taken, x.dtype, tuple(moved), shape)
-
-
-@operator("GatherND", limits="an index that is out of range gives zeros or a neighbour")
-def gather_nd(g: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Any:
-    depth, outer = indices.shape[-1], indices.shape[:-1]
-    g.require(isinstance(depth, int), "the last size of its indices must be fixed")
-    batches, end = product(x.shape[:batch_dims]), batch_dims + depth
-    rows = g.op("Range", Known.of(0), batches, 1)
-    ones = (1,) * (len(outer) - batch_dims)
-    flat = g.op("Reshape", rows, (*x.shape[:batch_dims], *ones), allowzero=1)
-    for place, size in enumerate(x.shape[batch_dims:end]):
-        index = g.op("Gather", indices, place, axis=-1)
-        index = g.op("Where", g.op("Less", index, 0), g.op("Add", index, size), index)
-        flat = g.op("Add", g.op("Mul", flat, size), index)
-    table = reshaped(g, x, (product(x.shape[:end]), *x.shape[end:]))
-    return g.op("Gather", table, flat)

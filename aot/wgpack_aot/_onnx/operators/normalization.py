@@ -136,3 +136,33 @@ def batch_norm(
     offset = g.op("Sub", bias, g.op("Mul", mean, factor))
     scaled = g.op("Mul", x, by_channel(g, factor, x))
     return g.op("Add", scaled, by_channel(g, offset, x))
+
+
+@operator("MeanVarianceNormalization")
+def standardize(g: Builder, x: Value, *, axes: tuple[int, ...] = (0, 2, 3)) -> Any:
+    """ONNX's own definition takes one mean of squares from another, which cancels."""
+    return normalized(g, x, tuple(sorted(map(x.axis, axes))), 1e-18, True)
+
+
+@operator("LRN")
+def local_response_norm(
+    g: Builder,
+    x: Value,
+    *,
+    size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    bias: float = 1.0,
+) -> Any:
+    (data, order), ops = g.as_it_lies(x), g.ops
+    wide, axis = g.cast(data, "f32"), order.index(1)
+    outer, inner = product(data.shape[:axis]), product(data.shape[axis + 1 :])
+    squares = (wide * wide).reshape(outer, 1, x.shape[1], inner)
+    means = ops.average_pool(
+        squares,
+        kernel_shape=(size, 1),
+        pads=((size - 1) // 2, 0, size // 2, 0),
+        count_include_pad=True,
+    )
+    made = wide * (bias + alpha * means.reshape(data.shape)) ** -beta
+    return OnDevice(g.cast(made, g.stored(x.dtype)), x.dtype, order)

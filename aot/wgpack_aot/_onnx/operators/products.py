@@ -22,14 +22,20 @@ def linear(g: Builder, x: Value, w: Value, bias: Value | None = None) -> OnDevic
     return result
 
 
+def swapped(g: Builder, x: Value) -> Any:
+    """Return each matrix of x transposed. A vector stays as it is."""
+    perm = (*range(x.rank - 2), x.rank - 1, x.rank - 2)
+    return g.op("Transpose", x, perm=perm) if x.rank > 1 else x
+
+
 @operator("MatMul", limits="only floats")
 def matmul(g: Builder, a: Value, b: Value) -> Value:
     if b.rank == 2:
         return linear(g, a, b)
     # The kernel can read b with its last two axes swapped.
-    swapped = (*range(b.rank - 2), b.rank - 1, b.rank - 2)
+    turned = (*range(b.rank - 2), b.rank - 1, b.rank - 2)
     is_turned = isinstance(b, OnDevice) and b.rank > 2 and b.order[-1] == b.rank - 2
-    right = g.tensor(b, swapped if is_turned else None)
+    right = g.tensor(b, turned if is_turned else None)
     return OnDevice(g.ops.matmul(g.tensor(a), right, transpose_b=is_turned), a.dtype)
 
 
@@ -45,7 +51,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    a = g.op("Transpose", a) if transA else a
+    a = swapped(g, a) if transA else a
     b = g.op("Transpose", b) if transB else b
     c = c and (c if beta == 1 else None if beta == 0 else g.op("Mul", c, beta))
     if alpha == 1 and c and same(c.shape, b.shape[1:]):

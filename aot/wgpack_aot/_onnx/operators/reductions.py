@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from ..._graph.tensors import TracedTensor
 from ..builder import Builder
 from ..layout import reshaped, with_last
 from ..registry import operator
-from ..values import FLOAT, INT64, DType, Known, OnDevice, Value, product
+from ..values import BOOL, FLOAT, INT64, DType, OnDevice, Value, product
+from .functions import log1p
 
 # Is given the stock kernels, a tensor and its axes, and keeps those as sizes of 1.
 Reduction = Callable[[Any, TracedTensor, Any], TracedTensor]
@@ -31,6 +32,8 @@ def reduced(
     data, order = g.as_it_lies(x)
     dtype = x.dtype if dtype is None else dtype
     data = function(g.ops, g.widened(data), tuple(sorted(map(order.index, axes))))
+    if dtype == BOOL:  # The least of no masks has every bit set.
+        data = g.ops.minimum(data, 1)
     result = OnDevice(g.cast(data, g.stored(dtype)), dtype, order)
     kept = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
     return result if keepdims else reshaped(g, result, kept)
@@ -62,22 +65,40 @@ def _mean(ops: Any, x: TracedTensor, axes: tuple[int, ...]) -> Any:
     )
 
 
+def _extreme(name: str, of_any_count: str) -> Reduction:
+    def reduction(ops: Any, x: TracedTensor, axes: tuple[int, ...]) -> Any:
+        may_be_empty = (product(tuple(x.shape[a] for a in axes)) > 0) is not True
+        return _plain(of_any_count if may_be_empty else name)(ops, x, axes)
+
+    return reduction
+
+
+_max, _min = _extreme("max", "steps/greatest"), _extreme("min", "steps/least")
+_sum = _plain("sum")
+
+
+def _wide(ops: Any, x: TracedTensor) -> Any:
+    """Squares and long sums would overflow f16."""
+    return x if x.dtype == FLOAT else ops.cast(x, to="f32")
+
+
 def _log_sum_exp(ops: Any, x: TracedTensor, axes: tuple[int, ...]) -> Any:
-    peak = _plain("max")(ops, x, axes)
+    peak = _max(ops, x := _wide(ops, x), axes)
     shift = ops.where(ops.abs(peak) < math.inf, peak, 0)
-    return ops.log(_plain("sum")(ops, ops.exp(x - shift), axes)) + shift
+    return ops.log(_sum(ops, ops.exp(x - shift), axes)) + shift
 
 
 def _length(ops: Any, x: TracedTensor, axes: tuple[int, ...]) -> Any:
-    """Squares would overflow f16."""
-    wide = x if x.dtype == FLOAT else ops.cast(x, to="f32")
-    return ops.sqrt(_plain("sum")(ops, wide * wide, axes))
+    wide = _wide(ops, x)
+    return ops.sqrt(_sum(ops, wide * wide, axes))
 
 
-for _name in ("Max", "Min", "Sum"):
-    _enter(f"Reduce{_name}", _plain(_name.lower()))
+_enter("ReduceMax", _max)
+_enter("ReduceMin", _min)
+_enter("ReduceSum", _sum)
 _enter("ReduceMean", _mean)
 _enter("ReduceL2", _length)
+_enter("ReduceLogSum", lambda ops, x, axes: ops.log(_sum(ops, _wide(ops, x), axes)))
 _enter("ReduceLogSumExp", _log_sum_exp)
 
 
@@ -112,24 +133,31 @@ def softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
     return OnDevice(g.ops.softmax(data, axis=order.index(x.axis(axis))), x.dtype, order)
 
 
-@operator("CumSum")
-def running_sum(
-    g: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
-) -> Any:
-    along = x.axis(axis.fixed()[0])
-    if reverse:
-        backward = (-1,), (-(2**62),), (along,), (-1,)
-        turned = g.op("Slice", x, *backward)
-        return g.op(
-            "Slice", running_sum(g, turned, axis, exclusive=exclusive), *backward
-        )
-    if exclusive:
-        shape = (*x.shape[:along], 1, *x.shape[along + 1 :])
-        zeros = g.op("Expand", Known.of(0, x.dtype), shape)
-        longer = g.op("Concat", zeros, x, axis=along)
-        x = g.op("Slice", longer, (0,), (x.shape[along],), (along,))
-    data, order = g.as_it_lies(x)
-    return OnDevice(g.ops.cumsum(data, axis=order.index(along)), x.dtype, order)
+@operator("LogSoftmax")
+def log_softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
+    """ONNX's own definition adds the others to the peak's 1, which may swallow them."""
+    (data, order), ops = g.as_it_lies(x), g.ops
+    axes, wide = (order.index(x.axis(axis)),), _wide(ops, data)
+    shifted = wide - _max(ops, wide, axes)
+    is_peak = ops.equal(shifted, 0)
+    others = _sum(ops, ops.where(is_peak, 0, ops.exp(shifted)), axes)
+    ties = _sum(ops, ops.cast(is_peak, to="f32"), axes) - 1
+    made = shifted - log1p(ops, ops.relu(ties) + others)
+    return OnDevice(g.cast(made, g.stored(x.dtype)), x.dtype, order)
+
+
+@operator("LpNormalization")
+def lp_normalize(
+    g: Builder, x: Value, *, axis: int = -1, p: Literal[1, 2] = 2
+) -> Value:
+    (data, order), ops = g.as_it_lies(x), g.ops
+    axes, wide = (order.index(x.axis(axis)),), _wide(ops, data)
+    # Scaled by the largest, no square overflows or vanishes.
+    largest = _max(ops, ops.abs(wide), axes)
+    scaled = wide / ops.where(largest > 0, largest, 1)
+    norm = _length(ops, scaled, axes) if p == 2 else _sum(ops, ops.abs(scaled), axes)
+    made = scaled / ops.where(ops.equal(norm, 0), 1, norm)
+    return OnDevice(g.cast(made, g.stored(x.dtype)), x.dtype, order)
 
 
 @operator("TopK", outputs=2, limits="NaN counts as last, either way")

@@ -1,0 +1,170 @@
+"""Attention as one node. It is one call of `sdpa` too, unless its scores are wanted."""
+
+import math
+from typing import Any, Literal
+
+from ..arithmetic import form
+from ..builder import Builder
+from ..layout import permuted, reshaped
+from ..registry import operator
+from ..values import BOOL, Known, OnDevice, Value, same
+from .places import counting
+
+_BY_TOKEN = 0, 2, 1, 3  # From [batch, heads, tokens, head size], and back.
+
+
+def split_heads(g: Builder, x: Value, heads: int) -> Value:
+    """Return [batch, tokens, heads * size] as [batch, heads, tokens, size]."""
+    g.require(heads > 0, "it needs the number of heads")
+    g.require(x.shape[2] % heads == 0, f"{heads} heads do not divide ", x.shape)
+    return permuted(
+        reshaped(g, x, (*x.shape[:2], heads, x.shape[2] // heads)), _BY_TOKEN
+    )
+
+
+def join_heads(g: Builder, x: Value) -> Value:
+    batch, heads, tokens, size = x.shape
+    turned = permuted(g.on_device(x), _BY_TOKEN)
+    return reshaped(g, turned, (batch, tokens, heads * size))
+
+
+def _lengthened(g: Builder, x: Value, size: Any, fill: float = 0) -> Any:
+    """Return x with at least `size` elements along its last axis."""
+    shape = (*x.shape[:-1], form("max", size - x.shape[-1], 0))
+    return g.op("Concat", x, g.op("Expand", Known.of(fill, x.dtype), shape), axis=-1)
+
+
+def _to_add(g: Builder, mask: Value, like: Value) -> Any:
+    if mask.dtype != BOOL:
+        return g.op("CastLike", mask, like)
+    return g.op("Where", mask, Known.of(0, like.dtype), Known.of(-math.inf, like.dtype))
+
+
+def _joined(g: Builder, masks: list[Value], like: Value) -> Value | None:
+    total = None
+    for mask in sorted(masks, key=lambda mask: mask.dtype != BOOL):
+        if total and mask.dtype == BOOL:
+            mask = g.op("And", total, mask)
+        elif total:
+            mask = g.op("Add", _to_add(g, total, like), _to_add(g, mask, like))
+        total = mask
+    return total
+
+
+def attend(
+    g: Builder,
+    heads: tuple[Value, Value, Value],
+    masks: list[Value],
+    scale: float | None,
+    causal: bool = False,
+    lengths: Value | None = None,
+) -> Any:
+    """`heads` are q, k and v. A mask is added to the scores, or is true where seen."""
+    q, _, v = heads
+    depth, width = q.shape[3], v.shape[3]
+    factor = depth**-0.5 if scale is None else scale
+    # The kernel takes one size of head, and zeros change no product.
+    size = form("max", depth, width)
+    padded = (_lengthened(g, g.op("CastLike", x, q), size) for x in heads)
+    mask = _joined(g, masks, q)
+    if mask and mask.dtype != BOOL:
+        mask = _to_add(g, mask, q)
+    data = g.ops.sdpa(
+        *(g.tensor(x, _BY_TOKEN) for x in padded),
+        mask and g.arranged(mask, range(4)),
+        lengths and g.tensor(lengths),
+        causal=causal,
+        scale=factor,
+    )
+    made = OnDevice(data, q.dtype, _BY_TOKEN)
+    return made if same(size, width) else g.op("Slice", made, (0,), (width,), (3,))
+
+
+def _spelled_out(
+    g: Builder,
+    heads: tuple[Value, Value, Value],
+    masks: list[Value],
+    scale: float | None,
+    softcap: float,
+) -> list[Any]:
+    """Return the result, then the scores at each stage. All of it is in f32."""
+    ops, like = g.ops, heads[0]
+    q, k, v = (g.cast(g.tensor(x), "f32") for x in heads)
+    batch, count, tokens, depth = q.shape
+    groups, keys = k.shape[1:3]
+    # The queries that share a key head are the rows of one matrix.
+    rows = batch, groups, count // groups * tokens
+    scores = ops.matmul(q.reshape(*rows, depth), k, transpose_b=True)
+    factor = depth**-0.5 if scale is None else scale
+    scores = scores.reshape(batch, count, tokens, keys) * factor
+    masked = capped = ops.tanh(scores / softcap) * softcap if softcap > 0 else scores
+    if mask := _joined(g, masks, like):
+        data = g.arranged(mask, range(4))
+        if mask.dtype == BOOL:
+            masked = ops.where(data, capped, -math.inf)
+        else:
+            masked = capped + g.cast(data, "f32")
+        masked = masked.reshape(scores.shape)
+    is_blind = ops.equal(ops.max(masked, keepdims=True), -math.inf)
+    weights = ops.where(is_blind, 0, ops.softmax(masked))
+    made = ops.matmul(weights.reshape(*rows, keys), v)
+    made = made.reshape(batch, count, tokens, v.shape[3])
+    stages = made, scores, capped, masked, weights
+    return [OnDevice(g.cast(x, g.stored(like.dtype)), like.dtype) for x in stages]
+
+
+@operator(
+    "Attention", outputs=4, limits="`softcap` or a fourth output stores the scores"
+)
+def attention(
+    g: Builder,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    lengths: Value | None = None,
+    *,
+    is_causal: int = 0,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: int = 1,
+    qk_matmul_output_mode: Literal[0, 1, 2, 3] = 0,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+    outputs: int,
+) -> list[Any]:
+    if is_flat := q.rank == 3:
+        q = split_heads(g, q, q_num_heads)
+        k, v = (split_heads(g, x, kv_num_heads) for x in (k, v))
+    tokens, first = q.shape[2], Known.of(0)  # The first query's place among the keys.
+    if past_key and past_value:
+        first = Known.of(past_key.shape[2])
+        k, v = (
+            g.op("Concat", past_key, k, axis=2),
+            g.op("Concat", past_value, v, axis=2),
+        )
+    keys, masks = counting(g, k.shape[2]), []
+    is_plain = softcap <= 0 and outputs < 4
+    if mask:
+        hidden = False if mask.dtype == BOOL else -math.inf
+        masks.append(_lengthened(g, mask, k.shape[2], hidden))
+    if lengths:
+        ends = g.op("Reshape", lengths, (-1, 1, 1, 1))
+        first = g.op("Sub", ends, tokens)
+        masks += [] if is_plain else [g.op("Less", keys, ends)]
+    causal = bool(is_causal) and is_plain and first.number() == 0
+    ahead = -1 if causal else 0 if is_causal else right_window_size
+    for reach, sign in (ahead, 1), (left_window_size, -1):
+        if reach >= 0:
+            edge = g.op("Add", counting(g, tokens, 1), g.op("Add", first, sign * reach))
+            masks.append(g.op("LessOrEqual", *(keys, edge)[::sign]))
+    if is_plain:
+        made, scores = attend(g, (q, k, v), masks, scale, causal, lengths), None
+    else:
+        made, *stages = _spelled_out(g, (q, k, v), masks, scale, softcap)
+        scores = stages[qk_matmul_output_mode]
+    return [join_heads(g, made) if is_flat else made, k, v, scores][:outputs]

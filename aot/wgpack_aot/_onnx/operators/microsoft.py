@@ -1,0 +1,227 @@
+"""The fused operators that ONNX Runtime's transformer optimizer leaves in a model."""
+
+from typing import Any, Literal
+
+from ..builder import Builder
+from ..registry import operator
+from ..values import Known, Unsupported, Value
+from .attention import attend, join_heads, split_heads
+from .normalization import normalized, rms_norm
+from .places import counting
+from .products import swapped
+
+
+def _sum(g: Builder, *terms: Value | None) -> Any:
+    return g.op("Sum", *filter(None, terms))
+
+
+@operator("com.microsoft.Gelu", "com.microsoft.BiasGelu")
+def gelu(g: Builder, x: Value, bias: Value | None = None) -> Any:
+    return g.op("Gelu", g.op("Add", x, bias) if bias else x)
+
+
+@operator("com.microsoft.FastGelu")
+def fast_gelu(g: Builder, x: Value, bias: Value | None = None) -> Any:
+    return g.op("Gelu", g.op("Add", x, bias) if bias else x, approximate="tanh")
+
+
+@operator("com.microsoft.QuickGelu")
+def quick_gelu(g: Builder, x: Value, *, alpha: float = 1.702) -> Any:
+    return g.op("Mul", x, g.op("Sigmoid", g.op("Mul", x, alpha)))
+
+
+@operator("com.microsoft.FusedMatMul", limits="only floats")
+def fused_matmul(
+    g: Builder,
+    a: Value,
+    b: Value,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: Literal[0] = 0,
+    transBatchB: Literal[0] = 0,
+) -> Any:
+    a, b = swapped(g, a) if transA else a, swapped(g, b) if transB else b
+    made = g.op("MatMul", a, b)
+    return made if alpha == 1 else g.op("Mul", made, alpha)
+
+
+operator("com.microsoft.SimplifiedLayerNormalization")(rms_norm)
+
+
+def _after_skip(
+    g: Builder,
+    total: Value,
+    epsilon: float,
+    scale: Value,
+    bias: Value | None,
+    centred: bool,
+) -> list[Value | None]:
+    """The two outputs in the middle are for training."""
+    made = normalized(g, total, (total.rank - 1,), epsilon, centred, scale, bias)
+    return [made, None, None, total]
+
+
+_NO_STATISTICS = "no `mean` or `inv_std_var`"
+
+
+@operator("com.microsoft.SkipLayerNormalization", outputs=4, limits=_NO_STATISTICS)
+def skip_layer_norm(
+    g: Builder,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    beta: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value | None]:
+    return _after_skip(g, _sum(g, x, bias, skip), epsilon, gamma, beta, True)
+
+
+@operator(
+    "com.microsoft.SkipSimplifiedLayerNormalization", outputs=4, limits=_NO_STATISTICS
+)
+def skip_simplified_layer_norm(
+    g: Builder,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value | None]:
+    return _after_skip(g, _sum(g, x, bias, skip), epsilon, gamma, None, False)
+
+
+@operator("com.microsoft.EmbedLayerNormalization", outputs=3)
+def embed_layer_norm(
+    g: Builder,
+    ids: Value,
+    segment_ids: Value | None,
+    words: Value,
+    positions: Value,
+    segments: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None = None,
+    position_ids: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Value]:
+    batch, tokens = ids.shape
+    if not position_ids:
+        most = positions.shape[0]
+        g.require(tokens <= most, "it has ", most, " positions for ", tokens, " tokens")
+    total = _sum(
+        g,
+        g.op("Gather", words, ids),
+        g.op("Gather", positions, position_ids or counting(g, tokens)),
+        segments and segment_ids and g.op("Gather", segments, segment_ids),
+    )
+    if mask:
+        lengths = g.op("ReduceSum", mask, (1,), keepdims=0)
+    else:
+        lengths = g.op("Expand", Known.of(0, ids.dtype), (batch,))
+    return [normalized(g, total, (2,), epsilon, True, gamma, beta), lengths, total]
+
+
+def _attend(
+    g: Builder,
+    heads: list[Value],
+    mask: Value | None,
+    bias: Value | None,
+    scale: float,
+    causal: int,
+    hidden: float,
+) -> Value:
+    """A masked score is only lowered, so a query that sees no key has a result."""
+    q, k, v = heads
+    if causal:
+        g.require(q.shape[2] == k.shape[2], "unidirectional needs a key for each query")
+    masks = [bias] if bias else []
+    if mask:
+        if mask.rank == 1:
+            problem = "a mask of one axis must have a length for each row, but is "
+            g.require(mask.shape[0] == q.shape[0], problem, mask.shape)
+            ends = g.op("Unsqueeze", g.op("Cast", mask, to=7), (1,))
+            is_seen = g.op("Less", counting(g, k.shape[2]), ends)
+        else:
+            g.require(mask.rank < 4, "a mask of four axes is not supported")
+            is_seen = g.op("Greater", mask, 0)
+        is_seen = g.op("Unsqueeze", is_seen, (1, 2)[: 4 - is_seen.rank])
+        floor = max(hidden, -65504.0) if g.stored(q.dtype) == "f16" else hidden
+        masks.append(
+            g.op("Where", is_seen, Known.of(0, q.dtype), Known.of(floor, q.dtype))
+        )
+    return join_heads(g, attend(g, (q, k, v), masks, scale or None, bool(causal)))
+
+
+def _no_past(*inputs: Value | None) -> None:
+    if any(inputs):
+        raise Unsupported("past keys and values are not supported")
+
+
+_ENCODERS = "no past; a mask is of lengths, or has two or three axes"
+
+
+@operator("com.microsoft.Attention", limits=_ENCODERS)
+def attention(
+    g: Builder,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    attention_bias: Value | None = None,
+    past_length: Value | None = None,
+    *,
+    num_heads: int,
+    qkv_hidden_sizes: tuple[int, ...] = (),
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000.0,
+    do_rotary: Literal[0] = 0,
+    past_present_share_buffer: Literal[0] = 0,
+) -> Value:
+    _no_past(past, past_length)
+    heads, start = [], 0
+    for size in qkv_hidden_sizes or [weights.shape[1] // 3] * 3:
+        cut = (start,), (start := start + size,), (-1,)
+        part = g.op("MatMul", x, g.op("Slice", weights, *cut))
+        part = g.op("Add", part, g.op("Slice", bias, *cut)) if bias else part
+        heads.append(split_heads(g, part, num_heads))
+    options = scale, unidirectional, mask_filter_value
+    return _attend(g, heads, mask, attention_bias, *options)
+
+
+@operator("com.microsoft.MultiHeadAttention", limits=f"q, k and v apart; {_ENCODERS}")
+def multi_head_attention(
+    g: Builder,
+    q: Value,
+    k: Value | None = None,
+    v: Value | None = None,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    attention_bias: Value | None = None,
+    *past: Value | None,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000.0,
+) -> Value:
+    _no_past(*past)
+    if not k or not v:
+        raise Unsupported("packed q, k and v are not supported")
+    heads, start = [], 0
+    for x in q, k, v:
+        # Keys and values that come split have had their bias.
+        if x.rank == 3:
+            cut = (start,), (start := start + x.shape[2],)
+            x = g.op("Add", x, g.op("Slice", bias, *cut)) if bias else x
+            x = split_heads(g, x, num_heads)
+        heads.append(x)
+    options = scale, unidirectional, mask_filter_value
+    return _attend(g, heads, mask, attention_bias, *options)
