@@ -1,0 +1,40 @@
+"""A seeded share of onnx's node cases. `python tests/onnx_cases.py` runs them all."""
+
+import dataclasses
+import zlib
+
+import pytest
+
+import onnx_cases
+from onnx_cases import FAILED, FOLDED, PASSED, REFUSED
+
+# The cases of the shares that may be refused. All others must pass.
+MAY_BE_REFUSED = set()
+
+
+def share(one_in, free):
+    """Chosen by name, so that a release of onnx with more cases moves none."""
+    cases = onnx_cases.node_cases(free)
+    return [c for c in cases if zlib.crc32(f"{free} {c.name}".encode()) % one_in == 0]
+
+
+@pytest.mark.parametrize(("one_in", "free"), [(24, False), (96, True)])
+def test_share(gpu, tmp_path, one_in, free):
+    cases = share(one_in, free)
+    verdicts = onnx_cases.run(gpu, cases, tmp_path)
+    assert len(verdicts) == len(cases) > 500 // one_in
+    wrong = {
+        name: (verdict, reason)
+        for name, (verdict, reason) in verdicts.items()
+        if verdict not in (PASSED, FOLDED, *[REFUSED] * (name in MAY_BE_REFUSED))
+    }
+    assert not wrong
+
+
+def test_wrong_results_fail(gpu, tmp_path):
+    [case] = (case for case in onnx_cases.node_cases() if case.name == "test_abs")
+    [y] = case.outputs
+    changes = {"value": y * 1.002, "shape": y[None], "type": y.astype("f2")}
+    cases = [dataclasses.replace(case, name=n, outputs=[y]) for n, y in changes.items()]
+    verdicts = onnx_cases.run(gpu, [case, *cases], tmp_path)
+    assert [verdict for verdict, _ in verdicts.values()] == [PASSED, *[FAILED] * 3]
