@@ -1,13 +1,12 @@
 """Fourier transforms, as products with a basis that is baked."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import layout
 from ..builder import Builder
-from ..layout import inverse as inverse_order
-from ..layout import reshaped
 from ..registry import operator
 from ..values import Known, Size, Value
 
@@ -17,9 +16,9 @@ _LIMITS = f"the transform's length is fixed, and at most {_LONGEST:,}"
 
 
 def _basis(
-    g: Builder, x: Value, count: Size, length: Size, onesided: int, inverse: int = 0
+    g: Builder, x: Value, count: Size, length: Size, onesided: int
 ) -> NDArray[Any]:
-    """Return the unscaled transform of each part of each of `count` unit signals.
+    """Return the transform of each part of each of `count` unit signals.
 
     Its axes are the signal, its part, the result's element, and that one's part.
     """
@@ -29,12 +28,8 @@ def _basis(
     g.require(parts in (1, 2), "the last size must be 1 or 2 in ", x.shape)
     g.require(0 < length <= _LONGEST, f"a length of {length} is not supported")
     units = np.eye(count, length)[:, None] * np.array([[1], [1j]])[:parts]
-    if inverse and onesided:
-        made = np.fft.irfft(units, length, norm="forward")[..., None]
-    else:
-        whole = np.fft.ifft(units, norm="forward") if inverse else np.fft.fft(units)
-        whole = whole[..., : length // 2 + 1] if onesided else whole
-        made = np.stack([whole.real, whole.imag], -1)
+    whole = np.fft.fft(units)[..., : length // 2 + 1 if onesided else length]
+    made = np.stack([whole.real, whole.imag], -1)
     return np.where(abs(made) < 1e-12, 0, made).astype(x.dtype)
 
 
@@ -45,22 +40,20 @@ def dft(
     dft_length: Value | None = None,
     axis: Value | None = None,
     *,
-    inverse: int = 0,
+    inverse: Literal[0] = 0,
     onesided: int = 0,
 ) -> Any:
     along = x.axis(axis.fixed()[0] if axis else 1 if g.opset < 20 else -2)
     count = x.shape[along]
-    usual = 2 * (count - 1) if inverse and onesided else count
-    length = dft_length.fixed()[0] if dft_length else usual
-    basis = _basis(g, x, count, length, onesided, inverse)
+    length = dft_length.fixed()[0] if dft_length else count
+    basis = _basis(g, x, count, length, onesided)
     order = (*(a for a in range(x.rank - 1) if a != along), along, x.rank - 1)
     turned = g.op("Transpose", x, perm=order)
     outer, depth = turned.shape[:-2], count * x.shape[-1]
-    rows = reshaped(g, turned, (*outer, depth))
+    rows = layout.reshaped(g, turned, (*outer, depth))
     made = g.op("MatMul", rows, Known(basis.reshape(depth, -1)))
-    made = g.op("Div", made, length) if inverse else made
-    made = reshaped(g, made, (*outer, *basis.shape[2:]))
-    return g.op("Transpose", made, perm=inverse_order(order))
+    made = layout.reshaped(g, made, (*outer, *basis.shape[2:]))
+    return g.op("Transpose", made, perm=layout.inverse(order))
 
 
 @operator("STFT", limits=_LIMITS)
@@ -83,4 +76,4 @@ def stft(
     lines = g.op("Transpose", x, perm=(0, 2, 1))
     made = g.op("Conv", lines, weights, strides=frame_step.fixed())
     made = g.op("Transpose", made, perm=(0, 2, 1))
-    return reshaped(g, made, (*made.shape[:2], *basis.shape[2:]))
+    return layout.reshaped(g, made, (*made.shape[:2], *basis.shape[2:]))
