@@ -145,9 +145,20 @@ def test_layouts(compare, layout):
 
 def test_functions(baked):
     """ONNX Runtime has no Log1p or Expm1, so this takes NumPy's, in float64."""
-    names = (
-        ["Tan", "Atan", "Asin", "Acos", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Log1p", "Expm1", "Softplus"]
-    )
+    names = [
+        "Tan",
+        "Atan",
+        "Asin",
+        "Acos",
+        "Sinh",
+        "Cosh",
+        "Asinh",
+        "Acosh",
+        "Atanh",
+        "Log1p",
+        "Expm1",
+        "Softplus",
+    ]
     model = model_of("float[n] x", [f"y{n} = {n}(x)" for n in names], {})
     model.opset_import[0].version = onnx.defs.onnx_opset_version()
     sizes = [*np.geomspace(1e-12, 80, 500), *np.linspace(0, 2, 201), 89, 1e4, 3e38]
@@ -222,11 +233,11 @@ def test_signals_and_samples(compare):
     lines = [
         "y0 = STFT(x, step, window)",
         "y1 = DFT(y0, length)",
-        'y2 = GridSample<padding_mode = "reflection">(y0, y1)',
+        'y2 = GridSample<padding_mode = "reflection">(y0, grid)',
     ]
     weights = {"step": np.array(5), "window": floats(12), "length": np.array(8)}
-    calls = [[floats(2, 40, 1) * 9], [floats(1, 12, 1)]]
-    compare("float[n, t, 1] x", lines, calls, atol=2e-4, **weights)
+    calls = [[floats(n, t, 1), floats(n, 9, 3, 2) * 5] for n, t in ((2, 40), (1, 12))]
+    compare("float[n, t, 1] x, float[n, 9, 3, 2] grid", lines, calls, **weights)
 
 
 def padded_batches(width):

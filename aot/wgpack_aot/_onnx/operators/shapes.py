@@ -1,6 +1,6 @@
 """Operators that ask for a shape or give another. Few of them move an element."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,13 +78,36 @@ def transpose(g: Builder, x: Value, *, perm: tuple[int, ...] | None = None) -> V
     return permuted(g.on_device(x), perm)
 
 
+@operator("DepthToSpace")
+def depth_to_space(
+    g: Builder, x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
+) -> Value:
+    (batch, channels, height, width), n = x.shape, blocksize
+    depth = channels // (n * n)
+    split = (n, n, depth) if mode == "DCR" else (depth, n, n)
+    perm = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
+    blocks = g.op("Reshape", x, (batch, *split, height, width), allowzero=1)
+    return _as(g, permuted(blocks, perm), (batch, depth, height * n, width * n))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(
+    g: Builder, x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
+) -> Value:
+    (batch, channels, height, width), n = x.shape, blocksize
+    rows, columns = height // n, width // n
+    perm = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = g.op("Reshape", x, (batch, channels, rows, n, columns, n), allowzero=1)
+    return _as(g, permuted(blocks, perm), (batch, channels * n * n, rows, columns))
+
+
 @operator("Expand", folds=False)
 def expand(g: Builder, x: Value, shape: Value) -> Value:
     sizes = broadcast_shape(g.require, x.shape, shape.items())
     if same(sizes, x.shape):
         return x
-    count = product(sizes)
-    if isinstance(x, Known) and isinstance(count, int) and count <= _MOST_FILLED:
+    is_fixed = all(isinstance(size, int) for size in sizes)
+    if isinstance(x, Known) and is_fixed and product(sizes) <= _MOST_FILLED:
         return Known(np.broadcast_to(x.array, sizes), x.dtype)
     return stretched(g, x, sizes)
 
