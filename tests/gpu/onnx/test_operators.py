@@ -325,6 +325,25 @@ def test_quantized_weights(compare, bits):
     )
 
 
+def test_dynamic_quantization(compare):
+    lines = [
+        "y0, y1, y2 = DynamicQuantizeLinear(x)",
+        "y3 = MatMulInteger(y0, w, y2, zeros)",
+    ]
+    w, zeros = noise((9, 5), "i1") // 4, noise((5,), "i1") // 4
+    compare("float[n, 9] x", lines, [[floats(3, 9)]], 1e-6, 0, w=w, zeros=zeros)
+
+
+def test_operators_that_are_older_than_their_definitions(baked):
+    lines = ["y0 = LeakyRelu(x)", "y1 = PRelu(x, x)", "y2 = Elu(x)"]
+    lines += [f"y{op} = Reduce{op}<axes = [0]>(x)" for op in ("L1", "SumSquare")]
+    model = model_of("float[n] x", lines, {})
+    model.opset_import[0].version = 13
+    wanted = [[-0.02, 3], [4, 3], [np.expm1(-2), 3], [5], [13]]
+    for got, row in zip(baked(model)(np.array([-2, 3], "f4")), wanted, strict=True):
+        np.testing.assert_allclose(got, row, 1e-6)
+
+
 def test_refusals(baked):
     lines = [
         f"y0, y1 = {MS}SkipLayerNormalization(x, x, v)",

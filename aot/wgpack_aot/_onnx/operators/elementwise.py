@@ -198,6 +198,17 @@ def is_infinite(
     return g.map(formula, x, dtype=BOOL)
 
 
+# ONNX defines the next two only from opset 16.
+@operator("PRelu")
+def sloped(g: Builder, x: Value, slope: Value) -> Any:
+    return g.op("Where", g.op("Less", x, 0), g.op("Mul", x, slope), x)
+
+
+@operator("LeakyRelu")
+def leaky(g: Builder, x: Value, *, alpha: float = 0.01) -> Any:
+    return g.op("PRelu", x, alpha)
+
+
 @operator("Gelu")
 def gelu(g: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Any:
     return g.map(g.ops.gelu if approximate == "none" else g.ops.gelu_tanh, x)

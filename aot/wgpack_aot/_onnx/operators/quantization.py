@@ -67,6 +67,24 @@ def quantize(
     return OnDevice(g.cast(g.ops.clip(data, limits.min, limits.max), type), dtype)
 
 
+@operator("MatMulInteger", limits="sums are in f32, so those past 2 ** 24 are rounded")
+def integer_matmul(
+    g: Builder,
+    a: Value,
+    b: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+) -> Value:
+    def centred(x: Value, zero: Value | None, is_left: bool) -> Any:
+        data = g.cast(g.tensor(x), "f32")
+        if zero and zero.rank == 1 and is_left and x.rank > 1:
+            zero = g.op("Unsqueeze", zero, (1,))
+        return data - g.cast(g.tensor(zero), "f32") if zero else data
+
+    made = g.ops.matmul(centred(a, a_zero, True), centred(b, b_zero, False))
+    return OnDevice(g.cast(made, "i32"), np.dtype("i4"))
+
+
 @operator(
     "com.microsoft.GatherBlockQuantized",
     limits="rows of a uint8 matrix, with blocks along them",
