@@ -145,20 +145,8 @@ def test_layouts(compare, layout):
 
 def test_functions(baked):
     """ONNX Runtime has no Log1p or Expm1, so this takes NumPy's, in float64."""
-    names = [
-        "Tan",
-        "Atan",
-        "Asin",
-        "Acos",
-        "Sinh",
-        "Cosh",
-        "Asinh",
-        "Acosh",
-        "Atanh",
-        "Log1p",
-        "Expm1",
-        "Softplus",
-    ]
+    names = ["Tan", "Atan", "Asin", "Acos", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"]
+    names += ["Log1p", "Expm1", "Softplus"]
     model = model_of("float[n] x", [f"y{n} = {n}(x)" for n in names], {})
     model.opset_import[0].version = onnx.defs.onnx_opset_version()
     sizes = [*np.geomspace(1e-12, 80, 500), *np.linspace(0, 2, 201), 89, 1e4, 3e38]

@@ -71,9 +71,8 @@ def _recur(
     for name in functions:
         g.require(name in _ACTIVATIONS, f"the activation {name} is not supported")
     if layout:
-        x, *initial = (
-            v and g.op("Transpose", v, perm=(1, 0, 2)) for v in (x, *initial)
-        )
+        x = g.op("Transpose", x, perm=(1, 0, 2))
+        initial = [v and g.op("Transpose", v, perm=(1, 0, 2)) for v in initial]
     sides = {"forward": [False], "reverse": [True]}.get(direction, [False, True])
     each, results = len(functions) // len(sides), []
     zeros = g.op("Expand", Known.of(0, x.dtype), (x.shape[1], r.shape[2]))
