@@ -1,5 +1,8 @@
 """Models that cannot be baked. Each error names its cause, and spares the bundle."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -200,3 +203,10 @@ def test_without_the_onnx_package(refusal, monkeypatch):
     monkeypatch.setattr("wgpack_aot._onnx.package_stamp", lambda name: None)
     expected = "reading model.onnx needs onnx: install wgpack[onnx]"
     assert refusal(weighted()) == expected
+
+
+def test_the_manuals_tables_are_current():
+    path = Path(__file__).parents[2] / "docs" / "generate_onnx.py"
+    generator = runpy.run_path(str(path))
+    page = generator["PAGE"].read_text("utf-8")
+    assert page == generator["updated_page"](), "run docs/generate_onnx.py"

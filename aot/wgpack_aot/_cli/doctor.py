@@ -19,6 +19,7 @@ _PACKAGES = {
     "numpy": "",
     "msgpack": "",
     "jinja2": "building needs it: install wgpack's aot extra",
+    "onnx": "optional: wgpack's onnx extra bakes ONNX models",
     "wgpudawn": "optional: wgpack's dawn extra adds a backend and a compiler",
 }
 
