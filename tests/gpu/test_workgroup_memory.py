@@ -84,6 +84,19 @@ var<workgroup> peaks: array<f32, 256>;
   peaks[255 - local_idx] = 1e9;
 {% endcall %}
 """
+# Threads set every bool, and the first counts them.
+FLAGS = """
+var<workgroup> flags: array<bool, 70>;
+{% call main() %}
+  for (var i = local_idx; i < 70u; i += 32u) {
+    flags[i] = true;
+  }
+  workgroupBarrier();
+  for (var i = 0u; i < 70u && local_idx == 0u; i++) {
+    dirty[workgroup_idx] += u32(flags[i]);
+  }
+{% endcall %}
+"""
 CLAIM = 'workgroup_start = "overwritten"\n'
 
 
@@ -96,6 +109,8 @@ def bundle(bake):
         "manifests/peak.toml": PEAK,
         "manifests/false_peak.toml": PEAK + CLAIM,
         "templates/peak.j2": PEAKS,
+        "manifests/flags.toml": MANIFEST.format(name="flags", start="zeroed"),
+        "templates/flags.j2": FLAGS,
     }
     for name, (declaration, cell, cells, value) in KINDS.items():
         files[f"templates/{name}.j2"] = COUNT.format(
@@ -123,7 +138,10 @@ def test_every_cell_starts_as_zero(gpu, bundle, kind):
 
 
 @pytest.mark.parametrize("kind", EACH_KIND)
-def test_every_cell_is_poisoned_under_test(bundle, kind):
+def test_every_cell_is_poisoned_under_test(gpu, bundle, kind):
+    is_suspect = kind == "bool" and "NVIDIA" in gpu.device.adapter.info["device"]
+    if is_suspect and gpu.load(bundle).flags().numpy()[0] != 70:
+        pytest.xfail("stores to a workgroup array of bool are lost, poison or not")
     every = np.full(GROUPS, KINDS[kind][2], "u4")
     name = f"overwritten_{kind}"
     check_kernel(name, lambda: every, [{}], bundle=bundle, devices=["normal"])
