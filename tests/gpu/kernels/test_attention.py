@@ -63,7 +63,7 @@ def test_every_variant(gpu, dtype):
     cases += [on_gpu(case(2, 2, 2, 8, 40, batch=2, dtype=dtype))]
     reached = check(cases, devices=["normal"])
     assert reached >= usable_keys(gpu, "attention", "attend_tiles", dtype=dtype)
-    check([cases[i] for i in (0, 9, -1)], devices=["tiny", "baseline"])
+    check([cases[i] for i in (0, 9, 11, -1)], devices=["tiny", "baseline"])
 
 
 @pytest.mark.parametrize("dtype", ["f4", f16_case("f2")])
