@@ -102,3 +102,34 @@ def test_every_kernel_has_a_program_for_the_baseline_device(stock, type_):
                 selector.plan(name, args, given)  # raises if nothing fits
                 planned.add(name)
     assert planned == set(stock.kernels())
+
+
+UNITS = [
+    "chromium-experimental-subgroup-matrix",
+    "subgroup-matrix-f16-f32-16x16x16",
+    "subgroup-size-32",
+]
+
+
+@pytest.mark.parametrize(("type_", "units"), [("f32", []), ("f16", []), ("f16", UNITS)])
+def test_an_encoder_layer_takes_few_dispatches(stock, type_, units):
+    """The sizes are MiniLM-L6's, whose six layers must leave room in 60 dispatches."""
+    limits = BASELINE_LIMITS | {"max_compute_workgroup_storage_size": 48 << 10}
+    features = frozenset(["shader-f16", "subgroups", *units])
+    selector = Selector(stock, DeviceFacts(features, limits))
+
+    def count(name, **shapes):
+        given = {
+            arg: Operand(i, type_, ITEMSIZE[type_], shape)
+            for i, (arg, shape) in enumerate(shapes.items())
+        }
+        return len(selector.plan(name, given, list(given.values())).ops)
+
+    weights = [(384, 1152), (384, 384), (384, 1536), (1536, 384)]
+    lengths = [1, 2, 4, 5, 17, 64, 128, 129, 256, 257, 400, 512]
+    for batch, tokens in itertools.product([1, 2, 3, 8, 32], lengths):
+        heads = (batch, tokens, 12, 32)
+        total = count("sdpa", q=heads, k=heads, v=heads, mask=(batch, 1, 1, tokens))
+        total += sum(count("matmul", a=(batch, tokens, w[0]), b=w) for w in weights)
+        total += 2 * count("layer_norm", x=(batch, tokens, 384), scale=(384,))
+        assert total <= (7 if (batch, tokens) == (1, 128) else 9), (batch, tokens)
