@@ -114,7 +114,7 @@ UNITS = [
 @pytest.mark.parametrize(("type_", "units"), [("f32", []), ("f16", []), ("f16", UNITS)])
 def test_an_encoder_layer_takes_few_dispatches(stock, type_, units):
     """The sizes are MiniLM-L6's, whose six layers must leave room in 60 dispatches."""
-    limits = BASELINE_LIMITS | {"max_compute_workgroup_storage_size": 48 << 10}
+    limits = BASELINE_LIMITS | {"max-compute-workgroup-storage-size": 48 << 10}
     features = frozenset(["shader-f16", "subgroups", *units])
     selector = Selector(stock, DeviceFacts(features, limits))
 
