@@ -52,7 +52,7 @@ class _Stock:
 
 class Builder:
     def __init__(self, tracer: Tracer, f16: bool, opset: int) -> None:
-        self.opset = opset  # The model's, for the few defaults that have changed.
+        self.opset = opset  # That of the file, for the few meanings that have changed.
         self.tracer, self.ops, self._f16 = tracer, _Stock(tracer), f16
         # The free sizes that tensors have, which are therefore not negative.
         self.sizes: set[Any] = set()

@@ -43,7 +43,7 @@ def import_model(
     model: Model, file: Path, outputs: list[str], f16: bool, tracer: Tracer
 ) -> None:
     """`outputs` has the kernel's name for each of the graph's."""
-    importer = _Importer(Builder(tracer, f16, model.opsets[""]), model.opsets)
+    importer = _Importer(Builder(tracer, f16, model.written_in), model.opsets)
     g, graph = importer.g, model.graph
     tracer.where = lambda: (f"{file.name}:{importer.place}",)
     scope: Scope = {name: Known(array) for name, array in model.weights.items()}

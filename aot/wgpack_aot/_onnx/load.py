@@ -32,6 +32,7 @@ _REFUSALS = (
 class Model:
     graph: onnx.GraphProto
     opsets: dict[str, int]  # By domain, where "" is ONNX's own.
+    written_in: int  # ONNX's own opset, before any conversion.
     inputs: list[onnx.ValueInfoProto]  # Those with no initializer.
     weights: dict[str, NDArray[Any]]  # The initializers that `graph` no longer has.
 
@@ -64,7 +65,7 @@ def load(file: Path) -> Model:
     graph = proto.graph
     given = {*weights, *(tensor.name for tensor in graph.initializer)}
     inputs = [value for value in graph.input if value.name not in given]
-    return Model(graph, {"": OLDEST_OPSET} | _opsets(proto), inputs, weights)
+    return Model(graph, {"": OLDEST_OPSET} | _opsets(proto), opset, inputs, weights)
 
 
 def _require_plain(file: Path, graph: onnx.GraphProto) -> None:

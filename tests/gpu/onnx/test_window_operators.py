@@ -4,44 +4,27 @@ Each test bakes one model, with an output for each of its lines.
 """
 
 import functools
+import itertools
 import json
 
-import numpy as np
 import onnx
 import onnx.parser
-import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import wgpack
 import wgpack_aot
 from gpu.kernels.cases import noise
+from onnx_models import assert_agrees, bake_model, model_of
 
 PLANAR = "float[n, 4, h, w] x"
 SHAPES = [(1, 4, 10, 7), (3, 4, 5, 20)]
 
 
-def model_of(inputs, lines, opset=22):
-    """A line whose result is named y... is an output. `NAME = [1, 2]` is a constant."""
-    nodes, outputs = [], []
-    for line in lines:
-        name, _, value = line.partition(" = ")
-        if value.startswith("["):
-            kind = "floats" if "." in value else "ints"
-            line = f"{name} = Constant<value_{kind} = {value}>()"
-        nodes.append(line)
-        outputs += [name] * name.startswith("y")
-    head = f'<ir_version: 10, opset_import: ["": {opset}]>'
-    text = f"{head} g ({inputs}) => ({', '.join(outputs)}) {{ {' '.join(nodes)} }}"
-    return onnx.shape_inference.infer_shapes(onnx.parser.parse_model(text))
-
-
 @pytest.fixture
 def baked(gpu, tmp_path):
     def bake(model, **options):
-        onnx.save(model, tmp_path / "model.onnx")
-        wgpack_aot.build(tmp_path / "model.onnx", tmp_path / "model.wgpack", **options)
-        return gpu.load(tmp_path / "model.wgpack").model
+        return gpu.load(bake_model(model, tmp_path, **options)).model
 
     return bake
 
@@ -50,17 +33,8 @@ def baked(gpu, tmp_path):
 def compare(gpu, baked):
     def check(model, arrays, *, oracle=None, atol=2e-5, **options):
         kernel = baked(model, **options)
-        oracle = oracle or onnxruntime.InferenceSession(model.SerializeToString())
         for x in arrays:
-            results = kernel(gpu.tensor(x, x.dtype))
-            results = results if isinstance(results, tuple) else (results,)
-            wanted = zip(model.graph.output, oracle.run(None, {"x": x}), strict=True)
-            for result, (output, expected) in zip(results, wanted, strict=True):
-                note = f"{output.name} of {x.shape}"
-                assert result.shape == expected.shape, note
-                np.testing.assert_allclose(
-                    result.numpy(), expected, 1e-5, atol, err_msg=note
-                )
+            assert_agrees(gpu, kernel, model, {"x": x}, atol=atol, oracle=oracle)
         return kernel
 
     return check
@@ -281,3 +255,13 @@ def test_what_cannot_be_baked_is_named(baked):
         "AveragePool: runtimes disagree on dilations together with ceil_mode",
     ]:
         assert part in str(caught.value)
+
+
+def test_resize_in_opset_10(compare, baked):
+    lines = ["less = [1.0, 1.0, 0.6, 0.75]", "more = [1.0, 1.0, 1.5, 2.0]"]
+    for mode, scales in itertools.product(("nearest", "linear"), ("less", "more")):
+        lines.append(f'y_{mode}_{scales} = Resize<mode = "{mode}">(x, {scales})')
+    compare(model_of(PLANAR, lines, 10), images())
+    mixed = model_of(PLANAR, ["both = [1.0, 1.0, 0.6, 2.0]", "y = Resize(x, both)"], 10)
+    with pytest.raises(wgpack_aot.BuildError, match="all grow or all shrink"):
+        baked(mixed)

@@ -155,6 +155,12 @@ def resize(
     sides = {a: s for a, s in zip(chosen, listed, strict=True) if not s.is_kept()}
     if not sides:
         return x
+    if g.opset <= 10 and mode == "nearest":
+        # Such a model rounds up where it shrinks, which onnx's converter forgets.
+        shrinks = [side.scale[0] < side.scale[1] for side in sides.values()]
+        if not all(isinstance(each, bool) and each is shrinks[0] for each in shrinks):
+            raise Unsupported("in opset 10, its axes must all grow or all shrink")
+        nearest_mode = "ceil" if shrinks[0] else "floor"
 
     def run(image: TracedTensor, taken: Order) -> TracedTensor:
         rows, columns = (*(sides[axis] for axis in taken), _Side())[:2]
