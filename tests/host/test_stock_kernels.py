@@ -70,6 +70,9 @@ def calls(t, m, n):
     yield "cumsum", {"x": (t, (m * n,))}
     yield "compact", {"x": (t, (m * n,)), "mask": ("u32", (m * n,))}
     yield "matmul", {"a": (t, (m, 12)), "b": (t, (12, n))}
+    for name, size in itertools.product(("conv", "conv_transpose"), (1, 3, 8, 256)):
+        line = (t, (1, size, min(m + 3, 8196)))
+        yield name, {"x": line, "w": (t, (size, size, 3))}
 
     blocks = {"b": ("u8", (n, 3, 16)), "scales": (t, (n, 3))}
     for level in (0, 4):

@@ -1,11 +1,15 @@
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
 import wgpack
-from gpu.kernels.cases import FLOATS, INF, check, noise
+from gpu.kernels.cases import FLOATS, INF, check, noise, usable_keys
+from platforms import f16_case
 
+ROOT = Path(__file__).resolve().parents[3]
 SAME = {"pads": (1, 1, 1, 1)}
 # The shapes of x and w, and the other arguments.
 CONVS = [
@@ -35,6 +39,17 @@ CONVS = [
     ((1, 4, 1, 1), (4, 4, 1, 1), {"pads": (2, 0, 0, 3)}),
     ((2, 5, 17), (7, 5, 3), {"strides": (2,), "pads": (2, 0)}),
     ((1, 8, 30), (8, 8, 4), {"dilations": (3,)}),
+]
+# Rows of x whose taps are whole quads or octets, and then pads that spoil that.
+CONVS += [
+    ((2, 3, 9, 12), (8, 3, 2, 4), {"strides": (2, 4), "pads": (1, 4, 0, 3)}),
+    ((1, 3, 8, 24), (16, 3, 8, 8), {"strides": (8, 8), "pads": (0, 8, 0, 0)}),
+    ((1, 3, 8, 24), (16, 3, 8, 8), {"strides": (8, 8), "pads": (0, 1, 0, 0)}),
+]
+# Few pixels with a long K, which is then split.
+LONG = [
+    ((1, 240, 4, 5), (72, 240, 3, 3), SAME),
+    ((2, 134, 4, 3), (6, 67, 3, 3), {"groups": 2, **SAME}),
 ]
 TRANSPOSES = [
     ((2, 8, 5, 4), (8, 16, 4, 4), {"strides": (2, 2), **SAME}),
@@ -110,8 +125,8 @@ def random_shapes(count, transposed):
         yield (n, groups * c, *pick(10, 14)), w + pick(1, 4), more | {"groups": groups}
 
 
-def test_conv():
-    cases = cases_of(CONVS) + cases_of(random_shapes(8, False), ["f4"])
+def test_conv(gpu):
+    cases = cases_of(CONVS + LONG) + cases_of(random_shapes(8, False), ["f4"])
     # An infinity must reach only the pixels whose taps fall on it.
     for x, w, more in CONVS[0], CONVS[4], CONVS[9]:
         x = np.ones(x, "f4")
@@ -120,13 +135,85 @@ def test_conv():
     # Partial sums overflow f16, and cancel.
     w = np.tile(np.repeat(np.array([7, -7], "f2"), 32), (8, 1))[..., None]
     cases.append({"x": np.full((1, 64, 3), 1000, "f2"), "w": w})
-    check("conv", oracle("Conv"), cases)
+    folded = [((1, c, 32, 32), (m, c, 1, 3), {}) for c, m in [(12, 8), (3, 12), (9, 9)]]
+    folded += [((1, 4, 32, 32), (m, 1, 1, 3), {"groups": 4}) for m in (4, 8)]
+    everywhere = cases_of(folded + LONG, ["f4"])
+    if usable_keys(gpu, "conv_last.units"):
+        everywhere += cases_of([CONVS[1], CONVS[4], LONG[0]], ["f2"])
+    reached = check("conv", oracle("Conv"), cases, everywhere=everywhere)
+    assert reached >= usable_keys(gpu, "conv_last", "conv_parts")
 
 
-def test_conv_transpose():
+def test_conv_transpose(gpu):
     cases = cases_of(TRANSPOSES, transposed=True)
     cases += cases_of(random_shapes(12, True), ["f4"], transposed=True)
-    check("conv_transpose", oracle("ConvTranspose"), cases)
+    folded = [((1, c, 16, 16), (c, c, 2, 2), {"strides": (2, 2)}) for c in (3, 16)]
+    everywhere = cases_of(folded, ["f4"], transposed=True)
+    if usable_keys(gpu, "conv_transpose_last.units"):
+        everywhere += cases_of(folded[1:], ["f2"], transposed=True)
+    reference = oracle("ConvTranspose")
+    reached = check("conv_transpose", reference, cases, everywhere=everywhere)
+    assert reached >= usable_keys(gpu, "conv_transpose_last")
+
+
+def test_indices_past_a_million(gpu, ops):
+    """Smaller ones are divided as floats."""
+    x = eighths((360_000, 1, 3, 1), "f4", 1)
+    got = ops.conv(gpu.tensor(x), gpu.full((1, 1, 1, 1), 3.0))
+    np.testing.assert_array_equal(got, 3 * x)
+    x, w = (np.sign(noise((1, 3, 360_003), "f4", seed)) for seed in (1, 2))
+    got = ops.conv(gpu.tensor(x), gpu.tensor(w[..., 2:]))
+    wanted = sum(map(np.correlate, x[0], w[0, :, 2:]))
+    np.testing.assert_array_equal(got.numpy().ravel(), wanted)
+
+
+@pytest.fixture(scope="module")
+def blocks(gpu, bake):
+    """Residual blocks, on copies of the channels-last kernels that a trace may call."""
+    stock = ["manifests/families/conv_last.toml", "templates/macros/product.wgsl.j2"]
+    stock += ["manifests/steps/conv_parts.toml", "manifests/steps/matmul_total.toml"]
+    stock += ["templates/conv/*", "templates/matmul/*", "templates/parts/*"]
+    paths = [path for pattern in stock for path in ROOT.glob(pattern)]
+    files = {path.relative_to(ROOT): path.read_text() for path in paths}
+    for name in ("conv", "conv_transpose"):
+        manifest = ROOT / "manifests" / "steps" / f"{name}_last.toml"
+        files[f"manifests/{manifest.name}"] = manifest.read_text()
+        files[f"manifests/{name}_block.toml"] = f"""
+            trace = "{name}.py:block"
+            axes.T = ["f32", "f16"]
+            inputs.x = {{ type = "T", shape = ["n", "h", "width", "c"] }}
+            inputs.w = {{ type = "T", shape = [3, 3, "c", "c"] }}
+            inputs.bias = {{ type = "T", shape = ["c"] }}
+        """
+        files[f"templates/{name}.py"] = f"""
+            def block(ops, x, w, bias):
+                return ops.relu(ops.{name}_last(x, w, bias, pads=(1, 1, 1, 1)) + x)
+        """
+    return gpu.load(bake(files))
+
+
+@pytest.mark.parametrize(
+    ("name", "channels", "dtype", "dispatches"),
+    [
+        f16_case("conv", 16, "f2", 1),
+        ("conv", 4, "f4", 1),
+        ("conv", 64, "f4", 2),  # K is split.
+        ("conv_transpose", 12, "f4", 1),
+    ],
+)
+def test_a_residual_and_an_activation_fuse(
+    gpu, blocks, name, channels, dtype, dispatches
+):
+    shapes = (1, channels, 9, 8), (channels, channels, 3, 3), (channels,)
+    x, w, bias = (eighths(shape, dtype, 1) for shape in shapes)
+    operator, order = (
+        ("Conv", (2, 3, 1, 0)) if name == "conv" else ("ConvTranspose", (2, 3, 0, 1))
+    )
+    wanted = np.maximum(oracle(operator)(x, w, bias, **SAME).astype(dtype) + x, 0)
+    given = [gpu.tensor(v) for v in (x.transpose(0, 2, 3, 1), w.transpose(order), bias)]
+    block = blocks[f"{name}_block"]
+    np.testing.assert_array_equal(block(*given), wanted.transpose(0, 2, 3, 1))
+    assert len(block.explain(*given).dispatches) == dispatches
 
 
 @pytest.mark.parametrize("name", ["conv", "conv_transpose"])
