@@ -135,7 +135,10 @@ def test_conv(gpu):
     # Partial sums overflow f16, and cancel.
     w = np.tile(np.repeat(np.array([7, -7], "f2"), 32), (8, 1))[..., None]
     cases.append({"x": np.full((1, 64, 3), 1000, "f2"), "w": w})
-    folded = [((1, c, 32, 32), (m, c, 1, 3), {}) for c, m in [(12, 8), (3, 12), (9, 9)]]
+    folded = [
+        ((1, c, 32, 32), (m, c, 1, 3), {})
+        for c, m in [(12, 20), (12, 3), (3, 12), (9, 9)]
+    ]
     folded += [((1, 4, 32, 32), (m, 1, 1, 3), {"groups": 4}) for m in (4, 8)]
     everywhere = cases_of(folded + LONG, ["f4"])
     if usable_keys(gpu, "conv_last.units"):
