@@ -216,7 +216,8 @@ def layer(ops, x, w, bias, skip):
     ("rows", "k", "n", "dtype", "dispatches"),
     [
         *[(1, 9, 8, "f4", 1), (3, 8, 1, "f4", 1), (2, 0, 4, "f4", 1)],
-        *[(37, 9, 13, "f4", 1), (40, 16, 24, "f2", 1), (16, 512, 16, "f4", 2)],
+        *[(37, 9, 13, "f4", 1), (40, 16, 24, "f2", 1), (16, 512, 16, "f4", 1)],
+        (16, 520, 14, "f4", 3),
     ],
 )
 def test_a_product_takes_an_epilogue(check, rows, k, n, dtype, dispatches):
