@@ -3,6 +3,10 @@
 `python tests/promises.py` adds today's names to tests/host/fixtures/api.txt.
 `--reset` also forgets the old ones and bakes format1.wgpack again, which breaks
 both promises: it is only for a major release.
+
+A release that adds a capability keeps a project that uses it in tests/host/fixtures/.
+`--bake NAME` bakes that project's bundles, and does nothing else. `--overwrite` lets
+it replace them, which is right only until they are released.
 """
 
 import argparse
@@ -11,6 +15,7 @@ import inspect
 import shutil
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 from unittest import mock
 
@@ -20,6 +25,8 @@ ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "tests" / "host" / "fixtures"
 SNAPSHOT = FIXTURES / "api.txt"
 FORMAT_1 = FIXTURES / "format1.wgpack"
+RELEASE_2 = FIXTURES / "release2.wgpack"
+RELEASE_2_DEBUG = FIXTURES / "release2_debug.wgpack"
 
 
 def describe(name, signature):
@@ -48,8 +55,10 @@ def _module(module):
             yield from (f"{name}.{field}" for field in fields if field[0] != "_")
         if title == "Runtime":  # the only class that users make themselves
             yield from describe(name, inspect.signature(value))
-        for member, item in vars(value).items():
-            if member[0] == "_" and member not in _PROTOCOLS:
+        bases = (base for base in value.__mro__[::-1] if "wgpack" in base.__module__)
+        members = {name: item for base in bases for name, item in vars(base).items()}
+        for member, item in members.items():
+            if item is None or (member[0] == "_" and member not in _PROTOCOLS):
                 continue
             if isinstance(item, property) or member in _PROTOCOLS:
                 yield f"{name}.{member}"
@@ -57,9 +66,12 @@ def _module(module):
                 yield from describe(f"{name}.{member}", inspect.signature(method))
 
 
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "pow", "matmul")
 _PROTOCOLS = (
     *("__array__", "__call__", "__contains__", "__enter__", "__exit__"),
-    *("__getitem__", "__iter__"),
+    *("__getitem__", "__iter__", "__len__", "__setitem__"),
+    *("__neg__", "__lt__", "__le__", "__gt__", "__ge__"),
+    *(f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r", "i")),
 )
 
 
@@ -72,28 +84,87 @@ def _command(name, parser):
         else:
             words = action.option_strings or [action.metavar]
             yield from (f"{name} {word}" for word in words)
+            yield from (f"{name} {words[-1]} {word}" for word in action.choices or ())
+
+
+def _place(node, path):
+    """Name a key by its file's kind and its table, as in "manifest inputs.type"."""
+    kind = "tuning table" if node.file.name.endswith(".tuning.toml") else "manifest"
+    *tables, key = path
+    return f"{kind} {''.join(f'{table}.' for table in tables[-2:][:1])}{key}"
 
 
 def _manifest_keys():
-    """Note which keys the builder allows in each table, as it reads a project."""
-    import wgpack_aot
-    from wgpack_aot._read import toml
-    from wgpack_aot._validate import validate
+    """Note the keys and words that the builder allows, as it reads the kept projects.
 
-    lines, table = set(), toml.Node.table
+    So a table is seen only if one of those projects has it.
+    """
+    from wgpack_aot._onnx import read_model
+    from wgpack_aot._read.project import Catalog
+    from wgpack_aot._read.toml import Node
+    from wgpack_aot._tuning.tables import find_tables, read_table
 
-    def spy(node, keys=None):
-        section = f"{node.path[-2]}." if len(node.path) > 1 else ""
-        lines.update(f"manifest {section}{key}" for key in keys or ())
+    lines, table, get, choice = set(), Node.table, Node.get, Node.choice
+
+    def spy_table(node, keys=None):
+        # Tables that the builder makes up have no path either, and none has these keys.
+        is_written = node.path or {"doc", "adapter"}.intersection(keys or ())
+        if keys and is_written and FIXTURES in node.file.parents:
+            lines.update(_place(node, (*node.path, key)) for key in keys)
         return table(node, keys)
 
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(toml.Node, "table", spy),
-        mock.patch.object(validate, "package_stamp", lambda name: None),
-    ):
-        wgpack_aot.build(FIXTURES / "format1", Path(folder, "out.wgpack"), cache=False)
+    def spy_get(node, key, default):
+        """Give a default the place of its key, so that its choices are noted there."""
+        found = get(node, key, default)
+        is_word = isinstance(default, str) and key not in table(node)
+        return dataclasses.replace(found, path=(*node.path, key)) if is_word else found
+
+    def spy_choice(node, options, what):
+        is_ours = node.file.suffix == ".toml" and FIXTURES in node.file.parents
+        if is_ours and node.path[-1:] not in ((), ("default",)):
+            lines.update(f"{_place(node, node.path)} = {word}" for word in options)
+        return choice(node, options, what)
+
+    with mock.patch.multiple(Node, table=spy_table, get=spy_get, choice=spy_choice):
+        for project in filter(Path.is_dir, (p.with_suffix("") for p in kept_bundles())):
+            kernels = Catalog(project, read_model, None).kernels.values()
+            # A trace takes its inputs' shapes out before their keys are checked.
+            if any(kernel.trace and kernel.trace.shapes for kernel in kernels):
+                lines.add("manifest inputs.shape")
+            for file in find_tables(project):
+                read_table(file)
     return lines
+
+
+def _words():
+    """Yield the names that expressions, templates and strings may hold."""
+    from wgpack._spec import forms, layout, limits, textures
+    from wgpack_aot._coverage.profiles import PROFILES
+    from wgpack_aot._read.expressions import _COUNT_QUERIES
+    from wgpack_aot._read.fusion import REDUCTIONS
+    from wgpack_aot._render.prelude import UniformHelper, ViewHelper
+
+    yield from (f"expression {name}()" for name in (*forms.FUNCTIONS, *_COUNT_QUERIES))
+    yield from (f"expression {name}" for name in forms.FORMS if not name[0].isalpha())
+    yield from (f"expression .{name}" for name in forms.ATTRIBUTES)
+    yield from (
+        f"expression limits.{n.replace('-', '_')}" for n in limits.BASELINE_LIMITS
+    )
+    yield from (f"manifest fusion.reduction = {name}" for name in REDUCTIONS)
+    yield from (f"element type {name}" for name in layout.ITEMSIZE)
+    yield from (f"texture format {name}" for name in textures.FORMATS)
+    yield from (f"profile {name}" for name in PROFILES)
+    for title, helper in ("tensor", ViewHelper), ("uniform", UniformHelper):
+        methods = (name for name in vars(helper) if name[0] != "_")
+        yield from (f"template {title}.{name}()" for name in methods)
+
+
+def _extras():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    for_checkouts = {"bench", "llm", "test"}
+    return {
+        f"extra {n}" for n in project["optional-dependencies"].keys() - for_checkouts
+    }
 
 
 def _macros():
@@ -128,7 +199,6 @@ def surface():
     import wgpack.testing
     import wgpack_aot
     from wgpack._api.naming import signature_of
-    from wgpack._spec import forms
     from wgpack_aot._cli import main as cli
     from wgpack_aot._hooks import settings as settings_module
 
@@ -137,15 +207,18 @@ def surface():
         *_command("command wgpack", cli._parser()),
         *_manifest_keys(),
         *_macros(),
+        *_words(),
+        *_extras(),
     }
-    lines |= {f"expression {name}()" for name in forms.FUNCTIONS}
-    lines |= {f"expression .{name}" for name in forms.ATTRIBUTES}
     for field in dataclasses.fields(settings_module.Settings):
         lines.add(f"[tool.wgpack] {field.name.replace('_', '-')}")
     stock = wgpack.Bundle.open()
     for name in stock.kernels():
         for signature in _ways_to_call(signature_of(stock._kernel(name))):
             lines.update(describe(f"kernel {name}", signature))
+        for param in stock._kernel(name)["params"]:
+            words = param.get("values", ())
+            lines.update(f"kernel {name}: {param['name']} = {word}" for word in words)
     return lines
 
 
@@ -153,22 +226,53 @@ def promised():
     return set(SNAPSHOT.read_text("utf-8").splitlines())
 
 
+def kept_bundles():
+    return sorted(FIXTURES.glob("*.wgpack"))
+
+
+def bake(name, overwrite=False):
+    """Bake a kept project twice, since no one bundle can be both ways.
+
+    NAME.wgpack has its arrays in a weights file. NAME_debug.wgpack holds them itself,
+    and is a debug bake.
+    """
+    import wgpack_aot
+    from wgpack_aot._pack import stubs, weights
+
+    usual, debug = FIXTURES / f"{name}.wgpack", FIXTURES / f"{name}_debug.wgpack"
+    if usual == FORMAT_1:
+        raise SystemExit(f"only --reset bakes {usual.name}")
+    if not overwrite and (usual.exists() or debug.exists()):
+        raise SystemExit(f"{name} is baked; if it is not released, add --overwrite")
+    for bundle, most_inside in (usual, 0), (debug, weights.MOST_INSIDE):
+        options = {"strict": True, "cache": False, "debug": bundle == debug}
+        with mock.patch.object(weights, "MOST_INSIDE", most_inside):
+            print(wgpack_aot.build(FIXTURES / name, bundle, **options))
+        stubs.stub_path(bundle).unlink()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reset", action="store_true")
-    reset = parser.parse_args().reset
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--reset", action="store_true")
+    modes.add_argument("--bake", metavar="NAME")
+    parser.add_argument("--overwrite", action="store_true")
+    args = parser.parse_args()
     sys.path[:0] = [str(ROOT / "runtime"), str(ROOT / "aot")]
+    if args.bake:
+        bake(args.bake, args.overwrite)
+        return
     import wgpack_aot
 
     wgpack_aot.build(ROOT, ROOT / "runtime" / "wgpack" / "kernels.wgpack")
-    if reset:
+    if args.reset:
         with tempfile.TemporaryDirectory() as folder:
             baked = Path(folder, FORMAT_1.name)
             print(
                 wgpack_aot.build(FIXTURES / "format1", baked, strict=True, cache=False)
             )
             shutil.copyfile(baked, FORMAT_1)
-    lines = surface() | (set() if reset else promised())
+    lines = surface() | (set() if args.reset else promised())
     SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(lines)), "utf-8")
 
 

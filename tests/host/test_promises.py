@@ -2,14 +2,34 @@
 
 import inspect
 
+import msgpack
 import pytest
 
 import promises
 import wgpack
+from wgpack._spec.capabilities import supported
 
 
-def test_no_promised_name_or_argument_has_gone():
-    assert sorted(promises.promised() - promises.surface()) == []
+@pytest.fixture(scope="module")
+def surface():
+    return promises.surface()
+
+
+def test_no_promised_name_or_argument_has_gone(surface):
+    assert sorted(promises.promised() - surface) == []
+
+
+def test_the_surface_has_each_kind_of_name(surface):
+    assert surface >= {
+        *("manifest trace", "manifest wgsl", "manifest onnx", "manifest f16"),
+        *("manifest inputs.shape", "manifest outputs.texture", "manifest steps.until"),
+        *("manifest state.next", "manifest fusion.epilogue", "manifest params.values"),
+        *("manifest samplers.filter = linear", "manifest outputs.start = zeroed"),
+        *("tuning table calls.use", "command wgpack tune --backend dawn"),
+        *("wgpack.Tensor.__rmatmul__", "kernel pad: mode = reflect"),
+        *("expression <<", "expression each()", "template tensor.load()"),
+        *("element type c64", "texture format rgba8unorm", "extra onnx"),
+    }
 
 
 def test_the_snapshot_covers_every_part_of_the_api():
@@ -52,3 +72,30 @@ def test_the_kept_format_1_bundle_opens():
     key = "row_sums.subgroup[T=f32,V=4]"
     assert "enable subgroups;" in bundle.source(key, standard=True)
     assert "enable subgroups;" not in bundle.source(key)
+
+
+@pytest.mark.parametrize("path", [promises.RELEASE_2, promises.RELEASE_2_DEBUG])
+def test_the_second_releases_bundles_open(path):
+    bundle = wgpack.Bundle.open(path)
+    kernels = ["crop", "halve", "heads", "join", "layer", "probe", "settle", "shrink"]
+    assert bundle.kernels() == kernels
+    assert all("@compute" in bundle.source(key) for key in sorted(bundle.keys()))
+    assert ("weights" in bundle._index) == (path == promises.RELEASE_2)
+
+
+def test_the_kept_bundles_require_every_capability():
+    """A new capability needs a new kept project: see tests/promises.py."""
+    headers = [msgpack.unpackb(path.read_bytes()) for path in promises.kept_bundles()]
+    assert sorted({name for h in headers for name in h["requires"]}) == supported()
+
+
+@pytest.mark.parametrize(
+    ("name", "overwrite", "message"),
+    [("release2", False, "add --overwrite"), ("format1", True, "only --reset")],
+)
+def test_a_kept_bundle_is_not_baked_again_by_accident(
+    name, overwrite, message, monkeypatch
+):
+    monkeypatch.setattr("wgpack_aot.build", None)
+    with pytest.raises(SystemExit, match=message):
+        promises.bake(name, overwrite)
