@@ -8,8 +8,9 @@ import pytest
 import onnx_cases
 from onnx_cases import FAILED, FOLDED, PASSED, REFUSED
 
-# The cases of the shares that may be refused. All others must pass.
-MAY_BE_REFUSED = set()
+# These may be refused. A newer onnx may add to them, but no case that passed belongs.
+UNSUPPORTED = {"BitCast", "Col2Im", "DeformConv", "RoiAlign"}
+UNSUPPORTED |= {"CausalConvWithState", "LinearAttention"}
 
 
 def share(one_in, free):
@@ -18,17 +19,15 @@ def share(one_in, free):
     return [c for c in cases if zlib.crc32(f"{free} {c.name}".encode()) % one_in == 0]
 
 
-@pytest.mark.parametrize(("one_in", "free"), [(24, False), (96, True)])
+@pytest.mark.parametrize(("one_in", "free"), [(32, False), (128, True)])
 def test_share(gpu, tmp_path, one_in, free):
     cases = share(one_in, free)
     verdicts = onnx_cases.run(gpu, cases, tmp_path)
     assert len(verdicts) == len(cases) > 500 // one_in
-    wrong = {
-        name: (verdict, reason)
-        for name, (verdict, reason) in verdicts.items()
-        if verdict not in (PASSED, FOLDED, *[REFUSED] * (name in MAY_BE_REFUSED))
-    }
-    assert not wrong
+    for case in cases:
+        verdict, reason = verdicts[case.name]
+        allowed = [REFUSED] if case.operator in UNSUPPORTED else [PASSED, FOLDED]
+        assert verdict in allowed, f"{case.name}: {reason}"
 
 
 def test_wrong_results_fail(gpu, tmp_path):

@@ -8,9 +8,8 @@ from ..builder import Builder
 from ..layout import permuted, reshaped
 from ..registry import operator
 from ..values import BOOL, Known, OnDevice, Value, same
+from .heads import BY_TOKEN, packed_heads
 from .places import counting
-
-_BY_TOKEN = 0, 2, 1, 3  # From [batch, heads, tokens, head size], and back.
 
 
 def split_heads(g: Builder, x: Value, heads: int) -> Value:
@@ -18,13 +17,13 @@ def split_heads(g: Builder, x: Value, heads: int) -> Value:
     g.require(heads > 0, "it needs the number of heads")
     g.require(x.shape[2] % heads == 0, f"{heads} heads do not divide ", x.shape)
     return permuted(
-        reshaped(g, x, (*x.shape[:2], heads, x.shape[2] // heads)), _BY_TOKEN
+        reshaped(g, x, (*x.shape[:2], heads, x.shape[2] // heads)), BY_TOKEN
     )
 
 
 def join_heads(g: Builder, x: Value) -> Value:
     batch, heads, tokens, size = x.shape
-    turned = permuted(g.on_device(x), _BY_TOKEN)
+    turned = permuted(g.on_device(x), BY_TOKEN)
     return reshaped(g, turned, (batch, tokens, heads * size))
 
 
@@ -65,18 +64,22 @@ def attend(
     factor = depth**-0.5 if scale is None else scale
     # The kernel takes one size of head, and zeros change no product.
     size = form("max", depth, width)
-    padded = (_lengthened(g, g.op("CastLike", x, q), size) for x in heads)
+    padded = [_lengthened(g, g.op("CastLike", x, q), size) for x in heads]
+    is_placed = not lengths and all(isinstance(x, OnDevice) for x in padded)
+    packed = packed_heads(g, *padded) if is_placed else None
     mask = _joined(g, masks, q)
-    if mask and mask.dtype != BOOL:
+    if mask and (mask.dtype != BOOL or packed is not None):
         mask = _to_add(g, mask, q)
-    data = g.ops.sdpa(
-        *(g.tensor(x, _BY_TOKEN) for x in padded),
+    masking, options = (
         mask and g.arranged(mask, range(4)),
-        lengths and g.tensor(lengths),
-        causal=causal,
-        scale=factor,
+        {"causal": causal, "scale": factor},
     )
-    made = OnDevice(data, q.dtype, _BY_TOKEN)
+    if packed is not None:
+        data = g.ops["steps/sdpa_packed"](packed, masking, **options)
+    else:
+        tensors = (g.tensor(x, BY_TOKEN) for x in padded)
+        data = g.ops.sdpa(*tensors, masking, lengths and g.tensor(lengths), **options)
+    made = OnDevice(data, q.dtype, BY_TOKEN)
     return made if same(size, width) else g.op("Slice", made, (0,), (width,), (3,))
 
 

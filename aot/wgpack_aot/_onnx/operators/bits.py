@@ -35,7 +35,7 @@ def bitwise_not(g: Builder, x: Value) -> Value:
     return _bitwise(g, _XOR, x, Known(np.asarray(~np.zeros((), x.dtype))))
 
 
-@operator("BitShift")
+@operator("BitShift", limits="an int64 keeps only its low 32 bits")
 def shift(
     g: Builder, x: Value, by: Value, *, direction: Literal["LEFT", "RIGHT"]
 ) -> Value:

@@ -9,9 +9,9 @@ from typing import Any
 
 from ..builder import Builder
 from ..layout import permuted, reshaped
+from ..operators.heads import BY_TOKEN, packed_heads
 from ..registry import pattern
 from ..values import Known, OnDevice, Origin, Shape, Value, product, same
-from .heads import BY_TOKEN, packed_heads
 from .matching import fill_of, uncast, with_number
 
 # A score that is replaced by a number this low might as well have it added.

@@ -8,8 +8,8 @@ import numpy as np
 from ..._graph.tensors import TracedTensor
 from ..builder import Builder
 from ..layout import keeps_order
-from ..operators.products import linear
 from ..values import Known, OnDevice, Size, same
+from .products import linear
 
 BY_TOKEN = 0, 2, 1, 3  # From [batch, heads, tokens, head size], and back.
 
