@@ -8,9 +8,8 @@ import pytest
 import onnx_cases
 from onnx_cases import FAILED, FOLDED, PASSED, REFUSED
 
-# These may be refused. A newer onnx may add to them, but no case that passed belongs.
-UNSUPPORTED = {"BitCast", "Col2Im", "DeformConv", "RoiAlign"}
-UNSUPPORTED |= {"CausalConvWithState", "LinearAttention"}
+# The shares' cases of these operators are refused. All others must pass.
+UNSUPPORTED = {"BitCast", "Col2Im", "DeformConv", "LinearAttention", "RoiAlign"}
 
 
 def share(one_in, free):
