@@ -31,7 +31,7 @@ LAYERS = {
             ["_coverage"],
             ["_tuning"],
             ["_pack"],
-            ["_report"],
+            ["_report", "_stages"],
             ["_build", "_quantize"],
             [""],
             ["_hooks"],

@@ -11,7 +11,9 @@ from wgpack._spec.tree import name_of, unpack
 
 from .._expand.expand import Axes, combinations
 from .._expand.jobs import Variant, limits
-from .._read.model import ANY_STRUCT, ELEMENTS, KernelDecl, Program, Step
+from .._read.arguments import ANY_STRUCT, ELEMENTS
+from .._read.model import KernelDecl, Program
+from .._read.sequence import Step
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,9 @@ from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
 from wgpack._spec.records import Expr
 
 from .._expand.jobs import Variant
-from .._read.model import KernelDecl, Step
+from .._read.model import KernelDecl
 from .._read.names import LIMITS, condition
+from .._read.sequence import Step
 from .candidates import Candidate, carry_types, list_candidates, matches, passed_types
 from .prover import Signer, Term, conjuncts, covers
 

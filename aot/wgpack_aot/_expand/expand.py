@@ -16,15 +16,8 @@ from wgpack._spec.expressions import Scope
 from wgpack._spec.keys import AxisValue, spell
 from wgpack._spec.layout import ITEMSIZE, NARROW
 
-from .._read.model import (
-    ANY_STRUCT,
-    ELEMENTS,
-    KernelDecl,
-    Program,
-    TensorDecl,
-    UniformDecl,
-    ViewDecl,
-)
+from .._read.arguments import ANY_STRUCT, ELEMENTS, TensorDecl, UniformDecl
+from .._read.model import KernelDecl, Program, ViewDecl
 from .._read.names import Formula
 from .._support.errors import choices, plural
 from .jobs import Job, TextureSpec, UniformSpec, ViewSpec, vec

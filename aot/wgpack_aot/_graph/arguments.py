@@ -7,7 +7,7 @@ from typing import Any
 from wgpack._spec.keys import AxisValue
 from wgpack._spec.records import ParamRecord
 
-from .._read.model import ANY_STRUCT, UniformDecl
+from .._read.arguments import ANY_STRUCT, UniformDecl
 from .evaluate import Evaluator
 from .free_values import Settled
 from .interface import element_of

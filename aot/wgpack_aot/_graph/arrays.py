@@ -9,7 +9,7 @@ from wgpack._api.dtypes import as_dtype
 from wgpack._api.host_data import as_array, bytes_of, convert
 from wgpack._bundle.container import checksum
 
-from .._read.model import BakedArray
+from .._read.arguments import BakedArray
 
 
 class Arrays:

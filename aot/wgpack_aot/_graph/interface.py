@@ -19,7 +19,8 @@ from wgpack._spec.params import number_type, param_value
 from wgpack._spec.records import ParamRecord
 from wgpack._spec.textures import FORMATS
 
-from .._read.model import ANY_STRUCT, KernelDecl, TensorDecl, UniformDecl
+from .._read.arguments import ANY_STRUCT, TensorDecl, UniformDecl
+from .._read.model import KernelDecl
 from .evaluate import Evaluator, NumberInput
 from .model import TraceError, Value
 from .sizes import Size, Sym, free, is_whole, node, syms_in

@@ -13,18 +13,11 @@ from wgpack._spec.keys import spell
 from wgpack._spec.layout import struct_type
 from wgpack._spec.records import Check, Expr, Layout
 
+from .._read.arguments import ANY_STRUCT, TensorDecl, TextureDecl
 from .._read.axes import Axis
-from .._read.model import (
-    ANY_STRUCT,
-    KernelDecl,
-    Loop,
-    Program,
-    State,
-    Step,
-    TensorDecl,
-    TextureDecl,
-)
+from .._read.model import KernelDecl, Program
 from .._read.names import Formula, Names
+from .._read.sequence import Loop, State, Step
 from .._read.toml import Node
 from .arrays import Arrays
 from .memory import Home, Placed, PlacedLoop

@@ -17,8 +17,10 @@ from wgpack._spec.records import Expr
 from wgpack._spec.tree import unpack
 
 from .._expand.expand import Axes, combinations
-from .._read.model import SCALARS, KernelDecl, Program, Step
+from .._read.arguments import SCALARS
+from .._read.model import KernelDecl, Program
 from .._read.project import Project
+from .._read.sequence import Step
 from .._read.steps import reached, tensors_of
 from .arguments import declared_arguments
 from .evaluate import Evaluator, NumberInput

@@ -4,34 +4,29 @@ A front end, such as a Python function, takes `Tracer.arguments`, calls kernels 
 `Tracer.ops`, and hands what it returns to `Tracer.finish`.
 """
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from wgpack import Error
-from wgpack._api.dtypes import DTYPES, struct_dtype, type_name
+from wgpack._api.dtypes import DTYPES, type_name
 from wgpack._spec.keys import STOCK_PREFIX
-from wgpack._spec.layout import struct_type
-from wgpack._spec.records import Layout
-from wgpack._spec.textures import FORMATS
 
 from .._read import reserved
 from .._read.model import KernelDecl
 from .arguments import declared_arguments
 from .arrays import Arrays
-from .free_values import refuse_counts, refuse_deep, unwrap, wrap
-from .interface import Outcome, describe, infer
-from .model import Call, Constant, Graph, Lines, Operation, Reshape, TraceError, Value
+from .free_values import refuse_counts, unwrap, wrap
+from .model import Constant, Graph, Lines, Reshape, TraceError, Value
 from .naming import by_name, host_value, named_outputs
 from .ops import Kernels, Ops
-from .sizes import Shape, Size, Sym, syms_in
-from .spelling import show
+from .sizes import Shape, Size, Sym
 from .symbolic import apply
-from .tensors import SharedStorage, TracedTensor, Turn
+from .tensors import SharedStorage, TracedTensor
+from .writer import GraphWriter
 
 TAKE_PART, PUT_PART = "steps/take_part", "steps/put_part"
 _IS_CONSTANT = (
@@ -39,17 +34,15 @@ _IS_CONSTANT = (
 )
 
 
-class Tracer:
+class Tracer(GraphWriter):
+    """Turns tensors, which share memory and are written to, into values."""
+
     def __init__(
         self, graph: Graph, kernels: Kernels, where: Callable[[], Lines], arrays: Arrays
     ) -> None:
-        """`where` says which line of the front end's source is running."""
-        self.graph, self.kernels, self.where = graph, kernels, where
-        self.ops, self.nodes, self._arrays = (
-            Ops(kernels, self.call, self.constant),
-            graph.nodes,
-            arrays,
-        )
+        super().__init__(graph, where)
+        self.kernels, self._arrays = kernels, arrays
+        self.ops = Ops(kernels, self.call, self.constant)
         self._host, self.settled = declared_arguments(graph)
         self._inputs: dict[str, SharedStorage] = {}
         for tensor in graph.kernel.inputs:
@@ -62,13 +55,6 @@ class Tracer:
                 self._inputs[tensor.name] = SharedStorage(
                     value, fixed if is_fixed else None
                 )
-        self._outcomes: dict[Any, Outcome] = {}
-        self._checks = graph.checks
-        # The turn that is being traced, if any, and each loop's index so far.
-        self.turn: Turn | None = None
-        self.turn_indices: dict[Sym, Turn] = {}
-        self.layouts: dict[str, Layout] = {}
-        self._note_structs(graph.kernel)
 
     def arguments(self) -> tuple[list[TracedTensor | None], dict[str, Any]]:
         """Return the inputs in order, and the uniforms and params by name."""
@@ -139,29 +125,6 @@ class Tracer:
     def call_stock(self, kernel: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.call(self.kernels.stock(kernel), *args, **kwargs)
 
-    def add_call(
-        self, kernel: KernelDecl, args: dict[str, Any], title: str = ""
-    ) -> Call:
-        """Add a call on values. A given output is checked, and kept if it is read."""
-        self._refuse_old_index(tuple(args.values()))
-        key = kernel.name, *args, *map(_signature, args.values())
-        if key not in self._outcomes:
-            outcome = self._outcomes[key] = infer(kernel, args)
-            for test, message in outcome.checks.items():
-                self.require(test, title, *message)
-            refuse_deep(tuple(value.shape for value in outcome.outputs.values()))
-            self._note_structs(kernel)
-        results = {n: replace(v) for n, v in self._outcomes[key].outputs.items()}
-        for tensor in kernel.outputs:
-            if tensor.start != "cleared":
-                args.pop(tensor.name, None)
-        for tensor in kernel.inputs:
-            if tensor.access == "read_write" and tensor.name in args:
-                results[tensor.name] = replace(args[tensor.name])
-        call = Call(kernel, args, results, self.where())
-        self.nodes.append(call)
-        return call
-
     def _arguments(self, kernel: KernelDecl, given: dict[str, Any]) -> dict[str, Any]:
         slots = {tensor.name: tensor for tensor in kernel.inputs}
         ignored = {t.name for t in kernel.outputs if t.start != "cleared"}
@@ -185,44 +148,6 @@ class Tracer:
                 if name not in kernel.counts or not isinstance(named[name], Sym):
                     refuse_counts(named[name])
         return named
-
-    def require(self, test: Any, *message: Any) -> None:
-        """Fail now if a test is false, and keep it if only a call can tell."""
-        if isinstance(test, Sym):
-            place = "".join(f"{line}: " for line in self.where())
-            self._refuse_old_index(test)
-            self._checks.setdefault(test, (place, *message))
-        elif not test:
-            raise TraceError("".join(map(show, message)))
-
-    @contextlib.contextmanager
-    def block(self) -> Iterator[list[Operation]]:
-        """Gather nodes in a list of their own, such as a loop's body."""
-        outer, self.nodes = self.nodes, []
-        try:
-            yield self.nodes
-        finally:
-            self.nodes = outer
-
-    @contextlib.contextmanager
-    def inside(self, turn: Turn) -> Iterator[dict[Sym, tuple[Any, ...]]]:
-        """Trace a turn, and gather its checks, which hold only if there is a turn."""
-        outer = self.turn, self._checks, self._outcomes
-        self.turn, self._checks, self._outcomes = turn, {}, {}
-        try:
-            yield self._checks
-        finally:
-            turn.is_over = True
-            self.turn, self._checks, self._outcomes = outer
-
-    def _refuse_old_index(self, value: Any) -> None:
-        pending = syms_in(value) if self.turn_indices else []
-        seen = set(pending)
-        for sym in pending:  # grows
-            if sym in self.turn_indices and self.turn_indices[sym].is_over:
-                raise TraceError("a turn's number cannot be used after its loop")
-            pending += (fresh := set(syms_in(sym.args)) - seen)
-            seen |= fresh
 
     # Tensors.
 
@@ -305,16 +230,6 @@ class Tracer:
         args = {"x": whole, "start": start, "shape": shape}
         return self.add_call(self.kernels.stock(TAKE_PART), args).results["out"]
 
-    def dtype_of(self, value: Value) -> np.dtype[Any]:
-        if value.type in FORMATS:
-            return DTYPES[FORMATS[value.type].element]
-        if value.type not in self.layouts:
-            raise TraceError(f"only a call decides the dtype of {describe(value)}")
-        return struct_dtype(self.layouts[value.type])
-
-    def _note_structs(self, kernel: KernelDecl) -> None:
-        self.layouts |= {struct_type(s): s for s in kernel.structs.values()}
-
 
 def _written(kernel: KernelDecl, given: dict[str, Any]) -> list[str]:
     """Return the arguments that a call writes to."""
@@ -334,10 +249,3 @@ def _written(kernel: KernelDecl, given: dict[str, Any]) -> list[str]:
                 f"{one} and {other} are both written, so they cannot share memory"
             )
     return names
-
-
-def _signature(arg: Any) -> Any:
-    """Return all that a call's outcome can depend on."""
-    if isinstance(arg, Value):
-        return arg.type, arg.shape, arg.texture
-    return arg if isinstance(arg, Sym) else repr(arg)

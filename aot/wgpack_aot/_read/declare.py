@@ -12,8 +12,9 @@ from wgpack._spec.records import MORE, Check, ParamRecord
 from .._support.errors import choices
 from .._wgsl.types import PlainType
 from . import textures
+from .arguments import ANY_STRUCT, ELEMENTS, SCALARS, TensorDecl, UniformDecl
 from .axes import Axis, types_of
-from .model import ANY_STRUCT, ELEMENTS, SCALARS, KernelDecl, TensorDecl, UniformDecl
+from .model import KernelDecl
 from .names import Formula, Names
 from .structs import Composite, Structs
 from .toml import Node

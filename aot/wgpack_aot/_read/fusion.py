@@ -2,7 +2,8 @@
 
 from .._support.errors import choices
 from . import reserved
-from .model import FusionDecl, KernelDecl, TensorDecl
+from .arguments import TensorDecl
+from .model import FusionDecl, KernelDecl
 from .templates import STOCK, Templates
 from .toml import Node
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from wgpack._spec.records import Expr
 from wgpack._spec.tree import name_of, tuple_of, unpack
 
-from .model import Program, UniformDecl
+from .arguments import UniformDecl
+from .model import Program
 from .names import Formula, Names
 
 _USUAL_SIZES = {1: [256], 2: [16, 16], 3: [8, 8, 4]}

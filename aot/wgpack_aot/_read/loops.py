@@ -6,9 +6,11 @@ from wgpack._spec.records import MAX_LOOP_DEPTH
 from wgpack._spec.tree import tuple_of
 
 from . import declare
+from .arguments import TensorDecl
 from .axes import types_of
-from .model import KernelDecl, Loop, Program, State, Step, TensorDecl
+from .model import KernelDecl, Program
 from .names import Formula, Names
+from .sequence import Loop, State, Step
 from .steps import tensors_of
 from .toml import Node
 

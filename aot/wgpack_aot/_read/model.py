@@ -1,4 +1,4 @@
-"""A manifest once it is read: what the later stages work from.
+"""A kernel and its programs once they are read: what the later stages work from.
 
 A class whose name ends in Decl is what a manifest declares, as against the runtime's
 object of that name.
@@ -14,104 +14,14 @@ from typing import Any, Literal, TypedDict
 
 from wgpack._spec import records
 from wgpack._spec.keys import STOCK_PREFIX, program_label
-from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.records import Expr
 
+from .arguments import TensorDecl, UniformDecl
 from .axes import Axis, AxisClasses, classify
 from .names import Formula, Names, condition
-from .structs import Composite, Structs
+from .sequence import Loop, Step
+from .structs import Structs
 from .toml import Node
-
-SCALARS = ("f32", "f16", "i32", "u32")
-ELEMENTS = tuple(ITEMSIZE)
-ANY_STRUCT = "struct"
-
-
-@dataclass(frozen=True)
-class TextureDecl:
-    dimension: records.Dimension
-    access: records.TextureAccess
-
-
-@dataclass(frozen=True)
-class BakedArray:
-    checksum: str
-    data: memoryview
-    label: str  # Says in messages which constant it is.
-
-
-@dataclass
-class TensorDecl:
-    """A tensor, or a texture, whose `type` is a format, an axis or a sample type."""
-
-    name: str
-    wgsl_name: str
-    type: str
-    access: Literal["read", "read_write"]
-    optional: bool
-    atomic: bool
-    shape: Expr
-    start: Literal["cleared", "zeroed", "overwritten"]
-    node: Node
-    texture: TextureDecl | None = None
-    variadic: bool = False
-    array: BakedArray | None = None  # Set for scratch that is a constant.
-    # From fusion: for each vector width, the scalar that its hook takes, and its WGSL.
-    hooks: dict[int, tuple[str, str]] = field(default_factory=dict)
-
-    def input_record(self) -> records.InputRecord:
-        record: records.InputRecord = {
-            "name": self.name,
-            "type": self.type,
-            "access": self.access,
-            "optional": self.optional,
-        }
-        if self.variadic:
-            record["variadic"] = True
-        if self.texture:
-            record["texture"] = self.texture.dimension
-        return record
-
-    def output_record(self) -> records.OutputRecord:
-        record: records.OutputRecord = {
-            "name": self.name,
-            "type": self.type,
-            "shape": self.shape,
-            "start": self.start,
-        }
-        if self.array:
-            record["array"], record["label"] = self.array.checksum, self.array.label
-        if self.texture:
-            record["texture"] = self.texture.dimension
-        return record
-
-
-@dataclass
-class UniformDecl:
-    name: str
-    type: str
-    length: Formula
-    derived: bool
-    default: Any
-    max: Formula | None
-    node: Node
-    composite: Composite | None = None
-    each: Formula | None = None
-
-    def record(self) -> records.UniformRecord:
-        record: records.UniformRecord = {
-            "name": self.name,
-            "type": self.type,
-            "length": self.length.expr,
-            "default": self.default,
-            "gpu": self.max is not None,
-            "max": self.max.expr if self.max else None,
-        }
-        if self.composite and "shape" in self.composite["field"]:
-            record["shape"] = self.composite["field"]["shape"]
-        if self.each:
-            record["each"] = self.each.expr
-        return record
 
 
 @dataclass
@@ -121,95 +31,6 @@ class ViewDecl:
     rank: Formula
     vector: Formula
     bound_as: Formula
-
-
-@dataclass
-class Step:
-    call: str
-    args: dict[str, Formula]
-    when: Expr
-    node: Node
-    loop: Loop | None = None  # The innermost that it is in.
-    # Set for a private stock kernel that a loop's `until` needs. The runtime calls it.
-    is_implied: bool = False
-    lines: tuple[str, ...] = ()  # The lines of a traced function that it came from.
-
-    @property
-    def runs(self) -> Expr:
-        """Its `when`, and those of the loops around it."""
-        test = self.when
-        for loop in self.loop.nest if self.loop else ():
-            test = ["and", loop.when, test]
-        return test
-
-    def record(self) -> records.StepRecord:
-        args = {name: arg.expr for name, arg in self.args.items()}
-        record = records.StepRecord(call=self.call, args=args, when=self.when)
-        return {**record, "lines": list(self.lines)} if self.lines else record
-
-
-@dataclass
-class State:
-    """A tensor that each turn of a loop reads as `now`, and writes as `next`."""
-
-    now: TensorDecl
-    next: TensorDecl
-    first: Formula
-    last: Formula
-
-    def record(self) -> records.StateRecord:
-        return {
-            "name": self.now.name,
-            "next": self.next.name,
-            "first": self.first.expr,
-            "last": self.last.expr,
-            "start": "overwritten" if self.next.start == "overwritten" else "cleared",
-        }
-
-
-@dataclass(eq=False)
-class Loop:
-    outer: Loop | None
-    node: Node
-    names: Names
-    repeat: Expr
-    when: Expr
-    turn: str | None
-    state: list[State]
-    lets: dict[str, Expr] = field(default_factory=dict)
-    checks: list[records.Check] = field(default_factory=list)
-    scratch: list[TensorDecl] = field(default_factory=list)
-    until: tuple[Expr, Step, Step] | None = None  # The mask, the gate and the move.
-    # How many of the entries after it in the program's sequence are its own.
-    test: int = 0
-    steps: int = 0
-
-    @property
-    def nest(self) -> list[Loop]:
-        """This loop and those around it."""
-        return [self, *(self.outer.nest if self.outer else ())]
-
-    @property
-    def tensors(self) -> list[TensorDecl]:
-        return [t for s in self.state for t in (s.now, s.next)] + self.scratch
-
-    def record(self) -> records.LoopRecord:
-        until: records.Until | None = None
-        if self.until:
-            mask, gate, move = self.until
-            until = {"mask": mask, "gate": gate.call, "move": move.call}
-        return {
-            "repeat": self.repeat,
-            "when": self.when,
-            "turn": self.turn,
-            "state": [state.record() for state in self.state],
-            "let": self.lets,
-            "checks": self.checks,
-            "scratch": [tensor.output_record() for tensor in self.scratch],
-            "until": until,
-            "test": self.test,
-            "steps": self.steps,
-        }
 
 
 class PlainSpec(TypedDict):

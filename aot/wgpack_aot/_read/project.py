@@ -12,7 +12,8 @@ from wgpack._spec.keys import STOCK_PREFIX
 from .._support.errors import BuildError, suggest
 from .._support.folders import list_files
 from .manifest import ModelReader, is_manifest, read_kernel
-from .model import KernelDecl, Step
+from .model import KernelDecl
+from .sequence import Step
 from .steps import check_cycles, check_outputs, check_step, mark_skippable, reached
 from .templates import Templates, relative_name, stock_root
 

@@ -7,11 +7,13 @@ from wgpack._spec.records import Expr
 from wgpack._spec.tree import name_of, unpack, walk
 
 from .._support.errors import choices
+from .arguments import ANY_STRUCT, ELEMENTS, TensorDecl
 from .axes import Axis, types_of
 from .expressions import TENSORS
 from .in_place import writes_in_place
-from .model import ANY_STRUCT, ELEMENTS, KernelDecl, Program, Step, TensorDecl
+from .model import KernelDecl, Program
 from .names import Formula, Names
+from .sequence import Step
 from .textures import formats_of
 
 MAX_CALL_DEPTH = 16

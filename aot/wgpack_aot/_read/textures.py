@@ -5,8 +5,8 @@ from wgpack._spec.textures import FORMATS, SAMPLE_TYPES, feature_for
 from wgpack._spec.tree import name_of, unpack
 
 from .._support.errors import choices
+from .arguments import TensorDecl, TextureDecl
 from .axes import Axis, types_of
-from .model import TensorDecl, TextureDecl
 from .names import Names
 from .toml import Node
 

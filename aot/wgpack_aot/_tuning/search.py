@@ -18,7 +18,8 @@ from wgpack._spec.records import TuningEntry
 
 from .._coverage.candidates import Candidate, list_candidates
 from .._expand.jobs import Variant
-from .._read.model import ANY_STRUCT, KernelDecl
+from .._read.arguments import ANY_STRUCT
+from .._read.model import KernelDecl
 from .calls import TensorSpec, WrittenCall
 from .lower import free_axes, matched_arguments
 from .race import race

@@ -13,7 +13,8 @@ from wgpack._spec.expressions import Scope
 from wgpack._spec.keys import STOCK_PREFIX
 
 from ..._expand.jobs import vec
-from ..._read.model import SCALARS, KernelDecl
+from ..._read.arguments import SCALARS
+from ..._read.model import KernelDecl
 from ..._read.templates import Templates
 from ..._support.cache import fingerprint
 from ..._support.errors import BuildError

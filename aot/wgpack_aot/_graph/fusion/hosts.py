@@ -8,9 +8,10 @@ perhaps reshaped, which keeps each element's index, and those callees are copied
 from wgpack._spec.expressions import Scope
 from wgpack._spec.terms import Known
 
-from ..._read.model import KernelDecl, Program, Step
+from ..._read.model import KernelDecl, Program
 from ..._read.names import one_or_many
 from ..._read.project import Catalog
+from ..._read.sequence import Step
 from ..._read.steps import tensors_of
 from ..._read.toml import node_of
 from ..model import Call, Value

@@ -6,7 +6,7 @@ from typing import Any
 from wgpack import Error
 from wgpack._spec.expressions import Scope
 
-from ..._read.model import SCALARS
+from ..._read.arguments import SCALARS
 from ..._read.templates import Templates
 from .. import sizes
 from ..interface import params_of
