@@ -11,7 +11,9 @@ it replace them, which is right only until they are released.
 
 import argparse
 import dataclasses
+import functools
 import inspect
+import operator
 import shutil
 import sys
 import tempfile
@@ -94,6 +96,16 @@ def _place(node, path):
     return f"{kind} {''.join(f'{table}.' for table in tables[-2:][:1])}{key}"
 
 
+def _is_written(node, keys):
+    """Tell a kept project's own tables from stock ones, and those the builder makes."""
+    if node.file.suffix != ".toml" or FIXTURES not in node.file.parents:
+        return False
+    if not node.path:
+        return "doc" in keys or "adapter" in keys
+    value = functools.reduce(operator.getitem, node.path, tomllib.loads(node.document))
+    return isinstance(value, dict)
+
+
 def _manifest_keys():
     """Note the keys and words that the builder allows, as it reads the kept projects.
 
@@ -104,12 +116,12 @@ def _manifest_keys():
     from wgpack_aot._read.toml import Node
     from wgpack_aot._tuning.tables import find_tables, read_table
 
-    lines, table, get, choice = set(), Node.table, Node.get, Node.choice
+    lines, allowed = set(), set()
+    table, get, choice = Node.table, Node.get, Node.choice
 
     def spy_table(node, keys=None):
-        # Tables that the builder makes up have no path either, and none has these keys.
-        is_written = node.path or {"doc", "adapter"}.intersection(keys or ())
-        if keys and is_written and FIXTURES in node.file.parents:
+        if keys and _is_written(node, keys):
+            allowed.update((node.file, (*node.path, key)) for key in keys)
             lines.update(_place(node, (*node.path, key)) for key in keys)
         return table(node, keys)
 
@@ -120,8 +132,7 @@ def _manifest_keys():
         return dataclasses.replace(found, path=(*node.path, key)) if is_word else found
 
     def spy_choice(node, options, what):
-        is_ours = node.file.suffix == ".toml" and FIXTURES in node.file.parents
-        if is_ours and node.path[-1:] not in ((), ("default",)):
+        if (node.file, node.path) in allowed and node.path[-1] != "default":
             lines.update(f"{_place(node, node.path)} = {word}" for word in options)
         return choice(node, options, what)
 

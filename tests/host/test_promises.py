@@ -30,6 +30,8 @@ def test_the_surface_has_each_kind_of_name(surface):
         *("expression <<", "expression each()", "template tensor.load()"),
         *("element type c64", "texture format rgba8unorm", "extra onnx"),
     }
+    # These occur only in tables that the builder makes up.
+    assert not surface & {"manifest shape.test", "manifest inputs.start = zeroed"}
 
 
 def test_the_snapshot_covers_every_part_of_the_api():
