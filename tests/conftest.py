@@ -50,11 +50,19 @@ def bake(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def first_bundle(tmp_path_factory):
-    """The path of examples/first-kernels, baked."""
-    folder = tmp_path_factory.mktemp("first")
-    wgpack_aot.build(ROOT / "examples" / "first-kernels", folder / "first.wgpack")
-    return folder / "first.wgpack"
+def bake_folder(tmp_path_factory):
+    """Build the project in a folder, and return the bundle's path."""
+
+    def build(folder, name):
+        path = tmp_path_factory.mktemp(name) / f"{name}.wgpack"
+        return wgpack_aot.build(folder, path).output
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def first_bundle(bake_folder):
+    return bake_folder(ROOT / "examples" / "first-kernels", "first")
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Plain WGSL shaders, run as kernels."""
 
 import inspect
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,24 @@ from backends import backend
 from wgpack._gpu.adapter import request_device
 from wgpack.testing import check_kernel
 
-PROJECT = Path(__file__).with_name("plain_project")
+HERE = Path(__file__).parent
 RNG = np.random.default_rng(0)
 
 
 @pytest.fixture(scope="module")
-def bundle(tmp_path_factory):
-    path = tmp_path_factory.mktemp("plain") / "plain.wgpack"
-    report = wgpack_aot.build(PROJECT, path, cache=False)
+def folder(tmp_path_factory):
+    """plain_project/, with the kernel heat of the wheel tests' project."""
+    root = tmp_path_factory.mktemp("plain")
+    shutil.copytree(HERE / "plain_project", root, dirs_exist_ok=True)
+    for name in ("manifests/heat.toml", "templates/heat.wgsl"):
+        shutil.copyfile(HERE.parent / "wheel" / "more-kernels" / name, root / name)
+    return root
+
+
+@pytest.fixture(scope="module")
+def bundle(folder):
+    path = folder / "plain.wgpack"
+    report = wgpack_aot.build(folder, path, cache=False)
     assert report.validated == {"naga": report.variants, "Tint": report.variants}
     return path
 
@@ -199,8 +210,8 @@ def test_textures_and_samplers(gpu, mine):
     np.testing.assert_allclose(half.numpy(), wanted, atol=0.01)
 
 
-def test_a_debug_bake_names_the_shaders_line(gpu, tmp_path):
-    wgpack_aot.build(PROJECT, tmp_path / "debug.wgpack", cache=False, debug=True)
+def test_a_debug_bake_names_the_shaders_line(gpu, folder, tmp_path):
+    wgpack_aot.build(folder, tmp_path / "debug.wgpack", cache=False, debug=True)
     mine = gpu.load(tmp_path / "debug.wgpack")
     moved = mine.place(gpu.zeros((4, 4)), gpu.zeros(3), **scene(mine))
     line = "templates/scene.wgsl:36: index 3 is out of bounds for "

@@ -15,7 +15,10 @@ from wgpack_aot._cli.main import main
 from wgpack_aot._wgsl import tokens
 from wgpack_aot._wgsl.reflect import Shader
 
-SAMPLES = Path(__file__).parents[1] / "gpu" / "plain_project"
+TESTS = Path(__file__).parents[1]
+HEAT = TESTS / "wheel" / "more-kernels" / "templates" / "heat.wgsl"
+SAMPLES = [HEAT, *TESTS.glob("gpu/plain_project/templates/*.wgsl")]
+SAMPLES.sort(key=lambda file: file.name)
 MANIFEST = """\
 wgsl = "k.wgsl"
 threads = "x.size"
@@ -324,7 +327,7 @@ def test_damaged_shaders_get_our_error(project):
     project.manifest(
         'wgsl = "k.wgsl"\nentry = "main"\nworkgroups = 1\nconstants.GAIN = 1'
     )
-    texts = [f.read_text("utf-8") for f in sorted(SAMPLES.glob("templates/*.wgsl"))]
+    texts = [f.read_text("utf-8") for f in SAMPLES]
     texts = [tokens.blank_comments(text) for text in texts]
     texts = [
         re.sub(
@@ -358,9 +361,8 @@ def test_damaged_shaders_get_our_error(project):
 
 def test_init_writes_a_manifest_that_fits_heat(project, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    source = SAMPLES / "templates" / "heat.wgsl"
-    assert main(["init", "--from", str(source)]) == 0
-    assert Path("templates/heat.wgsl").read_bytes() == source.read_bytes()
+    assert main(["init", "--from", str(HEAT)]) == 0
+    assert Path("templates/heat.wgsl").read_bytes() == HEAT.read_bytes()
     assert Path("manifests/heat.toml").read_text().split("\n") == [
         'wgsl = "heat.wgsl"',
         'threads = ["state.shape[1]", "state.shape[0]"]  # a guess',
@@ -385,7 +387,7 @@ def test_init_writes_a_manifest_that_fits_heat(project, tmp_path, monkeypatch, c
 
 
 def test_what_init_writes_builds(project, tmp_path):
-    for source in SAMPLES.glob("templates/*.wgsl"):
+    for source in SAMPLES:
         assert main(["init", str(tmp_path / "new"), "--from", str(source)]) == 0
     wgpack_aot.build(tmp_path / "new", tmp_path / "new.wgpack")
     assert {"census", "dim", "heat", "pick", "place", "tally"} <= set(

@@ -3,16 +3,13 @@ from pathlib import Path
 import pytest
 
 import wgpack
-import wgpack_aot
 from wgpack._gpu.adapter import request_device
 
 
 @pytest.fixture(scope="session")
-def lab_bundle(tmp_path_factory):
+def lab_bundle(bake_folder):
     """The path of the small kernels in project/, baked."""
-    path = tmp_path_factory.mktemp("lab") / "lab.wgpack"
-    wgpack_aot.build(Path(__file__).parent / "project", path)
-    return path
+    return bake_folder(Path(__file__).parent / "project", "lab")
 
 
 @pytest.fixture(scope="session")

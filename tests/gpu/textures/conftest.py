@@ -2,15 +2,11 @@ from pathlib import Path
 
 import pytest
 
-import wgpack_aot
-
 
 @pytest.fixture(scope="session")
-def textured(tmp_path_factory):
+def textured(bake_folder):
     """The path of the project beside this file, baked."""
-    path = tmp_path_factory.mktemp("textures") / "textures.wgpack"
-    wgpack_aot.build(Path(__file__).parent / "project", path)
-    return path
+    return bake_folder(Path(__file__).parent / "project", "textures")
 
 
 @pytest.fixture(scope="session")
