@@ -22,7 +22,7 @@ def test_no_promised_name_or_argument_has_gone(surface):
 def test_the_surface_has_each_kind_of_name(surface):
     assert surface >= {
         *("manifest trace", "manifest wgsl", "manifest onnx", "manifest f16"),
-        *("manifest inputs.shape", "manifest outputs.texture", "manifest steps.until"),
+        *("manifest inputs.shape", "manifest inputs.texture", "manifest steps.until"),
         *("manifest state.next", "manifest fusion.epilogue", "manifest params.values"),
         *("manifest samplers.filter = linear", "manifest outputs.start = zeroed"),
         *("tuning table calls.use", "command wgpack tune --backend dawn"),
