@@ -13,19 +13,20 @@ from .._graph.free_values import unwrap
 from .._graph.tensors import SharedStorage, TracedTensor
 from .._graph.tracer import Tracer
 from . import folding
-from .layout import broadcast_shape, inverse, is_cut_to, keeps_order, lead_order
+from .broadcasting import broadcast_shape, is_cut_to
+from .orders import inverse, keeps_order, lead_order
 from .registry import OPERATORS, PATTERNS
 from .values import (
     INT64,
     STORED_AS,
     DType,
-    Known,
-    OnDevice,
+    GpuValue,
+    HostValue,
+    ModelValue,
     Origin,
     Shape,
     Size,
     Unsupported,
-    Value,
     same,
 )
 
@@ -57,11 +58,13 @@ class Builder:
         # The free sizes that tensors have, which are therefore not negative.
         self.sizes: set[Any] = set()
         # For the result of each product with a matrix, under any view: x, it, the bias.
-        self.products: dict[SharedStorage, tuple[Value, Value, Value | None]] = {}
+        self.products: dict[
+            SharedStorage, tuple[ModelValue, ModelValue, ModelValue | None]
+        ] = {}
         # For each tensor that is some columns of another, seen as a matrix: that one,
         # the first column, the count of them, and the length of a whole row.
         self.columns: dict[SharedStorage, tuple[TracedTensor, Size, Size, Size]] = {}
-        self._arranged: dict[tuple[Value, tuple[int, ...]], TracedTensor] = {}
+        self._arranged: dict[tuple[ModelValue, tuple[int, ...]], TracedTensor] = {}
 
     def require(self, test: Any, *message: Any) -> None:
         """Refuse the node if a test is false, or the call if only that can tell."""
@@ -72,21 +75,23 @@ class Builder:
     def op(self, name: str, *inputs: Any, **attributes: Any) -> Any:
         """Apply another operator. A number takes the type of the first value among the
         inputs, and a tuple is of int64."""
-        like = next((x.dtype for x in inputs if isinstance(x, Value)), INT64)
+        like = next((x.dtype for x in inputs if isinstance(x, ModelValue)), INT64)
         values = [
             x
-            if x is None or isinstance(x, Value)
-            else Known.of(x, INT64 if isinstance(x, tuple) else like)
+            if x is None or isinstance(x, ModelValue)
+            else HostValue.of(x, INT64 if isinstance(x, tuple) else like)
             for x in inputs
         ]
         count = attributes.pop("outputs", 1)
         node = helper.make_node(name, [], ["y"] * count, **attributes)
         origin = Origin(name, tuple(values), attributes)
-        folded = OPERATORS[name].folds and folding.fold(self, node, origin, _OWN_OPSET)
+        folded = OPERATORS[name].folds and folding.fold(
+            node, origin, _OWN_OPSET, self.sizes
+        )
         results = folded or self.apply(origin, count)
         return results[0] if len(results) == 1 else results
 
-    def apply(self, origin: Origin, count: int) -> list[Value]:
+    def apply(self, origin: Origin, count: int) -> list[ModelValue]:
         """Return a node's results, by a pattern or else by its operator."""
         found = (match(self, origin) for match in PATTERNS.get(origin.op, ()))
         made = next(filter(None, found), None) or OPERATORS[origin.op].call(
@@ -106,7 +111,7 @@ class Builder:
             raise Unsupported(f"the GPU has no {name}")
         return "f16" if self._f16 and dtype.kind == "f" else STORED_AS[dtype]
 
-    def _fitted(self, value: Known, array: NDArray[Any], type: str) -> NDArray[Any]:
+    def _fitted(self, value: HostValue, array: NDArray[Any], type: str) -> NDArray[Any]:
         """Return a constant's elements, once they are sure to fit `type`."""
         if type in INT_RANGE and array.size and array.dtype.itemsize == 8:
             low, high = INT_RANGE[type]
@@ -127,33 +132,33 @@ class Builder:
                 return np.where(over, np.sign(array) * _F16_MAX, array)
         return array
 
-    def as_number(self, value: Value) -> Any:
+    def as_number(self, value: ModelValue) -> Any:
         """Return a known value of one element as a kernel takes it, or else None."""
-        if not isinstance(value, Known) or value.array.size != 1:
+        if not isinstance(value, HostValue) or value.array.size != 1:
             return None
         if value.is_free:
             return value.items()[0]
         number = self._fitted(value, value.array, self.stored(value.dtype)).item()
         return int(number) if isinstance(number, bool) else number
 
-    def on_device(self, value: Value, type: str | None = None) -> OnDevice:
+    def on_device(self, value: ModelValue, type: str | None = None) -> GpuValue:
         """`type` is the one to bake a known value in, if not its usual one."""
-        if isinstance(value, OnDevice):
+        if isinstance(value, GpuValue):
             return value
-        assert isinstance(value, Known)
+        assert isinstance(value, HostValue)
         type = type or self.stored(value.dtype)
         if not value.is_free:
             array = self._fitted(value, value.array, type)
-            return OnDevice(self.tracer.constant(array, type, value.name), value.dtype)
+            return GpuValue(self.tracer.constant(array, type, value.name), value.dtype)
         places = np.arange(value.array.size).reshape(value.shape)
         data = self.tracer.constant(np.zeros(value.shape, "u1"), type)
         for place, item in enumerate(value.items()):
             data = self.ops.where(places == place, item, data)
-        return OnDevice(data, value.dtype)
+        return GpuValue(data, value.dtype)
 
     # Layouts.
 
-    def arranged(self, value: Value, order: Sequence[int]) -> TracedTensor:
+    def arranged(self, value: ModelValue, order: Sequence[int]) -> TracedTensor:
         """Return a value with its axes in this order, and still stretched.
 
         Leading axes are added first, if `order` has more. A constant is laid out now.
@@ -163,14 +168,14 @@ class Builder:
             self._arranged[key] = self._arrange(value, order)
         return self._arranged[key]
 
-    def _arrange(self, value: Value, order: tuple[int, ...]) -> TracedTensor:
+    def _arrange(self, value: ModelValue, order: tuple[int, ...]) -> TracedTensor:
         added = len(order) - value.rank
-        if isinstance(value, Known):
+        if isinstance(value, HostValue):
             array = value.array.reshape((1,) * added + value.shape).transpose(order)
-            turned = Known(array, value.dtype if value.is_free else None)
+            turned = HostValue(array, value.dtype if value.is_free else None)
             turned.name = value.name
             return self.on_device(turned).data
-        assert isinstance(value, OnDevice)
+        assert isinstance(value, GpuValue)
         held = (1,) * added + value.held
         own = (*range(added), *(axis + added for axis in value.order))
         if keeps_order(held, own, order):
@@ -182,7 +187,9 @@ class Builder:
         )
         return turned_data
 
-    def tensor(self, value: Value, order: Sequence[int] | None = None) -> TracedTensor:
+    def tensor(
+        self, value: ModelValue, order: Sequence[int] | None = None
+    ) -> TracedTensor:
         """Return every element of a value, with its axes in this order or their own."""
         order = range(value.rank) if order is None else order
         data = self.arranged(value, order)
@@ -192,7 +199,7 @@ class Builder:
         whole: TracedTensor = self.ops["steps/expand"](self.widened(data), shape=shape)
         return self.cast(whole, data.storage.value.type)
 
-    def as_it_lies(self, value: Value) -> tuple[TracedTensor, tuple[int, ...]]:
+    def as_it_lies(self, value: ModelValue) -> tuple[TracedTensor, tuple[int, ...]]:
         """Return every element of a value in the order that costs least, and that."""
         order = lead_order([value], value.rank)
         return self.tensor(value, order), order
@@ -205,8 +212,11 @@ class Builder:
         return self.cast(data, "i32") if data.storage.value.type in _NARROW else data
 
     def map(
-        self, function: Callable[..., Any], *values: Value, dtype: DType | None = None
-    ) -> OnDevice:
+        self,
+        function: Callable[..., Any],
+        *values: ModelValue,
+        dtype: DType | None = None,
+    ) -> GpuValue:
         """Apply an elementwise function of tensors, with broadcasting.
 
         The result is of `dtype`, or else of the first value's. A known value of one
@@ -224,10 +234,10 @@ class Builder:
             operands.append(number)
         dtype = values[0].dtype if dtype is None else dtype
         data = self.cast(function(*operands), self.stored(dtype))
-        return OnDevice(data, dtype, order, shape)
+        return GpuValue(data, dtype, order, shape)
 
     def _matched(
-        self, value: Value, order: tuple[int, ...], shape: Shape
+        self, value: ModelValue, order: tuple[int, ...], shape: Shape
     ) -> TracedTensor:
         """Arrange an operand, and call its sizes as the result does where it can."""
         data = self.arranged(value, order)

@@ -8,7 +8,7 @@ import onnx.inliner
 from onnx import helper
 
 from .load import domain_of
-from .values import Unsupported, Value
+from .values import ModelValue, Unsupported
 
 
 def _schema(node: onnx.NodeProto, opsets: dict[str, int]) -> onnx.defs.OpSchema | None:
@@ -32,7 +32,7 @@ def has_definition(node: onnx.NodeProto, opsets: dict[str, int]) -> bool:
 
 def definition(
     node: onnx.NodeProto,
-    inputs: Sequence[Value | None],
+    inputs: Sequence[ModelValue | None],
     count: int,
     opsets: dict[str, int],
 ) -> tuple[onnx.GraphProto, dict[str, int]]:

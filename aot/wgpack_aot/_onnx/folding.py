@@ -5,12 +5,10 @@ expressions. A node that only moves elements is run on their positions, so it ne
 code here.
 """
 
-from __future__ import annotations
-
 import functools
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
@@ -18,10 +16,7 @@ from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
 from . import arithmetic
-from .values import BOOL, Known, Origin, Unsupported, Value, dtype_of
-
-if TYPE_CHECKING:
-    from .builder import Builder
+from .values import BOOL, HostValue, ModelValue, Origin, Unsupported, dtype_of
 
 # Each moves the elements of its first input, or with Concat those of all.
 _MOVES = """Concat Expand Flatten Gather GatherElements Identity Reshape Slice Split
@@ -42,19 +37,20 @@ def is_foldable(node: onnx.NodeProto) -> bool:
 
 
 def fold(
-    g: Builder, node: onnx.NodeProto, origin: Origin, opset: int
-) -> list[Value] | None:
+    node: onnx.NodeProto, origin: Origin, opset: int, sizes: set[Any]
+) -> list[ModelValue] | None:
+    """`sizes` has the free values that are known not to be negative."""
     given = [x for x in origin.inputs if x is not None]
-    if not is_foldable(node) or not all(isinstance(x, Known) for x in given):
+    if not is_foldable(node) or not all(isinstance(x, HostValue) for x in given):
         return None
     arrays = [x and x.array for x in origin.inputs]
     if not any(x.is_free for x in given):
-        return [Known(array) for array in _reference(node, arrays, opset)]
+        return [HostValue(array) for array in _reference(node, arrays, opset)]
     if any(x.array.size > _MOST_FREE for x in given):
         return None
     if origin.op in _MOVES:
         return _moved(node, list(origin.inputs), opset)
-    result = _computed(g, origin, given)
+    result = _computed(origin, given, sizes)
     return None if result is None else [result]
 
 
@@ -81,7 +77,9 @@ def _reference(
     return [np.asarray(result) for result in results]
 
 
-def _moved(node: onnx.NodeProto, inputs: list[Any], opset: int) -> list[Value] | None:
+def _moved(
+    node: onnx.NodeProto, inputs: list[Any], opset: int
+) -> list[ModelValue] | None:
     count = len(inputs) if node.op_type == "Concat" else 1
     if any(x and x.is_free for x in inputs[count:]):
         return None
@@ -91,12 +89,16 @@ def _moved(node: onnx.NodeProto, inputs: list[Any], opset: int) -> list[Value] |
         arrays[index] = len(items) + np.arange(x.array.size).reshape(x.shape)
         items += x.items()
     return [
-        Known.of(tuple(items[i] for i in places.flat), inputs[0].dtype, places.shape)
+        HostValue.of(
+            tuple(items[i] for i in places.flat), inputs[0].dtype, places.shape
+        )
         for places in _reference(node, arrays, opset)
     ]
 
 
-def _computed(g: Builder, origin: Origin, inputs: list[Known]) -> Known | None:
+def _computed(
+    origin: Origin, inputs: list[HostValue], sizes: set[Any]
+) -> HostValue | None:
     op, attributes, x = origin.op, origin.attributes, inputs[0]
     dtype = BOOL if op in _TESTS else inputs[-1].dtype if op == "Where" else x.dtype
     function: Callable[..., Any] | None
@@ -104,16 +106,16 @@ def _computed(g: Builder, origin: Origin, inputs: list[Known]) -> Known | None:
         dtype = dtype_of(attributes["to"]) if op == "Cast" else inputs.pop().dtype
         function = functools.partial(arithmetic.cast, to=dtype)
     elif op in _REDUCTIONS and x.rank == 1 and "noop_with_empty_axes" not in attributes:
-        step = arithmetic.function_of(_REDUCTIONS[op], dtype, {}, g.sizes)
+        step = arithmetic.function_of(_REDUCTIONS[op], dtype, {}, sizes)
         assert step is not None
         shape = (1,) * attributes.get("keepdims", 1)
-        return Known.of((functools.reduce(step, x.items()),), dtype, shape)
+        return HostValue.of((functools.reduce(step, x.items()),), dtype, shape)
     else:
-        function = arithmetic.function_of(op, x.dtype, attributes, g.sizes)
+        function = arithmetic.function_of(op, x.dtype, attributes, sizes)
     if function is None:
         return None
     columns = np.broadcast(*(value.array for value in inputs))
     items = tuple(function(*map(arithmetic.wrapped, row)) for row in columns)
     if any(item is NotImplemented for item in items):
         return None
-    return Known.of(items, dtype, columns.shape)
+    return HostValue.of(items, dtype, columns.shape)

@@ -25,15 +25,15 @@ from .registry import OPERATORS
 from .values import (
     STORED_AS,
     DependsOnData,
-    Known,
-    OnDevice,
+    GpuValue,
+    HostValue,
+    ModelValue,
     Origin,
-    Value,
     dtype_of,
 )
 
 # A name that is missing from a scope is that of a value which could not be made.
-Scope = MutableMapping[str, Value]
+Scope = MutableMapping[str, ModelValue]
 _SHAPED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 # Equal constants of up to so many elements are one value, so equal nodes are seen.
 _MOST_COMPARED = 16
@@ -46,13 +46,13 @@ def import_model(
     importer = _Importer(Builder(tracer, f16, model.written_in), model.opsets)
     g, graph = importer.g, model.graph
     tracer.where = lambda: (f"{file.name}:{importer.place}",)
-    scope: Scope = {name: Known(array) for name, array in model.weights.items()}
+    scope: Scope = {name: HostValue(array) for name, array in model.weights.items()}
     for declared, data in zip(model.inputs, tracer.arguments()[0], strict=True):
         importer.place = declared.name
         try:
             dtype = dtype_of(declared.type.tensor_type.elem_type)
             assert data is not None
-            scope[declared.name] = OnDevice(g.cast(data, g.stored(dtype)), dtype)
+            scope[declared.name] = GpuValue(g.cast(data, g.stored(dtype)), dtype)
         except TraceError as error:
             importer.refuse("input", str(error))
     results = {}
@@ -76,7 +76,7 @@ class _Importer:
     def __init__(self, g: Builder, opsets: dict[str, int]) -> None:
         self.g, self.opsets, self.place = g, opsets, ""
         self.problems: dict[tuple[str, str], list[str]] = defaultdict(list)
-        self._done: dict[Any, list[Value]] = {}
+        self._done: dict[Any, list[ModelValue]] = {}
         # The model's own operator, while its definition is being walked.
         self._outer: str | None = None
 
@@ -93,10 +93,10 @@ class _Importer:
             else:
                 yield f"{op}: {reason}; at {names}"
 
-    def walk(self, graph: onnx.GraphProto, scope: Scope) -> list[Value | None]:
+    def walk(self, graph: onnx.GraphProto, scope: Scope) -> list[ModelValue | None]:
         """Import the nodes that the graph's outputs need, and return those."""
         for tensor in graph.initializer:
-            scope[tensor.name] = Known(numpy_helper.to_array(tensor))
+            scope[tensor.name] = HostValue(numpy_helper.to_array(tensor))
         outputs = [output.name for output in graph.output]
         nodes, readers = _needed(graph.node, outputs)
         for name in (name for name in readers if name in scope):
@@ -127,7 +127,8 @@ class _Importer:
         origin = Origin(op, tuple(inputs), _attributes(node))
         try:
             folds = is_whole and (op not in OPERATORS or OPERATORS[op].folds)
-            if folds and (known := folding.fold(self.g, node, origin, self.opsets[""])):
+            opset = self.opsets[""]
+            if folds and (known := folding.fold(node, origin, opset, self.g.sizes)):
                 return known
             if reasons := list(self._objections(node, origin, count)):
                 for reason in reasons:
@@ -197,14 +198,14 @@ def _name(node: onnx.NodeProto) -> str:
     return f"{domain_of(node.domain)}.{node.op_type}".removeprefix(".")
 
 
-def _note(value: Value, name: str, readers: Counter[str]) -> Value:
+def _note(value: ModelValue, name: str, readers: Counter[str]) -> ModelValue:
     value.name = value.name or name
     value.readers += readers[name]
     return value
 
 
-def _identity(value: Value | None) -> Any:
-    if isinstance(value, Known) and value.array.size <= _MOST_COMPARED:
+def _identity(value: ModelValue | None) -> Any:
+    if isinstance(value, HostValue) and value.array.size <= _MOST_COMPARED:
         return value.dtype, value.shape, repr(value.array.tolist())
     return value
 

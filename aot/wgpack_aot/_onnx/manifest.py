@@ -14,7 +14,7 @@ from .._read.toml import Node, node_of
 from .._support.errors import choices
 from .importer import import_model
 from .load import Model, load
-from .names import Namer
+from .names import KernelNames
 from .values import STORED_AS, dtype_of
 
 _OWN_KEYS = ("onnx", "sizes", "f16")
@@ -25,7 +25,7 @@ def model_kernel(
     name: str, file: Path, root: Node, source: Path, templates: Templates
 ) -> KernelDecl:
     keys, f16 = root.table(_KEYS), root.flag("f16")
-    model, namer = load(source), Namer()
+    model, namer = load(source), KernelNames()
     inputs = _inputs(model, namer, _fixed_sizes(root, model))
     outputs = [namer.fresh(output.name, "output") for output in model.graph.output]
     table: dict[str, Any] = {"doc": f"The ONNX model {source.name}.", "inputs": inputs}
@@ -70,7 +70,7 @@ def _fixed_sizes(root: Node, model: Model) -> dict[str, int]:
     return fixed
 
 
-def _inputs(model: Model, namer: Namer, fixed: dict[str, int]) -> dict[str, Any]:
+def _inputs(model: Model, namer: KernelNames, fixed: dict[str, int]) -> dict[str, Any]:
     names = [namer.fresh(value.name, "input") for value in model.inputs]
     sizes: dict[int | str, int | str] = dict(fixed.items())
     inputs = {}

@@ -13,7 +13,7 @@ def identifier(text: str, noun: str) -> str:
     return name
 
 
-class Namer:
+class KernelNames:
     """Gives out the names of one kernel, each once."""
 
     def __init__(self) -> None:

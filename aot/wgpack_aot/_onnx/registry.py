@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from .values import Known, Value
+from .values import HostValue, ModelValue
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -45,12 +45,16 @@ class Operator:
             yield f"only its first {first} supported"
 
     def call(
-        self, g: Any, inputs: list[Value | None], attributes: dict[str, Any], count: int
+        self,
+        g: Any,
+        inputs: list[ModelValue | None],
+        attributes: dict[str, Any],
+        count: int,
     ) -> Any:
         parameters, named = self.parameters, dict(attributes)
         for name, value in attributes.items():
             if parameters[name].kind is not inspect.Parameter.KEYWORD_ONLY:
-                named[name] = Known.of(value)
+                named[name] = HostValue.of(value)
         if "outputs" in parameters:
             named["outputs"] = count
         return self.function(g, *inputs, **named)
@@ -58,7 +62,7 @@ class Operator:
 
 # By name, after the domain and a dot where that is not ONNX's own.
 OPERATORS: dict[str, Operator] = {}
-PATTERNS: dict[str, list[Callable[..., Value | None]]] = {}
+PATTERNS: dict[str, list[Callable[..., ModelValue | None]]] = {}
 
 
 def operator(

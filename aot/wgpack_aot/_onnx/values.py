@@ -41,7 +41,7 @@ class Unsupported(TraceError):
 class DependsOnData(Unsupported):
     """The build needs the elements of a tensor that only the GPU will have."""
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: ModelValue) -> None:
         super().__init__("a shape or an option depends on data")
         self.value = value
 
@@ -71,7 +71,7 @@ class Origin:
     attributes: dict[str, Any] = field(default_factory=dict)
 
 
-class Value:
+class ModelValue:
     """`dtype` and `shape` are the model's, however the elements are stored."""
 
     def __init__(self, dtype: DType, shape: Shape) -> None:
@@ -113,7 +113,7 @@ class Value:
         return items
 
 
-class Known(Value):
+class HostValue(ModelValue):
     """A tensor that the host knows. An array of objects holds `Sym`s among numbers."""
 
     def __init__(self, array: NDArray[Any], dtype: DType | None = None) -> None:
@@ -122,7 +122,9 @@ class Known(Value):
         self.is_free = dtype is not None and array.dtype == object
 
     @classmethod
-    def of(cls, items: Any, dtype: DType = INT64, shape: Shape | None = None) -> Known:
+    def of(
+        cls, items: Any, dtype: DType = INT64, shape: Shape | None = None
+    ) -> HostValue:
         """Make a vector of a tuple of numbers and free values, or a scalar of one."""
         plain = unwrap(items)
         if shape is None:
@@ -139,7 +141,7 @@ class Known(Value):
         return tuple(wrap(item, {}) for item in self.array.reshape(-1).tolist())
 
 
-class OnDevice(Value):
+class GpuValue(ModelValue):
     """A tensor on the GPU, with any transpose and broadcast still to be done.
 
     Axis `i` of `data` is the value's axis `order[i]`. `data` broadcasts to `shape`, and

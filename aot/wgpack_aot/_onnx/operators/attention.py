@@ -7,12 +7,12 @@ from ..arithmetic import form
 from ..builder import Builder
 from ..layout import permuted, reshaped
 from ..registry import operator
-from ..values import BOOL, Known, OnDevice, Value, same
+from ..values import BOOL, GpuValue, HostValue, ModelValue, same
 from .heads import BY_TOKEN, packed_heads
 from .places import counting
 
 
-def split_heads(g: Builder, x: Value, heads: int) -> Value:
+def split_heads(g: Builder, x: ModelValue, heads: int) -> ModelValue:
     """Return [batch, tokens, heads * size] as [batch, heads, tokens, size]."""
     g.require(heads > 0, "it needs the number of heads")
     g.require(x.shape[2] % heads == 0, f"{heads} heads do not divide ", x.shape)
@@ -21,25 +21,29 @@ def split_heads(g: Builder, x: Value, heads: int) -> Value:
     )
 
 
-def join_heads(g: Builder, x: Value) -> Value:
+def join_heads(g: Builder, x: ModelValue) -> ModelValue:
     batch, heads, tokens, size = x.shape
     turned = permuted(g.on_device(x), BY_TOKEN)
     return reshaped(g, turned, (batch, tokens, heads * size))
 
 
-def _lengthened(g: Builder, x: Value, size: Any, fill: float = 0) -> Any:
+def _lengthened(g: Builder, x: ModelValue, size: Any, fill: float = 0) -> Any:
     """Return x with at least `size` elements along its last axis."""
     shape = (*x.shape[:-1], form("max", size - x.shape[-1], 0))
-    return g.op("Concat", x, g.op("Expand", Known.of(fill, x.dtype), shape), axis=-1)
+    return g.op(
+        "Concat", x, g.op("Expand", HostValue.of(fill, x.dtype), shape), axis=-1
+    )
 
 
-def _to_add(g: Builder, mask: Value, like: Value) -> Any:
+def _to_add(g: Builder, mask: ModelValue, like: ModelValue) -> Any:
     if mask.dtype != BOOL:
         return g.op("CastLike", mask, like)
-    return g.op("Where", mask, Known.of(0, like.dtype), Known.of(-math.inf, like.dtype))
+    return g.op(
+        "Where", mask, HostValue.of(0, like.dtype), HostValue.of(-math.inf, like.dtype)
+    )
 
 
-def _joined(g: Builder, masks: list[Value], like: Value) -> Value | None:
+def _joined(g: Builder, masks: list[ModelValue], like: ModelValue) -> ModelValue | None:
     total = None
     for mask in sorted(masks, key=lambda mask: mask.dtype != BOOL):
         if total and mask.dtype == BOOL:
@@ -52,11 +56,11 @@ def _joined(g: Builder, masks: list[Value], like: Value) -> Value | None:
 
 def attend(
     g: Builder,
-    heads: tuple[Value, Value, Value],
-    masks: list[Value],
+    heads: tuple[ModelValue, ModelValue, ModelValue],
+    masks: list[ModelValue],
     scale: float | None,
     causal: bool = False,
-    lengths: Value | None = None,
+    lengths: ModelValue | None = None,
 ) -> Any:
     """`heads` are q, k and v. A mask is added to the scores, or is true where seen."""
     q, _, v = heads
@@ -65,7 +69,7 @@ def attend(
     # The kernel takes one size of head, and zeros change no product.
     size = form("max", depth, width)
     padded = [_lengthened(g, g.op("CastLike", x, q), size) for x in heads]
-    is_placed = not lengths and all(isinstance(x, OnDevice) for x in padded)
+    is_placed = not lengths and all(isinstance(x, GpuValue) for x in padded)
     packed = packed_heads(g, *padded) if is_placed else None
     mask = _joined(g, masks, q)
     if mask and (mask.dtype != BOOL or packed is not None):
@@ -79,14 +83,14 @@ def attend(
     else:
         tensors = (g.tensor(x, BY_TOKEN) for x in padded)
         data = g.ops.sdpa(*tensors, masking, lengths and g.tensor(lengths), **options)
-    made = OnDevice(data, q.dtype, BY_TOKEN)
+    made = GpuValue(data, q.dtype, BY_TOKEN)
     return made if same(size, width) else g.op("Slice", made, (0,), (width,), (3,))
 
 
 def _spelled_out(
     g: Builder,
-    heads: tuple[Value, Value, Value],
-    masks: list[Value],
+    heads: tuple[ModelValue, ModelValue, ModelValue],
+    masks: list[ModelValue],
     scale: float | None,
     softcap: float,
 ) -> list[Any]:
@@ -113,7 +117,7 @@ def _spelled_out(
     made = ops.matmul(weights.reshape(*rows, keys), v)
     made = made.reshape(batch, count, tokens, v.shape[3])
     stages = made, scores, capped, masked, weights
-    return [OnDevice(g.cast(x, g.stored(like.dtype)), like.dtype) for x in stages]
+    return [GpuValue(g.cast(x, g.stored(like.dtype)), like.dtype) for x in stages]
 
 
 @operator(
@@ -121,13 +125,13 @@ def _spelled_out(
 )
 def attention(
     g: Builder,
-    q: Value,
-    k: Value,
-    v: Value,
-    mask: Value | None = None,
-    past_key: Value | None = None,
-    past_value: Value | None = None,
-    lengths: Value | None = None,
+    q: ModelValue,
+    k: ModelValue,
+    v: ModelValue,
+    mask: ModelValue | None = None,
+    past_key: ModelValue | None = None,
+    past_value: ModelValue | None = None,
+    lengths: ModelValue | None = None,
     *,
     is_causal: int = 0,
     q_num_heads: int = 0,
@@ -143,9 +147,12 @@ def attention(
     if is_flat := q.rank == 3:
         q = split_heads(g, q, q_num_heads)
         k, v = (split_heads(g, x, kv_num_heads) for x in (k, v))
-    tokens, first = q.shape[2], Known.of(0)  # The first query's place among the keys.
+    tokens, first = (
+        q.shape[2],
+        HostValue.of(0),
+    )  # The first query's place among the keys.
     if past_key and past_value:
-        first = Known.of(past_key.shape[2])
+        first = HostValue.of(past_key.shape[2])
         k, v = (
             g.op("Concat", past_key, k, axis=2),
             g.op("Concat", past_value, v, axis=2),

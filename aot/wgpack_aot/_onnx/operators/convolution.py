@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from ..arithmetic import form
 from ..builder import Builder
-from ..layout import channels_last
+from ..orders import channels_last
 from ..registry import operator
-from ..values import OnDevice, Shape, Value
+from ..values import GpuValue, ModelValue, Shape
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Ints = tuple[int, ...]
@@ -36,9 +36,9 @@ def pads_of(
 @operator("Conv", limits="in one and two dimensions")
 def conv(
     g: Builder,
-    x: Value,
-    w: Value,
-    bias: Value | None = None,
+    x: ModelValue,
+    w: ModelValue,
+    bias: ModelValue | None = None,
     *,
     auto_pad: AutoPad = "NOTSET",
     dilations: Ints = (),
@@ -58,12 +58,12 @@ def conv(
 def _convolved(
     g: Builder,
     kernel: str,
-    x: Value,
-    w: Value,
-    bias: Value | None,
+    x: ModelValue,
+    w: ModelValue,
+    bias: ModelValue | None,
     pads: Shape,
     options: dict[str, Any],
-) -> Value:
+) -> ModelValue:
     """`w` is [M, C / groups, ...]. A line is taken as an image of one row."""
     if is_line := x.rank == 3:
         x, w = (g.op("Unsqueeze", value, (2,)) for value in (x, w))
@@ -79,15 +79,15 @@ def _convolved(
     )
     if is_line:
         made = made.reshape(made.shape[0], *made.shape[2:])
-    return OnDevice(made, x.dtype, channels_last(made.ndim))
+    return GpuValue(made, x.dtype, channels_last(made.ndim))
 
 
 @operator("ConvTranspose", limits="in one and two dimensions")
 def conv_transpose(
     g: Builder,
-    x: Value,
-    w: Value,
-    bias: Value | None = None,
+    x: ModelValue,
+    w: ModelValue,
+    bias: ModelValue | None = None,
     *,
     auto_pad: AutoPad = "NOTSET",
     dilations: Ints = (),
@@ -97,7 +97,7 @@ def conv_transpose(
     output_shape: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
-) -> Value:
+) -> ModelValue:
     rank, sizes, taps = x.rank - 2, x.shape[2:], w.shape[2:]
     g.require(rank in (1, 2), f"it is not supported in {rank} dimensions")
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank

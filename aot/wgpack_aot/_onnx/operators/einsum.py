@@ -4,14 +4,15 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
+from ..broadcasting import broadcast_shape
 from ..builder import Builder
-from ..layout import broadcast_shape, reshaped
+from ..layout import reshaped
 from ..registry import operator
-from ..values import Value, product
+from ..values import ModelValue, product
 from .places import counting
 
 # A value, and a label for each of its axes. Those of "..." are digits.
-Term = tuple[Value, str]
+Term = tuple[ModelValue, str]
 
 
 def _spelled(labels: str, rank: int) -> str:
@@ -66,7 +67,7 @@ def _product(g: Builder, a: Term, b: Term, kept: str) -> Term:
 
 
 @operator("Einsum", limits="only floats, where two operands are summed over")
-def einsum(g: Builder, *inputs: Value, equation: str) -> Any:
+def einsum(g: Builder, *inputs: ModelValue, equation: str) -> Any:
     given, arrow, result = equation.replace(" ", "").partition("->")
     pairs = zip(inputs, given.split(","), strict=True)
     terms = [(x, _spelled(labels, x.rank)) for x, labels in pairs]

@@ -8,17 +8,17 @@ from typing import Any, Literal
 from onnx import helper
 
 from ..._graph.tensors import TracedTensor
+from ..broadcasting import broadcast_shape
 from ..builder import Builder
-from ..layout import broadcast_shape
 from ..registry import operator
-from ..values import BOOL, INT64, DType, Known, OnDevice, Value, dtype_of
+from ..values import BOOL, INT64, DType, GpuValue, HostValue, ModelValue, dtype_of
 
 
 def _by_kernel(name: str, kernel: str, arity: int, dtype: DType | None = None) -> None:
-    def unary(g: Builder, x: Value) -> Value:
+    def unary(g: Builder, x: ModelValue) -> ModelValue:
         return g.map(g.ops[kernel], x, dtype=dtype)
 
-    def binary(g: Builder, a: Value, b: Value) -> Value:
+    def binary(g: Builder, a: ModelValue, b: ModelValue) -> ModelValue:
         return g.map(g.ops[kernel], a, b, dtype=dtype)
 
     operator(name)(unary if arity == 1 else binary)
@@ -43,7 +43,7 @@ def _also_of_integers(name: str, formula: Callable[[Any, Any], Any]) -> None:
     """Enter an operator whose kernel takes only floats."""
 
     @operator(name)
-    def unary(g: Builder, x: Value) -> Value:
+    def unary(g: Builder, x: ModelValue) -> ModelValue:
         if x.dtype.kind == "f":
             return g.map(g.ops[name.lower()], x)
         return g.map(functools.partial(formula, g.ops), x)
@@ -56,26 +56,26 @@ _also_of_integers("Sign", lambda ops, x: ops.div(x, ops.where(x < 0, 0 - x, x)))
 
 
 @operator("Identity")
-def identity(g: Builder, x: Value) -> Value:
+def identity(g: Builder, x: ModelValue) -> ModelValue:
     return x
 
 
 @operator("Dropout", outputs=2, limits="not in training")
 def dropout(
     g: Builder,
-    x: Value,
-    ratio: Value | None = None,
-    training: Value | None = None,
+    x: ModelValue,
+    ratio: ModelValue | None = None,
+    training: ModelValue | None = None,
     *,
     seed: int = 0,
     outputs: int,
-) -> list[Value]:
+) -> list[ModelValue]:
     if training and training.fixed()[0]:
         g.require(ratio and ratio.fixed()[0] == 0, "training is not supported")
-    return [x, g.op("Expand", Known.of(True, BOOL), x.shape)][:outputs]
+    return [x, g.op("Expand", HostValue.of(True, BOOL), x.shape)][:outputs]
 
 
-def converted(g: Builder, x: Value, dtype: DType) -> Value:
+def converted(g: Builder, x: ModelValue, dtype: DType) -> ModelValue:
     if dtype == x.dtype:
         return x
     if dtype == BOOL:
@@ -85,30 +85,35 @@ def converted(g: Builder, x: Value, dtype: DType) -> Value:
         x = g.map(lambda p: g.ops.minimum(p, 1), x)
     placed = g.on_device(x)
     data = g.cast(placed.data, g.stored(dtype))
-    return OnDevice(data, dtype, placed.order, placed.shape)
+    return GpuValue(data, dtype, placed.order, placed.shape)
 
 
 @operator("Cast")
 def cast(
-    g: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up"
-) -> Value:
+    g: Builder, x: ModelValue, *, to: int, saturate: int = 1, round_mode: str = "up"
+) -> ModelValue:
     return converted(g, x, dtype_of(to))
 
 
 @operator("CastLike", folds=False)
 def cast_like(
-    g: Builder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
+    g: Builder,
+    x: ModelValue,
+    like: ModelValue,
+    *,
+    saturate: int = 1,
+    round_mode: str = "up",
 ) -> Any:
     return g.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(like.dtype))
 
 
 @operator("Reciprocal")
-def reciprocal(g: Builder, x: Value) -> Value:
+def reciprocal(g: Builder, x: ModelValue) -> ModelValue:
     return g.map(lambda p: 1 / p, x)
 
 
 @operator("Pow")
-def power(g: Builder, x: Value, y: Value) -> Value:
+def power(g: Builder, x: ModelValue, y: ModelValue) -> ModelValue:
     if y.rank <= x.rank and (times := y.number()) in (1, 2, 3):
         return g.map(lambda p: functools.reduce(g.ops.mul, [p] * int(times)), x)
     if x.dtype.kind != "f" and y.dtype.kind == "f":
@@ -121,7 +126,9 @@ def power(g: Builder, x: Value, y: Value) -> Value:
 
 
 @operator("Mod")
-def remainder(g: Builder, a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
+def remainder(
+    g: Builder, a: ModelValue, b: ModelValue, *, fmod: Literal[0, 1] = 0
+) -> ModelValue:
     def formula(p: Any, q: Any) -> Any:
         if a.dtype.kind == "f":
             p, q = (
@@ -143,7 +150,7 @@ def remainder(g: Builder, a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Val
 
 def _of_many(name: str, kernel: str) -> None:
     @operator(name)
-    def many(g: Builder, *inputs: Value) -> Value:
+    def many(g: Builder, *inputs: ModelValue) -> ModelValue:
         return functools.reduce(functools.partial(g.map, g.ops[kernel]), inputs)
 
 
@@ -153,12 +160,12 @@ _of_many("Sum", "add")
 
 
 @operator("Mean")
-def mean(g: Builder, *inputs: Value) -> Any:
+def mean(g: Builder, *inputs: ModelValue) -> Any:
     return g.op("Div", g.op("Sum", *inputs), len(inputs))
 
 
 @operator("Where")
-def where(g: Builder, condition: Value, a: Value, b: Value) -> Any:
+def where(g: Builder, condition: ModelValue, a: ModelValue, b: ModelValue) -> Any:
     if (test := condition.number()) is not None:
         shape = broadcast_shape(g.require, condition.shape, a.shape, b.shape)
         return g.op("Expand", a if test else b, shape)
@@ -167,7 +174,10 @@ def where(g: Builder, condition: Value, a: Value, b: Value) -> Any:
 
 @operator("Clip")
 def clip(
-    g: Builder, x: Value, min: Value | None = None, max: Value | None = None
+    g: Builder,
+    x: ModelValue,
+    min: ModelValue | None = None,
+    max: ModelValue | None = None,
 ) -> Any:
     for name, bound, sign in (("Max", min, -1), ("Min", max, 1)):
         number = bound.number() if bound else None
@@ -179,7 +189,7 @@ def clip(
 
 
 @operator("IsNaN")
-def is_nan(g: Builder, x: Value) -> Value:
+def is_nan(g: Builder, x: ModelValue) -> ModelValue:
     def formula(p: Any) -> Any:
         return g.ops.logical_not(g.ops.logical_or(p <= 0, p > 0))
 
@@ -188,8 +198,8 @@ def is_nan(g: Builder, x: Value) -> Value:
 
 @operator("IsInf")
 def is_infinite(
-    g: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1
-) -> Value:
+    g: Builder, x: ModelValue, *, detect_negative: int = 1, detect_positive: int = 1
+) -> ModelValue:
     def formula(p: Any) -> Any:
         below = g.ops.logical_and(g.ops.equal(p, -math.inf), detect_negative)
         above = g.ops.logical_and(g.ops.equal(p, math.inf), detect_positive)
@@ -200,15 +210,17 @@ def is_infinite(
 
 # ONNX defines the next two only from opset 16.
 @operator("PRelu")
-def sloped(g: Builder, x: Value, slope: Value) -> Any:
+def sloped(g: Builder, x: ModelValue, slope: ModelValue) -> Any:
     return g.op("Where", g.op("Less", x, 0), g.op("Mul", x, slope), x)
 
 
 @operator("LeakyRelu")
-def leaky(g: Builder, x: Value, *, alpha: float = 0.01) -> Any:
+def leaky(g: Builder, x: ModelValue, *, alpha: float = 0.01) -> Any:
     return g.op("PRelu", x, alpha)
 
 
 @operator("Gelu")
-def gelu(g: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Any:
+def gelu(
+    g: Builder, x: ModelValue, *, approximate: Literal["none", "tanh"] = "none"
+) -> Any:
     return g.map(g.ops.gelu if approximate == "none" else g.ops.gelu_tanh, x)

@@ -7,13 +7,13 @@ from typing import Any
 
 from ..builder import Builder
 from ..registry import operator
-from ..values import Value
+from ..values import ModelValue
 
 # Is given the stock kernels and an f32 tensor.
 Formula = Callable[[Any, Any], Any]
 
 
-def in_f32(g: Builder, formula: Formula, x: Value) -> Value:
+def in_f32(g: Builder, formula: Formula, x: ModelValue) -> ModelValue:
     """In f16, each call of a formula would round."""
     return g.map(lambda p: formula(g.ops, g.cast(p, "f32")), x)
 
@@ -21,7 +21,7 @@ def in_f32(g: Builder, formula: Formula, x: Value) -> Value:
 def _entered(name: str) -> Callable[[Formula], Formula]:
     def enter(formula: Formula) -> Formula:
         @operator(name)
-        def function(g: Builder, x: Value) -> Value:
+        def function(g: Builder, x: ModelValue) -> ModelValue:
             return in_f32(g, formula, x)
 
         return formula

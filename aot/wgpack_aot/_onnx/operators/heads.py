@@ -7,14 +7,14 @@ import numpy as np
 
 from ..._graph.tensors import TracedTensor
 from ..builder import Builder
-from ..layout import keeps_order
-from ..values import Known, OnDevice, Size, same
+from ..orders import keeps_order
+from ..values import GpuValue, HostValue, Size, same
 from .products import linear
 
 BY_TOKEN = 0, 2, 1, 3  # From [batch, heads, tokens, head size], and back.
 
 
-def packed_heads(g: Builder, *parts: OnDevice) -> TracedTensor | None:
+def packed_heads(g: Builder, *parts: GpuValue) -> TracedTensor | None:
     """Return [batch, tokens, 3, heads, head size], if that needs no copy."""
     batch, heads, tokens, size = shape = parts[0].shape
     for x in parts:
@@ -28,7 +28,7 @@ def packed_heads(g: Builder, *parts: OnDevice) -> TracedTensor | None:
     return None
 
 
-def _uncut(g: Builder, parts: tuple[OnDevice, ...], width: Size) -> TracedTensor | None:
+def _uncut(g: Builder, parts: tuple[GpuValue, ...], width: Size) -> TracedTensor | None:
     cuts = [cut for x in parts if (cut := g.columns.get(x.data.storage))]
     if len(cuts) < 3 or any(cut[0].storage is not cuts[0][0].storage for cut in cuts):
         return None
@@ -37,7 +37,7 @@ def _uncut(g: Builder, parts: tuple[OnDevice, ...], width: Size) -> TracedTensor
 
 
 def _joined(
-    g: Builder, parts: tuple[OnDevice, ...], width: Size
+    g: Builder, parts: tuple[GpuValue, ...], width: Size
 ) -> TracedTensor | None:
     made = [found for x in parts if (found := g.products.get(x.data.storage))]
     for rows, w, bias in made:
@@ -48,6 +48,6 @@ def _joined(
     if len(made) < 3:
         return None
     (rows, *_), matrices, biases = zip(*made, strict=True)
-    zeros = Known(np.zeros(width, rows.dtype))
+    zeros = HostValue(np.zeros(width, rows.dtype))
     bias = g.op("Concat", *(b or zeros for b in biases), axis=0)
     return linear(g, rows, g.op("Concat", *matrices, axis=1), bias).data

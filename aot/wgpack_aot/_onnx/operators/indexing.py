@@ -7,7 +7,7 @@ from ..._graph.free_values import unwrap, wrap
 from ..arithmetic import form
 from ..builder import Builder
 from ..registry import operator
-from ..values import OnDevice, Size, Value, product, same
+from ..values import GpuValue, ModelValue, Size, product, same
 
 # Exporters write "to the end" as int64's largest.
 _FAR = 2**31 - 1
@@ -16,11 +16,11 @@ Cut = tuple[Size, Size, int]  # A start, a stop and a step, as in Python.
 
 
 def cuts_of(
-    x: Value,
-    starts: Value,
-    ends: Value,
-    axes: Value | None = None,
-    steps: Value | None = None,
+    x: ModelValue,
+    starts: ModelValue,
+    ends: ModelValue,
+    axes: ModelValue | None = None,
+    steps: ModelValue | None = None,
 ) -> dict[int, Cut]:
     """Return a Slice's cuts by axis."""
     first, last = (
@@ -38,7 +38,7 @@ def span_of(size: Size, cut: Cut) -> tuple[Size, Size]:
     return first, length
 
 
-def sliced(g: Builder, x: Value, cuts: dict[int, Cut]) -> Value:
+def sliced(g: Builder, x: ModelValue, cuts: dict[int, Cut]) -> ModelValue:
     shape, x, moved = list(x.shape), g.on_device(x), {}
     for axis, (start, stop, step) in cuts.items():
         g.require(step != 0, "a step may not be 0")
@@ -53,10 +53,10 @@ def sliced(g: Builder, x: Value, cuts: dict[int, Cut]) -> Value:
         return (
             x
             if same(shape, x.shape)
-            else OnDevice(x.data, x.dtype, x.order, tuple(shape))
+            else GpuValue(x.data, x.dtype, x.order, tuple(shape))
         )
     if not all(same(x.held[axis], x.shape[axis]) for axis in moved):
-        return sliced(g, OnDevice(g.tensor(x, x.order), x.dtype, x.order), cuts)
+        return sliced(g, GpuValue(g.tensor(x, x.order), x.dtype, x.order), cuts)
     each = (moved.get(axis, (0, _FAR, 1)) for axis in x.order)
     starts, ends, steps = zip(*each, strict=True)
     data = g.ops.slice(x.data, starts=starts, ends=ends, steps=steps)
@@ -64,7 +64,7 @@ def sliced(g: Builder, x: Value, cuts: dict[int, Cut]) -> Value:
         ((axis, cut),) = moved.items()
         place = x.order.index(axis)
         _note_columns(g, data, x.data, place, *span_of(x.shape[axis], cut))
-    return OnDevice(data, x.dtype, x.order, tuple(shape))
+    return GpuValue(data, x.dtype, x.order, tuple(shape))
 
 
 def _note_columns(
@@ -82,20 +82,20 @@ def _note_columns(
 @operator("Slice")
 def slice_(
     g: Builder,
-    x: Value,
-    starts: Value,
-    ends: Value,
-    axes: Value | None = None,
-    steps: Value | None = None,
-) -> Value:
+    x: ModelValue,
+    starts: ModelValue,
+    ends: ModelValue,
+    axes: ModelValue | None = None,
+    steps: ModelValue | None = None,
+) -> ModelValue:
     return sliced(g, x, cuts_of(x, starts, ends, axes, steps))
 
 
 @operator("Split", outputs=None)
 def split(
     g: Builder,
-    x: Value,
-    split: Value | None = None,
+    x: ModelValue,
+    split: ModelValue | None = None,
     *,
     axis: int = 0,
     num_outputs: int | None = None,
@@ -115,7 +115,9 @@ def split(
 
 
 @operator("Gather", limits="an index that is out of range gives zeros")
-def gather(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather(
+    g: Builder, x: ModelValue, indices: ModelValue, *, axis: int = 0
+) -> ModelValue:
     size = x.shape[axis := x.axis(axis)]
     if (known := indices.constant()) is not None and known.size:
         for index in int(known.min()), int(known.max()):
@@ -131,4 +133,4 @@ def gather(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     taken = g.ops.gather(data, picks.data, axis=place)
     if (only := indices.number()) is not None and only >= 0:
         _note_columns(g, taken, data, place, only, 1)
-    return OnDevice(taken, x.dtype, tuple(moved), shape)
+    return GpuValue(taken, x.dtype, tuple(moved), shape)

@@ -4,37 +4,37 @@ from typing import Any, Literal
 
 from ..builder import Builder
 from ..registry import operator
-from ..values import Known, Unsupported, Value
+from ..values import HostValue, ModelValue, Unsupported
 from .attention import attend, join_heads, split_heads
 from .normalization import normalized, rms_norm
 from .places import counting
 from .products import swapped
 
 
-def _sum(g: Builder, *terms: Value | None) -> Any:
+def _sum(g: Builder, *terms: ModelValue | None) -> Any:
     return g.op("Sum", *filter(None, terms))
 
 
 @operator("com.microsoft.Gelu", "com.microsoft.BiasGelu")
-def gelu(g: Builder, x: Value, bias: Value | None = None) -> Any:
+def gelu(g: Builder, x: ModelValue, bias: ModelValue | None = None) -> Any:
     return g.op("Gelu", g.op("Add", x, bias) if bias else x)
 
 
 @operator("com.microsoft.FastGelu")
-def fast_gelu(g: Builder, x: Value, bias: Value | None = None) -> Any:
+def fast_gelu(g: Builder, x: ModelValue, bias: ModelValue | None = None) -> Any:
     return g.op("Gelu", g.op("Add", x, bias) if bias else x, approximate="tanh")
 
 
 @operator("com.microsoft.QuickGelu")
-def quick_gelu(g: Builder, x: Value, *, alpha: float = 1.702) -> Any:
+def quick_gelu(g: Builder, x: ModelValue, *, alpha: float = 1.702) -> Any:
     return g.op("Mul", x, g.op("Sigmoid", g.op("Mul", x, alpha)))
 
 
 @operator("com.microsoft.FusedMatMul", limits="only floats")
 def fused_matmul(
     g: Builder,
-    a: Value,
-    b: Value,
+    a: ModelValue,
+    b: ModelValue,
     *,
     alpha: float = 1.0,
     transA: int = 0,
@@ -52,12 +52,12 @@ operator("com.microsoft.SimplifiedLayerNormalization")(rms_norm)
 
 def _after_skip(
     g: Builder,
-    total: Value,
+    total: ModelValue,
     epsilon: float,
-    scale: Value,
-    bias: Value | None,
+    scale: ModelValue,
+    bias: ModelValue | None,
     centred: bool,
-) -> list[Value | None]:
+) -> list[ModelValue | None]:
     """The two outputs in the middle are for training."""
     made = normalized(g, total, (total.rank - 1,), epsilon, centred, scale, bias)
     return [made, None, None, total]
@@ -69,14 +69,14 @@ _NO_STATISTICS = "no `mean` or `inv_std_var`"
 @operator("com.microsoft.SkipLayerNormalization", outputs=4, limits=_NO_STATISTICS)
 def skip_layer_norm(
     g: Builder,
-    x: Value,
-    skip: Value,
-    gamma: Value,
-    beta: Value | None = None,
-    bias: Value | None = None,
+    x: ModelValue,
+    skip: ModelValue,
+    gamma: ModelValue,
+    beta: ModelValue | None = None,
+    bias: ModelValue | None = None,
     *,
     epsilon: float = 1e-12,
-) -> list[Value | None]:
+) -> list[ModelValue | None]:
     return _after_skip(g, _sum(g, x, bias, skip), epsilon, gamma, beta, True)
 
 
@@ -85,32 +85,32 @@ def skip_layer_norm(
 )
 def skip_simplified_layer_norm(
     g: Builder,
-    x: Value,
-    skip: Value,
-    gamma: Value,
-    bias: Value | None = None,
+    x: ModelValue,
+    skip: ModelValue,
+    gamma: ModelValue,
+    bias: ModelValue | None = None,
     *,
     epsilon: float = 1e-12,
-) -> list[Value | None]:
+) -> list[ModelValue | None]:
     return _after_skip(g, _sum(g, x, bias, skip), epsilon, gamma, None, False)
 
 
 @operator("com.microsoft.EmbedLayerNormalization", outputs=3)
 def embed_layer_norm(
     g: Builder,
-    ids: Value,
-    segment_ids: Value | None,
-    words: Value,
-    positions: Value,
-    segments: Value | None,
-    gamma: Value,
-    beta: Value,
-    mask: Value | None = None,
-    position_ids: Value | None = None,
+    ids: ModelValue,
+    segment_ids: ModelValue | None,
+    words: ModelValue,
+    positions: ModelValue,
+    segments: ModelValue | None,
+    gamma: ModelValue,
+    beta: ModelValue,
+    mask: ModelValue | None = None,
+    position_ids: ModelValue | None = None,
     *,
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
-) -> list[Value]:
+) -> list[ModelValue]:
     batch, tokens = ids.shape
     if not position_ids:
         most = positions.shape[0]
@@ -124,19 +124,19 @@ def embed_layer_norm(
     if mask:
         lengths = g.op("ReduceSum", mask, (1,), keepdims=0)
     else:
-        lengths = g.op("Expand", Known.of(0, ids.dtype), (batch,))
+        lengths = g.op("Expand", HostValue.of(0, ids.dtype), (batch,))
     return [normalized(g, total, (2,), epsilon, True, gamma, beta), lengths, total]
 
 
 def _attend(
     g: Builder,
-    heads: list[Value],
-    mask: Value | None,
-    bias: Value | None,
+    heads: list[ModelValue],
+    mask: ModelValue | None,
+    bias: ModelValue | None,
     scale: float,
     causal: int,
     hidden: float,
-) -> Value:
+) -> ModelValue:
     """A masked score is only lowered, so a query that sees no key has a result."""
     q, k, v = heads
     if causal:
@@ -154,12 +154,14 @@ def _attend(
         is_seen = g.op("Unsqueeze", is_seen, (1, 2)[: 4 - is_seen.rank])
         floor = max(hidden, -65504.0) if g.stored(q.dtype) == "f16" else hidden
         masks.append(
-            g.op("Where", is_seen, Known.of(0, q.dtype), Known.of(floor, q.dtype))
+            g.op(
+                "Where", is_seen, HostValue.of(0, q.dtype), HostValue.of(floor, q.dtype)
+            )
         )
     return join_heads(g, attend(g, (q, k, v), masks, scale or None, bool(causal)))
 
 
-def _no_past(*inputs: Value | None) -> None:
+def _no_past(*inputs: ModelValue | None) -> None:
     if any(inputs):
         raise Unsupported("past keys and values are not supported")
 
@@ -170,13 +172,13 @@ _ENCODERS = "no past; a mask is of lengths, or has two or three axes"
 @operator("com.microsoft.Attention", limits=_ENCODERS)
 def attention(
     g: Builder,
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    mask: Value | None = None,
-    past: Value | None = None,
-    attention_bias: Value | None = None,
-    past_length: Value | None = None,
+    x: ModelValue,
+    weights: ModelValue,
+    bias: ModelValue | None = None,
+    mask: ModelValue | None = None,
+    past: ModelValue | None = None,
+    attention_bias: ModelValue | None = None,
+    past_length: ModelValue | None = None,
     *,
     num_heads: int,
     qkv_hidden_sizes: tuple[int, ...] = (),
@@ -185,7 +187,7 @@ def attention(
     mask_filter_value: float = -10000.0,
     do_rotary: Literal[0] = 0,
     past_present_share_buffer: Literal[0] = 0,
-) -> Value:
+) -> ModelValue:
     _no_past(past, past_length)
     heads, start = [], 0
     for size in qkv_hidden_sizes or [weights.shape[1] // 3] * 3:
@@ -200,18 +202,18 @@ def attention(
 @operator("com.microsoft.MultiHeadAttention", limits=f"q, k and v apart; {_ENCODERS}")
 def multi_head_attention(
     g: Builder,
-    q: Value,
-    k: Value | None = None,
-    v: Value | None = None,
-    bias: Value | None = None,
-    mask: Value | None = None,
-    attention_bias: Value | None = None,
-    *past: Value | None,
+    q: ModelValue,
+    k: ModelValue | None = None,
+    v: ModelValue | None = None,
+    bias: ModelValue | None = None,
+    mask: ModelValue | None = None,
+    attention_bias: ModelValue | None = None,
+    *past: ModelValue | None,
     num_heads: int,
     scale: float = 0.0,
     unidirectional: int = 0,
     mask_filter_value: float = -10000.0,
-) -> Value:
+) -> ModelValue:
     _no_past(*past)
     if not k or not v:
         raise Unsupported("packed q, k and v are not supported")

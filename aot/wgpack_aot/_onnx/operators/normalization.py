@@ -3,20 +3,21 @@
 from typing import Any, Literal
 
 from ..builder import Builder
-from ..layout import reshaped, with_last
+from ..layout import reshaped
+from ..orders import with_last
 from ..registry import operator
-from ..values import OnDevice, Origin, Value, product, same
+from ..values import GpuValue, ModelValue, Origin, product, same
 
 
 def normalized(
     g: Builder,
-    x: Value,
+    x: ModelValue,
     axes: tuple[int, ...],
     epsilon: float,
     centred: bool,
-    scale: Value | None = None,
-    bias: Value | None = None,
-) -> Value:
+    scale: ModelValue | None = None,
+    bias: ModelValue | None = None,
+) -> ModelValue:
     """Return a layer norm, or if not `centred` an RMS norm, along ascending axes.
 
     A scale and a bias that vary along those axes alone go into the kernel.
@@ -34,7 +35,7 @@ def normalized(
         made = g.ops.layer_norm(rows, factor, offset, epsilon=epsilon)
     else:
         made = g.ops.rms_norm(rows, factor, epsilon=epsilon)
-    result: Value = OnDevice(made.reshape(data.shape), x.dtype, order)
+    result: ModelValue = GpuValue(made.reshape(data.shape), x.dtype, order)
     options = {"axes": axes, "epsilon": epsilon, "centred": centred}
     result.origin = Origin("norm", (x, *vectors), options)
     if not is_taken:
@@ -42,7 +43,7 @@ def normalized(
     return g.op("Add", result, bias) if bias and not takes_bias else result
 
 
-def is_along(vector: Value, x: Value, axes: tuple[int, ...]) -> bool:
+def is_along(vector: ModelValue, x: ModelValue, axes: tuple[int, ...]) -> bool:
     """Say whether a value, broadcast to x, has an element for each along `axes`."""
     wanted = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
     return same((1,) * (x.rank - vector.rank) + vector.shape, wanted)
@@ -51,15 +52,15 @@ def is_along(vector: Value, x: Value, axes: tuple[int, ...]) -> bool:
 @operator("LayerNormalization", outputs=3)
 def layer_norm(
     g: Builder,
-    x: Value,
-    scale: Value,
-    bias: Value | None = None,
+    x: ModelValue,
+    scale: ModelValue,
+    bias: ModelValue | None = None,
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
     outputs: int,
-) -> list[Value]:
+) -> list[ModelValue]:
     axes = tuple(range(x.axis(axis), x.rank))
     results = [normalized(g, x, axes, epsilon, True, scale, bias)]
     if outputs > 1:
@@ -73,26 +74,31 @@ def layer_norm(
 @operator("RMSNormalization")
 def rms_norm(
     g: Builder,
-    x: Value,
-    scale: Value,
+    x: ModelValue,
+    scale: ModelValue,
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> Value:
+) -> ModelValue:
     axes = tuple(range(x.axis(axis), x.rank))
     return normalized(g, g.op("CastLike", x, scale), axes, epsilon, False, scale)
 
 
-def by_channel(g: Builder, vector: Value, x: Value) -> Any:
+def by_channel(g: Builder, vector: ModelValue, x: ModelValue) -> Any:
     """Return a vector shaped to broadcast along axis 1 of x."""
     return g.op("Reshape", g.op("CastLike", vector, x), (-1, *[1] * (x.rank - 2)))
 
 
 @operator("InstanceNormalization")
 def instance_norm(
-    g: Builder, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
-) -> Value:
+    g: Builder,
+    x: ModelValue,
+    scale: ModelValue,
+    bias: ModelValue,
+    *,
+    epsilon: float = 1e-5,
+) -> ModelValue:
     vectors = by_channel(g, scale, x), by_channel(g, bias, x)
     return normalized(g, x, tuple(range(2, x.rank)), epsilon, True, *vectors)
 
@@ -100,9 +106,9 @@ def instance_norm(
 @operator("GroupNormalization")
 def group_norm(
     g: Builder,
-    x: Value,
-    scale: Value,
-    bias: Value,
+    x: ModelValue,
+    scale: ModelValue,
+    bias: ModelValue,
     *,
     num_groups: int,
     epsilon: float = 1e-5,
@@ -118,11 +124,11 @@ def group_norm(
 @operator("BatchNormalization")
 def batch_norm(
     g: Builder,
-    x: Value,
-    scale: Value,
-    bias: Value,
-    mean: Value,
-    variance: Value,
+    x: ModelValue,
+    scale: ModelValue,
+    bias: ModelValue,
+    mean: ModelValue,
+    variance: ModelValue,
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
@@ -139,7 +145,7 @@ def batch_norm(
 
 
 @operator("MeanVarianceNormalization")
-def standardize(g: Builder, x: Value, *, axes: tuple[int, ...] = (0, 2, 3)) -> Any:
+def standardize(g: Builder, x: ModelValue, *, axes: tuple[int, ...] = (0, 2, 3)) -> Any:
     """ONNX's own definition takes one mean of squares from another, which cancels."""
     return normalized(g, x, tuple(sorted(map(x.axis, axes))), 1e-18, True)
 
@@ -147,7 +153,7 @@ def standardize(g: Builder, x: Value, *, axes: tuple[int, ...] = (0, 2, 3)) -> A
 @operator("LRN")
 def local_response_norm(
     g: Builder,
-    x: Value,
+    x: ModelValue,
     *,
     size: int,
     alpha: float = 1e-4,
@@ -165,4 +171,4 @@ def local_response_norm(
         count_include_pad=True,
     )
     made = wide * (bias + alpha * means.reshape(data.shape)) ** -beta
-    return OnDevice(g.cast(made, g.stored(x.dtype)), x.dtype, order)
+    return GpuValue(g.cast(made, g.stored(x.dtype)), x.dtype, order)

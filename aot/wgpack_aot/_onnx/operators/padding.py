@@ -6,35 +6,35 @@ from typing import Any, Literal
 from ..arithmetic import form
 from ..builder import Builder
 from ..registry import operator
-from ..values import OnDevice, Size, Unsupported, Value, same
+from ..values import GpuValue, ModelValue, Size, Unsupported, same
 from .planes import named_axes
 
 
 def _padded(
     g: Builder,
-    x: Value,
+    x: ModelValue,
     ends: dict[int, tuple[Size, Size]],
     mode: str = "constant",
     value: Any = None,
-) -> Value:
+) -> ModelValue:
     if all(same(pair, (0, 0)) for pair in ends.values()):
         return x
     data, order = g.as_it_lies(x)
     pads = tuple(ends.get(axis, (0, 0))[end] for end in (0, 1) for axis in order)
     padded = g.ops.pad(g.widened(data), value, pads=pads, mode=mode)
-    return OnDevice(g.cast(padded, g.stored(x.dtype)), x.dtype, order)
+    return GpuValue(g.cast(padded, g.stored(x.dtype)), x.dtype, order)
 
 
 @operator("Pad")
 def pad(
     g: Builder,
-    x: Value,
-    pads: Value,
-    constant_value: Value | None = None,
-    axes: Value | None = None,
+    x: ModelValue,
+    pads: ModelValue,
+    constant_value: ModelValue | None = None,
+    axes: ModelValue | None = None,
     *,
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
-) -> Value:
+) -> ModelValue:
     chosen, sizes = named_axes(x, axes.fixed() if axes else None), pads.items()
     if len(sizes) != 2 * len(chosen):
         raise Unsupported(f"pads must have {2 * len(chosen)} sizes, but is {sizes}")
@@ -48,8 +48,8 @@ def pad(
 
 @operator("CenterCropPad")
 def center_crop_pad(
-    g: Builder, x: Value, shape: Value, *, axes: Sequence[int] | None = None
-) -> Value:
+    g: Builder, x: ModelValue, shape: ModelValue, *, axes: Sequence[int] | None = None
+) -> ModelValue:
     chosen, sizes = named_axes(x, axes), shape.items()
     if len(sizes) != len(chosen):
         raise Unsupported(f"shape must have {len(chosen)} sizes, but is {sizes}")

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from ..builder import Builder
 from ..layout import reshaped
 from ..registry import operator
-from ..values import BOOL, Known, OnDevice, Shape, Size, Value, product
+from ..values import BOOL, GpuValue, HostValue, ModelValue, Shape, Size, product
 
 # A place that is past the end of any tensor.
 _NOWHERE = 2**31 - 1
@@ -13,26 +13,26 @@ _NOWHERE = 2**31 - 1
 
 def counting(g: Builder, size: Size, trailing: int = 0) -> Any:
     """Return 0, 1, 2 and so on along one axis, with so many of size 1 after it."""
-    numbers = g.op("Range", Known.of(0), size, 1)
+    numbers = g.op("Range", HostValue.of(0), size, 1)
     return g.op("Reshape", numbers, (size, *[1] * trailing), allowzero=1)
 
 
-def from_start(g: Builder, indices: Value, size: Size) -> Any:
+def from_start(g: Builder, indices: ModelValue, size: Size) -> Any:
     indices = g.op("Cast", indices, to=7)
     return g.op("Where", g.op("Less", indices, 0), g.op("Add", indices, size), indices)
 
 
-def flat_places(g: Builder, indices: list[Value], sizes: Shape) -> Any:
+def flat_places(g: Builder, indices: list[ModelValue], sizes: Shape) -> Any:
     """Join an index for each axis into one, which is out of range if any of them is."""
-    flat, is_inside = Known.of(0), Known.of(True, BOOL)
+    flat, is_inside = HostValue.of(0), HostValue.of(True, BOOL)
     for index, size in zip(indices, sizes, strict=True):
         flat = g.op("Add", g.op("Mul", flat, size), index)
         is_inside = g.op("And", is_inside, g.op("GreaterOrEqual", index, 0))
         is_inside = g.op("And", is_inside, g.op("Less", index, size))
-    return g.op("Where", is_inside, flat, Known.of(_NOWHERE))
+    return g.op("Where", is_inside, flat, HostValue.of(_NOWHERE))
 
 
-def _element_places(g: Builder, x: Value, indices: Value, axis: int) -> Any:
+def _element_places(g: Builder, x: ModelValue, indices: ModelValue, axis: int) -> Any:
     g.require(indices.rank == x.rank, "its indices must have the rank of its data")
     axis, inner = x.axis(axis), x.rank - 1
     index = from_start(g, indices, x.shape[axis])
@@ -48,7 +48,9 @@ def _element_places(g: Builder, x: Value, indices: Value, axis: int) -> Any:
     return g.op("Where", g.op("Equal", flat, _NOWHERE), flat, places)
 
 
-def _slice_places(g: Builder, x: Value, indices: Value, batch_dims: int) -> Any:
+def _slice_places(
+    g: Builder, x: ModelValue, indices: ModelValue, batch_dims: int
+) -> Any:
     """Return x as a table, and the row of it that each tuple of indices means."""
     depth, rank = indices.shape[-1], indices.rank - 1
     g.require(isinstance(depth, int), "the last size of its indices must be fixed")
@@ -62,24 +64,30 @@ def _slice_places(g: Builder, x: Value, indices: Value, batch_dims: int) -> Any:
 
 
 @operator("GatherElements", limits="an index that is out of range gives zero")
-def gather_elements(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> Any:
+def gather_elements(
+    g: Builder, x: ModelValue, indices: ModelValue, *, axis: int = 0
+) -> Any:
     flat = reshaped(g, x, (product(x.shape),))
     return g.op("Gather", flat, _element_places(g, x, indices, axis))
 
 
 @operator("GatherND", limits="an index that is out of range gives zeros")
-def gather_nd(g: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Any:
+def gather_nd(
+    g: Builder, x: ModelValue, indices: ModelValue, *, batch_dims: int = 0
+) -> Any:
     return g.op("Gather", *_slice_places(g, x, indices, batch_dims))
 
 
-def _scattered(g: Builder, x: Value, table: Value, places: Value, new: Value) -> Value:
+def _scattered(
+    g: Builder, x: ModelValue, table: ModelValue, places: ModelValue, new: ModelValue
+) -> ModelValue:
     wanted = places.shape + table.shape[1:]
     g.require(new.rank == len(wanted), "its updates must have the shape ", wanted)
     for size, other in zip(new.shape, wanted, strict=True):
         g.require(size == other, "its updates are ", new.shape, ", and not ", wanted)
     whole = g.widened(g.tensor(table)).copy()
     g.ops["steps/scatter"](whole, g.tensor(places), g.widened(g.tensor(new)))
-    return OnDevice(g.cast(whole, g.stored(x.dtype)).reshape(x.shape), x.dtype)
+    return GpuValue(g.cast(whole, g.stored(x.dtype)).reshape(x.shape), x.dtype)
 
 
 _SCATTERING = "an index that is out of range writes nothing"
@@ -88,13 +96,13 @@ _SCATTERING = "an index that is out of range writes nothing"
 @operator("ScatterElements", limits=_SCATTERING)
 def scatter_elements(
     g: Builder,
-    x: Value,
-    indices: Value,
-    updates: Value,
+    x: ModelValue,
+    indices: ModelValue,
+    updates: ModelValue,
     *,
     axis: int = 0,
     reduction: Literal["none"] = "none",
-) -> Value:
+) -> ModelValue:
     flat = reshaped(g, x, (product(x.shape),))
     return _scattered(g, x, flat, _element_places(g, x, indices, axis), updates)
 
@@ -102,46 +110,53 @@ def scatter_elements(
 @operator("ScatterND", limits=_SCATTERING)
 def scatter_nd(
     g: Builder,
-    x: Value,
-    indices: Value,
-    updates: Value,
+    x: ModelValue,
+    indices: ModelValue,
+    updates: ModelValue,
     *,
     reduction: Literal["none"] = "none",
-) -> Value:
+) -> ModelValue:
     table, places = _slice_places(g, x, indices, 0)
     return _scattered(g, x, table, places, updates)
 
 
-def _diagonals(g: Builder, x: Value) -> Any:
+def _diagonals(g: Builder, x: ModelValue) -> Any:
     """Return the diagonal that each element of a matrix is on. Those above are > 0."""
     return g.op("Sub", counting(g, x.shape[-1]), counting(g, x.shape[-2], 1))
 
 
 @operator("Trilu")
-def triangle(g: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -> Any:
+def triangle(
+    g: Builder, x: ModelValue, k: ModelValue | None = None, *, upper: int = 1
+) -> Any:
     test = "GreaterOrEqual" if upper else "LessOrEqual"
     is_kept = g.op(test, _diagonals(g, x), k or 0)
-    return g.op("Where", is_kept, x, Known.of(0, x.dtype))
+    return g.op("Where", is_kept, x, HostValue.of(0, x.dtype))
 
 
 @operator("EyeLike", folds=False)
-def eye_like(g: Builder, x: Value, *, dtype: int | None = None, k: int = 0) -> Any:
+def eye_like(g: Builder, x: ModelValue, *, dtype: int | None = None, k: int = 0) -> Any:
     ones = g.op("Equal", _diagonals(g, x), k)
     return g.op("Cast", ones, to=dtype) if dtype else g.op("CastLike", ones, x)
 
 
 @operator("OneHot")
 def one_hot(
-    g: Builder, indices: Value, depth: Value, values: Value, *, axis: int = -1
+    g: Builder,
+    indices: ModelValue,
+    depth: ModelValue,
+    values: ModelValue,
+    *,
+    axis: int = -1,
 ) -> Any:
     axis, (size,) = indices.axis(axis, 1), g.op("Cast", depth, to=7).items()
     picks = g.op("Unsqueeze", from_start(g, indices, size), (axis,))
     is_on = g.op("Equal", picks, counting(g, size, indices.rank - axis))
-    off, on = (g.op("Gather", values, Known.of(place)) for place in (0, 1))
+    off, on = (g.op("Gather", values, HostValue.of(place)) for place in (0, 1))
     return g.op("Where", is_on, on, off)
 
 
 @operator("Hardmax")
-def hardmax(g: Builder, x: Value, *, axis: int = -1) -> Any:
+def hardmax(g: Builder, x: ModelValue, *, axis: int = -1) -> Any:
     places = counting(g, x.shape[axis := x.axis(axis)], x.rank - 1 - axis)
     return g.op("CastLike", g.op("Equal", g.op("ArgMax", x, axis=axis), places), x)

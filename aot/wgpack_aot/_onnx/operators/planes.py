@@ -8,8 +8,8 @@ channels are first or last.
 from collections.abc import Callable, Collection, Sequence
 
 from ..._graph.tensors import TracedTensor
-from ..layout import Order
-from ..values import Unsupported, Value, product
+from ..orders import Order
+from ..values import ModelValue, Unsupported, product
 
 # Takes an image, and the value's axes that its H and W are. A W of 1 may be no axis.
 Pass = Callable[[TracedTensor, Order], TracedTensor]
@@ -34,7 +34,7 @@ def in_passes(
     return data
 
 
-def named_axes(x: Value, axes: Sequence[int] | None) -> Order:
+def named_axes(x: ModelValue, axes: Sequence[int] | None) -> Order:
     """Return these axes counted from 0, or all of them for None."""
     chosen = tuple(range(x.rank) if axes is None else map(x.axis, axes))
     if len(set(chosen)) < len(chosen):

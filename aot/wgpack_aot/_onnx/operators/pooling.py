@@ -9,9 +9,9 @@ import numpy as np
 from ..._graph.tensors import TracedTensor
 from ..arithmetic import form
 from ..builder import Builder
-from ..layout import Order
+from ..orders import Order
 from ..registry import operator
-from ..values import OnDevice, Size, Unsupported, Value, same
+from ..values import GpuValue, ModelValue, Size, Unsupported, same
 from .convolution import AutoPad, Ints, pads_of
 from .planes import in_passes
 
@@ -21,7 +21,7 @@ from .planes import in_passes
 _DISPUTED = "dilations together with ceil_mode and count_include_pad"
 
 
-class _Side(NamedTuple):
+class _AxisWindow(NamedTuple):
     """A window along one axis."""
 
     taps: int = 1
@@ -40,7 +40,7 @@ class _Window:
     pads: Ints
     strides: Ints
 
-    def sides(self, x: Value) -> dict[int, _Side]:
+    def sides(self, x: ModelValue) -> dict[int, _AxisWindow]:
         count = len(axes := _spatial_axes(x))
         ones = (1,) * count
         lists = self.kernel_shape, self.strides or ones, self.dilations or ones
@@ -50,17 +50,17 @@ class _Window:
                 f"of the shape {x.shape}"
             )
         pads = pads_of(self.auto_pad, self.pads, x.shape[2:], *lists)
-        sides = map(_Side, *lists, pads[:count], pads[count:])
+        sides = map(_AxisWindow, *lists, pads[:count], pads[count:])
         return dict(zip(axes, sides, strict=True))
 
     def pool(
-        self, g: Builder, x: Value, data: TracedTensor, order: Order, mode: str
+        self, g: Builder, x: ModelValue, data: TracedTensor, order: Order, mode: str
     ) -> TracedTensor:
         """`data` has the shape of x, with its axes in `order`."""
         sides, is_same = self.sides(x), self.auto_pad.startswith("SAME")
 
         def run(image: TracedTensor, axes: Order) -> TracedTensor:
-            rows, columns = (*(sides[axis] for axis in axes), _Side())[:2]
+            rows, columns = (*(sides[axis] for axis in axes), _AxisWindow())[:2]
             pooled: TracedTensor = g.ops["steps/pool"](
                 image,
                 mode=mode,
@@ -81,7 +81,7 @@ class _Window:
         return in_passes(data, order, sides, run)
 
 
-def _spatial_axes(x: Value) -> Ints:
+def _spatial_axes(x: ModelValue) -> Ints:
     if x.rank < 3:
         raise Unsupported(f"its input has the shape {x.shape}, with no axis to pool")
     return tuple(range(2, x.rank))
@@ -90,7 +90,7 @@ def _spatial_axes(x: Value) -> Ints:
 @operator("MaxPool")
 def max_pool(
     g: Builder,
-    x: Value,
+    x: ModelValue,
     *,
     kernel_shape: Ints,
     auto_pad: AutoPad = "NOTSET",
@@ -99,23 +99,23 @@ def max_pool(
     pads: Ints = (),
     storage_order: int = 0,  # It is only about the second output.
     strides: Ints = (),
-) -> Value:
+) -> ModelValue:
     window = _Window(auto_pad, ceil_mode, dilations, kernel_shape, pads, strides)
     data, order = g.as_it_lies(x)
     if x.dtype.kind == "f":
-        return OnDevice(window.pool(g, x, data, order, "max"), x.dtype, order)
+        return GpuValue(window.pool(g, x, data, order, "max"), x.dtype, order)
     if x.dtype.itemsize > 2:
         raise Unsupported(f"it does not take {x.dtype.name}")
     pooled = window.pool(g, x, g.cast(data, "f32"), order, "max")
     # A window wholly in the padding gives -inf, which no integer holds.
     pooled = g.ops.maximum(pooled, int(np.iinfo(x.dtype).min))
-    return OnDevice(g.cast(pooled, g.stored(x.dtype)), x.dtype, order)
+    return GpuValue(g.cast(pooled, g.stored(x.dtype)), x.dtype, order)
 
 
 @operator("AveragePool", limits=f"not {_DISPUTED}")
 def average_pool(
     g: Builder,
-    x: Value,
+    x: ModelValue,
     *,
     kernel_shape: Ints,
     auto_pad: AutoPad = "NOTSET",
@@ -136,13 +136,13 @@ def average_pool(
         return global_average_pool(g, x)
     data, order = g.as_it_lies(x)
     mode = "padded_mean" if count_include_pad else "mean"
-    return OnDevice(window.pool(g, x, data, order, mode), x.dtype, order)
+    return GpuValue(window.pool(g, x, data, order, mode), x.dtype, order)
 
 
 @operator("LpPool")
 def lp_pool(
     g: Builder,
-    x: Value,
+    x: ModelValue,
     *,
     kernel_shape: Ints,
     auto_pad: AutoPad = "NOTSET",
@@ -151,34 +151,37 @@ def lp_pool(
     p: int = 2,
     pads: Ints = (),
     strides: Ints = (),
-) -> Value:
+) -> ModelValue:
     window = _Window(auto_pad, ceil_mode, dilations, kernel_shape, pads, strides)
     return _norm(g, x, p, lambda data, order: window.pool(g, x, data, order, "sum"))
 
 
 def _norm(
-    g: Builder, x: Value, p: int, total: Callable[[TracedTensor, Order], TracedTensor]
-) -> Value:
+    g: Builder,
+    x: ModelValue,
+    p: int,
+    total: Callable[[TracedTensor, Order], TracedTensor],
+) -> ModelValue:
     if p < 1:
         raise Unsupported(f"the attribute p = {p} is not supported")
     data, order = g.as_it_lies(x)
     # Powers soon overflow f16.
     sums = total(g.ops.pow(g.ops.abs(g.cast(data, "f32")), p), order)
-    return OnDevice(g.cast(g.ops.pow(sums, 1 / p), g.stored(x.dtype)), x.dtype, order)
+    return GpuValue(g.cast(g.ops.pow(sums, 1 / p), g.stored(x.dtype)), x.dtype, order)
 
 
 @operator("GlobalAveragePool")
-def global_average_pool(g: Builder, x: Value) -> Any:
+def global_average_pool(g: Builder, x: ModelValue) -> Any:
     return g.op("ReduceMean", x, _spatial_axes(x))
 
 
 @operator("GlobalMaxPool")
-def global_max_pool(g: Builder, x: Value) -> Any:
+def global_max_pool(g: Builder, x: ModelValue) -> Any:
     return g.op("ReduceMax", x, _spatial_axes(x))
 
 
 @operator("GlobalLpPool")
-def global_lp_pool(g: Builder, x: Value, *, p: int = 2) -> Value:
+def global_lp_pool(g: Builder, x: ModelValue, *, p: int = 2) -> ModelValue:
     def total(data: TracedTensor, order: Order) -> Any:
         places = tuple(sorted(map(order.index, _spatial_axes(x))))
         return g.ops.sum(data, axis=places, keepdims=True)

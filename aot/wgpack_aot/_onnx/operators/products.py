@@ -3,48 +3,50 @@
 from typing import Any, Literal
 
 from ..builder import Builder
-from ..layout import keeps_order, with_last
+from ..orders import keeps_order, with_last
 from ..registry import operator
-from ..values import OnDevice, Origin, Value, same
+from ..values import GpuValue, ModelValue, Origin, same
 
 
-def linear(g: Builder, x: Value, w: Value, bias: Value | None = None) -> OnDevice:
+def linear(
+    g: Builder, x: ModelValue, w: ModelValue, bias: ModelValue | None = None
+) -> GpuValue:
     """Return x times a matrix, plus a vector. The rows of x may lie in any order."""
     order = with_last(x, x.rank - 1)
-    is_turned = isinstance(w, OnDevice) and not keeps_order(w.held, w.order, (0, 1))
+    is_turned = isinstance(w, GpuValue) and not keeps_order(w.held, w.order, (0, 1))
     right = g.tensor(w, (1, 0) if is_turned else (0, 1))
     made = g.ops.matmul(
         g.tensor(x, order), right, bias and g.tensor(bias), transpose_b=is_turned
     )
-    result = OnDevice(made, x.dtype, order)
+    result = GpuValue(made, x.dtype, order)
     result.origin = Origin("linear", (x, w, bias))
     g.products[made.storage] = x, w, bias
     return result
 
 
-def swapped(g: Builder, x: Value) -> Any:
+def swapped(g: Builder, x: ModelValue) -> Any:
     """Return each matrix of x transposed. A vector stays as it is."""
     perm = (*range(x.rank - 2), x.rank - 1, x.rank - 2)
     return g.op("Transpose", x, perm=perm) if x.rank > 1 else x
 
 
 @operator("MatMul", limits="only floats")
-def matmul(g: Builder, a: Value, b: Value) -> Value:
+def matmul(g: Builder, a: ModelValue, b: ModelValue) -> ModelValue:
     if b.rank == 2:
         return linear(g, a, b)
     # The kernel can read b with its last two axes swapped.
     turned = (*range(b.rank - 2), b.rank - 1, b.rank - 2)
-    is_turned = isinstance(b, OnDevice) and b.rank > 2 and b.order[-1] == b.rank - 2
+    is_turned = isinstance(b, GpuValue) and b.rank > 2 and b.order[-1] == b.rank - 2
     right = g.tensor(b, turned if is_turned else None)
-    return OnDevice(g.ops.matmul(g.tensor(a), right, transpose_b=is_turned), a.dtype)
+    return GpuValue(g.ops.matmul(g.tensor(a), right, transpose_b=is_turned), a.dtype)
 
 
 @operator("Gemm", limits="only floats")
 def gemm(
     g: Builder,
-    a: Value,
-    b: Value,
-    c: Value | None = None,
+    a: ModelValue,
+    b: ModelValue,
+    c: ModelValue | None = None,
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
@@ -65,19 +67,19 @@ def gemm(
 )
 def quantized_matmul(
     g: Builder,
-    a: Value,
-    b: Value,
-    scales: Value,
-    zero_points: Value | None = None,
-    g_idx: Value | None = None,
-    bias: Value | None = None,
+    a: ModelValue,
+    b: ModelValue,
+    scales: ModelValue,
+    zero_points: ModelValue | None = None,
+    g_idx: ModelValue | None = None,
+    bias: ModelValue | None = None,
     *,
     K: int,
     N: int,
     block_size: int,
     bits: Literal[2, 4, 8] = 4,
     accuracy_level: int = 0,
-) -> Value:
+) -> ModelValue:
     g.require(g_idx is None, "the input g_idx is not supported")
     g.require(a.shape[-1] == K, f"K is {K}, but its input has the shape ", a.shape)
     if zero_points:
@@ -93,4 +95,4 @@ def quantized_matmul(
         block_size=block_size,
         accuracy_level=4 if accuracy_level == 4 else 0,
     )
-    return OnDevice(made, a.dtype, order)
+    return GpuValue(made, a.dtype, order)

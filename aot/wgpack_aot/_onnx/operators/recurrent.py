@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ..._graph.loops import trace_loop
 from ..builder import Builder
 from ..registry import operator
-from ..values import Known, OnDevice, Value
+from ..values import GpuValue, HostValue, ModelValue
 from .products import linear
 
 Direction = Literal["forward", "reverse", "bidirectional"]
@@ -18,18 +18,23 @@ class _Cell:
     """The weights and activations of one direction, as tensors and kernels."""
 
     def __init__(
-        self, g: Builder, side: int, r: Value, functions: list[str], clip: float | None
+        self,
+        g: Builder,
+        side: int,
+        r: ModelValue,
+        functions: list[str],
+        clip: float | None,
     ) -> None:
         self.g, self.side, self.size = g, side, r.shape[2]
         self._functions, self._clip = functions, clip
 
-    def part(self, x: Value, start: int, stop: int, axis: int = 0) -> Any:
+    def part(self, x: ModelValue, start: int, stop: int, axis: int = 0) -> Any:
         """Return some gates' share of this direction's weights."""
-        own = self.g.op("Gather", x, Known.of(self.side))
+        own = self.g.op("Gather", x, HostValue.of(self.side))
         cut = (start * self.size,), (stop * self.size,), (axis,)
         return self.g.op("Slice", own, *cut)
 
-    def matrix(self, x: Value, start: int, stop: int) -> Any:
+    def matrix(self, x: ModelValue, start: int, stop: int) -> Any:
         return self.g.tensor(self.part(x, start, stop), (1, 0))
 
     def gates(self, sums: Any, count: int) -> list[Any]:
@@ -47,10 +52,10 @@ class _Cell:
 
 # Given a cell, returns the bias of the inputs' product, and the function of a turn,
 # which takes that product and the state, and returns the next state.
-Prepare = Callable[[_Cell], tuple[Value | None, Callable[..., tuple[Any, ...]]]]
+Prepare = Callable[[_Cell], tuple[ModelValue | None, Callable[..., tuple[Any, ...]]]]
 
 
-def _both_biases(cell: _Cell, b: Value | None, gates: int) -> Any:
+def _both_biases(cell: _Cell, b: ModelValue | None, gates: int) -> Any:
     return b and cell.g.op(
         "Add", cell.part(b, 0, gates), cell.part(b, gates, 2 * gates)
     )
@@ -59,9 +64,9 @@ def _both_biases(cell: _Cell, b: Value | None, gates: int) -> Any:
 def _recur(
     g: Builder,
     prepare: Prepare,
-    inputs: tuple[Value, Value, Value],
-    lengths: Value | None,
-    initial: list[Value | None],
+    inputs: tuple[ModelValue, ModelValue, ModelValue],
+    lengths: ModelValue | None,
+    initial: list[ModelValue | None],
     functions: tuple[str, ...],
     direction: Direction,
     layout: int,
@@ -75,15 +80,15 @@ def _recur(
         initial = [v and g.op("Transpose", v, perm=(1, 0, 2)) for v in initial]
     sides = {"forward": [False], "reverse": [True]}.get(direction, [False, True])
     each, results = len(functions) // len(sides), []
-    zeros = g.op("Expand", Known.of(0, x.dtype), (x.shape[1], r.shape[2]))
+    zeros = g.op("Expand", HostValue.of(0, x.dtype), (x.shape[1], r.shape[2]))
     for side, is_reversed in enumerate(sides):
         cell = _Cell(g, side, r, list(functions[side * each :]), clip)
         bias, turn = prepare(cell)
-        weights = g.op("Transpose", g.op("Gather", w, Known.of(side)))
-        state = [g.op("Gather", v, Known.of(side)) if v else zeros for v in initial]
+        weights = g.op("Transpose", g.op("Gather", w, HostValue.of(side)))
+        state = [g.op("Gather", v, HostValue.of(side)) if v else zeros for v in initial]
         state = [g.op("Reshape", v, zeros.shape, allowzero=1) for v in state]
         made = _turns(g, turn, linear(g, x, weights, bias), state, lengths, is_reversed)
-        results.append([g.op("Unsqueeze", OnDevice(t, x.dtype), (-3,)) for t in made])
+        results.append([g.op("Unsqueeze", GpuValue(t, x.dtype), (-3,)) for t in made])
     every, *last = (
         g.op("Concat", *parts, axis=-3) for parts in zip(*results, strict=True)
     )
@@ -96,16 +101,16 @@ def _recur(
 def _turns(
     g: Builder,
     turn: Callable[..., tuple[Any, ...]],
-    sums: Value,
-    state: list[Value],
-    lengths: Value | None,
+    sums: ModelValue,
+    state: list[ModelValue],
+    lengths: ModelValue | None,
     is_reversed: bool,
 ) -> list[Any]:
     """Return the first state after each turn, and then the last states."""
     count, ops = sums.shape[0], g.ops
     given, first = g.tensor(sums), tuple(map(g.tensor, state))
     ends = lengths and g.tensor(lengths).reshape(first[0].shape[0], 1)
-    zeros = g.op("Expand", Known.of(0, sums.dtype), (count, *state[0].shape))
+    zeros = g.op("Expand", HostValue.of(0, sums.dtype), (count, *state[0].shape))
     every = g.tensor(zeros).copy()
 
     def body(i: Any, *old: Any) -> tuple[Any, ...]:
@@ -129,12 +134,12 @@ def _usual(given: tuple[str, ...], direction: str, *names: str) -> tuple[str, ..
 @operator("RNN", outputs=2, folds=False, limits=_LIMITS)
 def rnn(
     g: Builder,
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None = None,
-    lengths: Value | None = None,
-    h: Value | None = None,
+    x: ModelValue,
+    w: ModelValue,
+    r: ModelValue,
+    b: ModelValue | None = None,
+    lengths: ModelValue | None = None,
+    h: ModelValue | None = None,
     *,
     activations: tuple[str, ...] = (),
     clip: float | None = None,
@@ -155,12 +160,12 @@ def rnn(
 @operator("GRU", outputs=2, folds=False, limits=_LIMITS)
 def gru(
     g: Builder,
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None = None,
-    lengths: Value | None = None,
-    h: Value | None = None,
+    x: ModelValue,
+    w: ModelValue,
+    r: ModelValue,
+    b: ModelValue | None = None,
+    lengths: ModelValue | None = None,
+    h: ModelValue | None = None,
     *,
     activations: tuple[str, ...] = (),
     clip: float | None = None,
@@ -193,14 +198,14 @@ def gru(
 @operator("LSTM", outputs=3, folds=False, limits=_LIMITS)
 def lstm(
     g: Builder,
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None = None,
-    lengths: Value | None = None,
-    h: Value | None = None,
-    c: Value | None = None,
-    peepholes: Value | None = None,
+    x: ModelValue,
+    w: ModelValue,
+    r: ModelValue,
+    b: ModelValue | None = None,
+    lengths: ModelValue | None = None,
+    h: ModelValue | None = None,
+    c: ModelValue | None = None,
+    peepholes: ModelValue | None = None,
     *,
     activations: tuple[str, ...] = (),
     clip: float | None = None,

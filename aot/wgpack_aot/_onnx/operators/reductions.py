@@ -6,16 +6,17 @@ from typing import Any, Literal
 
 from ..._graph.tensors import TracedTensor
 from ..builder import Builder
-from ..layout import reshaped, with_last
+from ..layout import reshaped
+from ..orders import with_last
 from ..registry import operator
-from ..values import BOOL, FLOAT, INT64, DType, OnDevice, Value, product
+from ..values import BOOL, FLOAT, INT64, DType, GpuValue, ModelValue, product
 from .functions import log1p
 
 # Is given the stock kernels, a tensor and its axes, and keeps those as sizes of 1.
 Reduction = Callable[[Any, TracedTensor, Any], TracedTensor]
 
 
-def axes_of(x: Value, axes: Value | None, noop: int = 0) -> tuple[int, ...]:
+def axes_of(x: ModelValue, axes: ModelValue | None, noop: int = 0) -> tuple[int, ...]:
     """Return the axes that a Reduce operator means."""
     given = tuple(sorted({x.axis(axis) for axis in axes.fixed()})) if axes else ()
     return given or (() if noop else tuple(range(x.rank)))
@@ -24,17 +25,17 @@ def axes_of(x: Value, axes: Value | None, noop: int = 0) -> tuple[int, ...]:
 def reduced(
     g: Builder,
     function: Reduction,
-    x: Value,
+    x: ModelValue,
     axes: tuple[int, ...],
     keepdims: int,
     dtype: DType | None = None,
-) -> Value:
+) -> ModelValue:
     data, order = g.as_it_lies(x)
     dtype = x.dtype if dtype is None else dtype
     data = function(g.ops, g.widened(data), tuple(sorted(map(order.index, axes))))
     if dtype == BOOL:  # The least of no masks has every bit set.
         data = g.ops.minimum(data, 1)
-    result = OnDevice(g.cast(data, g.stored(dtype)), dtype, order)
+    result = GpuValue(g.cast(data, g.stored(dtype)), dtype, order)
     kept = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
     return result if keepdims else reshaped(g, result, kept)
 
@@ -43,12 +44,12 @@ def _enter(name: str, function: Reduction) -> None:
     @operator(name)
     def reduce(
         g: Builder,
-        x: Value,
-        axes: Value | None = None,
+        x: ModelValue,
+        axes: ModelValue | None = None,
         *,
         keepdims: int = 1,
         noop_with_empty_axes: int = 0,
-    ) -> Value:
+    ) -> ModelValue:
         along = axes_of(x, axes, noop_with_empty_axes)
         return reduced(g, function, x, along, keepdims)
 
@@ -108,7 +109,7 @@ def _enter_place(name: str) -> None:
     @operator(name)
     def place(
         g: Builder,
-        x: Value,
+        x: ModelValue,
         *,
         axis: int = 0,
         keepdims: int = 1,
@@ -130,13 +131,13 @@ _enter_place("ArgMin")
 
 
 @operator("Softmax")
-def softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
+def softmax(g: Builder, x: ModelValue, *, axis: int = -1) -> ModelValue:
     data, order = g.as_it_lies(x)
-    return OnDevice(g.ops.softmax(data, axis=order.index(x.axis(axis))), x.dtype, order)
+    return GpuValue(g.ops.softmax(data, axis=order.index(x.axis(axis))), x.dtype, order)
 
 
 @operator("LogSoftmax")
-def log_softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
+def log_softmax(g: Builder, x: ModelValue, *, axis: int = -1) -> ModelValue:
     """ONNX's own definition adds the others to the peak's 1, which may swallow them."""
     (data, order), ops = g.as_it_lies(x), g.ops
     axes, wide = (order.index(x.axis(axis)),), _wide(ops, data)
@@ -145,13 +146,13 @@ def log_softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
     others = _sum(ops, ops.where(is_peak, 0, ops.exp(shifted)), axes)
     ties = _sum(ops, ops.cast(is_peak, to="f32"), axes) - 1
     made = shifted - log1p(ops, ops.relu(ties) + others)
-    return OnDevice(g.cast(made, g.stored(x.dtype)), x.dtype, order)
+    return GpuValue(g.cast(made, g.stored(x.dtype)), x.dtype, order)
 
 
 @operator("LpNormalization")
 def lp_normalize(
-    g: Builder, x: Value, *, axis: int = -1, p: Literal[1, 2] = 2
-) -> Value:
+    g: Builder, x: ModelValue, *, axis: int = -1, p: Literal[1, 2] = 2
+) -> ModelValue:
     (data, order), ops = g.as_it_lies(x), g.ops
     axes, wide = (order.index(x.axis(axis)),), _wide(ops, data)
     # Scaled by the largest, no square overflows or vanishes.
@@ -159,19 +160,19 @@ def lp_normalize(
     scaled = wide / ops.where(largest > 0, largest, 1)
     norm = _length(ops, scaled, axes) if p == 2 else _sum(ops, ops.abs(scaled), axes)
     made = scaled / ops.where(ops.equal(norm, 0), 1, norm)
-    return OnDevice(g.cast(made, g.stored(x.dtype)), x.dtype, order)
+    return GpuValue(g.cast(made, g.stored(x.dtype)), x.dtype, order)
 
 
 @operator("TopK", outputs=2, limits="NaN counts as last, either way")
 def top(
     g: Builder,
-    x: Value,
-    k: Value,
+    x: ModelValue,
+    k: ModelValue,
     *,
     axis: int = -1,
     largest: int = 1,
     sorted: int = 1,
-) -> list[Value]:
+) -> list[ModelValue]:
     order, (count,) = with_last(x, x.axis(axis)), k.items()
     data = g.widened(g.tensor(x, order))
 
@@ -182,4 +183,4 @@ def top(
 
     values, indices = g.ops.topk(turned(data), k=count)
     values = g.cast(turned(values), g.stored(x.dtype))
-    return [OnDevice(values, x.dtype, order), OnDevice(indices, INT64, order)]
+    return [GpuValue(values, x.dtype, order), GpuValue(indices, INT64, order)]

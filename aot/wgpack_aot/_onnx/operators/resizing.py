@@ -8,9 +8,9 @@ from typing import Any, Literal
 from ..._graph.tensors import TracedTensor
 from ..arithmetic import form, ratio
 from ..builder import Builder
-from ..layout import Order
+from ..orders import Order
 from ..registry import operator
-from ..values import OnDevice, Size, Unsupported, Value, same
+from ..values import GpuValue, ModelValue, Size, Unsupported, same
 from .planes import in_passes, named_axes
 
 Ratio = tuple[Size, Size]
@@ -27,7 +27,7 @@ _SHORT_DENOMINATOR = 256
 
 
 @dataclass(frozen=True)
-class _Side:
+class _AxisChange:
     """What happens along one axis. `crop` is a region's ends, from 0 to 1."""
 
     old: Size = 1
@@ -37,7 +37,8 @@ class _Side:
 
     def is_kept(self) -> bool:
         return same(
-            (self.old, self.scale[0], self.crop), (self.new, self.scale[1], _Side.crop)
+            (self.old, self.scale[0], self.crop),
+            (self.new, self.scale[1], _AxisChange.crop),
         )
 
     def line(self, coordinates: Coordinates) -> tuple[Size, Size, Size]:
@@ -81,19 +82,23 @@ def _scaled(size: Size, scale: Any) -> Size:
     return (size * p * 2**25 + half_unit * q) // (q * 2**25)
 
 
-def _by_scales(g: Builder, olds: list[Size], scales: Sequence[Any]) -> list[_Side]:
+def _by_scales(
+    g: Builder, olds: list[Size], scales: Sequence[Any]
+) -> list[_AxisChange]:
     sides = []
     for old, scale in zip(olds, scales, strict=True):
         p, q = _ratio(scale, "scales")
         g.require(p * q > 0, "a scale must be above 0, but is ", scale)
-        sides.append(_Side(old, _scaled(old, scale), (abs(p), abs(q))))
+        sides.append(_AxisChange(old, _scaled(old, scale), (abs(p), abs(q))))
     return sides
 
 
-def _by_sizes(olds: list[Size], sizes: Sequence[Size], policy: str) -> list[_Side]:
+def _by_sizes(
+    olds: list[Size], sizes: Sequence[Size], policy: str
+) -> list[_AxisChange]:
     scales = list(zip(sizes, olds, strict=True))
     if policy == "stretch":
-        return [_Side(old, new, (new, old)) for new, old in scales]
+        return [_AxisChange(old, new, (new, old)) for new, old in scales]
 
     def pick(one: Ratio, other: Ratio) -> Any:
         is_less = one[0] * other[1] < other[0] * one[1]
@@ -101,10 +106,10 @@ def _by_sizes(olds: list[Size], sizes: Sequence[Size], policy: str) -> list[_Sid
         return form("if", is_less, *choices)
 
     p, q = functools.reduce(pick, scales)
-    return [_Side(old, (2 * old * p + q) // (2 * q), (p, q)) for old in olds]
+    return [_AxisChange(old, (2 * old * p + q) // (2 * q), (p, q)) for old in olds]
 
 
-def _items(value: Value | None, count: int, name: str) -> tuple[Any, ...]:
+def _items(value: ModelValue | None, count: int, name: str) -> tuple[Any, ...]:
     """Return a list that may be left out, as None or as an empty tensor."""
     if value is None or same(value.shape, (0,)):
         return ()
@@ -116,10 +121,10 @@ def _items(value: Value | None, count: int, name: str) -> tuple[Any, ...]:
 @operator("Resize", limits="integers only in the mode nearest, with no crop")
 def resize(
     g: Builder,
-    x: Value,
-    roi: Value | None = None,
-    scales: Value | None = None,
-    sizes: Value | None = None,
+    x: ModelValue,
+    roi: ModelValue | None = None,
+    scales: ModelValue | None = None,
+    sizes: ModelValue | None = None,
     *,
     antialias: int = 0,
     axes: Sequence[int] | None = None,
@@ -134,7 +139,7 @@ def resize(
     nearest_mode: Literal[
         "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
     ] = "round_prefer_floor",
-) -> Value:
+) -> ModelValue:
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     if x.dtype.kind != "f" and (crops or mode != "nearest"):
         raise Unsupported(f"{x.dtype.name} takes only the mode nearest, with no crop")
@@ -163,7 +168,7 @@ def resize(
         nearest_mode = "ceil" if shrinks[0] else "floor"
 
     def run(image: TracedTensor, taken: Order) -> TracedTensor:
-        rows, columns = (*(sides[axis] for axis in taken), _Side())[:2]
+        rows, columns = (*(sides[axis] for axis in taken), _AxisChange())[:2]
         scale = [s.scale[0] / s.scale[1] if antialias else 1.0 for s in (rows, columns)]
         resized: TracedTensor = g.ops["steps/resample"](
             image,
@@ -182,4 +187,4 @@ def resize(
 
     data, order = g.as_it_lies(x)
     data = in_passes(g.widened(data), order, sides, run)
-    return OnDevice(g.cast(data, g.stored(x.dtype)), x.dtype, order)
+    return GpuValue(g.cast(data, g.stored(x.dtype)), x.dtype, order)

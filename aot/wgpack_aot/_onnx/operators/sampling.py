@@ -5,9 +5,9 @@ import itertools
 from typing import Any, Literal
 
 from ..builder import Builder
-from ..layout import channels_last
+from ..orders import channels_last
 from ..registry import operator
-from ..values import OnDevice, Size, Value, product
+from ..values import GpuValue, ModelValue, Size, product
 
 
 def _taps(
@@ -32,13 +32,13 @@ def _taps(
 @operator("GridSample", limits="only floats")
 def grid_sample(
     g: Builder,
-    x: Value,
-    grid: Value,
+    x: ModelValue,
+    grid: ModelValue,
     *,
     align_corners: int = 0,
     mode: Literal["linear", "bilinear", "nearest"] = "linear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
-) -> Value:
+) -> ModelValue:
     g.require(x.dtype.kind == "f", "it is supported only on floats")
     (batch, channels, *sizes), ops = x.shape, g.ops
     fits = (grid.shape[0] == batch) & (grid.shape[-1] == len(sizes))
@@ -61,4 +61,4 @@ def grid_sample(
         taken = g.cast(ops.gather(pixels, place), "f32")
         terms.append(taken * weight.reshape(batch, points, 1))
     made = g.cast(functools.reduce(ops.add, terms), g.stored(x.dtype))
-    return OnDevice(made.reshape(batch, *grid.shape[1:-1], channels), x.dtype, order)
+    return GpuValue(made.reshape(batch, *grid.shape[1:-1], channels), x.dtype, order)

@@ -9,7 +9,7 @@ from ..arithmetic import form
 from ..builder import Builder
 from ..layout import reshaped
 from ..registry import operator
-from ..values import Known, OnDevice, Value, product
+from ..values import GpuValue, HostValue, ModelValue, product
 from .reductions import axes_of
 
 Scan = Callable[[Builder, TracedTensor, int], TracedTensor]
@@ -32,16 +32,21 @@ def _products(g: Builder, x: TracedTensor, axis: int) -> TracedTensor:
     return g.cast(made, x.storage.value.type)
 
 
-def _led_by(g: Builder, number: int, x: Value, axis: int) -> Any:
+def _led_by(g: Builder, number: int, x: ModelValue, axis: int) -> Any:
     shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-    first = g.op("Expand", Known.of(number, x.dtype), shape)
+    first = g.op("Expand", HostValue.of(number, x.dtype), shape)
     return g.op("Concat", first, x, axis=axis)
 
 
 def _enter(name: str, scan: Scan, neutral: int) -> None:
     @operator(name)
     def running(
-        g: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
+        g: Builder,
+        x: ModelValue,
+        axis: ModelValue,
+        *,
+        exclusive: int = 0,
+        reverse: int = 0,
     ) -> Any:
         along = x.axis(axis.fixed()[0])
         backward, size = ((-1,), (-(2**62),), (along,), (-1,)), x.shape[along]
@@ -49,7 +54,7 @@ def _enter(name: str, scan: Scan, neutral: int) -> None:
         if exclusive:
             x = g.op("Slice", _led_by(g, neutral, x, along), (0,), (size,), (along,))
         data, order = g.as_it_lies(x)
-        made = OnDevice(scan(g, data, order.index(along)), x.dtype, order)
+        made = GpuValue(scan(g, data, order.index(along)), x.dtype, order)
         return g.op("Slice", made, *backward) if reverse else made
 
 
@@ -60,18 +65,18 @@ _enter("CumProd", _products, 1)
 @operator("ReduceProd")
 def reduce_product(
     g: Builder,
-    x: Value,
-    axes: Value | None = None,
+    x: ModelValue,
+    axes: ModelValue | None = None,
     *,
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
-) -> Value:
+) -> ModelValue:
     if not (along := axes_of(x, axes, noop_with_empty_axes)):
         return x
     kept = [axis for axis in range(x.rank) if axis not in along]
     rows, count = (product(tuple(x.shape[a] for a in part)) for part in (kept, along))
     lines = reshaped(g, g.op("Transpose", x, perm=(*kept, *along)), (rows, count))
     running = _products(g, g.tensor(_led_by(g, 1, lines, 1)), 1)
-    last = g.op("Gather", OnDevice(running, x.dtype), Known.of(-1), axis=1)
+    last = g.op("Gather", GpuValue(running, x.dtype), HostValue.of(-1), axis=1)
     ones = (1 if axis in along else size for axis, size in enumerate(x.shape))
     return reshaped(g, last, tuple(ones if keepdims else (x.shape[a] for a in kept)))

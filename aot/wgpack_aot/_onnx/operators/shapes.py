@@ -8,28 +8,34 @@ from numpy.typing import NDArray
 from ..._graph import reshaping
 from ..._graph.free_values import unwrap, wrap
 from .. import arithmetic
+from ..broadcasting import broadcast_shape
 from ..builder import Builder
-from ..layout import broadcast_shape, lead_order, permuted, reshaped, stretched
+from ..layout import permuted, reshaped, stretched
+from ..orders import lead_order
 from ..registry import operator
-from ..values import Known, OnDevice, Shape, Value, product, same
+from ..values import GpuValue, HostValue, ModelValue, Shape, product, same
 
 # A constant of up to so many elements is filled in on the host.
 _MOST_FILLED = 4096
 
 
 @operator("Shape", folds=False)
-def shape_of(g: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+def shape_of(
+    g: Builder, x: ModelValue, *, start: int = 0, end: int | None = None
+) -> ModelValue:
     g.sizes.update(unwrap(x.shape))
-    return Known.of(x.shape[start:end])
+    return HostValue.of(x.shape[start:end])
 
 
 @operator("Size", folds=False)
-def size_of(g: Builder, x: Value) -> Value:
-    return Known.of(product(x.shape))
+def size_of(g: Builder, x: ModelValue) -> ModelValue:
+    return HostValue.of(product(x.shape))
 
 
 @operator("Reshape")
-def reshape(g: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+def reshape(
+    g: Builder, x: ModelValue, shape: ModelValue, *, allowzero: int = 0
+) -> ModelValue:
     wanted = tuple(
         x.shape[axis] if same(size, 0) and not allowzero else size
         for axis, size in enumerate(shape.items())
@@ -40,17 +46,17 @@ def reshape(g: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     return _as(g, x, wrap(sizes, {}))
 
 
-def _as(g: Builder, x: Value, shape: Shape) -> Value:
+def _as(g: Builder, x: ModelValue, shape: Shape) -> ModelValue:
     return x if same(x.shape, shape) else reshaped(g, x, shape)
 
 
 @operator("Flatten")
-def flatten(g: Builder, x: Value, *, axis: int = 1) -> Value:
+def flatten(g: Builder, x: ModelValue, *, axis: int = 1) -> ModelValue:
     return _as(g, x, (product(x.shape[:axis]), product(x.shape[axis:])))
 
 
 @operator("Squeeze", limits="without `axes`, no size may be free")
-def squeeze(g: Builder, x: Value, axes: Value | None = None) -> Value:
+def squeeze(g: Builder, x: ModelValue, axes: ModelValue | None = None) -> ModelValue:
     if axes:
         gone = [x.axis(axis) for axis in axes.fixed()]
     else:
@@ -63,7 +69,7 @@ def squeeze(g: Builder, x: Value, axes: Value | None = None) -> Value:
 
 
 @operator("Unsqueeze")
-def unsqueeze(g: Builder, x: Value, axes: Value) -> Value:
+def unsqueeze(g: Builder, x: ModelValue, axes: ModelValue) -> ModelValue:
     shape, added = list(x.shape), axes.fixed()
     for axis in sorted(x.axis(axis, len(added)) for axis in added):
         shape.insert(axis, 1)
@@ -71,7 +77,9 @@ def unsqueeze(g: Builder, x: Value, axes: Value) -> Value:
 
 
 @operator("Transpose")
-def transpose(g: Builder, x: Value, *, perm: tuple[int, ...] | None = None) -> Value:
+def transpose(
+    g: Builder, x: ModelValue, *, perm: tuple[int, ...] | None = None
+) -> ModelValue:
     perm = tuple(reversed(range(x.rank))) if perm is None else perm
     fits = sorted(perm) == list(range(x.rank))
     g.require(fits, f"{perm} is no order of the axes of the shape ", x.shape)
@@ -80,8 +88,8 @@ def transpose(g: Builder, x: Value, *, perm: tuple[int, ...] | None = None) -> V
 
 @operator("DepthToSpace")
 def depth_to_space(
-    g: Builder, x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
-) -> Value:
+    g: Builder, x: ModelValue, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
+) -> ModelValue:
     (batch, channels, height, width), n = x.shape, blocksize
     depth = channels // (n * n)
     split = (n, n, depth) if mode == "DCR" else (depth, n, n)
@@ -92,8 +100,8 @@ def depth_to_space(
 
 @operator("SpaceToDepth")
 def space_to_depth(
-    g: Builder, x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
-) -> Value:
+    g: Builder, x: ModelValue, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
+) -> ModelValue:
     (batch, channels, height, width), n = x.shape, blocksize
     rows, columns = height // n, width // n
     perm = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
@@ -102,26 +110,26 @@ def space_to_depth(
 
 
 @operator("Expand", folds=False)
-def expand(g: Builder, x: Value, shape: Value) -> Value:
+def expand(g: Builder, x: ModelValue, shape: ModelValue) -> ModelValue:
     sizes = broadcast_shape(g.require, x.shape, shape.items())
     if same(sizes, x.shape):
         return x
     is_fixed = all(isinstance(size, int) for size in sizes)
-    if isinstance(x, Known) and is_fixed and product(sizes) <= _MOST_FILLED:
-        return Known(np.broadcast_to(x.array, sizes), x.dtype)
+    if isinstance(x, HostValue) and is_fixed and product(sizes) <= _MOST_FILLED:
+        return HostValue(np.broadcast_to(x.array, sizes), x.dtype)
     return stretched(g, x, sizes)
 
 
 @operator("ConstantOfShape", folds=False)
 def constant_of_shape(
-    g: Builder, shape: Value, *, value: NDArray[Any] | None = None
-) -> Value:
+    g: Builder, shape: ModelValue, *, value: NDArray[Any] | None = None
+) -> ModelValue:
     fill = np.zeros((), "f4") if value is None else value.reshape(())
-    return expand(g, Known(fill), shape)
+    return expand(g, HostValue(fill), shape)
 
 
 @operator("Tile")
-def tile(g: Builder, x: Value, repeats: Value) -> Value:
+def tile(g: Builder, x: ModelValue, repeats: ModelValue) -> ModelValue:
     # Each axis that is repeated gets another before it, which is stretched.
     pairs = list(zip(repeats.items(), x.shape, strict=True))
     runs = [(n,) if same(r, 1) else (r,) if same(n, 1) else (r, n) for r, n in pairs]
@@ -132,25 +140,30 @@ def tile(g: Builder, x: Value, repeats: Value) -> Value:
 
 @operator("Range")
 def count(
-    g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
+    g: Builder,
+    start: ModelValue,
+    limit: ModelValue,
+    delta: ModelValue,
+    *,
+    stash_type: int = 1,
 ) -> Any:
     (first,), (last,), (step,) = start.items(), limit.items(), delta.items()
     length = arithmetic.ceil((last - first) / step)
     g.require(length is not NotImplemented, "its length cannot be worked out")
     length = arithmetic.form("max", length, 0)
-    numbers = OnDevice(g.ops["steps/count_up"](length=length), np.dtype("i4"))
+    numbers = GpuValue(g.ops["steps/count_up"](length=length), np.dtype("i4"))
     result = g.op("CastLike", numbers, start)
     result = result if same(step, 1) else g.op("Mul", result, delta)
     result = result if same(first, 0) else g.op("Add", result, start)
-    return OnDevice(result.data, result.dtype)
+    return GpuValue(result.data, result.dtype)
 
 
 @operator("Concat")
-def concat(g: Builder, *inputs: Value, axis: int) -> Value:
+def concat(g: Builder, *inputs: ModelValue, axis: int) -> ModelValue:
     axis, order = inputs[0].axis(axis), lead_order(inputs, inputs[0].rank)
     parts = [x for x in inputs if not same(x.shape[axis], 0)] or inputs[:1]
     if len(parts) == 1:
         return parts[0]
     tensors = (g.tensor(x, order) for x in parts)
     joined = g.ops.concat(*tensors, axis=order.index(axis))
-    return OnDevice(joined, inputs[0].dtype, order)
+    return GpuValue(joined, inputs[0].dtype, order)

@@ -5,10 +5,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import layout
 from ..builder import Builder
+from ..layout import reshaped
 from ..registry import operator
-from ..values import Known, Size, Value
+from ..values import HostValue, ModelValue, Size
 
 # The basis of a complex transform of this length takes 64 MiB.
 _LONGEST = 2048
@@ -16,7 +16,7 @@ _LIMITS = f"the transform's length is fixed, and at most {_LONGEST:,}"
 
 
 def _basis(
-    g: Builder, x: Value, count: Size, length: Size, onesided: int
+    g: Builder, x: ModelValue, count: Size, length: Size, onesided: int
 ) -> NDArray[Any]:
     """Return the transform of each part of each of `count` unit signals.
 
@@ -36,9 +36,9 @@ def _basis(
 @operator("DFT", limits=_LIMITS)
 def dft(
     g: Builder,
-    x: Value,
-    dft_length: Value | None = None,
-    axis: Value | None = None,
+    x: ModelValue,
+    dft_length: ModelValue | None = None,
+    axis: ModelValue | None = None,
     *,
     inverse: Literal[0] = 0,
     onesided: int = 0,
@@ -50,19 +50,19 @@ def dft(
     order = (*(a for a in range(x.rank - 1) if a != along), along, x.rank - 1)
     turned = g.op("Transpose", x, perm=order)
     outer, depth = turned.shape[:-2], count * x.shape[-1]
-    rows = layout.reshaped(g, turned, (*outer, depth))
-    made = g.op("MatMul", rows, Known(basis.reshape(depth, -1)))
-    made = layout.reshaped(g, made, (*outer, *basis.shape[2:]))
-    return g.op("Transpose", made, perm=layout.inverse(order))
+    rows = reshaped(g, turned, (*outer, depth))
+    made = g.op("MatMul", rows, HostValue(basis.reshape(depth, -1)))
+    made = reshaped(g, made, (*outer, *basis.shape[2:]))
+    return g.op("Transpose", made, perm=inverse(order))
 
 
 @operator("STFT", limits=_LIMITS)
 def stft(
     g: Builder,
-    x: Value,
-    frame_step: Value,
-    window: Value | None = None,
-    frame_length: Value | None = None,
+    x: ModelValue,
+    frame_step: ModelValue,
+    window: ModelValue | None = None,
+    frame_length: ModelValue | None = None,
     *,
     onesided: int = 1,
 ) -> Any:
@@ -71,9 +71,9 @@ def stft(
     usual = window.shape[0] if window else x.shape[1]
     length = frame_length.fixed()[0] if frame_length else usual
     basis = _basis(g, x, length, length, onesided)
-    weights = Known(basis.reshape(length, x.shape[2], -1).transpose(2, 1, 0))
+    weights = HostValue(basis.reshape(length, x.shape[2], -1).transpose(2, 1, 0))
     weights = g.op("Mul", weights, window) if window else weights
     lines = g.op("Transpose", x, perm=(0, 2, 1))
     made = g.op("Conv", lines, weights, strides=frame_step.fixed())
     made = g.op("Transpose", made, perm=(0, 2, 1))
-    return layout.reshaped(g, made, (*made.shape[:2], *basis.shape[2:]))
+    return reshaped(g, made, (*made.shape[:2], *basis.shape[2:]))

@@ -5,15 +5,15 @@ from typing import Any
 
 from ..builder import Builder
 from ..registry import pattern
-from ..values import Origin, Value
+from ..values import ModelValue, Origin
 from .matching import either_way, is_near, with_number
 
 _DEEPEST = 4
 
 
 def _factors(
-    origin: Origin, whole: Value | None = None, depth: int = _DEEPEST
-) -> tuple[float, list[Value]]:
+    origin: Origin, whole: ModelValue | None = None, depth: int = _DEEPEST
+) -> tuple[float, list[ModelValue]]:
     """Return a product as a number and tensors. `whole` is not taken apart."""
     if found := with_number(origin if origin.op != "Pow" else None):
         number, parts = found[1], [found[0]]
@@ -23,7 +23,7 @@ def _factors(
         number, parts = 1.0, list(origin.inputs)
     else:
         return math.nan, []
-    tensors: list[Value] = []
+    tensors: list[ModelValue] = []
     for part in parts:
         inner = (
             part.made_by("Mul", "Div", "Pow") if depth and part is not whole else None
@@ -35,7 +35,7 @@ def _factors(
     return number, tensors
 
 
-def _operand(curve: Value) -> tuple[Value, str] | None:
+def _operand(curve: ModelValue) -> tuple[ModelValue, str] | None:
     """Return x and the approximation, if a value is twice the share that GELU keeps."""
     inner, one = with_number(curve.made_by("Add")) or (curve, 0)
     if one != 1 or not (bend := inner.made_by("Erf", "Tanh")):

@@ -11,14 +11,14 @@ from ..builder import Builder
 from ..layout import permuted, reshaped
 from ..operators.heads import BY_TOKEN, packed_heads
 from ..registry import pattern
-from ..values import Known, OnDevice, Origin, Shape, Value, product, same
+from ..values import GpuValue, HostValue, ModelValue, Origin, Shape, product, same
 from .matching import fill_of, uncast, with_number
 
 # A score that is replaced by a number this low might as well have it added.
 _HIDING = {4: -1e30, 2: -6e4}
 
 
-def _unmerged(value: Value, kept: int = 2) -> Value:
+def _unmerged(value: ModelValue, kept: int = 2) -> ModelValue:
     """Look through casts, and reshapes that keep so many of the last axes."""
     while made := (value := uncast(value)).made_by("Reshape", "Flatten"):
         if not same(made.inputs[0].shape[-kept:], value.shape[-kept:]):
@@ -27,7 +27,7 @@ def _unmerged(value: Value, kept: int = 2) -> Value:
     return value
 
 
-def _bare(value: Value) -> tuple[Value, float]:
+def _bare(value: ModelValue) -> tuple[ModelValue, float]:
     """As `_unmerged`, and through constant factors too, whose product is returned."""
     factor = 1.0
     while found := with_number((value := _unmerged(value)).made_by("Mul", "Div")):
@@ -35,7 +35,7 @@ def _bare(value: Value) -> tuple[Value, float]:
     return value, factor
 
 
-def _softmax_input(weights: Value) -> Value | None:
+def _softmax_input(weights: ModelValue) -> ModelValue | None:
     """A softmax from before opset 13 stands between two reshapes."""
     matrix, weights = weights.shape[-2:], _unmerged(weights, 1)
     # PyTorch turns the NaN of a query that sees no key into zeros, as the kernel does.
@@ -52,8 +52,8 @@ def _softmax_input(weights: Value) -> Value | None:
 
 
 def _masks(
-    g: Builder, scores: Value, depth: int = 3
-) -> tuple[Value, list[tuple[Value, Shape]]] | None:
+    g: Builder, scores: ModelValue, depth: int = 3
+) -> tuple[ModelValue, list[tuple[ModelValue, Shape]]] | None:
     """Return the scaled product, and each mask with the shape that it was added to."""
     scores = _unmerged(scores)
     if _bare(scores)[0].made_by("MatMul"):
@@ -67,7 +67,7 @@ def _masks(
             fill = fill_of(other)
             if fill is None or not fill <= _HIDING.get(other.dtype.itemsize, -math.inf):
                 continue
-            ends = [Known.of(number, other.dtype) for number in (fill, 0)]
+            ends = [HostValue.of(number, other.dtype) for number in (fill, 0)]
             ends = ends if other is made.inputs[1] else ends[::-1]
             other = g.op("Where", made.inputs[0], *ends)
         grows = (
@@ -79,7 +79,7 @@ def _masks(
     return None
 
 
-def _operand(g: Builder, value: Value, depth: int = 8) -> tuple[Value, float]:
+def _operand(g: Builder, value: ModelValue, depth: int = 8) -> tuple[ModelValue, float]:
     """Return q, k or v without its scale, and that. Leading axes may be unmerged."""
     value, factor = _bare(value)
     made = value.made_by("Transpose", "Reshape")
@@ -100,7 +100,7 @@ def _operand(g: Builder, value: Value, depth: int = 8) -> tuple[Value, float]:
     return redone, factor * more
 
 
-def _swapped(g: Builder, x: Value) -> Value:
+def _swapped(g: Builder, x: ModelValue) -> ModelValue:
     return permuted(g.on_device(x), (*range(x.rank - 2), x.rank - 1, x.rank - 2))
 
 
@@ -137,19 +137,19 @@ def attention(g: Builder, node: Origin) -> Any:
     else:
         tensors = (g.tensor(x, BY_TOKEN) for x in (q, k, v))
         data = g.ops.sdpa(*tensors, mask, scale=scale)
-    result = OnDevice(data, values.dtype, BY_TOKEN)
+    result = GpuValue(data, values.dtype, BY_TOKEN)
     return reshaped(g, result, (*values.shape[:-2], *q.shape[-2:]))
 
 
-def _have_one_batch(a: Value, b: Value) -> bool:
+def _have_one_batch(a: ModelValue, b: ModelValue) -> bool:
     """Say whether a product broadcasts neither operand, for all the build can tell."""
     pairs = zip(a.shape[:-2], b.shape[:-2], strict=False)
     return a.rank == b.rank > 2 and all(same(m, 1) == same(n, 1) for m, n in pairs)
 
 
 def _added(
-    g: Builder, masks: list[tuple[Value, Shape]], frame: Shape, like: Value
-) -> Value | None:
+    g: Builder, masks: list[tuple[ModelValue, Shape]], frame: Shape, like: ModelValue
+) -> ModelValue | None:
     """Return the sum of the masks, for a batch and heads that come of `frame`."""
     total = None
     for mask, shape in masks:

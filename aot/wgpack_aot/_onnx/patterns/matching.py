@@ -4,17 +4,17 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ..values import Origin, Value
+from ..values import ModelValue, Origin
 
 
-def either_way(origin: Origin | None) -> Iterator[tuple[Value, Value]]:
+def either_way(origin: Origin | None) -> Iterator[tuple[ModelValue, ModelValue]]:
     """Yield the two operands of a sum or a product in both orders."""
     if origin:
         a, b = origin.inputs
         yield from ((a, b), (b, a))
 
 
-def with_number(origin: Origin | None) -> tuple[Value, float] | None:
+def with_number(origin: Origin | None) -> tuple[ModelValue, float] | None:
     """Return the tensor and the number of an Add or a Mul that has one of each.
 
     A Div by a number counts as a Mul.
@@ -30,7 +30,7 @@ def with_number(origin: Origin | None) -> tuple[Value, float] | None:
     return None
 
 
-def uncast(value: Value) -> Value:
+def uncast(value: ModelValue) -> ModelValue:
     """Return the floats that a value of floats was cast from, or else itself."""
     while cast := value.made_by("Cast"):
         if not cast.inputs[0].dtype.kind == value.dtype.kind == "f":
@@ -39,14 +39,14 @@ def uncast(value: Value) -> Value:
     return value
 
 
-def is_near(number: float, wanted: float, like: Value) -> bool:
+def is_near(number: float, wanted: float, like: ModelValue) -> bool:
     """Say whether a constant is `wanted`, as nearly as it could be stored."""
     return math.isclose(
         number, wanted, rel_tol=1e-6 if like.dtype.itemsize > 2 else 1e-3
     )
 
 
-def fill_of(value: Value) -> Any:
+def fill_of(value: ModelValue) -> Any:
     """Return the number that every element of a value is known to be, or else None."""
     while made := value.made_by("Expand"):
         value = made.inputs[0]

@@ -6,24 +6,24 @@ from ..builder import Builder
 from ..operators.normalization import is_along, normalized
 from ..operators.reductions import axes_of
 from ..registry import pattern
-from ..values import Known, Origin, Value
+from ..values import HostValue, ModelValue, Origin
 from .matching import either_way, uncast, with_number
 
 
-def _mean(value: Value) -> tuple[Value, tuple[int, ...]] | None:
+def _mean(value: ModelValue) -> tuple[ModelValue, tuple[int, ...]] | None:
     """Return what a value is the mean of, and along which axes, if it keeps those."""
     made = value.made_by("ReduceMean")
     if not made or not made.attributes.get("keepdims", 1):
         return None
     x, *given = made.inputs
     if "axes" in made.attributes:
-        given = [Known.of(made.attributes["axes"])]
+        given = [HostValue.of(made.attributes["axes"])]
     noop = made.attributes.get("noop_with_empty_axes", 0)
     axes = axes_of(x, given[0] if given else None, noop)
     return (x, axes) if axes else None
 
 
-def _squared(value: Value) -> Value | None:
+def _squared(value: ModelValue) -> ModelValue | None:
     if made := value.made_by("Mul", "Pow"):
         a, b = made.inputs
         if a is b if made.op == "Mul" else b.number() == 2 and b.rank <= a.rank:
@@ -31,7 +31,7 @@ def _squared(value: Value) -> Value | None:
     return None
 
 
-def _divisions(node: Origin) -> list[tuple[Value, Value]]:
+def _divisions(node: Origin) -> list[tuple[ModelValue, ModelValue]]:
     """Return each way of reading a node as a quotient."""
     if node.op == "Div":
         return [(node.inputs[0], node.inputs[1])]

@@ -14,7 +14,17 @@ from ..builder import Builder
 from ..layout import reshaped, stretched
 from ..operators.indexing import cuts_of, span_of
 from ..registry import pattern
-from ..values import BOOL, Known, OnDevice, Origin, Shape, Size, Value, product, same
+from ..values import (
+    BOOL,
+    GpuValue,
+    HostValue,
+    ModelValue,
+    Origin,
+    Shape,
+    Size,
+    product,
+    same,
+)
 from .matching import either_way, fill_of
 
 _DEEPEST = 16
@@ -27,10 +37,10 @@ class Ramp:
     steps: Shape  # One for each axis, and 0 where that has a size of 1.
 
 
-def ramp_of(value: Value, depth: int = _DEEPEST) -> Ramp | None:
+def ramp_of(value: ModelValue, depth: int = _DEEPEST) -> Ramp | None:
     if value.dtype.kind != "i" or value.dtype.itemsize < 4 or not depth:
         return None
-    if isinstance(value, Known):
+    if isinstance(value, HostValue):
         return _of_known(value)
     if not (made := value.origin) or not (found := _of_node(value, made, depth - 1)):
         return None
@@ -38,7 +48,7 @@ def ramp_of(value: Value, depth: int = _DEEPEST) -> Ramp | None:
     return Ramp(found.start, tuple(0 if same(n, 1) else step for step, n in pairs))
 
 
-def _of_known(value: Known) -> Ramp | None:
+def _of_known(value: HostValue) -> Ramp | None:
     array = value.array
     if array.size == 1:
         return Ramp(value.items()[0], (0,) * value.rank)
@@ -52,7 +62,7 @@ def _of_known(value: Known) -> Ramp | None:
     )
 
 
-def _of_node(value: Value, made: Origin, depth: int) -> Ramp | None:
+def _of_node(value: ModelValue, made: Origin, depth: int) -> Ramp | None:
     if made.op == "Range":
         return Ramp(made.inputs[0].items()[0], made.inputs[2].items())
     if made.op in ("Add", "Mul"):
@@ -92,7 +102,7 @@ def _of_node(value: Value, made: Origin, depth: int) -> Ramp | None:
     return Ramp(ramp.start, tuple(moved.get(i, 0) for i in range(value.rank)))
 
 
-def _spread(value: Value, shape: Shape, depth: int) -> Ramp | None:
+def _spread(value: ModelValue, shape: Shape, depth: int) -> Ramp | None:
     """Return a ramp as it is once broadcast."""
     if not (ramp := ramp_of(value, depth)):
         return None
@@ -103,7 +113,7 @@ def _spread(value: Value, shape: Shape, depth: int) -> Ramp | None:
     return Ramp(ramp.start, (0,) * added + ramp.steps)
 
 
-def _rows(g: Builder, x: Value, ramp: Ramp, shape: Shape) -> Value | None:
+def _rows(g: Builder, x: ModelValue, ramp: Ramp, shape: Shape) -> ModelValue | None:
     """Return the rows of x that a ramp names, if they are a run of neighbours."""
     held = tuple(1 if same(s, 0) else n for s, n in zip(ramp.steps, shape, strict=True))
     for axis, step in enumerate(ramp.steps):
@@ -117,7 +127,7 @@ def _rows(g: Builder, x: Value, ramp: Ramp, shape: Shape) -> Value | None:
     if not same(count, x.shape[0]):
         take = g.ops["steps/take_part"]
         run = take(g.tensor(x), start=ramp.start * product(row), shape=(count, *row))
-        x = OnDevice(run, x.dtype)
+        x = GpuValue(run, x.dtype)
     return stretched(g, reshaped(g, x, held + row), shape + row)
 
 
@@ -160,7 +170,7 @@ def always(g: Builder, node: Origin) -> Any:
     if least.number() is None or least.rank > x.rank or not (ramp := ramp_of(x)):
         return None
     if all((n >= 0) is True for n in (ramp.start - least.number(), *ramp.steps)):
-        return g.op("Expand", Known.of(True, BOOL), x.shape)
+        return g.op("Expand", HostValue.of(True, BOOL), x.shape)
     return None
 
 

@@ -9,7 +9,7 @@ from ..builder import Builder
 from ..operators.normalization import is_along
 from ..operators.products import linear
 from ..registry import pattern
-from ..values import Origin, Value
+from ..values import ModelValue, Origin
 from .matching import either_way
 
 
@@ -38,11 +38,11 @@ def by_channel(g: Builder, node: Origin) -> Any:
     return None
 
 
-def _are_constant(*values: Value | None) -> bool:
+def _are_constant(*values: ModelValue | None) -> bool:
     return all(value is None or value.constant() is not None for value in values)
 
 
-def _keeps_its_range(g: Builder, w: Value) -> bool:
+def _keeps_its_range(g: Builder, w: ModelValue) -> bool:
     """A layer's scale may be 1e-6, and weights that small would vanish in f16."""
     array = w.constant()
     assert array is not None
