@@ -149,7 +149,9 @@ def _without_culprit(cases, error, verdicts):
         "cannot be baked: "
     )
     is_named = re.search(rf"\b{cases[place].operator}\b", reason)
-    is_refusal = isinstance(error, wgpack_aot.BuildError) and is_named
+    # Every case is a valid model, so that reason can only hide a fault of ours.
+    is_true = "do not fit together" not in reason
+    is_refusal = isinstance(error, wgpack_aot.BuildError) and is_named and is_true
     verdicts[cases[place].name] = REFUSED if is_refusal else FAILED, reason
     # Models are read in order, so those that are known to bake go last.
     return cases[place + 1 :] + cases[:place]

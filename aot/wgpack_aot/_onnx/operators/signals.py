@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import orders
 from ..builder import Builder
 from ..layout import reshaped
 from ..registry import operator
@@ -53,7 +54,7 @@ def dft(
     rows = reshaped(g, turned, (*outer, depth))
     made = g.op("MatMul", rows, HostValue(basis.reshape(depth, -1)))
     made = reshaped(g, made, (*outer, *basis.shape[2:]))
-    return g.op("Transpose", made, perm=inverse(order))
+    return g.op("Transpose", made, perm=orders.inverse(order))
 
 
 @operator("STFT", limits=_LIMITS)
