@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import wgpack
 from onnx_models import assert_agrees, bake_model, feeds_of, model_of, shaders_of
 
 TOKENS = "float[b, s, 16] x"
@@ -279,6 +280,71 @@ def test_attention_with_the_batch_and_the_heads_merged(run):
 )
 def test_what_is_not_attention_is_done_as_written(run, scores):
     assert "attend_tiles" not in run(attention(THREE_PRODUCTS, scores))
+
+
+def test_a_fill_replaces_the_masks_before_it(run):
+    lines = """
+        lowest = -3.4028234e38
+        flat = [4, 4]
+        deep = [1, 4, 4]
+        k = Transpose<perm = [0, 2, 1]>(x)
+        raw = MatMul(x, k)
+        first = Where(padding, raw, lowest)
+        matrix = Reshape(first, flat)
+        second = Where(is_ahead, lowest, matrix)
+        scores = Reshape(second, deep)
+        weights = Softmax(scores)
+        y = MatMul(weights, x)
+    """
+    is_ahead = ~np.tri(4, dtype=bool)
+    model = model_of("float[1, 4, 8] x, bool[4] padding", lines, is_ahead=is_ahead)
+    # The first two queries see no key.
+    feeds = feeds_of(model) | {"padding": np.arange(4) > 1}
+    assert "softmax" not in run(model, feeds=feeds)
+
+
+def test_attention_refuses_a_call_that_broadcasts_its_batch(gpu, tmp_path):
+    lines = ["raw = MatMul(q, k)", "weights = Softmax(raw)", "y = MatMul(weights, k)"]
+    model = model_of("float[a, b, 4, 4] q, float[c, d, 4, 4] k", lines)
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    feeds = feeds_of(model, a=1, b=2, c=2, d=1)
+    with pytest.raises(wgpack.Error, match="attention cannot broadcast a free batch"):
+        kernel(*map(gpu.tensor, feeds.values()))
+
+
+def test_a_constant_that_adds_an_axis_ends_a_pattern(run):
+    lines = """
+        one = 1.0
+        half = 0.5
+        slope = 0.7978846
+        bend = 0.044715
+        cube = Pow(x, deep_three)
+        cubic = Mul(cube, bend)
+        sum = Add(x, cubic)
+        steep = Mul(slope, sum)
+        tanh = Tanh(steep)
+        curve = Add(one, tanh)
+        twice = Mul(x, curve)
+        y_gelu = Mul(twice, half)
+        squares = Mul(x, x)
+        variance = ReduceMean<axes = [-1]>(squares)
+        raised = Add(variance, half)
+        root = Sqrt(raised)
+        inverse = Div(deep_one, root)
+        y_norm = Mul(x, inverse)
+    """
+    deep = np.ones((1, 1, 1, 1), "f4")
+    run(model_of(TOKENS, lines, 17, deep_one=deep, deep_three=3 * deep))
+
+
+def test_no_rows_may_start_past_the_end(run):
+    lines = [
+        "one = 1",
+        "n = Size(x)",
+        "late = Range(one, n, one)",
+        "y = Gather(x, late)",
+    ]
+    run(model_of("float[n] x", lines), n=0)
 
 
 def test_counting_indices_are_never_made(run):

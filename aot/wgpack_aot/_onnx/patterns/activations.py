@@ -6,7 +6,7 @@ from typing import Any
 from ..builder import Builder
 from ..registry import pattern
 from ..values import ModelValue, Origin
-from .matching import either_way, is_near, with_number
+from .matching import either_way, exponent_of, is_near, with_number
 
 _DEEPEST = 4
 
@@ -17,8 +17,8 @@ def _factors(
     """Return a product as a number and tensors. `whole` is not taken apart."""
     if found := with_number(origin if origin.op != "Pow" else None):
         number, parts = found[1], [found[0]]
-    elif origin.op == "Pow" and origin.inputs[1].number() in (2, 3):
-        number, parts = 1.0, [origin.inputs[0]] * int(origin.inputs[1].number())
+    elif origin.op == "Pow" and (times := exponent_of(origin)) in (2, 3):
+        number, parts = 1.0, [origin.inputs[0]] * int(times)
     elif origin.op == "Mul":
         number, parts = 1.0, list(origin.inputs)
     else:

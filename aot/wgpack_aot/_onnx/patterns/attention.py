@@ -5,8 +5,10 @@ softmax, and merge the batch with the heads at any step.
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
+from ..arithmetic import form
 from ..builder import Builder
 from ..layout import permuted, reshaped
 from ..operators.heads import BY_TOKEN, packed_heads
@@ -16,6 +18,15 @@ from .matching import fill_of, uncast, with_number
 
 # A score that is replaced by a number this low might as well have it added.
 _HIDING = {4: -1e30, 2: -6e4}
+
+
+@dataclass(frozen=True)
+class _Mask:
+    """An Add or a Where, of which input `place` is scores of the shape `shape`."""
+
+    node: Origin
+    place: int
+    shape: Shape
 
 
 def _unmerged(value: ModelValue, kept: int = 2) -> ModelValue:
@@ -51,31 +62,27 @@ def _softmax_input(weights: ModelValue) -> ModelValue | None:
     return next((end for end in ends if same(end.shape[-2:], matrix)), None)
 
 
-def _masks(
-    g: Builder, scores: ModelValue, depth: int = 3
-) -> tuple[ModelValue, list[tuple[ModelValue, Shape]]] | None:
-    """Return the scaled product, and each mask with the shape that it was added to."""
+def _masks(scores: ModelValue, depth: int = 3) -> tuple[ModelValue, list[_Mask]] | None:
+    """Return the scaled product, and the masks in the order that they apply."""
     scores = _unmerged(scores)
     if _bare(scores)[0].made_by("MatMul"):
         return scores, []
     if not depth or not (made := scores.made_by("Add", "Where")):
         return None
-    for rest, other in (made.inputs[-2:], made.inputs[:-3:-1]):
-        if not (found := _masks(g, rest, depth - 1)):
+    for place, beside in (-2, -1), (-1, -2):
+        rest, other = made.inputs[place], made.inputs[beside]
+        if not (found := _masks(rest, depth - 1)):
             continue
         if made.op == "Where":
             fill = fill_of(other)
             if fill is None or not fill <= _HIDING.get(other.dtype.itemsize, -math.inf):
                 continue
-            ends = [HostValue.of(number, other.dtype) for number in (fill, 0)]
-            ends = ends if other is made.inputs[1] else ends[::-1]
-            other = g.op("Where", made.inputs[0], *ends)
         grows = (
             same(a, 1) and not same(b, 1)
             for a, b in zip(rest.shape, scores.shape, strict=False)
         )
         if scores.rank == rest.rank and not any(grows):
-            return found[0], [*found[1], (other, rest.shape)]
+            return found[0], [*found[1], _Mask(made, place, rest.shape)]
     return None
 
 
@@ -109,7 +116,7 @@ def attention(g: Builder, node: Origin) -> Any:
     weights, values = node.inputs
     if min(weights.rank, values.rank) < 3 or weights.readers > 1:
         return None
-    if not (scores := _softmax_input(weights)) or not (found := _masks(g, scores)):
+    if not (scores := _softmax_input(weights)) or not (found := _masks(scores)):
         return None
     scaled, masks = found
     plain, scale = _bare(scaled)
@@ -123,8 +130,14 @@ def attention(g: Builder, node: Origin) -> Any:
     k, scale = _swapped(g, k), scale * more * most
     if gain != 1 or not same(q.shape[-1], v.shape[-1]) or not 0 < scale < math.inf:
         return None
+    for a, b in pairs:
+        problem = "attention cannot broadcast a free batch, but got "
+        g.require(
+            form("==", a.shape[:-2], b.shape[:-2]), problem, a.shape, " and ", b.shape
+        )
     # The kernel's batch and heads are the last leading axis, and all those before it.
-    frame = masks[-1][1] if masks else q.shape
+    frame = masks[-1].shape if masks else q.shape
+    frame = (1,) * (3 - len(frame)) + frame
     batch = (product(frame[:-3]), frame[-3])
     q, k, v = (
         reshaped(g, g.op("CastLike", x, values), batch + x.shape[-2:])
@@ -148,15 +161,28 @@ def _have_one_batch(a: ModelValue, b: ModelValue) -> bool:
 
 
 def _added(
-    g: Builder, masks: list[tuple[ModelValue, Shape]], frame: Shape, like: ModelValue
+    g: Builder, masks: list[_Mask], frame: Shape, like: ModelValue
 ) -> ModelValue | None:
-    """Return the sum of the masks, for a batch and heads that come of `frame`."""
+    """Return what the masks make of scores of 0, for the batch and heads of `frame`."""
+
+    def framed(value: ModelValue, shape: Shape) -> ModelValue:
+        if same(shape, frame):
+            return value
+        return reshaped(g, g.op("Expand", value, shape), frame)
+
     total = None
-    for mask, shape in masks:
-        mask = g.op("CastLike", mask, like)
-        if not same(shape, frame):
-            mask = reshaped(g, g.op("Expand", mask, shape), frame)
-        total = g.op("Add", total, mask) if total else mask
+    for mask in masks:
+        inputs = mask.node.inputs
+        other = inputs[-1 if mask.place == -2 else -2]
+        if mask.node.op == "Add":
+            other = framed(g.op("CastLike", other, like), mask.shape)
+            total = g.op("Add", total, other) if total else other
+        else:
+            # It replaces the earlier masks too. Two fills would add up to -inf.
+            fill = g.op("CastLike", HostValue.of(fill_of(other), other.dtype), like)
+            ends = [fill, fill]
+            ends[mask.place] = total or HostValue.of(0, like.dtype)
+            total = g.op("Where", framed(inputs[0], mask.shape), *ends)
     if total is None or fill_of(total) == 0:
         return None
     if len(frame) > 4:

@@ -30,6 +30,12 @@ def with_number(origin: Origin | None) -> tuple[ModelValue, float] | None:
     return None
 
 
+def exponent_of(power: Origin) -> Any:
+    """Return a Pow's exponent if it is one number that adds no axes, or else None."""
+    base, exponent = power.inputs
+    return exponent.number() if exponent.rank <= base.rank else None
+
+
 def uncast(value: ModelValue) -> ModelValue:
     """Return the floats that a value of floats was cast from, or else itself."""
     while cast := value.made_by("Cast"):

@@ -7,7 +7,7 @@ from ..operators.normalization import is_along, normalized
 from ..operators.reductions import axes_of
 from ..registry import pattern
 from ..values import HostValue, ModelValue, Origin
-from .matching import either_way, uncast, with_number
+from .matching import either_way, exponent_of, uncast, with_number
 
 
 def _mean(value: ModelValue) -> tuple[ModelValue, tuple[int, ...]] | None:
@@ -26,7 +26,7 @@ def _mean(value: ModelValue) -> tuple[ModelValue, tuple[int, ...]] | None:
 def _squared(value: ModelValue) -> ModelValue | None:
     if made := value.made_by("Mul", "Pow"):
         a, b = made.inputs
-        if a is b if made.op == "Mul" else b.number() == 2 and b.rank <= a.rank:
+        if a is b if made.op == "Mul" else exponent_of(made) == 2:
             return uncast(a)
     return None
 
@@ -38,7 +38,9 @@ def _divisions(node: Origin) -> list[tuple[ModelValue, ModelValue]]:
     found = []
     for x, other in either_way(node):
         made = other.made_by("Reciprocal", "Div")
-        if made and (made.op == "Reciprocal" or made.inputs[0].number() == 1):
+        if not made or other.rank > x.rank:
+            continue
+        if made.op == "Reciprocal" or made.inputs[0].number() == 1:
             found.append((x, made.inputs[-1]))
     return found
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arithmetic import form
 from ..builder import Builder
 from ..layout import reshaped, stretched
 from ..operators.indexing import cuts_of, span_of
@@ -123,6 +124,8 @@ def _rows(g: Builder, x: ModelValue, ramp: Ramp, shape: Shape) -> ModelValue | N
         return None
     count, row = product(held), x.shape[1:]
     end = ramp.start + count
+    if not same(ramp.start, 0):  # No rows are needed for none, wherever they start.
+        end = form("if", count > 0, end, 0)
     g.require(end <= x.shape[0], "it needs ", end, " rows of a table of ", x.shape[0])
     if not same(count, x.shape[0]):
         take = g.ops["steps/take_part"]
