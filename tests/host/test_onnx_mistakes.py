@@ -72,6 +72,32 @@ def test_a_shape_that_depends_on_data(refusal):
     ]
 
 
+def test_a_shape_that_the_build_cannot_work_out(refusal, tmp_path):
+    lines = """
+        n = Shape(x)
+        count = Cast<to = 1>(n)
+        half = Round(count)
+        whole = Cast<to = 7>(half)
+        y = Reshape(x, whole)
+    """
+    assert refusal(model := model_of(ROWS, lines)).splitlines()[1:] == [
+        "  Reshape: 'whole' decides a shape or an option, but the build cannot work "
+        "out its Round of free sizes; fix those sizes; at 'y'"
+    ]
+    assert bake_model(model, tmp_path, sizes={"n": 2}).exists()
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_operators_that_onnx_does_not_know_are_listed_too(refusal, opset):
+    model = model_of(ROWS, ["a = Relu(x)", "b = Relu(a)", "y = Det(b)"], opset)
+    model.graph.node[0].op_type, model.graph.node[1].domain = "ATen", "mine"
+    assert refusal(model).splitlines()[1:] == [
+        "  ATen: the operator is not supported; at 'a'",
+        "  mine.Relu: the operator is not supported; at 'b'",
+        "  Det: the operator is not supported; at 'y'",
+    ]
+
+
 @pytest.mark.parametrize("large", ["5000000000", "[1, -5000000000]"])
 def test_an_int64_constant_that_matters_and_does_not_fit(refusal, large):
     message = refusal(model_of("int64[2] x", [f"large = {large}", "y = Add(x, large)"]))
@@ -87,6 +113,7 @@ def test_an_int64_constant_that_only_says_no_limit(tmp_path):
         most = 9223372036854775807
         rest = Slice(x, start, end)
         y = Clip(rest, least, most)
+        y_least = Min(most, x)
     """
     assert bake_model(model_of("int64[n] x", lines), tmp_path).exists()
 
@@ -136,7 +163,7 @@ def test_a_file_that_is_cut_off_anywhere(refusal, tmp_path):
 def test_a_git_lfs_pointer_and_a_missing_file(refusal, tmp_path):
     assert refusal() == "there is no model.onnx"
     (tmp_path / "model.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
-    assert "is cut off, damaged or not an ONNX model" in refusal()
+    assert "model.onnx: is a Git LFS pointer" in refusal()
 
 
 def test_a_graph_that_is_not_valid(refusal):

@@ -35,9 +35,9 @@ def reshaped(size: Size, wanted: Any) -> tuple[Shape, list[Any]]:
 
 
 def _may_be_minus_one(item: Size) -> bool:
-    """A param may be. Arithmetic that comes to -1 is taken for a mistake."""
-    is_param = isinstance(item, Sym) and item.op in ("name", "index")
-    return is_param and bounds(item)[0] < 0
+    """A param or a choice may be. Arithmetic that comes to -1 is taken for a slip."""
+    is_given = isinstance(item, Sym) and item.op in ("name", "index", "if")
+    return is_given and bounds(item)[0] < 0
 
 
 def _decided_by_the_call(size: Size, wanted: Any) -> tuple[Shape, list[Any]]:

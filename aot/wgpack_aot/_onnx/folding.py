@@ -105,7 +105,10 @@ def _computed(
     if op in ("Cast", "CastLike"):
         dtype = dtype_of(attributes["to"]) if op == "Cast" else inputs.pop().dtype
         function = functools.partial(arithmetic.cast, to=dtype)
-    elif op in _REDUCTIONS and x.rank == 1 and "noop_with_empty_axes" not in attributes:
+    elif op in _REDUCTIONS and x.rank == 1:
+        has_axes = "axes" in attributes or any(y.array.size for y in inputs[1:])
+        if attributes.get("noop_with_empty_axes") and not has_axes:
+            return x
         step = arithmetic.function_of(_REDUCTIONS[op], dtype, {}, sizes)
         assert step is not None
         shape = (1,) * attributes.get("keepdims", 1)

@@ -20,7 +20,7 @@ from .._support.errors import BuildError
 from . import folding, operators, patterns  # noqa: F401  The last two fill the tables.
 from .builder import Builder
 from .definitions import definition, has_definition
-from .load import Model, domain_of
+from .load import Model, domain_of, reads
 from .registry import OPERATORS
 from .values import (
     STORED_AS,
@@ -77,6 +77,9 @@ class _Importer:
         self.g, self.opsets, self.place = g, opsets, ""
         self.problems: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._done: dict[Any, list[ModelValue]] = {}
+        # For each value on the GPU that comes of sizes alone, the operator that the
+        # host could not work out.
+        self._stuck_at: dict[ModelValue, str] = {}
         # The model's own operator, while its definition is being walked.
         self._outer: str | None = None
 
@@ -134,20 +137,30 @@ class _Importer:
                 for reason in reasons:
                     self.refuse(op, reason)
             elif is_whole:
-                return self._apply(node, origin, scope, count)
+                made = self._apply(node, origin, scope, count)
+                self._note_stuck(origin, made)
+                return made
             else:
                 self._check_graphs(node, scope)
         except DependsOnData as error:
-            self.refuse(
-                op,
-                f"{error.value.name!r} decides a shape or an option, but depends on "
-                "data; it must come from constants and the inputs' shapes",
-            )
+            self.refuse(op, self._why_unknown(error.value))
         except TraceError as error:
             self.refuse(op, str(error))
         except (*FAULTS, AssertionError) as error:
             self.refuse(op, f"its inputs or attributes do not fit together ({error!r})")
         return []
+
+    def _note_stuck(self, origin: Origin, results: list[Any]) -> None:
+        placed = [x for x in origin.inputs if isinstance(x, GpuValue)]
+        if origin.op != "If" and all(x in self._stuck_at for x in placed):
+            op = self._stuck_at[placed[0]] if placed else self._outer or origin.op
+            self._stuck_at |= {x: op for x in results if isinstance(x, GpuValue)}
+
+    def _why_unknown(self, value: ModelValue) -> str:
+        why = "depends on data; it must come from constants and the inputs' shapes"
+        if op := self._stuck_at.get(value):
+            why = f"the build cannot work out its {op} of free sizes; fix those sizes"
+        return f"{value.name!r} decides a shape or an option, but {why}"
 
     def _objections(
         self, node: onnx.NodeProto, origin: Origin, count: int
@@ -221,15 +234,6 @@ def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
     return {a.name: plain(helper.get_attribute_value(a)) for a in node.attribute}
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """Yield a node's inputs, and all that the graphs inside it read."""
-    yield from filter(None, node.input)
-    for graph in (a.g for a in node.attribute if a.type == a.GRAPH):
-        yield from (output.name for output in graph.output)
-        for inner in graph.node:
-            yield from _reads(inner)
-
-
 def _needed(
     nodes: Iterable[onnx.NodeProto], outputs: list[str]
 ) -> tuple[list[onnx.NodeProto], Counter[str]]:
@@ -241,6 +245,6 @@ def _needed(
     for node in reversed(list(nodes)):
         if any(name in readers for name in node.output):
             kept.append(node)
-            for name in _reads(node):
+            for name in reads(node):
                 readers[name] += node.op_type != "Shape"
     return kept[::-1], readers

@@ -4,6 +4,8 @@ Weights are taken out as arrays first. onnx's checker, inliner and converter eac
 the model that they are given, and none takes one of over 2 GiB.
 """
 
+import graphlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,9 @@ from .._support.errors import BuildError
 OLDEST_OPSET = 13
 # The converter reads small constants, such as a Reshape's shape.
 _MOST_KEPT = 64
+# Holds the nodes that name ONNX's own domain, but no operator of it at their opset.
+_STRAYS = "wgpack.strays"
+_POINTER = b"version https://git-lfs"
 _REFUSALS = (
     *(OSError, RuntimeError, TypeError, ValueError, KeyError, IndexError),
     *(onnx.checker.ValidationError, onnx.version_converter.ConvertError),
@@ -50,6 +55,7 @@ def load(file: Path) -> Model:
         weights = _take_weights(proto.graph)
         _excuse_outputs(proto.graph)
         _move_strays(proto)
+        _sort(proto.graph)
         onnx.checker.check_model(proto)
         if proto.functions:
             proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
@@ -57,6 +63,11 @@ def load(file: Path) -> Model:
             task = f"cannot be converted from opset {opset} to {OLDEST_OPSET}"
             proto = onnx.version_converter.convert_version(proto, OLDEST_OPSET)
     except DecodeError as error:
+        with file.open("rb") as stream:
+            if stream.read(len(_POINTER)) == _POINTER:
+                raise BuildError(
+                    f"{file}: is a Git LFS pointer; get the model with git lfs pull"
+                ) from None
         raise BuildError(
             f"{file}: is cut off, damaged or not an ONNX model ({error})"
         ) from None
@@ -86,11 +97,32 @@ def _require_plain(file: Path, graph: onnx.GraphProto) -> None:
 
 
 def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
-    return {domain_of(item.domain): item.version for item in proto.opset_import}
+    imports = (item for item in proto.opset_import if item.domain != _STRAYS)
+    return {domain_of(item.domain): item.version for item in imports}
 
 
 def domain_of(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return "" if name in ("ai.onnx", _STRAYS) else name
+
+
+def reads(node: onnx.NodeProto) -> Iterator[str]:
+    """Yield a node's inputs, and all that the graphs inside it read."""
+    yield from filter(None, node.input)
+    for graph in _graphs_in(node):
+        yield from (output.name for output in graph.output)
+        for inner in graph.node:
+            yield from reads(inner)
+
+
+def _graphs_in(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [a.g for a in node.attribute if a.type == a.GRAPH]
+
+
+def _every_node(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for inner in _graphs_in(node):
+            yield from _every_node(inner)
 
 
 def _take_weights(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:
@@ -98,7 +130,14 @@ def _take_weights(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:
     weights, declared = {}, {value.name for value in graph.input}
     for index in reversed(range(len(graph.initializer))):
         tensor = graph.initializer[index]
-        if (array := numpy_helper.to_array(tensor)).size > _MOST_KEPT:
+        try:
+            array = numpy_helper.to_array(tensor)
+        except _REFUSALS:
+            raise ValueError(
+                f"the data of the initializer {tensor.name!r} does not fit its type "
+                "and shape"
+            ) from None
+        if array.size > _MOST_KEPT:
             weights[tensor.name] = array
             if tensor.name not in declared:
                 graph.input.append(
@@ -118,9 +157,45 @@ def _excuse_outputs(graph: onnx.GraphProto) -> None:
 
 
 def _move_strays(proto: onnx.ModelProto) -> None:
-    """ONNX Runtime leaves one of its own operators in ONNX's domain, which lacks it."""
-    for node in proto.graph.node:
-        if node.op_type == "SimplifiedLayerNormalization":
+    """Hide the operators that the checker would stop at, one at a time.
+
+    ONNX Runtime's optimizer writes LayerNormalization in opsets that lack it. The
+    importer takes such a node if it has the operator, and lists it otherwise.
+    """
+    opsets = _opsets(proto)
+    local = {(domain_of(each.domain), each.name) for each in proto.functions}
+    # Before opset 9 there were experimental operators, whose names have new meanings.
+    is_settled = opsets.get("", 0) >= 9
+    for node in _every_node(proto.graph):
+        name, is_own = node.op_type, is_settled and not domain_of(node.domain)
+        if name == "SimplifiedLayerNormalization":
             node.domain = "com.microsoft"
-            if node.domain not in _opsets(proto):
-                proto.opset_import.append(helper.make_opsetid(node.domain, 1))
+        elif is_own and ("", name) not in local and not _has(name, opsets[""]):
+            node.domain = _STRAYS
+        if node.domain not in ("", "ai.onnx", *opsets):
+            opsets[node.domain] = 1
+            proto.opset_import.append(helper.make_opsetid(node.domain, 1))
+
+
+def _has(name: str, opset: int) -> bool:
+    return (
+        onnx.defs.has(name, opset) and not onnx.defs.get_schema(name, opset).deprecated
+    )
+
+
+def _sort(graph: onnx.GraphProto) -> None:
+    """Tools that convert a model to f16 put their casts last, and runtimes allow it."""
+    nodes = list(graph.node)
+    makers = {name: i for i, node in enumerate(nodes) for name in node.output}
+    needs = {
+        i: [makers[name] for name in reads(node) if name in makers]
+        for i, node in enumerate(nodes)
+    }
+    if all(maker < i for i, earlier in needs.items() for maker in earlier):
+        return
+    try:
+        order = list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError:
+        return  # The checker names a node of it.
+    del graph.node[:]
+    graph.node.extend(nodes[i] for i in order)

@@ -127,6 +127,16 @@ def test_local_functions_and_an_old_opset(gpu, tmp_path):
     assert_agrees(gpu, kernel, model, feeds_of(model, n=2))
 
 
+def test_a_file_as_optimizers_leave_it(gpu, tmp_path):
+    """Its nodes are out of order, and one is newer than its opset."""
+    lines = ["a = Relu(x)", "b = LayerNormalization(a, gain, gain)", "y = Softmax(b)"]
+    model = model_of("float[n, 2, 4] x", lines, 17, gain=(4,))
+    model.opset_import[0].version = 11
+    model.graph.node.append(model.graph.node.pop(0))
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    assert_agrees(gpu, kernel, model, feeds_of(model, n=3))
+
+
 def test_a_weight_over_the_devices_binding_limit(tmp_path):
     model = model_of("int64[n] x", "y = Gather(table, x)", table=(1000, 300))
     limits = {"max-storage-buffer-binding-size": 1 << 20}

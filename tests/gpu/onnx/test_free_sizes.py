@@ -48,6 +48,22 @@ def test_shape_arithmetic_needs_no_dispatch(gpu, tmp_path):
         kernel(gpu.tensor(np.ones((3, 5), "f4")), gpu.tensor(np.float32(1)))
 
 
+def test_a_product_of_sizes_and_a_chosen_minus_one(gpu, tmp_path):
+    lines = """
+        any = [-1]
+        four = [4]
+        shape = Shape(x)
+        count = ReduceProd<noop_with_empty_axes = 0>(shape)
+        is_large = Greater(count, four)
+        wanted = Where(is_large, any, count)
+        y = Reshape(x, wanted)
+    """
+    model = model_of("float[n, 2] x", lines)
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    for n in 1, 3:
+        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+
+
 def test_sizes_through_floats_and_signs_are_as_onnx_has_them(gpu, tmp_path):
     lines = """
         four = [4]

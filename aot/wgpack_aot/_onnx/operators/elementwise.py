@@ -148,14 +148,22 @@ def remainder(
     return g.map(formula, a, b)
 
 
-def _of_many(name: str, kernel: str) -> None:
+def _of_many(name: str, kernel: str, sign: int = 0) -> None:
+    """`sign` is that of the numbers which never win."""
+
+    def is_no_bound(x: ModelValue) -> bool:
+        """Exporters write "no bound" as int64's own."""
+        return x.dtype == INT64 and (x.number() or 0) * sign >= 2**31
+
     @operator(name)
-    def many(g: Builder, *inputs: ModelValue) -> ModelValue:
-        return functools.reduce(functools.partial(g.map, g.ops[kernel]), inputs)
+    def many(g: Builder, *inputs: ModelValue) -> Any:
+        kept = [x for x in inputs if not is_no_bound(x)] or inputs
+        made = functools.reduce(functools.partial(g.map, g.ops[kernel]), kept)
+        return g.op("Expand", made, (1,) * max(x.rank for x in inputs))
 
 
-_of_many("Max", "maximum")
-_of_many("Min", "minimum")
+_of_many("Max", "maximum", -1)
+_of_many("Min", "minimum", 1)
 _of_many("Sum", "add")
 
 
@@ -179,13 +187,8 @@ def clip(
     min: ModelValue | None = None,
     max: ModelValue | None = None,
 ) -> Any:
-    for name, bound, sign in (("Max", min, -1), ("Min", max, 1)):
-        number = bound.number() if bound else None
-        # Exporters write "no bound" as int64's own.
-        is_none = x.dtype == INT64 and number is not None and number * sign >= 2**31
-        if bound and not is_none:
-            x = g.op(name, x, bound)
-    return x
+    x = g.op("Max", x, min) if min else x
+    return g.op("Min", x, max) if max else x
 
 
 @operator("IsNaN")
