@@ -125,6 +125,11 @@ def test_a_weight_that_does_not_fit_f16(refusal):
     )
 
 
+def test_integer_products_are_refused_in_f16(refusal):
+    model = model_of("uint8[2, 2] x", "y = MatMulInteger(x, x)")
+    assert "MatMulInteger: its sums would overflow f16" in refusal(model, f16=True)
+
+
 @pytest.mark.parametrize(
     ("inputs", "expected"),
     [

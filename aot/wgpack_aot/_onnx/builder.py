@@ -33,7 +33,7 @@ from .values import (
 # Operators that call `Builder.op` spell their nodes as this opset does.
 _OWN_OPSET = 21
 _NARROW = ("u8", "i8", "u16", "i16")
-_F16_MAX = 65504.0
+_F16_LEAST, _F16_MAX = 2.0**-24, 65504.0
 # A constant this large stands for infinity, as in a mask, and f16's largest will do.
 _AS_GOOD_AS_INFINITE = 1e8
 
@@ -123,6 +123,9 @@ class Builder:
                 )
         if type == "f16" and array.dtype.itemsize > 2:
             sizes = np.abs(array)
+            if array.size == 1 and 0 < sizes.item() < _F16_LEAST:
+                # An epsilon of 0 would no longer guard its division.
+                return np.asarray(np.sign(array) * _F16_LEAST)
             if (over := np.isfinite(array) & (sizes > _F16_MAX)).any():
                 if (least := sizes[over].min()) < _AS_GOOD_AS_INFINITE:
                     raise Unsupported(

@@ -54,6 +54,26 @@ def test_a_layer_norm_in_f16_takes_numbers_whose_squares_overflow(run):
     assert run(model, f16=True, atol=4e-3, feeds=feeds) == {"cast": 2, "layer_norm": 1}
 
 
+def test_an_epsilon_still_guards_a_division_in_f16(run):
+    lines = ["least = 1.0e-12", "size = Abs(x)", "safe = Max(size, least)"]
+    model = model_of("float[2] x", [*lines, "y = Div(x, safe)"])
+    run(model, f16=True, feeds={"x": np.array([0, 2], "f4")})
+
+
+def test_angles_of_positions_stay_in_f32(run):
+    lines = """
+        first = [0]
+        line = Unsqueeze(positions, first)
+        floats = Cast<to = 1>(line)
+        products = MatMul(frequencies, floats)
+        turned = Transpose(products)
+        angles = Concat<axis = 1>(turned, turned)
+        y = Cos(angles)
+    """
+    model = model_of("int64[n] positions", lines, frequencies=(4, 1))
+    run(model, f16=True, atol=1e-3, feeds={"positions": np.array([1, 777, 3001])})
+
+
 def test_rms_norm(run):
     lines = """
         small = 0.000001

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..builder import Builder
 from ..registry import operator
-from ..values import GpuValue, HostValue, ModelValue, dtype_of, same
+from ..values import FLOAT, GpuValue, HostValue, ModelValue, dtype_of, same
 from .places import counting
 
 
@@ -69,7 +69,7 @@ def quantize(
     return GpuValue(g.cast(g.ops.clip(data, limits.min, limits.max), type), dtype)
 
 
-@operator("MatMulInteger", limits="sums are in f32, so those past 2 ** 24 are rounded")
+@operator("MatMulInteger", limits="not with `--f16`; sums past 2 ** 24 are rounded")
 def integer_matmul(
     g: Builder,
     a: ModelValue,
@@ -83,6 +83,7 @@ def integer_matmul(
             zero = g.op("Unsqueeze", zero, (1,))
         return data - g.cast(g.tensor(zero), "f32") if zero else data
 
+    g.require(g.stored(FLOAT) == "f32", "its sums would overflow f16; bake it in f32")
     made = g.ops.matmul(centred(a, a_zero, True), centred(b, b_zero, False))
     return GpuValue(g.cast(made, "i32"), np.dtype("i4"))
 
