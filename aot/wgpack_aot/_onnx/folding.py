@@ -25,6 +25,8 @@ _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 _REDUCTIONS = {"ReduceProd": "Mul", "ReduceSum": "Add"}
 _REDUCTIONS |= {"ReduceMax": "Max", "ReduceMin": "Min"}
 _TESTS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+# The reference implementation lacks the earlier opsets, which mean the same.
+_FIRST_IMPLEMENTED = {"DequantizeLinear": 19}
 # More free elements than a shape has are data, and belong on the GPU.
 _MOST_FREE = 64
 
@@ -62,6 +64,7 @@ def _reference(
     copy = onnx.helper.make_node(node.op_type, names, outputs)
     copy.attribute.extend(node.attribute)
     feeds = {name: array for name, array in zip(names, arrays, strict=True) if name}
+    opset = max(opset, _FIRST_IMPLEMENTED.get(node.op_type, 0))
     declare = onnx.helper.make_empty_tensor_value_info
     graph = onnx.helper.make_graph(
         [copy], "fold", [*map(declare, feeds)], [*map(declare, outputs)]

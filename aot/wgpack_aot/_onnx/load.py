@@ -150,8 +150,10 @@ def _take_weights(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:
 
 
 def _excuse_outputs(graph: onnx.GraphProto) -> None:
-    """The checker wants each output's shape. Many files have none, and we need none."""
+    """The checker wants each output's type and shape. Files may lack what we ignore."""
     for output in graph.output:
+        if output.type.WhichOneof("value") is None:
+            output.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.shape.SetInParent()
 

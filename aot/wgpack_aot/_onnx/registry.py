@@ -21,7 +21,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Operator:
     function: Callable[..., Any]
     outputs: int | None  # The most that it makes, or None for any number.
-    folds: bool  # Whether the host works it out, when it knows every input.
+    # Whether the host works it out, when it knows every input. Layers whose reference
+    # implementation has faults say no.
+    folds: bool
     limits: str  # What the signature cannot say, for the manual.
 
     @property

@@ -137,6 +137,21 @@ def test_a_file_as_optimizers_leave_it(gpu, tmp_path):
     assert_agrees(gpu, kernel, model, feeds_of(model, n=3))
 
 
+def test_nodes_on_constants_that_onnxs_reference_gets_wrong(gpu, tmp_path):
+    lines = """
+        step = 0.5
+        y_normed = BatchNormalization(image, v, v, v, variance)
+        y_grown = ConvTranspose<group = 2>(image, w, v)
+        y_pooled = MaxPool<kernel_shape = [2, 2], pads = [1, 1, 0, 0]>(image)
+        y_weights = DequantizeLinear(codes, step)
+    """
+    weights = {"image": (1, 4, 3, 5), "v": (4,), "w": (4, 2, 3, 3)}
+    weights |= {"variance": np.ones(4, "f4"), "codes": np.arange(4, dtype="i1")}
+    model = model_of("", lines, 13, **weights)
+    model.graph.output[0].ClearField("type")
+    assert_agrees(gpu, gpu.load(bake_model(model, tmp_path)).model, model, {})
+
+
 def test_a_weight_over_the_devices_binding_limit(tmp_path):
     model = model_of("int64[n] x", "y = Gather(table, x)", table=(1000, 300))
     limits = {"max-storage-buffer-binding-size": 1 << 20}

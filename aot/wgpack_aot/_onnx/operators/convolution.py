@@ -82,7 +82,7 @@ def _convolved(
     return GpuValue(made, x.dtype, channels_last(made.ndim))
 
 
-@operator("ConvTranspose", limits="in one and two dimensions")
+@operator("ConvTranspose", folds=False, limits="in one and two dimensions")
 def conv_transpose(
     g: Builder,
     x: ModelValue,

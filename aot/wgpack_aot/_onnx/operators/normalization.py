@@ -103,7 +103,7 @@ def instance_norm(
     return normalized(g, x, tuple(range(2, x.rank)), epsilon, True, *vectors)
 
 
-@operator("GroupNormalization")
+@operator("GroupNormalization", folds=False)
 def group_norm(
     g: Builder,
     x: ModelValue,
@@ -121,7 +121,7 @@ def group_norm(
     return reshaped(g, normalized(g, groups, (2, 3), epsilon, True, *vectors), x.shape)
 
 
-@operator("BatchNormalization")
+@operator("BatchNormalization", folds=False)
 def batch_norm(
     g: Builder,
     x: ModelValue,

@@ -87,7 +87,7 @@ def _spatial_axes(x: ModelValue) -> Ints:
     return tuple(range(2, x.rank))
 
 
-@operator("MaxPool")
+@operator("MaxPool", folds=False)
 def max_pool(
     g: Builder,
     x: ModelValue,
@@ -112,7 +112,7 @@ def max_pool(
     return GpuValue(g.cast(pooled, g.stored(x.dtype)), x.dtype, order)
 
 
-@operator("AveragePool", limits=f"not {_DISPUTED}")
+@operator("AveragePool", folds=False, limits=f"not {_DISPUTED}")
 def average_pool(
     g: Builder,
     x: ModelValue,
@@ -139,7 +139,7 @@ def average_pool(
     return GpuValue(window.pool(g, x, data, order, mode), x.dtype, order)
 
 
-@operator("LpPool")
+@operator("LpPool", folds=False)
 def lp_pool(
     g: Builder,
     x: ModelValue,
