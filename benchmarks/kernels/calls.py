@@ -25,6 +25,8 @@ Array = NDArray[Any]
 Side = tuple[Callable[[], object], int, Any]
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# Convolutions would otherwise round f32 to TF32, as products do not.
+torch.backends.cudnn.allow_tf32 = False
 PYTORCH = "PyTorch"
 _MOST_REPEATS = 200
 # The largest error, as a share of the largest value, by the result's type.

@@ -14,7 +14,8 @@ from collections import defaultdict
 from benchmarks.common import ceilings, harness
 from benchmarks.common.results import Results, Row, parser
 from benchmarks.kernels.calls import DEVICE, PYTORCH, measure
-from benchmarks.kernels.families import FAMILIES, Draw
+from benchmarks.kernels.draw import Draw
+from benchmarks.kernels.families import FAMILIES
 
 CALLS = "_calls"
 SLOWER, BEHIND, OF_COPY = "times PyTorch's time", "times its neighbours'", "% of copy"
