@@ -84,7 +84,7 @@ def reference_of(model):
 def assert_agrees(gpu, kernel, model, feeds, *, atol=2e-5, oracle=None):
     results = kernel(
         *(
-            gpu.tensor(x, x.dtype if x.itemsize in (2, 4) else None)
+            gpu.tensor(x, None if x.dtype in ("?", "i8") else x.dtype)
             for x in feeds.values()
         )
     )

@@ -143,6 +143,8 @@ def test_conv(gpu):
     everywhere = cases_of(folded + LONG, ["f4"])
     if usable_keys(gpu, "conv_last.units"):
         everywhere += cases_of([CONVS[1], CONVS[4], LONG[0]], ["f2"])
+        # Channels in fours but not in eights are split without the matrix units.
+        cases += cases_of([((1, 244, 4, 5), (68, 244, 3, 3), SAME)], ["f2"])
     reached = check("conv", oracle("Conv"), cases, everywhere=everywhere)
     assert reached >= usable_keys(gpu, "conv_last", "conv_parts")
 
