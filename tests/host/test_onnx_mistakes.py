@@ -231,6 +231,11 @@ def test_the_options_of_a_model_are_refused_for_a_project(refusal, tmp_path):
     assert "sizes and f16 are for a model" in refusal(file=tmp_path, f16=True)
 
 
+def test_with_an_old_onnx_package(refusal, monkeypatch):
+    monkeypatch.setattr(onnx, "__version__", "1.23.2")
+    assert "needs a later onnx than 1.23.2: install wgpack[onnx]" in refusal(weighted())
+
+
 def test_without_the_onnx_package(refusal, monkeypatch):
     monkeypatch.setattr("wgpack_aot._onnx.package_stamp", lambda name: None)
     expected = "reading model.onnx needs onnx: install wgpack[onnx]"

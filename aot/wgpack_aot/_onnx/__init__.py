@@ -24,6 +24,9 @@ from .._support.errors import BuildError
 from .._support.folders import why_no_file
 from .names import identifier
 
+# Earlier releases change what Upsample and Resize mean, as they convert an old opset.
+_OLDEST_ONNX = 1, 24
+
 
 def is_model(root: Path) -> bool:
     return root.suffix.lower() == ".onnx" and not os.path.isdir(root)
@@ -64,6 +67,12 @@ def read_lone_model(source: Path, keys: Mapping[str, Any]) -> KernelDecl:
 def _read(name: str, file: Path, root: Node, source: Path) -> KernelDecl:
     if package_stamp("onnx") is None:
         raise BuildError(f"reading {source} needs onnx: install wgpack[onnx]")
+    from onnx import __version__ as version
+
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST_ONNX:
+        raise BuildError(
+            f"reading {source} needs a later onnx than {version}: install wgpack[onnx]"
+        )
     from .manifest import model_kernel
 
     templates = Templates(source.parent, stock_root() / "templates")

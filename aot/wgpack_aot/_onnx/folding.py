@@ -59,6 +59,8 @@ def fold(
 def _reference(
     node: onnx.NodeProto, arrays: list[NDArray[Any] | None], opset: int
 ) -> list[NDArray[Any]]:
+    if node.op_type == "Slice":
+        arrays = _with_onnx_starts(*arrays)
     names = [f"x{i}" * (array is not None) for i, array in enumerate(arrays)]
     outputs = [f"y{i}" for i in range(len(node.output))]
     copy = onnx.helper.make_node(node.op_type, names, outputs)
@@ -78,6 +80,15 @@ def _reference(
     if not all(isinstance(result, np.ndarray | np.generic) for result in results):
         raise Unsupported("its result is not a tensor")
     return [np.asarray(result) for result in results]
+
+
+def _with_onnx_starts(x: Any, starts: Any, *rest: Any) -> list[Any]:
+    """Backwards from before element 0, ONNX gives that, and the reference nothing."""
+    if len(rest) == 3:
+        _, axes, steps = rest
+        sizes = np.take(x.shape, range(starts.size) if axes is None else axes)
+        starts = np.where(steps < 0, np.maximum(starts, -sizes), starts)
+    return [x, starts, *rest]
 
 
 def _moved(

@@ -188,6 +188,11 @@ def test_places_out_of_range(baked):
     assert [result.tolist() for result in results] == wanted
 
 
+def test_a_constant_is_sliced_backwards_from_before_its_start(compare):
+    lines = ["part = Slice(table, [-9], [-99], [1], [-1])", "y = Add(x, part)"]
+    compare("float[n] x", lines, [[floats(1)]], table=floats(2, 3))
+
+
 def test_extremes_of_nothing(baked):
     lines = [
         f"y{op} = Reduce{op}(x, [1])" for op in ("Max", "Min", "LogSumExp", "Prod")
