@@ -84,11 +84,9 @@ def _acos(ops: Any, x: Any) -> Any:
 
 @_entered("Cosh")
 def _cosh(ops: Any, x: Any) -> Any:
-    """exp(x) overflows a little before cosh(x) does."""
-    root = ops.exp(ops.abs(x) * 0.5)
-    return ops.where(
-        root < 1e9, (root * root + 1 / (root * root)) * 0.5, root * 0.5 * root
-    )
+    """exp(x) overflows a little before cosh(x) does, and compilers reorder factors."""
+    half = ops.exp(ops.abs(x) - math.log(2))
+    return half + 0.25 / half
 
 
 @_entered("Sinh")
