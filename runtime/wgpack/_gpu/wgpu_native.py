@@ -177,10 +177,10 @@ class RawWgpu(Wgpu, RawBackend):
     def _copy_out(self, staging: Any, size: int, into: memoryview, ticket: int) -> None:
         lib, handle = self._lib, staging._internal
         interruption.deliver()
-        if _outcomes[ticket] != lib.WGPUMapAsyncStatus_Success:
-            raise RuntimeError("a buffer could not be mapped")
         if self.device._poller is None:  # destroyed, which unmaps every buffer
             raise RuntimeError("the device was lost")
+        if _outcomes[ticket] != lib.WGPUMapAsyncStatus_Success:
+            raise RuntimeError("a buffer could not be mapped")
         mapped = lib.wgpuBufferGetConstMappedRange(handle, 0, size)
         self._ffi.memmove(into, mapped, len(into))
         _outcomes[ticket] = _UNMAPPED
