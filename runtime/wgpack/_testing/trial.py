@@ -13,6 +13,7 @@ from .._api.texture import Texture
 from .._bundle.reader import Bundle
 from .._errors import Error, MissingVariantError
 from .._gpu.adapter import BackendName
+from .._lru import Lru
 from .._select.explain import Explanation
 from .._select.rejections import UnfitFormat, lacks_f16
 from .._spec.fold import TooManyWorkgroupsError
@@ -22,7 +23,11 @@ from .devices import runtime_for
 
 
 class CaseTrial:
-    """One case on one device."""
+    """One case on one device.
+
+    A kernel's first call costs far more than its next, so the cases of one check share
+    `kernels`, by their device and the keys that they pass over.
+    """
 
     def __init__(
         self,
@@ -32,10 +37,11 @@ class CaseTrial:
         device: str,
         backend: BackendName,
         label: str,
+        kernels: Lru[tuple[str, frozenset[str]], Kernel],
     ) -> None:
         self._bundle, self._name, self._case = bundle, name, case
         self._device, self._gpu = device, runtime_for(device, backend)
-        self._library = self._gpu.load(bundle)
+        self._library, self._kernels = self._gpu.load(bundle), kernels
         shown = ", ".join(
             f"{k}={v.dtype}{list(v.shape)}"
             if isinstance(v, np.ndarray)
@@ -53,7 +59,9 @@ class CaseTrial:
         pending: list[frozenset[str]] = [frozenset()]
         while pending:
             hidden = pending.pop()
-            kernel = self._library._passing_over(self._name, hidden)
+            kernel = self._kernels.get((self._device, hidden)) or self._kernels.put(
+                (self._device, hidden), self._library._passing_over(self._name, hidden)
+            )
             try:
                 explanation = kernel.explain(**args)
             except (MissingVariantError, TooManyWorkgroupsError) as error:
