@@ -16,6 +16,14 @@ pytest_plugins = ["backends", "shader_coverage"]
 
 # Subprocesses that tests start run the checkout too.
 os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / d) for d in ("runtime", "aot"))
+# Each would otherwise compile its modules anew, where writing bytecode is turned off.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["PYTHONPYCACHEPREFIX"] = str(ROOT / ".pytest_cache" / "bytecode")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("wheel", "kernels"))
 
 
 def pytest_sessionstart(session):

@@ -40,6 +40,8 @@ def _ran_every_kernel_test(config):
     option = config.option
     if option.keyword or option.markexpr or option.collectonly or option.deselect:
         return False
+    if option.brief and backend() == "dawn":
+        return False
     folders = [(config.invocation_params.dir / arg).resolve() for arg in config.args]
     return any(_KERNEL_TESTS.is_relative_to(folder) for folder in folders)
 

@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 INSTALL = "apt-get install -y --no-install-recommends libvulkan1 mesa-vulkan-drivers"
 REASON = "build.py: the tests need a Vulkan, Metal or D3D12 adapter, and there is none"
 ADVICE = f"{REASON}; on Debian, run: sudo apt-get update && sudo {INSTALL}"
+PYTEST = "pytest -n 4 --dist=loadfile --no-loadscope-reorder"
 NOTICE = f"{REASON}; installing Debian's libvulkan1 mesa-vulkan-drivers"
 
 
@@ -75,7 +76,7 @@ def test_the_tests_get_an_adapter_and_say_so_first(machine, capfd, backend):
         "apt-get update -qq",
         f"{INSTALL} -qq",
         "wgpack_aot build . -o runtime/wgpack/kernels.wgpack --strict",
-        "pytest -n 4 --dist loadfile -k fold",
+        f"{PYTEST} -k fold",
         "build.py: skipping the tests on Dawn: it finds no adapter, and there is no "
         "micromamba to install conda-forge's lavapipe with",
     ]
@@ -88,7 +89,7 @@ def test_dawn_gets_a_lavapipe_once_unless_it_has_a_gpu(machine, capfd):
 
     machine.backend, folder = "Vulkan", machine.folder / "wgpack" / "lavapipe"
     machine.give_micromamba()
-    plain = "pytest -n 4 --dist loadfile --backend=dawn"
+    plain = f"{PYTEST} --backend=dawn"
     run = f"{plain} {folder}/share/vulkan/icd.d/lvp_icd.json"
     notice = f"installing conda-forge's lavapipe into {folder}, for the tests on Dawn"
     assert lines() == [f"build.py: {notice}", run]
@@ -104,7 +105,7 @@ def test_without_that_lavapipe_it_says_what_is_skipped(machine, capfd):
     assert capfd.readouterr().out.splitlines()[-2:] == [
         "build.py: skipping the tests of matrix units: Dawn finds none, and "
         "micromamba could not install mesa-lavapipe>=26.2,<27",
-        "pytest -n 4 --dist loadfile --backend=dawn",
+        f"{PYTEST} --backend=dawn --brief",
     ]
     machine.dawn = None
     assert checkout.main(ROOT, ["test", "--backend=dawn"]) == 1

@@ -94,7 +94,7 @@ def _test(root: Path, arguments: list[str]) -> int:
     if status := _bake(root, python, "--strict"):
         return status
     # Later options win, so `-n 0` among the arguments still turns the workers off.
-    workers = ["-n", str(min(_cores(), 4)), "--dist", "loadfile"]
+    workers = ["-n", str(min(_cores(), 4)), "--dist=loadfile", "--no-loadscope-reorder"]
     return _test_each_backend(root, python, [*workers, *arguments])
 
 
@@ -110,7 +110,8 @@ def _test_each_backend(root: Path, python: str, arguments: list[str]) -> int:
     if chosen.backend != "wgpu" and set(statuses) <= {0, 1, _NO_TESTS}:
         probe = functools.partial(_ask, root, python, lavapipe.PROBE)
         if (variables := lavapipe.variables_for_dawn(probe)) is not None:
-            statuses.append(pytest("--backend=dawn", **variables))
+            brief = [] if chosen.backend else ["--brief"]
+            statuses.append(pytest("--backend=dawn", *brief, **variables))
         elif chosen.backend:
             return 1
     return max((s for s in statuses if s != _NO_TESTS), default=_NO_TESTS)
