@@ -12,6 +12,7 @@ from typing import Any
 from .._errors import Error
 
 EXTRAS = "wgpudawn.backends.dawn.extras"
+_API = "wgpudawn.backends.dawn._api"
 # Dawn hides matrix units, and f16 on NVIDIA, unless it is started with these.
 _TOGGLES = "allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"
 # Baked shaders zero their own workgroup memory, wherever they need to, and the
@@ -48,6 +49,9 @@ def request_dawn_adapter() -> Any:
                 f'backend="dawn" needs the extra dawn: install wgpack[dawn] ({error})'
             ) from None
         gpu = importlib.import_module("wgpudawn").gpu
+        # wgpudawn would raise what a lost device left behind, in its next call.
+        with contextlib.suppress(ImportError, AttributeError):  # an untested version
+            importlib.import_module(_API).error_handler.log_pending()
         try:
             with _warnings_held():
                 # If Dawn has been started already, its settings stand.

@@ -130,6 +130,15 @@ def test_an_error_reaches_only_the_thread_that_caused_it(fresh, monkeypatch):
 
 @only_on("dawn")
 @isolated
+def test_an_error_that_a_lost_device_left_is_not_the_next_ones():
+    from wgpudawn.backends.dawn._api import error_handler
+
+    error_handler.handle_error("Validation", "[Device] is lost.")
+    same(wgpack.Runtime().tensor(floats(4)), floats(4))
+
+
+@only_on("dawn")
+@isolated
 def test_dropped_devices_are_let_go():
     """A device's promise of its loss lives as long as Dawn keeps its remains."""
     from wgpudawn import GPUPromise
