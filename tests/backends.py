@@ -1,8 +1,7 @@
 """`pytest --backend dawn`: the tests in gpu/, with Dawn as the default backend.
 
 `Runtime()`, `check_kernel` and the fixtures then use Dawn. So does the body of an
-`isolated` test, since the choice travels in the environment. With `--brief`, only what
-differs most between the backends is repeated.
+`isolated` test, since the choice travels in the environment.
 """
 
 import importlib
@@ -20,11 +19,6 @@ _NOT_ON_DAWN = {
     *("test_build_naga", "test_footprint", "test_hosts_dawn", "test_llm_real"),
     *("test_platforms", "test_pygfx", "test_quantized_layer", "test_smoke"),
     *("test_manuals", "test_soak", "test_subgroups", "test_tuning"),
-}
-# The folders and files that a brief run repeats.
-_BRIEF = {
-    *("runtime", "textures", "test_grids", "test_patterns", "test_plain"),
-    *("test_debug", "test_kept_bundles", "test_workgroup_memory"),
 }
 
 adapter.default_backend = os.environ.get(_VARIABLE, adapter.default_backend)
@@ -46,7 +40,6 @@ def only_on(name):
 
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=adapter.BACKENDS, default=backend())
-    parser.addoption("--brief", action="store_true", help="repeat less on Dawn")
 
 
 def pytest_configure(config):
@@ -63,8 +56,6 @@ def _belongs(item):
         return mark.args == (backend(),)
     path = item.path
     repeats = path.is_relative_to(_GPU_TESTS) and path.stem not in _NOT_ON_DAWN
-    if item.config.option.brief:
-        repeats = repeats and bool(_BRIEF & {path.stem, path.parent.name})
     return backend() == "wgpu" or repeats
 
 

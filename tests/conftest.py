@@ -12,7 +12,7 @@ import wgpack_aot
 ROOT = Path(__file__).resolve().parent.parent
 STOCK = ROOT / "runtime" / "wgpack" / "kernels.wgpack"
 
-pytest_plugins = ["backends", "shader_coverage"]
+pytest_plugins = ["backends", "brief", "shader_coverage"]
 
 # Subprocesses that tests start run the checkout too.
 os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / d) for d in ("runtime", "aot"))

@@ -76,7 +76,7 @@ def test_the_tests_get_an_adapter_and_say_so_first(machine, capfd, backend):
         "apt-get update -qq",
         f"{INSTALL} -qq",
         "wgpack_aot build . -o runtime/wgpack/kernels.wgpack --strict",
-        f"{PYTEST} -k fold",
+        f"{PYTEST} -k fold --brief",
         "build.py: skipping the tests on Dawn: it finds no adapter, and there is no "
         "micromamba to install conda-forge's lavapipe with",
     ]

@@ -105,12 +105,12 @@ def _test_each_backend(root: Path, python: str, arguments: list[str]) -> int:
     parser.add_argument("--backend", choices=("wgpu", "dawn"))
     chosen, arguments = parser.parse_known_args(arguments)
     pytest = functools.partial(_run, root, python, "-m", "pytest", *arguments)
-    statuses = [] if chosen.backend == "dawn" else [pytest()]
+    brief = [] if chosen.backend else ["--brief"]
+    statuses = [] if chosen.backend == "dawn" else [pytest(*brief)]
     # Any other status means that the run was stopped, or its arguments are wrong.
     if chosen.backend != "wgpu" and set(statuses) <= {0, 1, _NO_TESTS}:
         probe = functools.partial(_ask, root, python, lavapipe.PROBE)
         if (variables := lavapipe.variables_for_dawn(probe)) is not None:
-            brief = [] if chosen.backend else ["--brief"]
             statuses.append(pytest("--backend=dawn", *brief, **variables))
         elif chosen.backend:
             return 1
