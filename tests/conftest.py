@@ -16,9 +16,6 @@ pytest_plugins = ["backends", "brief", "shader_coverage"]
 
 # Subprocesses that tests start run the checkout too.
 os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / d) for d in ("runtime", "aot"))
-# Each would otherwise compile its modules anew, where writing bytecode is turned off.
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-os.environ["PYTHONPYCACHEPREFIX"] = str(ROOT / ".pytest_cache" / "bytecode")
 
 
 def pytest_collection_modifyitems(items):
@@ -29,6 +26,13 @@ def pytest_collection_modifyitems(items):
 def pytest_sessionstart(session):
     if not hasattr(session.config, "workerinput"):
         wgpack_aot.build(ROOT, STOCK)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _bytecode(tmp_path_factory):
+    """Where writing it is turned off, each subprocess would compile its modules."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(tmp_path_factory.mktemp("bytecode"))
 
 
 @pytest.fixture(scope="session")
