@@ -25,7 +25,8 @@ Array = NDArray[Any]
 Side = tuple[Callable[[], object], int, Any]
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-# Convolutions would otherwise round f32 to TF32, as products do not.
+# Our f32 is not rounded to TF32, so neither is the peer's.
+torch.backends.cuda.matmul.allow_tf32 = False
 torch.backends.cudnn.allow_tf32 = False
 PYTORCH = "PyTorch"
 _MOST_REPEATS = 200

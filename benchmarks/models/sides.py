@@ -127,8 +127,6 @@ class PyTorch:
 
         self._files = files
         torch.set_num_threads(1)
-        torch.backends.cuda.matmul.allow_tf32 = False
-        torch.backends.cudnn.allow_tf32 = False
 
     def capture(self, trial: Trial) -> Captured:
         import torch
