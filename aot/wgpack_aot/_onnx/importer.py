@@ -20,7 +20,7 @@ from .._support.errors import BuildError
 from . import folding, operators, patterns  # noqa: F401  The last two fill the tables.
 from .builder import Builder
 from .definitions import definition, has_definition
-from .load import Model, domain_of, reads
+from .load import Model, domain_of, graphs_in, reads
 from .registry import OPERATORS
 from .values import (
     STORED_AS,
@@ -174,9 +174,8 @@ class _Importer:
         return ["the operator is not supported"]
 
     def _check_graphs(self, node: onnx.NodeProto, scope: Scope) -> None:
-        for attribute in node.attribute:
-            if attribute.type == attribute.GRAPH:
-                self.walk(attribute.g, ChainMap({}, scope))
+        for graph in graphs_in(node):
+            self.walk(graph, ChainMap({}, scope))
 
     def _apply(
         self, node: onnx.NodeProto, origin: Origin, scope: Scope, count: int

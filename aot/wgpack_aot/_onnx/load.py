@@ -108,20 +108,20 @@ def domain_of(name: str) -> str:
 def reads(node: onnx.NodeProto) -> Iterator[str]:
     """Yield a node's inputs, and all that the graphs inside it read."""
     yield from filter(None, node.input)
-    for graph in _graphs_in(node):
+    for graph in graphs_in(node):
         yield from (output.name for output in graph.output)
         for inner in graph.node:
             yield from reads(inner)
 
 
-def _graphs_in(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+def graphs_in(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [a.g for a in node.attribute if a.type == a.GRAPH]
 
 
 def _every_node(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
         yield node
-        for inner in _graphs_in(node):
+        for inner in graphs_in(node):
             yield from _every_node(inner)
 
 

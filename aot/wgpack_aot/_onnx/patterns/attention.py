@@ -22,10 +22,14 @@ _HIDING = {4: -1e30, 2: -6e4}
 
 @dataclass(frozen=True)
 class _Mask:
-    """An Add or a Where, of which input `place` is scores of the shape `shape`."""
+    """An Add or a Where, of which input `place` is scores of the shape `shape`.
+
+    `other` is what is added to them, or takes their place.
+    """
 
     node: Origin
     place: int
+    other: ModelValue
     shape: Shape
 
 
@@ -82,7 +86,7 @@ def _masks(scores: ModelValue, depth: int = 3) -> tuple[ModelValue, list[_Mask]]
             for a, b in zip(rest.shape, scores.shape, strict=False)
         )
         if scores.rank == rest.rank and not any(grows):
-            return found[0], [*found[1], _Mask(made, place, rest.shape)]
+            return found[0], [*found[1], _Mask(made, place, other, rest.shape)]
     return None
 
 
@@ -172,8 +176,7 @@ def _added(
 
     total = None
     for mask in masks:
-        inputs = mask.node.inputs
-        other = inputs[-1 if mask.place == -2 else -2]
+        other = mask.other
         if mask.node.op == "Add":
             other = framed(g.op("CastLike", other, like), mask.shape)
             total = g.op("Add", total, other) if total else other
@@ -182,7 +185,7 @@ def _added(
             fill = g.op("CastLike", HostValue.of(fill_of(other), other.dtype), like)
             ends = [fill, fill]
             ends[mask.place] = total or HostValue.of(0, like.dtype)
-            total = g.op("Where", framed(inputs[0], mask.shape), *ends)
+            total = g.op("Where", framed(mask.node.inputs[0], mask.shape), *ends)
     if total is None or fill_of(total) == 0:
         return None
     if len(frame) > 4:
