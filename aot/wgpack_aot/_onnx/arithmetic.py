@@ -17,7 +17,10 @@ import numpy as np
 from .._graph.free_values import FreeValue, unwrap, wrap
 from .._graph.sizes import Sym, is_whole
 from .._graph.symbolic import apply
-from .values import DType, Size, same
+from .values import DType, Size, product, same
+
+# Of ratios, each of these forms gives a ratio.
+_KEEP_RATIOS = ("+", "-", "*", "/", "neg", "abs", "min", "max", "if")
 
 
 def wrapped(item: Any) -> Any:
@@ -41,14 +44,21 @@ def ratio(number: Any) -> tuple[Size, Size] | None:
         near = Fraction(plain).limit_denominator(10_000)
         is_near = np.float32(float(near)) == np.float32(plain)
         return (near if is_near else Fraction(plain)).as_integer_ratio()
-    if not isinstance(plain, Sym) or plain.op not in ("+", "-", "*", "/"):
+    if not isinstance(plain, Sym) or plain.op not in _KEEP_RATIOS:
         return None
-    left, right = map(ratio, plain.args)
-    if left is None or right is None:
+    tests = plain.args[: plain.op == "if"]
+    found = [parts for arg in plain.args[len(tests) :] if (parts := ratio(arg))]
+    if len(tests) + len(found) < len(plain.args):
         return None
-    (a, b), (c, d) = left, right
-    parts = {"+": a * d + c * b, "-": a * d - c * b, "*": a * c}
-    return (a * d, b * c) if plain.op == "/" else (parts[plain.op], b * d)
+    if plain.op in ("*", "/"):
+        (a, b), (c, d) = found
+        return (a * c, b * d) if plain.op == "*" else (a * d, b * c)
+    # The others act on the numerators, once all have one denominator.
+    below = product([denominator for _, denominator in found])
+    if plain.op in ("abs", "min", "max") and (below >= 0) is not True:
+        below = abs(below)
+    above = [numerator * (below // denominator) for numerator, denominator in found]
+    return form(plain.op, *tests, *above), below
 
 
 def floor(number: Any) -> Any:
@@ -59,6 +69,14 @@ def floor(number: Any) -> Any:
 def ceil(number: Any) -> Any:
     parts = ratio(number)
     return NotImplemented if parts is None else -(-parts[0] // parts[1])
+
+
+def nearest(number: Any) -> Any:
+    """Round to the nearest whole number, and a tie to the even one."""
+    if (up := floor(number + 0.5)) is NotImplemented:
+        return up
+    down = ceil(number - 0.5)  # It differs only at a tie.
+    return up - (up - down) * (up % 2)
 
 
 def quotient(a: Size, b: Size) -> Size:
@@ -79,6 +97,16 @@ def cast(number: Any, to: DType) -> Any:
     return parts[0] + 0 if same(parts[1], 1) else quotient(*parts)
 
 
+def _remainder(a: Any, b: Any) -> Any:
+    """Return what is left of a, with its sign."""
+    parts = ratio(a / b)
+    return NotImplemented if parts is None else a - quotient(*parts) * b
+
+
+def _sign(number: Any) -> Any:
+    return form("if", number > 0, 1, form("if", number < 0, -1, 0))
+
+
 def _power(base: Any, exponent: Any) -> Any:
     is_simple = not isinstance(exponent, FreeValue) and exponent * 2 % 1 == 0
     return base**exponent if is_simple and abs(exponent) <= 8 else NotImplemented
@@ -90,15 +118,17 @@ def _many(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 _OF_ANY: dict[str, Callable[..., Any]] = {
     **{"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul},
-    **{"Neg": operator.neg, "Abs": abs, "Sum": _many(operator.add)},
+    **{"Neg": operator.neg, "Abs": abs, "Sign": _sign, "Sum": _many(operator.add)},
     **{"Less": operator.lt, "LessOrEqual": operator.le},
     **{"Greater": operator.gt, "GreaterOrEqual": operator.ge},
     **{op: _many(functools.partial(form, op.lower())) for op in ("Min", "Max")},
     **{op: functools.partial(form, op.lower()) for op in ("And", "Or", "Not")},
+    "Relu": functools.partial(form, "max", 0),
     "Where": functools.partial(form, "if"),
 }
 _OF_FLOATS: dict[str, Callable[..., Any]] = {
-    **{"Div": operator.truediv, "Floor": floor, "Ceil": ceil, "Pow": _power},
+    **{"Div": operator.truediv, "Floor": floor, "Ceil": ceil, "Round": nearest},
+    "Pow": _power,
     "Sqrt": functools.partial(form, "sqrt"),
     "Reciprocal": functools.partial(operator.truediv, 1),
 }
@@ -117,8 +147,8 @@ def function_of(
 
     if op == "Equal":
         return equal
+    if op == "Mod" and attributes.get("fmod"):
+        return _remainder
     if dtype.kind == "f":
         return (_OF_ANY | _OF_FLOATS).get(op)
-    if op == "Mod" and attributes.get("fmod"):
-        return lambda a, b: a - quotient(a, b) * b
     return (_OF_ANY | {"Div": quotient, "Mod": operator.mod}).get(op)

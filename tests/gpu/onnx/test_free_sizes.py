@@ -94,6 +94,62 @@ def test_sizes_through_floats_and_signs_are_as_onnx_has_them(gpu, tmp_path):
         assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
 
 
+def test_a_size_through_floats_may_be_bounded_chosen_and_rounded(gpu, tmp_path):
+    """An Expand needs each as an expression, so the GPU cannot work it out instead."""
+    ways = [
+        *("Neg(a)", "Abs(a)", "Abs(b)", "Sign(a)", "Round(a)", "Round(b)", "Relu(a)"),
+        *("Min(a, b)", "Max(a, b, half)", "Clip(b, low, half)", "Where(less, a, b)"),
+        *("Mod<fmod = 1>(a, half)", "Mod<fmod = 1>(a, low)"),
+    ]
+    lines = [
+        *("low = -1.5", "half = 0.5", "four = 4.0", "many = 100.0"),
+        *("shape = Shape(x)", "n = Cast<to = 1>(shape)", "centred = Sub(n, four)"),
+        *("a = Div(centred, four)", "odd = Add(centred, half)", "b = Div(four, odd)"),
+        "less = Less(a, b)",
+    ]
+    for i, way in enumerate(ways):
+        lines += [
+            f"made{i} = {way}",
+            f"scaled{i} = Mul(made{i}, four)",
+            f"shifted{i} = Add(scaled{i}, many)",
+            f"size{i} = Cast<to = 7>(shifted{i})",
+            f"y{i} = Expand(half, size{i})",
+        ]
+    model = model_of("float[n] x", lines)
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    for n in range(16):
+        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+
+
+def test_tensorflows_same_padding_as_pytorch_exports_it(gpu, tmp_path):
+    lines = """
+        zero = 0.0
+        one = 1.0
+        two = 2.0
+        last = [2]
+        shape = Shape<start = 2>(x)
+        n = Cast<to = 1>(shape)
+        halved = Div(n, two)
+        count = Ceil(halved)
+        covered = Mul(count, two)
+        reach = Add(covered, one)
+        lacking = Sub(reach, n)
+        total = Clip(lacking, zero)
+        share = Div(total, two)
+        before = Cast<to = 7>(share)
+        float_before = Cast<to = 1>(before)
+        rest = Sub(total, float_before)
+        both = Concat<axis = 0>(float_before, rest)
+        pads = Cast<to = 7>(both)
+        padded = Pad(x, pads, zero, last)
+        y = Conv<strides = [2]>(padded, w)
+    """
+    model = model_of("float[1, 2, n] x", lines, w=(4, 2, 3))
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    for n in 1, 6, 7:
+        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+
+
 def test_a_sequence_longer_than_the_table_of_positions_is_refused(gpu, tmp_path):
     lines = """
         start = [0]
