@@ -59,9 +59,11 @@ class Call:
 
     def __str__(self) -> str:
         bits = 8 * next((a.itemsize for a in self.inputs if a.dtype.kind == "f"), 4)
-        shapes = (
-            [self.sizes] if self.sizes else [str(list(a.shape)) for a in self.inputs]
-        )
+        shapes = [str(list(a.shape)) for a in self.inputs]
+        if self.sizes:
+            shapes = [self.sizes]
+        elif len(shapes) > 2 and len(set(shapes)) == 1:
+            shapes = [f"{len(shapes)} of {shapes[0]}"]
         args = [f"{name}={value}" for name, value in self.args.items()]
         return f"{self.kernel} f{bits} {' '.join(shapes + args)}"
 
