@@ -54,7 +54,7 @@ def ratio(number: Any) -> tuple[Size, Size] | None:
         (a, b), (c, d) = found
         return (a * c, b * d) if plain.op == "*" else (a * d, b * c)
     # The others act on the numerators, once all have one denominator.
-    below = product([denominator for _, denominator in found])
+    below = product(tuple(denominator for _, denominator in found))
     if plain.op in ("abs", "min", "max") and (below >= 0) is not True:
         below = abs(below)
     above = [numerator * (below // denominator) for numerator, denominator in found]
