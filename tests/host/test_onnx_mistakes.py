@@ -76,13 +76,15 @@ def test_a_shape_that_the_build_cannot_work_out(refusal, tmp_path):
     lines = """
         n = Shape(x)
         count = Cast<to = 1>(n)
-        half = Round(count)
-        whole = Cast<to = 7>(half)
+        logs = Log(count)
+        back = Exp(logs)
+        kept = Round(back)
+        whole = Cast<to = 7>(kept)
         y = Reshape(x, whole)
     """
     assert refusal(model := model_of(ROWS, lines)).splitlines()[1:] == [
         "  Reshape: 'whole' decides a shape or an option, but the build cannot work "
-        "out its Round of free sizes; fix those sizes; at 'y'"
+        "out its Log of free sizes; fix those sizes; at 'y'"
     ]
     assert bake_model(model, tmp_path, sizes={"n": 2}).exists()
 

@@ -1,6 +1,7 @@
 """Simplified sizes against Python's own arithmetic, on seeded random expressions."""
 
 import itertools
+import math
 import operator
 import random
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 from wgpack._spec.expressions import Scope
+from wgpack_aot._graph.free_values import unwrap, wrap
 from wgpack_aot._graph.sizes import bounds, free
 from wgpack_aot._graph.spelling import ExpressionWriter
 from wgpack_aot._graph.symbolic import apply, cut
@@ -62,6 +64,25 @@ def test_arithmetic_keeps_its_value_and_its_bounds():
             assert evaluate(call) == want and low <= want <= high, (tree, call)
             compared += 1
     assert compared > 15_000
+
+
+@pytest.mark.parametrize("whole", [math.floor, math.ceil])
+@pytest.mark.parametrize(
+    "text", ["n", "n * 0.3", "i / 4", "2.5 - n", "-(n / 3)", "n ** 0.5 * m", "n % -1.5"]
+)
+def test_floor_and_ceil_are_pythons(whole, text):
+    names = {name: wrap(sym, {}) for name, sym in NAMES.items()}
+    size = unwrap(whole(eval(text, names)))
+    evaluate, (low, high) = at_run_time(size), bounds(size)
+    for call in CALLS:
+        want = whole(eval(text, dict(call)))
+        assert repr(evaluate(call)) == repr(want) and low <= want <= high, call
+
+
+def test_to_f32_rounds_as_numpy_does():
+    evaluate = at_run_time(apply("to_f32", apply("*", NAMES["i"], 0.7)))
+    for i in -9, 0, 10, 2**30 + 1:
+        assert evaluate({"i": i}) == float(np.float32(i * 0.7))
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])

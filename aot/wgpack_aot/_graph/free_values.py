@@ -124,6 +124,12 @@ class FreeValue:
     def __abs__(self) -> Any:
         return self.apply("abs", self)
 
+    def __floor__(self) -> Any:
+        return self.apply("floor", self)
+
+    def __ceil__(self) -> Any:
+        return self.apply("ceil", self)
+
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
 

@@ -83,11 +83,11 @@ def _opaque(op: str, args: tuple[Any, ...]) -> Sym:
     ):
         kind = "shape"
     elif all(map(_is_number, choices or args)) and op != "range":
-        if all(map(is_whole, args)) and not choices and FORMS[op].gives is None:
-            # Each such form keeps numbers that are not negative that way.
-            natural = all(bounds(arg)[0] >= 0 for arg in args) and op != "neg"
-            return node(op, args, "int", (0 if natural else -math.inf, math.inf))
-        kind = "float"
+        keeps_whole = all(map(is_whole, args)) and not choices and not FORMS[op].gives
+        kind = "int" if keeps_whole or op in ("floor", "ceil") else "float"
+        # The other forms keep numbers that are not negative that way.
+        if op not in ("neg", "-") and all(bounds(a)[0] >= 0 for a in choices or args):
+            return node(op, args, kind, (0, math.inf))
     return node(op, args, kind)
 
 
@@ -274,6 +274,8 @@ _ON_WHOLE: dict[str, Callable[..., Any]] = {
     "abs": lambda a: sizes.extreme("max", a, sizes.multiply(a, -1)),
     "min": functools.partial(sizes.extreme, "min"),
     "max": functools.partial(sizes.extreme, "max"),
+    "floor": sizes.add,
+    "ceil": sizes.add,
     "ceil_div": _ceil_div,
     "<=": _not_above,
     "<": lambda a, b: _not_above(sizes.add(a, 1), b),

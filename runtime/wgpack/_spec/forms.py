@@ -7,6 +7,7 @@ that a runtime needs to evaluate it. `tree` takes expressions apart by the same 
 
 from __future__ import annotations
 
+import array
 import math
 import operator
 from collections.abc import Callable
@@ -134,6 +135,10 @@ def _log2(n: Any) -> int:
     return int(n).bit_length() - 1
 
 
+def _to_f32(number: float) -> float:
+    return array.array("f", [number])[0]
+
+
 def _product(items: tuple[Any, ...]) -> Any:
     if not _NUMBERS.issuperset(map(type, items)):
         raise TypeError("prod needs numbers")
@@ -196,7 +201,9 @@ FUNCTIONS = _by_name(
     Form("broadcast", shapes.broadcast, 1, None, grows=False),
     Form("broadcast_strides", _on_shapes(shapes.broadcast_strides), 2, 2),
     Form("can_broadcast", shapes.can_broadcast, 1, None, grows=False),
+    Form("ceil", math.ceil, capability="rounding"),
     Form("ceil_div", ceil_div, 2, 2, on_gpu=True, grows=False),
+    Form("floor", math.floor, capability="rounding"),
     Form("len", len, grows=False),
     Form("log2", _log2, grows=False, capability="bits"),
     Form("max", max, 1, None, on_gpu=True, grows=False),
@@ -217,6 +224,7 @@ FUNCTIONS = _by_name(
     Form("strides", _on_shapes(shapes.strides)),
     Form("sum", sum),
     Form("times", shapes.times, 2, 2),
+    Form("to_f32", _to_f32, gives="float", capability="rounding"),
     Form("wrap_axes", shapes.wrap_axes, 2, 2),
 )
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import wgpack
+from bundles import Parts
 from onnx_models import assert_agrees, bake_model, feeds_of, model_of, shaders_of
 
 
@@ -92,6 +93,79 @@ def test_sizes_through_floats_and_signs_are_as_onnx_has_them(gpu, tmp_path):
     kernel = gpu.load(bake_model(model, tmp_path)).model
     for n in (*range(12), 20, 30, 1000):
         assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+
+
+@pytest.mark.parametrize("type", [1, 11], ids=["float", "double"])
+def test_a_size_through_floats_is_rounded_at_each_step(gpu, tmp_path, type):
+    """In f32, 90 * 1.3 is below 117, 25 * 0.6 is above 15 and 10 * 0.7 is 7."""
+    ways = [
+        *("Mul(n, more)", "Mul(n, less)", "Mul(n, share)", "Div(n, share)"),
+        *("Mul(part, many)", "Mul(n, inverse)", "Div(n, many)", "Sqrt(n)"),
+        *("Mul(below, more)", "Mod<fmod = 1>(n, more)", "Where(is_under, n, part)"),
+    ]
+    numbers = {"more": 1.3, "less": 0.6, "share": 0.7, "many": 41.0, "seven": 7.0}
+    lines = [
+        *(f"{name}_f32 = {number}" for name, number in numbers.items()),
+        *(f"{name} = Cast<to = {type}>({name}_f32)" for name in numbers),
+        *("shape = Shape(x)", f"n = Cast<to = {type}>(shape)", "below = Neg(n)"),
+        *("part = Div(n, many)", "inverse = Reciprocal(seven)", "margin = [300]"),
+        *("shared = Mul(n, share)", "is_under = Less(shared, seven)"),
+    ]
+    for i, way in enumerate(ways):
+        lines += [f"a{i} = {way}"]
+        for op in "Floor", "Ceil", "Round", "Identity":
+            lines += [
+                f"{op}{i} = {op}(a{i})",
+                f"whole{op}{i} = Cast<to = 7>({op}{i})",
+                f"size{op}{i} = Add(whole{op}{i}, margin)",
+                f"y{op}{i} = Expand(seven_f32, size{op}{i})",
+            ]
+    model = model_of("float[n] x", lines)
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    for n in 0, 1, 2, 5, 10, 13, 21, 25, 41, 45, 49, 90:
+        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+
+
+def test_a_free_scale_and_a_range_round_too(gpu, tmp_path):
+    """In f32, 41 * (1 / 41) is below 1."""
+    lines = """
+        many = 41.0
+        more = 1.3
+        zero = 0.0
+        step = 0.25
+        shape = Shape(x)
+        n = Cast<to = 1>(shape)
+        scale = Div(n, many)
+        y0 = Resize(table, , scale)
+        reach = Mul(n, more)
+        end = Squeeze(reach)
+        y1 = Range(zero, end, step)
+    """
+    model = model_of("float[n] x", lines, table=(41,))
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    for n in 2, 4, 10, 41, 82, 90:
+        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+
+
+def test_a_size_that_rounding_cannot_change_stays_plain(gpu, tmp_path):
+    lines = """
+        nudge = 0.1
+        side = 37.0
+        shape = Shape(x)
+        n = Cast<to = 1>(shape)
+        nudged = Add(n, nudge)
+        scale = Div(nudged, side)
+        positions = Resize(table, , scale)
+        y0 = Add(x, positions)
+        parts = Div(n, side)
+        count = Cast<to = 7>(parts)
+        y1 = Expand(side, count)
+    """
+    model = model_of("float[n] x", lines, table=(37,))
+    path = bake_model(model, tmp_path)
+    assert "rounding" not in Parts(path.read_bytes()).container["requires"]
+    for n in 1, 37, 90:
+        assert_agrees(gpu, gpu.load(path).model, model, feeds_of(model, n=n))
 
 
 def test_a_size_through_floats_may_be_bounded_chosen_and_rounded(gpu, tmp_path):

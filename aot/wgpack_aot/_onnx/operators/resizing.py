@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ..._graph.tensors import TracedTensor
-from ..arithmetic import form, ratio
+from ..arithmetic import floor, form, held, ratio
 from ..builder import Builder
 from ..orders import Order
 from ..registry import operator
-from ..values import GpuValue, ModelValue, Size, Unsupported, same
+from ..values import FLOAT, GpuValue, ModelValue, Size, Unsupported, same
 from .planes import in_passes, named_axes
 
 Ratio = tuple[Size, Size]
@@ -22,8 +22,6 @@ Coordinates = Literal[
     "asymmetric",
     "tf_crop_and_resize",
 ]
-# A size times a scale with no greater denominator is exact in f32.
-_SHORT_DENOMINATOR = 256
 
 
 @dataclass(frozen=True)
@@ -69,19 +67,6 @@ def _ratio(number: Any, name: str) -> Ratio:
     return parts
 
 
-def _scaled(size: Size, scale: Any) -> Size:
-    """Return floor(size * scale), where the product is first rounded to f32."""
-    if not isinstance(scale, float):
-        p, q = _ratio(scale, "scales")
-        return size * p // q
-    p, q = scale.as_integer_ratio()
-    if q <= _SHORT_DENOMINATOR:
-        return size * p // q
-    # Within half a unit in the last place, it rounds up to a whole number.
-    half_unit = form("next_pow2", form("ceil_div", size * p, q))
-    return (size * p * 2**25 + half_unit * q) // (q * 2**25)
-
-
 def _by_scales(
     g: Builder, olds: list[Size], scales: Sequence[Any]
 ) -> list[_AxisChange]:
@@ -89,7 +74,8 @@ def _by_scales(
     for old, scale in zip(olds, scales, strict=True):
         p, q = _ratio(scale, "scales")
         g.require(p * q > 0, "a scale must be above 0, but is ", scale)
-        sides.append(_AxisChange(old, _scaled(old, scale), (abs(p), abs(q))))
+        new = floor(held(old * scale, FLOAT))
+        sides.append(_AxisChange(old, new, (abs(p), abs(q))))
     return sides
 
 

@@ -148,8 +148,8 @@ def count(
     stash_type: int = 1,
 ) -> Any:
     (first,), (last,), (step,) = start.items(), limit.items(), delta.items()
-    length = arithmetic.ceil((last - first) / step)
-    g.require(length is not NotImplemented, "its length cannot be worked out")
+    span = arithmetic.held(last - first, start.dtype)
+    length = arithmetic.ceil(arithmetic.held(span / step, start.dtype))
     length = arithmetic.form("max", length, 0)
     numbers = GpuValue(g.ops["steps/count_up"](length=length), np.dtype("i4"))
     result = g.op("CastLike", numbers, start)
