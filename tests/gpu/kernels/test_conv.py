@@ -161,6 +161,27 @@ def test_conv_transpose(gpu):
     assert reached >= usable_keys(gpu, "conv_transpose_last")
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_whole_tensors_in_fours_whose_channels_are_not(gpu, transposed):
+    """With no bias, any program's vectors fit these, so only its `when` can refuse."""
+    cases = []
+    for groups, c, m in (
+        (1, 1, 1),
+        (3, 1, 1),
+        (6, 1, 1),
+        (2, 2, 6),
+        (2, 4, 2),
+        (1, 6, 4),
+    ):
+        w = (groups * c, m, 2, 2) if transposed else (groups * m, c, 2, 2)
+        x, w = eighths((4, groups * c, 3, 5), "f4", 1), eighths(w, "f4", 2)
+        cases.append({"x": x, "w": w, "groups": groups})
+    name, operator = (
+        ("conv_transpose", "ConvTranspose") if transposed else ("conv", "Conv")
+    )
+    check(name, oracle(operator), cases)
+
+
 def test_indices_past_a_million(gpu, ops):
     """Smaller ones are divided as floats."""
     x = eighths((360_000, 1, 3, 1), "f4", 1)
