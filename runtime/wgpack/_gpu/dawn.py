@@ -164,6 +164,8 @@ class RawDawn(Dawn, RawBackend):
 
     def _check_alive(self) -> None:
         if self._has_happened(self._loss):
+            # wgpudawn would raise these in its next call, for whichever device.
+            self._api.error_handler.log_pending()
             raise RuntimeError("the device was lost")
 
     def attempt(self, fault: Fault, action: Callable[[], T]) -> T:
@@ -208,7 +210,8 @@ class RawDawn(Dawn, RawBackend):
 
     def wait(self) -> None:
         lib, queue = self._lib, self.device.queue._internal
-        self._await(lib.wgpuQueueOnSubmittedWorkDone(queue, self._when_done))
+        ask = lib.wgpuQueueOnSubmittedWorkDone
+        self._await(self.attempt("Validation", lambda: ask(queue, self._when_done)))
         # This frees the memory that the finished work held.
         lib.wgpuDeviceTick(self.device._internal)
 

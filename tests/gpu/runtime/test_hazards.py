@@ -302,6 +302,7 @@ def test_a_lost_device(lab_bundle):
         y = lab.affine(x)
     step.replay()
     lab.affine(x)
+    healthy = wgpack.Runtime()
     gpu.device.destroy()
     actions = [gpu.flush, gpu.wait, step.replay, step.profile, y.numpy]
     actions += [lambda: gpu.tensor([1]), lambda: x.write(floats(64))]
@@ -310,6 +311,7 @@ def test_a_lost_device(lab_bundle):
     for action in actions:
         with pytest.raises(wgpack.Error, match=r"^the device was lost or destroyed"):
             action()
+        same(healthy.tensor(floats(4)), floats(4))
     gpu.close()
 
     # The loss may also come while other threads work and wait.
