@@ -133,9 +133,10 @@ def quotient(a: Size, b: Size) -> Size:
 def _truncated(number: Any) -> Size:
     if parts := _safe_ratio(number):
         return parts[0] + 0 if same(parts[1], 1) else quotient(*parts)
+    down = form("floor", number)
     if bounds(unwrap(number))[0] >= 0:
-        return floor(number)
-    return form("if", number < 0, ceil(number), floor(number))
+        return down
+    return form("if", number < 0, form("ceil", number), down)
 
 
 def cast(number: Any, to: DType) -> Any:
