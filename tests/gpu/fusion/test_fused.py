@@ -152,8 +152,9 @@ def rounding(ops, x):
     return wide, ops.where(ops.equal(x, 0.1), x * 1e-6 * 1e6, x * x / 1000)
 
 
-def test_f16_is_rounded_where_it_would_be_stored(check):
-    x = np.array([0.1, 1, 3.14, 300, -7, 0], "f2")
+@pytest.mark.parametrize("size", [6, 8], ids=["singly", "in vectors"])
+def test_f16_is_rounded_where_it_would_be_stored(check, size):
+    x = np.array([0.1, 1, 3.14, 300, -7, 0, -0.3, 41][:size], "f2")
     assert len(check(rounding, x, tolerance=0)) == 2
 
 

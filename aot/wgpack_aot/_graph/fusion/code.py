@@ -13,11 +13,11 @@ from .circuit import Circuit, Leaf, Term, leaf_name, result_name
 from .formulas import wide
 
 # Compilers drop a plain f32(f16(x)), and NVIDIA's an unpacking of what was just packed.
-# So the signs go round the packing.
+# So the halves change places in between, which costs little.
 _ROUND = """\
 fn wp_round2(pair: vec2<f32>) -> vec2<f32> {
-  let signs = bitcast<vec2<u32>>(pair) & vec2(0x80000000u);
-  return unpack2x16float(pack2x16float(abs(pair)) | (signs.x >> 16u) | signs.y);
+  let halves = pack2x16float(pair);
+  return unpack2x16float((halves << 16u) | (halves >> 16u)).yx;
 }
 fn wp_round(value: f32) -> f32 {
   return wp_round2(vec2(value, 0.0)).x;
