@@ -20,7 +20,7 @@ MODEL: dict[str, Any] = {
 WEIGHTS = [(2560, 9728), (5376, 2304), (3584, 4608)]
 ROWS = [72, 333, 1500]
 # (M, K, N) of dense products.
-PRODUCTS = [(1500, 1280, 5120), (577, 4096, 1024), (3000, 2816, 3328)]
+PRODUCTS = [(1500, 1280, 5120), (729, 4304, 1152), (3000, 2816, 3328)]
 # (tokens, heads, key heads, head size) of causal attention.
 ATTENTION = [(700, 28, 4, 128), (1500, 20, 20, 64), (3000, 16, 8, 96)]
 # Whole models, and their batches.
