@@ -12,6 +12,13 @@ from bundles import Parts
 from onnx_models import assert_agrees, bake_model, feeds_of, model_of, shaders_of
 
 
+def assert_agrees_at(gpu, folder, model, sizes):
+    """Bake the model once, and check it with each of these as its dimension n."""
+    kernel = gpu.load(bake_model(model, folder)).model
+    for n in sizes:
+        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+
+
 def test_shape_arithmetic_needs_no_dispatch(gpu, tmp_path):
     lines = """
         zero = 0
@@ -60,9 +67,7 @@ def test_a_product_of_sizes_and_a_chosen_minus_one(gpu, tmp_path):
         y = Reshape(x, wanted)
     """
     model = model_of("float[n, 2] x", lines)
-    kernel = gpu.load(bake_model(model, tmp_path)).model
-    for n in 1, 3:
-        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+    assert_agrees_at(gpu, tmp_path, model, (1, 3))
 
 
 def test_sizes_through_floats_and_signs_are_as_onnx_has_them(gpu, tmp_path):
@@ -90,9 +95,7 @@ def test_sizes_through_floats_and_signs_are_as_onnx_has_them(gpu, tmp_path):
         y = Concat<axis = 0>(quotient, floored, truncated, whole, rounded, area)
     """
     model = model_of("float[n] x", lines)
-    kernel = gpu.load(bake_model(model, tmp_path)).model
-    for n in (*range(12), 20, 30, 1000):
-        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+    assert_agrees_at(gpu, tmp_path, model, (*range(12), 20, 30, 1000))
 
 
 @pytest.mark.parametrize("type", [1, 11], ids=["float", "double"])
@@ -121,9 +124,7 @@ def test_a_size_through_floats_is_rounded_at_each_step(gpu, tmp_path, type):
                 f"y{op}{i} = Expand(seven_f32, size{op}{i})",
             ]
     model = model_of("float[n] x", lines)
-    kernel = gpu.load(bake_model(model, tmp_path)).model
-    for n in 0, 1, 2, 5, 10, 13, 21, 25, 41, 45, 49, 90:
-        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+    assert_agrees_at(gpu, tmp_path, model, (0, 1, 2, 5, 10, 13, 21, 25, 41, 45, 49, 90))
 
 
 def test_a_free_scale_and_a_range_round_too(gpu, tmp_path):
@@ -142,9 +143,7 @@ def test_a_free_scale_and_a_range_round_too(gpu, tmp_path):
         y1 = Range(zero, end, step)
     """
     model = model_of("float[n] x", lines, table=(41,))
-    kernel = gpu.load(bake_model(model, tmp_path)).model
-    for n in 2, 4, 10, 41, 82, 90:
-        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+    assert_agrees_at(gpu, tmp_path, model, (2, 4, 10, 41, 82, 90))
 
 
 def test_a_size_that_rounding_cannot_change_stays_plain(gpu, tmp_path):
@@ -190,9 +189,7 @@ def test_a_size_through_floats_may_be_bounded_chosen_and_rounded(gpu, tmp_path):
             f"y{i} = Expand(half, size{i})",
         ]
     model = model_of("float[n] x", lines)
-    kernel = gpu.load(bake_model(model, tmp_path)).model
-    for n in range(16):
-        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+    assert_agrees_at(gpu, tmp_path, model, range(16))
 
 
 def test_tensorflows_same_padding_as_pytorch_exports_it(gpu, tmp_path):
@@ -219,9 +216,7 @@ def test_tensorflows_same_padding_as_pytorch_exports_it(gpu, tmp_path):
         y = Conv<strides = [2]>(padded, w)
     """
     model = model_of("float[1, 2, n] x", lines, w=(4, 2, 3))
-    kernel = gpu.load(bake_model(model, tmp_path)).model
-    for n in 1, 6, 7:
-        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
+    assert_agrees_at(gpu, tmp_path, model, (1, 6, 7))
 
 
 def test_a_sequence_longer_than_the_table_of_positions_is_refused(gpu, tmp_path):
