@@ -163,8 +163,9 @@ def test_a_size_that_rounding_cannot_change_stays_plain(gpu, tmp_path):
     model = model_of("float[n] x", lines, table=(37,))
     path = bake_model(model, tmp_path)
     assert "rounding" not in Parts(path.read_bytes()).container["requires"]
+    kernel = gpu.load(path).model
     for n in 1, 37, 90:
-        assert_agrees(gpu, gpu.load(path).model, model, feeds_of(model, n=n))
+        assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
 
 
 def test_a_size_through_floats_may_be_bounded_chosen_and_rounded(gpu, tmp_path):
