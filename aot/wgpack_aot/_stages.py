@@ -77,21 +77,16 @@ def run_stages(
     tuning = lower_tables(tables, source.kernels, variants)
 
     library = StockLibrary(source, variants)
-    usage.require(options.used, variants, library.retired)
+    usage.require(options.used, variants, library.outdated(options.used))
     notes, warnings, baked = [], source.warnings + tuning.warnings, variants
     if options.kept:
-        keys, whole = library.widen(options.kept)
+        keys, widened = library.widen(options.kept)
         variants = prune(keys, source.kernels, variants, tuning.swaps)
         notes.append(
             f"usage: kept {len(variants):,} of {plural(len(baked), 'variant')} for "
             f"{plural(len(options.kept), 'key')}"
         )
-        if whole:
-            notes.append(
-                f"usage: kept all of {', '.join(whole)}, whose keys do not have this "
-                "stock library's stamp; to keep less, record the file again with "
-                "gpu.used_keys(kernels, stamped=True)"
-            )
+        notes += widened
     if options.debug:
         notes.append("debug: indices are checked, which is slow; do not ship this")
     for name, device in options.devices.items():

@@ -2,10 +2,7 @@
 
 import pytest
 
-import stock_keys
-import wgpack
 from projects import Project
-from wgpack_aot._coverage import library
 from wgpack_aot._read import project as reading
 
 HEAD = """
@@ -22,15 +19,13 @@ def steps(*calls):
 
 @pytest.fixture
 def stock(project, tmp_path, monkeypatch):
-    """A small stock library, released once, whose a and b the project calls."""
+    """A small stock library, whose a and b the project calls."""
     stock = Project(tmp_path / "stock")
     stock.manifest(steps("steps/part"), "a")
     stock.manifest(HEAD + SHADER.format([1, 2]), "steps/part")
     stock.manifest(HEAD + SHADER.format([1, 2]), "b")
     stock.manifest(HEAD + SHADER.format([1, 2]), "c")
     monkeypatch.setattr(reading, "stock_root", lambda: stock.root.resolve())
-    released = stock_keys.keys_of(stock.bundle())
-    monkeypatch.setattr(library, "released_keys", lambda: released)
     project.manifest(steps("a", "b"), "both")
     return stock
 
@@ -56,21 +51,24 @@ def test_with_the_same_library_only_the_listed_keys_stay(project, stock):
     assert kept(project) == ["b[N=1]", "part[N=1]"]
 
 
-def test_a_kernel_whose_order_has_changed_is_kept_whole(project, stock):
+EVERY = ["b[N=1]", "b[N=2]", "part[N=1]", "part[N=2]"]
+
+
+def test_a_changed_order_of_choice_keeps_the_stock_kernels_whole(project, stock):
     file = record(project, *USED)
     stock.manifest(HEAD + SHADER.format([2, 1]), "b")
-    assert kept(project) == ["b[N=1]", "b[N=2]", "part[N=1]"]
+    assert kept(project) == EVERY
     assert project.build(keep_usage=file).notes[-1] == (
-        "usage: kept all of stock:b, whose keys do not have this stock library's "
-        "stamp; to keep less, record the file again with "
+        f"usage: kept every stock kernel, since stock:b[N=1] ({file}:2) is not from "
+        "this stock library; to keep less, record the file again with "
         "gpu.used_keys(kernels, stamped=True)"
     )
 
 
 def test_a_change_to_a_caller_counts_for_the_keys_of_its_steps(project, stock):
-    record(project, *USED)
+    record(project, USED[0])
     stock.manifest(steps("steps/part", "c"), "a")
-    assert kept(project) == ["b[N=1]", "c[N=1]", "c[N=2]", "part[N=1]", "part[N=2]"]
+    assert kept(project) == sorted([*EVERY, "c[N=1]", "c[N=2]"])
 
 
 @pytest.mark.parametrize("stamped", [True, False])
@@ -78,25 +76,38 @@ def test_a_step_that_is_gone_keeps_the_kernel_that_had_it(project, stock, stampe
     file = record(project, USED[0], stamped=stamped)
     (stock.root / "manifests/steps/part.toml").unlink()
     stock.manifest(HEAD + SHADER.format([3, 4]), "a")
-    assert kept(project) == ["a[N=3]", "a[N=4]"]
-    bundle = project.bundle(require_usage=file)
-    assert bundle._library()["retired"] == ["stock:part[N=1]", "stock:part[N=2]"]
+    assert kept(project) == ["a[N=3]", "a[N=4]", "b[N=1]", "b[N=2]"]
+    assert "stock:a[N=3]" in project.bundle(require_usage=file)
+
+
+def test_a_step_that_moved_to_another_kernel_keeps_the_one_that_had_it(project, stock):
+    record(project, USED[0])
+    stock.manifest(HEAD + SHADER.format([3, 4]), "a")
+    stock.manifest(steps("steps/part", "steps/part"), "b")
+    assert kept(project) == ["a[N=3]", "a[N=4]", "part[N=1]", "part[N=2]"]
+
+
+def test_a_key_with_no_stamp_keeps_the_kernels_that_can_run_it(project, stock):
+    file = record(project, USED[0], stamped=False)
+    assert kept(project) == ["part[N=1]", "part[N=2]"]
+    note = project.build(keep_usage=file).notes[-1]
+    assert note.startswith("usage: kept all of stock:a, whose keys have no stamp; to")
 
 
 def test_joined_files_are_as_old_as_their_oldest_line(project, stock):
     lines = record(project, USED[1]).read_text()
     project.write("used.txt", f"{USED[1]}\n{lines}")
     assert kept(project) == ["b[N=1]", "b[N=2]"]
+    project.write("used.txt", f"{USED[1]}  # stock 0123456789ab\n{lines}")
+    assert kept(project) == EVERY
 
 
 @pytest.mark.parametrize("option", ["keep_usage", "require_usage"])
-@pytest.mark.parametrize(
-    "key", ["stock:b[N=3]", "stock:prat[N=1]", "stock:c[N=1]", "b[N=1]", "k[T=i32]"]
-)
-def test_a_key_that_nothing_in_the_project_ever_had_fails(project, stock, key, option):
-    file = project.write("used.txt", f"{key}  # stock 0123456789ab")
-    error = project.error(**{option: file})
-    assert error.startswith(f"the build lacks 1 key in use:\n  used.txt:1: {key}")
+@pytest.mark.parametrize("key", ["stock:b[N=3]", "b[N=1]", "k[T=i32]"])
+def test_a_missing_key_that_no_upgrade_explains_fails(project, stock, key, option):
+    stamp = project.bundle()._library()["stamps"]["stock:b"]
+    error = project.error(**{option: project.write("u", f"{key}  # stock {stamp}")})
+    assert error.startswith(f"the build lacks 1 key in use:\n  u:1: {key}")
 
 
 def test_a_stale_entry_for_a_stock_step_only_warns(project, stock):
@@ -119,11 +130,4 @@ def test_a_stale_entry_for_a_stock_step_only_warns(project, stock):
     (stock.root / "manifests/steps/part.toml").unlink()
     stock.manifest(HEAD + SHADER.format([3, 4]), "a")
     assert "this entry is left out" in project.build().warnings[0]
-    assert kept(project) == ["a[N=3]", "a[N=4]"]
-
-
-def test_every_stock_key_is_listed_for_later_releases():
-    listed = library.released_keys()
-    present = stock_keys.keys_of(wgpack.Bundle.open())
-    new = [key for key, names in present.items() if names - set(listed.get(key, ()))]
-    assert not new, "run `python tests/stock_keys.py`"
+    assert kept(project) == ["a[N=3]", "a[N=4]", "b[N=1]", "b[N=2]"]

@@ -1,19 +1,16 @@
 """Usage files that were recorded with another release's stock library.
 
-A release may change the stock kernels' programs, axes and order of choice. An old key
-may then be gone, or be there though the call that chose it now takes another. So a
-stock key is taken at its word only if its line has the present *stamp*, a digest of all
-that decides the choice. Any other says only that a kernel which ran that key was
-called, and each such kernel is kept whole, with all that its steps reach. A line with
-no stamp, as people write them, is trusted unless those kernels have retired a key.
+A release may change the stock kernels' programs, axes and order of choice, so the call
+that once chose `matmul.tiled[T=f32,TILE=64,V=4]` may now need another variant, or
+another kernel. A stock key is therefore taken at its word only if its line has the
+present *stamp*, a digest of all that decides the choice.
 
-released_keys.txt has every key that a release has had, and the public kernels that
-could run it. That tells a retired key from a misspelt one, and whose it was.
+A key that is baked but has no stamp, as people type them, keeps every variant of the
+kernels that can run it. Any other stock key is *outdated*. It does not say which
+kernel was called, since steps come and go, so it keeps all stock kernels in the build.
 """
 
-import functools
 from collections.abc import Iterable
-from importlib import resources
 
 from wgpack._spec.keys import STOCK_PREFIX, split_key
 from wgpack._spec.records import LibraryRecord
@@ -24,14 +21,9 @@ from .._read.steps import reached
 from .._support.cache import fingerprint
 from .usage import Usage
 
-RELEASED_KEYS = "released_keys.txt"
-
-
-@functools.cache
-def released_keys() -> dict[str, list[str]]:
-    text = resources.files(__package__).joinpath(RELEASED_KEYS).read_text("utf-8")
-    rows = (line.split() for line in text.splitlines() if not line.startswith("#"))
-    return {key: callers for key, *callers in rows}
+_ADVICE = (
+    "to keep less, record the file again with gpu.used_keys(kernels, stamped=True)"
+)
 
 
 class StockLibrary:
@@ -46,12 +38,7 @@ class StockLibrary:
         self._variants: dict[str, list[Variant]] = {name: [] for name in self._kernels}
         for variant in variants:
             self._variants.get(split_key(variant.key)[0], []).append(variant)
-        baked = {variant.key for variant in variants}
-        self.retired = [
-            key
-            for key in (prefix + key for key in released_keys() if self._kernels)
-            if key not in baked and self._past_callers(key)
-        ]
+        self._baked = {variant.key for variant in variants}
         own = {name: self._digest(name) for name in self._kernels}
         self._stamps = {
             name: fingerprint(" ".join(map(own.__getitem__, self._family(name))))[:12]
@@ -59,38 +46,39 @@ class StockLibrary:
         }
 
     def record(self) -> LibraryRecord | None:
-        if not self._kernels:
-            return None
-        return {"stamps": self._stamps, "retired": self.retired}
+        return {"stamps": self._stamps, "retired": []} if self._kernels else None
+
+    def outdated(self, usage: Usage) -> list[str]:
+        """Return the stock keys that another stock library may have chosen."""
+        found = []
+        for key, use in usage.items():
+            present = self._stamps.get(split_key(key)[0])
+            trusted = {present, ""} if key in self._baked else {present}
+            if key.startswith(self._prefix) and not trusted.issuperset(use.stamps):
+                found.append(key)
+        return found
 
     def widen(self, usage: Usage) -> tuple[list[str], list[str]]:
-        """Return the keys to keep for a usage, and the kernels that are kept whole."""
-        callers: set[str] = set()
-        reworked = {name for key in self.retired for name in self._past_callers(key)}
-        for key, use in usage.items():
-            name = split_key(key)[0]
-            if use.stamps == ("",):
-                is_stale = not reworked.isdisjoint(self._callers(name))
-            else:
-                is_stale = use.stamps != (self._stamps.get(name),)
-            if is_stale or key in self.retired:
-                callers.update(self._callers(name), self._past_callers(key))
-        whole = reached(sorted(callers), self._kernels)
-        keys = [key for key in usage if key not in self.retired]
-        keys += [variant.key for name in whole for variant in self._variants[name]]
-        steps = {n for name in whole for n in self._reach[name] if n != name}
-        public = [n for n in whole if self._kernels[n].public or n not in steps]
-        return keys, sorted(public)
+        """Return the keys to keep for a usage, and a note if they are more than its."""
+        if outdated := self.outdated(usage):
+            callers, first = list(self._kernels), outdated[0]
+            what = (
+                f"every stock kernel, since {first} ({usage[first].place}) is not "
+                "from this stock library"
+            )
+        else:
+            names = {split_key(key)[0] for key in usage if "" in usage[key].stamps}
+            callers = sorted({c for name in names for c in self._callers(name)})
+            steps = {n for c in callers for n in self._reach[c] if n != c}
+            shown = [n for n in callers if self._kernels[n].public or n not in steps]
+            what = f"all of {', '.join(shown)}, whose keys have no stamp"
+        whole = reached(callers, self._kernels)
+        keys = [*usage, *(v.key for name in whole for v in self._variants[name])]
+        return keys, [f"usage: kept {what}; {_ADVICE}"] if whole else []
 
     def _callers(self, name: str) -> list[str]:
         """Return the kernels that can run this one's shaders, which includes itself."""
         return [caller for caller, reach in self._reach.items() if name in reach]
-
-    def _past_callers(self, key: str) -> list[str]:
-        if not key.startswith(self._prefix):
-            return []
-        names = released_keys().get(key.removeprefix(self._prefix), ())
-        return [self._prefix + n for n in names if self._prefix + n in self._kernels]
 
     def _family(self, name: str) -> Iterable[str]:
         return sorted({n for c in self._callers(name) for n in self._reach[c]})

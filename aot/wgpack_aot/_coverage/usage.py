@@ -45,9 +45,9 @@ def read_usage(files: Iterable[Path]) -> Usage:
     return keys
 
 
-def require(usage: Usage, variants: list[Variant], retired: list[str]) -> None:
+def require(usage: Usage, variants: list[Variant], outdated: list[str]) -> None:
     baked = {variant.key for variant in variants}
-    missing = [key for key in usage if key not in baked and key not in retired]
+    missing = [key for key in usage if key not in baked and key not in outdated]
     lines = [f"the build lacks {plural(len(missing), 'key')} in use:"]
     for key in missing[:_SHOWN]:
         kin = [k for k in baked if split_key(k)[0] == split_key(key)[0]]

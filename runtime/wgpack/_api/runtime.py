@@ -13,7 +13,7 @@ from .._errors import Error
 from .._gpu.adapter import BackendName, request_device
 from .._gpu.flags import STORAGE
 from .._replay.engine import Engine, check_process
-from .._spec.keys import STAMP_MARK, split_key
+from .._spec.keys import STAMP_MARK, is_key, split_key
 from .capture import Capture
 from .dtypes import as_dtype
 from .host_data import pattern_of
@@ -169,7 +169,8 @@ class Runtime:
         """Compile pipelines in parallel: those of `keys`, or all of a library's.
 
         `keys` may be the lines of a usage file. Variants that this device cannot run
-        are skipped, and so are the keys of an earlier release's stock kernels.
+        are skipped, and so are stock keys that the library lacks, since those change
+        from one release to the next.
         """
         engine = self._engine
         engine.enter()
@@ -185,7 +186,7 @@ class Runtime:
         usable = [
             recipe
             for key in filter(None, lines)
-            if key in bundle or key not in bundle._library()["retired"]
+            if key in bundle or not (is_key(key) and bundle._is_stock(key))
             if engine.facts.lacks(bundle._variant(key)) is None
             for recipe in recipes.every_form(key)
         ]

@@ -255,7 +255,7 @@ class LibraryRecord(TypedDict):
     """What usage files need to know of the stock kernels in a bundle."""
 
     stamps: dict[str, str]  # By kernel.
-    retired: list[str]  # The keys that only earlier releases had.
+    retired: list[str]  # Empty and unused, but a runtime of 1.0.0 requires it.
 
 
 class WeightsRecord(TypedDict):
