@@ -1,8 +1,12 @@
 """`pytest --brief`: what the test command has time for, on two cores.
 
 On wgpu it skips some long tests whose subject another test has too, and every stock
-shader still runs. On Dawn it repeats only what differs most between the backends.
+shader still runs. On Dawn it repeats what differs most between the backends, and a
+share of every other file. A hash of each test's name draws that share, so it is the
+same on every run, and a new test seldom displaces another.
 """
+
+import hashlib
 
 import pytest
 
@@ -31,25 +35,42 @@ _LONG = {
     "test_other_types[8-f32]",
     "test_the_points_move[pygfx]",
 }
-# Folders and files. A test that is only for Dawn runs wherever it is.
+# Folders and files that run whole. A test that is only for Dawn runs wherever it is.
 _ON_DAWN = {
     *("runtime", "textures", "test_plain", "test_debug", "test_kept_bundles"),
     "test_workgroup_memory",
 }
+_SHARE_ON_DAWN = 1 / 3
 
 
 def pytest_addoption(parser):
     parser.addoption("--brief", action="store_true", help="see tests/brief.py")
 
 
-def _is_left_out(item):
-    if backend() == "wgpu":
-        return item.name in _LONG
-    is_listed = _ON_DAWN & {item.path.stem, item.path.parent.name}
-    return not is_listed and not item.get_closest_marker("only_on")
+def draw(item):
+    """Return a number from 0 to 1 that only the test's file and name decide."""
+    digest = hashlib.sha256(f"{item.path.name}::{item.name}".encode()).digest()
+    return int.from_bytes(digest[:4]) / 2**32
 
 
+def left_out_on_dawn(items):
+    """Each file keeps its lowest draw, so that even a short one runs something."""
+    lowest = {item.path: item for item in sorted(items, key=draw, reverse=True)}
+    return [
+        item
+        for item in items
+        if not _ON_DAWN & {item.path.stem, item.path.parent.name}
+        and not item.get_closest_marker("only_on")
+        and draw(item) >= _SHARE_ON_DAWN
+        and item is not lowest[item.path]
+    ]
+
+
+@pytest.hookimpl(trylast=True)  # After backends.py has dropped the other's tests.
 def pytest_collection_modifyitems(config, items):
+    if not config.option.brief:
+        return
+    long = [item for item in items if item.name in _LONG]
     reason = f"`python3 build.py test --backend {backend()}` runs it"
-    for item in filter(_is_left_out, items if config.option.brief else ()):
+    for item in long if backend() == "wgpu" else left_out_on_dawn(items):
         item.add_marker(pytest.mark.skip(reason))
