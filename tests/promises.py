@@ -1,12 +1,12 @@
 """What a release promises: its public names, and that its bundles keep running.
 
-`python tests/promises.py` adds today's names to tests/host/fixtures/api.txt.
-`--reset` also forgets the old ones and bakes format1.wgpack again, which breaks
-both promises: it is only for a major release.
+`python tests/promises.py` adds today's names to tests/host/fixtures/api.txt. A new name
+fails no test; to withdraw one, delete its line and give the upgrade step in
+CHANGELOG.md.
 
 A release that adds a capability keeps a project that uses it in tests/host/fixtures/.
-`--bake NAME` bakes that project's bundles, and does nothing else. `--overwrite` lets
-it replace them, which is right only until they are released.
+`--bake NAME` bakes that project's bundles, and does nothing else. It never replaces a
+bundle, since those stand for the files that users have stored.
 """
 
 import argparse
@@ -14,9 +14,7 @@ import dataclasses
 import functools
 import inspect
 import operator
-import shutil
 import sys
-import tempfile
 import tomllib
 from pathlib import Path
 from unittest import mock
@@ -241,7 +239,7 @@ def kept_bundles():
     return sorted(FIXTURES.glob("*.wgpack"))
 
 
-def bake(name, overwrite=False):
+def bake(name):
     """Bake a kept project twice, since no one bundle can be both ways.
 
     NAME.wgpack has its arrays in a weights file. NAME_debug.wgpack holds them itself,
@@ -251,10 +249,8 @@ def bake(name, overwrite=False):
     from wgpack_aot._pack import stubs, weights
 
     usual, debug = FIXTURES / f"{name}.wgpack", FIXTURES / f"{name}_debug.wgpack"
-    if usual == FORMAT_1:
-        raise SystemExit(f"only --reset bakes {usual.name}")
-    if not overwrite and (usual.exists() or debug.exists()):
-        raise SystemExit(f"{name} is baked; if it is not released, add --overwrite")
+    if usual.exists() or debug.exists():
+        raise SystemExit(f"{name} is baked already, and must stay as it is")
     for bundle, most_inside in (usual, 0), (debug, weights.MOST_INSIDE):
         options = {"strict": True, "cache": False, "debug": bundle == debug}
         with mock.patch.object(weights, "MOST_INSIDE", most_inside):
@@ -264,26 +260,16 @@ def bake(name, overwrite=False):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    modes = parser.add_mutually_exclusive_group()
-    modes.add_argument("--reset", action="store_true")
-    modes.add_argument("--bake", metavar="NAME")
-    parser.add_argument("--overwrite", action="store_true")
+    parser.add_argument("--bake", metavar="NAME")
     args = parser.parse_args()
     sys.path[:0] = [str(ROOT / "runtime"), str(ROOT / "aot")]
     if args.bake:
-        bake(args.bake, args.overwrite)
+        bake(args.bake)
         return
     import wgpack_aot
 
     wgpack_aot.build(ROOT, ROOT / "runtime" / "wgpack" / "kernels.wgpack")
-    if args.reset:
-        with tempfile.TemporaryDirectory() as folder:
-            baked = Path(folder, FORMAT_1.name)
-            print(
-                wgpack_aot.build(FIXTURES / "format1", baked, strict=True, cache=False)
-            )
-            shutil.copyfile(baked, FORMAT_1)
-    lines = surface() | (set() if args.reset else promised())
+    lines = surface() | promised()
     SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(lines)), "utf-8")
 
 

@@ -91,13 +91,8 @@ def test_the_kept_bundles_require_every_capability():
     assert sorted({name for h in headers for name in h["requires"]}) == supported()
 
 
-@pytest.mark.parametrize(
-    ("name", "overwrite", "message"),
-    [("release2", False, "add --overwrite"), ("format1", True, "only --reset")],
-)
-def test_a_kept_bundle_is_not_baked_again_by_accident(
-    name, overwrite, message, monkeypatch
-):
+@pytest.mark.parametrize("name", ["format1", "release2"])
+def test_a_kept_bundle_is_never_baked_again(name, monkeypatch):
     monkeypatch.setattr("wgpack_aot.build", None)
-    with pytest.raises(SystemExit, match=message):
-        promises.bake(name, overwrite)
+    with pytest.raises(SystemExit, match="baked already"):
+        promises.bake(name)
