@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ._bundle.reader import Bundle
 from ._errors import BundleError, Error, MissingVariantError
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 __all__ = [
     "Bundle",
     "BundleError",

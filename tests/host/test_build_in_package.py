@@ -50,7 +50,7 @@ def test_the_table_is_followed_from_anywhere(project, run, folder, line, written
     assert keys(project, written) == ["k[T=f32]"]
 
 
-def test_a_folder_with_an_output_ignores_the_table_as_released(project, run):
+def test_a_folder_with_an_output_ignores_the_table(project, run):
     project.write("pyproject.toml", f"{TABLE}strict = true")
     assert run("build . -o o.wgpack")[0] == 0
     assert "no compiler checked" in run("build")[2]

@@ -209,7 +209,7 @@ def _view(
             raise point.error(view.vector, f"there is no vector of the struct {scalar}")
         if width > 2 and scalar == "c64":
             raise point.error(view.vector, "a vector holds at most 2 of c64")
-    # A project's struct may have the name of a type that came later.
+    # A struct may have the name of a type, as when a plain shader declares `c64`.
     struct = kernel.structs.get(scalar)
     spec["type"] = ANY_STRUCT if struct else "u32" if scalar == ANY_STRUCT else scalar
     if spec["type"] == "c64":

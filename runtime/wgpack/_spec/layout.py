@@ -15,7 +15,7 @@ ITEMSIZE = {
 }
 # The types that are packed in words, and the type of those words.
 NARROW = {"u8": "u32", "i8": "i32", "u16": "u32", "i16": "i32"}
-# The first release's types. A project may use the others' names as names of its own.
+# The types that need no capability. An axis or a struct may be named as another one.
 CORE_TYPES = ("f32", "f16", "i32", "u32", "u8")
 # NumPy's names that count bits, as ours do.
 SPELLED_OUT = {

@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from .._errors import Error
 
-# The defaults of the limits that the first release did not know.
+# The defaults of the limits that a bundle needs a capability to name.
 LATER_LIMITS = {
     "max-compute-workgroup-size-y": 256,
     "max-compute-workgroup-size-z": 64,
