@@ -69,9 +69,17 @@ def baked_arrays(project):
                 "cannot read a tensor, whose values exist only when the kernel runs; "
                 "compute with ops, or return it and read it in the caller",
             )
-            for read in ("x.numpy()", "x.item()", "float(x)", "np.mean(x)", "np.exp(x)")
+            for read in (
+                *("x.numpy()", "x.item()", "float(x)", "np.mean(x)", "np.exp(x)"),
+                "a = np.ones(4); a += x",
+            )
         ),
-        ("x == x", "== and != do not compare a tensor's elements: use ops.equal"),
+        ("x &= x", "a tensor has no operator &: join masks with ops.logical_and"),
+        (
+            "x == [1, 2]",
+            "equal: an operator takes a tensor, a NumPy array or a real number, but "
+            "got list",
+        ),
         ("raise ValueError('no such layer')", "ValueError: no such layer"),
         ("raise SystemExit(3)", "SystemExit: 3"),
         ("import nowhere", "ModuleNotFoundError: No module named 'nowhere'"),

@@ -50,7 +50,9 @@ PUBLIC_API_USERS = (
     "wgpack_aot._tuning.trials",
 )
 # A trace takes arrays, types and numbers just as an eager call does.
-HOST_VALUES = ("wgpack._api.dtypes", "wgpack._api.host_data", "wgpack._api.scalar")
+HOST_VALUES = tuple(
+    f"wgpack._api.{name}" for name in ("dtypes", "host_data", "operators", "scalar")
+)
 # Written by the build, and only for type checkers.
 STUB = "wgpack.kernels_wgpack"
 

@@ -14,7 +14,7 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from wgpack._api.dtypes import DTYPES
-from wgpack._spec.operators import OperatorsInPlace
+from wgpack._api.operators import Operators
 
 from .free_values import FreeValue, Settled, refuse_counts, unwrap, wrap
 from .model import TraceError, Value
@@ -22,13 +22,6 @@ from .reshaping import reshaped
 from .sizes import Shape, Size, Sym, is_whole
 from .spelling import show
 from .symbolic import apply, conjunction, cut, size_of
-
-_UFUNCS = {
-    **{"subtract": "sub", "multiply": "mul", "divide": "div", "power": "pow"},
-    **{name: name for name in ("add", "matmul", "less", "less_equal")},
-    **{name: name for name in ("greater", "greater_equal")},
-}
-_OPERANDS = FreeValue, int, float, np.number, np.bool_, np.ndarray
 
 
 @dataclass(eq=False, slots=True)
@@ -70,10 +63,12 @@ class Tracing(Protocol):
     def dtype_of(self, value: Value) -> np.dtype[Any]: ...
 
 
-class TracedTensor(OperatorsInPlace):
+class TracedTensor(Operators):
     """A view of a storage. `start` is its first element, or None for all of it."""
 
     __slots__ = ("last_read", "sizes", "start", "storage", "tracer")
+    _operands = FreeValue, int, float, np.number, np.bool_, np.ndarray
+    _refusal = TraceError
 
     def __init__(
         self,
@@ -192,26 +187,8 @@ class TracedTensor(OperatorsInPlace):
         """Serve `wgpack.constant`."""
         return self.tracer.constant(data, dtype)
 
-    def _operate(self, kernel: str, *operands: Any, out: Any = None) -> Any:
-        if not all(isinstance(o, (TracedTensor, *_OPERANDS)) for o in operands):
-            return NotImplemented
+    def _call_stock(self, kernel: str, *operands: Any, out: Any = None) -> Any:
         return self.tracer.call_stock(kernel, *operands, out=out)
-
-    def __array_ufunc__(
-        self, ufunc: Any, method: str, *args: Any, **kwargs: Any
-    ) -> Any:
-        """Take `array * x` and its like as operators. All else would read it."""
-        kernel = _UFUNCS.get(ufunc.__name__)
-        if kernel is None or method != "__call__" or kwargs:
-            self._refuse_read()
-        # NumPy makes an array of a scalar that it compares.
-        operands = (a[()] if isinstance(a, np.ndarray) else a for a in args)
-        return self._operate(kernel, *operands)
-
-    def __eq__(self, other: object) -> NoReturn:
-        raise TraceError("== and != do not compare a tensor's elements: use ops.equal")
-
-    __hash__ = object.__hash__
 
     def __bool__(self) -> NoReturn:
         raise TraceError(

@@ -14,17 +14,20 @@ from .._errors import Error
 from .._gpu.memory import Lease
 from .._replay.engine import Engine
 from .._replay.parts import PartLease
-from .._spec.operators import OperatorsInPlace
 from .._spec.shapes import MAX_TENSOR_RANK, overflows_though_empty
 from . import indexing
 from .dtypes import as_dtype, type_name
 from .host_data import as_array, as_output, bytes_of, convert, pattern_of
 from .on_device import OnDevice, Signature
+from .operators import Operators
 from .readback import Readback
 from .scalar import Scalar
 
 TypeLike = str | np.dtype[Any] | type[np.generic]
-_NUMBERS = int, float, np.number, np.bool_, Scalar
+
+
+class _WrongOperand(Error, TypeError):
+    """Also Python's own error for an operator that does not apply."""
 
 
 def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
@@ -42,12 +45,14 @@ def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
     return dims
 
 
-class Tensor(OnDevice, OperatorsInPlace):
+class Tensor(OnDevice, Operators):
     """A contiguous, row-major array on the device. A `Runtime` makes these."""
 
     __module__ = "wgpack"
     __slots__ = ()
     _noun = "tensor"
+    _operands = int, float, np.number, np.bool_, np.ndarray, Scalar
+    _refusal = _WrongOperand
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -188,18 +193,22 @@ class Tensor(OnDevice, OperatorsInPlace):
         # which programs that take a tensor or a tuple of them may rely on it not being.
         def __iter__(self) -> Iterator[Tensor]: ...
 
-    def _operate(self, kernel: str, *operands: Any, out: Tensor | None = None) -> Any:
-        for operand in operands:
-            if not isinstance(operand, (Tensor, *_NUMBERS)):
-                return NotImplemented
-        return self._engine.stock.kernel(kernel)(*operands, out=out)
+    def _call_stock(
+        self, kernel: str, *operands: Any, out: Tensor | None = None
+    ) -> Any:
+        engine = self._engine
+        arguments = [
+            uploaded(engine, o, self._dtype) if isinstance(o, np.ndarray) else o
+            for o in operands
+        ]
+        return engine.stock.kernel(kernel)(*arguments, out=out)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a tensor cannot be read without a copy")
         return np.asarray(self.numpy(), dtype)
 
-    # Python would search the rows by identity, and never find a view.
+    # Python would compare each row, and ask for the truth of a mask.
     __contains__ = None
 
     def __bool__(self) -> bool:

@@ -18,6 +18,8 @@ from .._spec.textures import FORMATS, TextureType, check_limit, texture_type
 from .dtypes import DTYPES
 from .host_data import as_array, bytes_of, convert
 from .on_device import OnDevice
+from .operators import is_data
+from .scalar import Scalar
 from .tensor import Tensor
 
 
@@ -101,6 +103,17 @@ class Texture(OnDevice):
         """Submit earlier work and hand out the `GPUTexture`, which is never reused."""
         self._engine.enter_outside_capture("hand out a texture")
         return self._engine.hand_out(self._lease, self._type.nbytes)
+
+    def __eq__(self, other: object) -> bool:
+        # A silent False would pass for a mask of zeros.
+        if type(other) is not Texture and (is_data(other) or type(other) is Scalar):
+            raise Error(
+                "== and != do not compare a texture's texels: compare its tensor(), "
+                "or read it with numpy()"
+            )
+        return True if self is other else NotImplemented
+
+    __hash__ = object.__hash__
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

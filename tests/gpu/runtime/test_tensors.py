@@ -3,14 +3,12 @@
 import array
 import collections
 import copy
-import operator
 import pickle
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-import wgpack
 from runtime_support import floats, raises, same, watching
 
 GRID = np.arange(24).reshape(2, 3, 4)
@@ -265,17 +263,3 @@ def test_a_result_has_its_own_calls_struct_dtype(gpu, ops):
     for shape in [(2, 3), (3, 2), (6,)]:
         x = gpu.tensor(np.zeros(2, [("m", "f4", shape)]))
         assert ops.gather(x, first).dtype == x.dtype
-
-
-def test_comparing_with_data_is_never_a_silent_answer(gpu):
-    x, y = gpu.zeros(2), gpu.zeros(2)
-    for other in (0, 0.0, True, np.float32(0), np.zeros(2), [0, 0], gpu.scalar(0)):
-        for compare in (operator.eq, operator.ne):
-            with raises(
-                "== and != do not compare a tensor's elements: use ops.equal(a, b), "
-                "or read it with numpy()"
-            ):
-                compare(x, other)
-    with pytest.raises(wgpack.Error, match="equal"):
-        operator.eq(0, x)
-    assert x == x and x != y and x not in (None, "x", y) and {x: 1}[x] == 1
