@@ -132,6 +132,10 @@ def test_threads_that_are_turned_away_still_zero(gpu, bundle):
     np.testing.assert_array_equal(gpu.load(bundle).peak(gpu.tensor(x)).numpy(), x)
 
 
+def test_no_store_to_an_array_of_bool_is_lost(gpu, bundle):
+    assert gpu.load(bundle).flags().numpy().tolist() == [70] * GROUPS
+
+
 @pytest.mark.parametrize("kind", EACH_KIND)
 def test_every_cell_starts_as_zero(gpu, bundle, kind):
     assert gpu.load(bundle)[f"zeroed_{kind}"]().numpy().tolist() == [0] * GROUPS
@@ -139,9 +143,6 @@ def test_every_cell_starts_as_zero(gpu, bundle, kind):
 
 @pytest.mark.parametrize("kind", EACH_KIND)
 def test_every_cell_is_poisoned_under_test(gpu, bundle, kind):
-    is_suspect = kind == "bool" and "NVIDIA" in gpu.device.adapter.info["device"]
-    if is_suspect and gpu.load(bundle).flags().numpy()[0] != 70:
-        pytest.xfail("stores to a workgroup array of bool are lost, poison or not")
     every = np.full(GROUPS, KINDS[kind][2], "u4")
     name = f"overwritten_{kind}"
     check_kernel(name, lambda: every, [{}], bundle=bundle, devices=["normal"])

@@ -51,7 +51,7 @@ def test_only_the_input_itself_is_redirected(project):
     ("line", "message"),
     [
         ("let p = &x[0];", "x is in in_place, so it can only be read as x[index]"),
-        ("let n = arrayLength(&x);", "and not through a pointer"),
+        ("let n = &x;", "and not through a pointer"),
         ("let p = x[global_idx] + nothing;", "nothing"),
     ],
 )

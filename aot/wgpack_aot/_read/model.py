@@ -38,6 +38,9 @@ class PlainSpec(TypedDict):
 
     entry: str
     bindings: dict[str, records.Binding]  # By variable, in their new order.
+    # For a variable that ends in a runtime-sized array: the bytes before that array,
+    # and those of an item.
+    arrays: dict[str, list[int]]
     textures: dict[str, str]  # Each one's variable. They follow, and then the samplers.
     samplers: list[str]
     blocks: dict[str, int]  # Each uniform variable's alignment in the one block.

@@ -110,6 +110,11 @@ def _spec(entry: EntryPoint) -> PlainSpec:
         "structs": sorted({found.name for found in used if found.keyword == "struct"}),
         "entry": entry.name,
         "bindings": bindings,
+        "arrays": {
+            buffer.variable.name: [buffer.storage.fixed, buffer.storage.stride]
+            for buffer in entry.buffers.values()
+            if buffer.storage.stride
+        },
         "blocks": entry.blocks,
         "uniforms": entry.layout,
         "paths": {name: number.path for name, number in entry.numbers.items()},

@@ -22,6 +22,8 @@ from .prelude import Prelude
 # Marks are in private-use characters, which filters such as `upper` leave alone.
 _TEXT, _ENTER, _LEAVE = "\ue000\ue001\ue002"
 _MARK = re.compile("([\ue000-\ue002])([\ue100-\ue1ff]*)\ue003")
+# What `lengths` and `bools` leave in a line that they changed.
+_REWRITTEN = re.compile(r"wp_(\w+_(size|length|words)|(words|bools)\d)")
 # What `in_place` makes of "x[".
 _READ = re.compile(r"wp_(\w+)_read\(u32\(")
 
@@ -122,9 +124,19 @@ def _bare(line: str) -> str:
     return bare.replace("wp_plan.", "uniforms.").replace("]", "))")
 
 
+def _most_alike(ours: list[str], final: list[str], index: int) -> list[int]:
+    """Return the template's lines that are most like one which was rewritten."""
+    gone = set(ours) - set(final)
+    written = _REWRITTEN.sub("", final[index].replace("uniforms.wp_", "wp_"))
+    nearest = difflib.get_close_matches(written, sorted(gone), 1, 0.5)
+    return [i for i, line in enumerate(ours) if line in nearest]
+
+
 def _match(ours: list[str], final: list[str], index: int) -> int | None:
     """Return which of the template's lines became the final line at `index`."""
     same = [i for i, line in enumerate(ours) if line == final[index]]
+    if not same and _REWRITTEN.search(final[index]):
+        same = _most_alike(ours, final, index)
     if not same:
         return None
     if len(same) == final.count(final[index]):

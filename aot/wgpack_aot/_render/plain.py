@@ -13,8 +13,10 @@ import math
 import re
 from collections.abc import Iterator
 
+from wgpack._bundle.verify import MAX_UNIFORM_BYTES
+from wgpack._spec.fold import round_up
 from wgpack._spec.layout import uniform_layout
-from wgpack._spec.records import GRID_BLOCK, Binding
+from wgpack._spec.records import GRID_BLOCK, Binding, Field, Layout
 
 from .._expand.expand import MAX_WORKGROUP_SIZE
 from .._expand.jobs import SUBGROUPS_DIRECTIVE, Fault, Job, Place, Rendered, TextureSpec
@@ -25,6 +27,8 @@ from .._wgsl.reflect import Shader, line_of, reflect
 from .._wgsl.syntax import Declaration, Module
 from .._wgsl.tokens import Token, WgslError, spellings
 from . import prelude, text, textures
+from .bools import with_words_for_bools
+from .lengths import ARRAY_LENGTH, with_own_lengths
 from .overrides import constant_for, override_value
 from .plain_main import ENTRY, GROUP, LANE, OWN_MAIN, builtins_of, entry_point
 from .workgroup import Filling, WorkgroupMemory
@@ -39,7 +43,11 @@ def render_plain(job: Job, file: str, source: str) -> Rendered | Fault:
         sides = _workgroup_size(shader, job)
         builtins_of(shader, job["plain"]["entry"])  # Its errors are in this text too.
         source = _Rewriter(job, shader).rewritten()
-        return _complete(job, shader, parse(source), sides)
+        uniforms = _UniformBlock(job)
+        if ARRAY_LENGTH in source:
+            source = with_own_lengths(parse(source), uniforms.length_of)
+        source = with_words_for_bools(parse(source))
+        return _complete(job, shader, parse(source), sides, uniforms)
     except WgslError as error:
         return Fault(str(error), ((file, line_of(source, error.position)),))
 
@@ -84,9 +92,7 @@ class _Rewriter:
                 edits.append((found.start, found.end, ""))
             elif found.name == "main":
                 edits.append(self._rename(found, OWN_MAIN))
-        code = module.code
-        kept = [(a, b, new + "\n" * code.count("\n", a, b)) for a, b, new in edits]
-        lines = text.edit(code, sorted(kept)).rstrip().split("\n")
+        lines = text.edit_within_lines(module.code, edits).rstrip().split("\n")
         return "\n".join(line.rstrip() for line in lines)
 
     def _needs_pipeline(self, found: Declaration) -> bool:
@@ -171,6 +177,53 @@ class _Rewriter:
                 yield from ["  return wp_copy;", "}"]
 
 
+class _UniformBlock:
+    """The shader's uniforms, and then the size of each tensor that it measures."""
+
+    def __init__(self, job: Job) -> None:
+        self._spec = spec = job["plain"]
+        self.members = [
+            f"@align({alignment}) {name}: wp_Block{i}"
+            for i, (name, alignment) in enumerate(spec["blocks"].items())
+        ]
+        counted = job["grid_values"] or ()
+        fields = [f for f in spec["uniforms"]["fields"] if f["name"] not in counted]
+        self.layout = Layout(size=spec["uniforms"]["size"], fields=fields)
+        self._sizes: list[str] = []
+
+    def length_of(self, variable: str, at: int) -> str | None:
+        variable = "main" if variable == OWN_MAIN else variable
+        if variable not in self._spec["arrays"]:
+            return None
+        binding, member = self._spec["bindings"][variable], f"wp_{variable}_size"
+        if member not in self._sizes:
+            self._add(member, f"{binding['name']}.size", at)
+        # The size counts the binding's strides, which divide both of these.
+        head, item = (n // binding["stride"] for n in self._spec["arrays"][variable])
+        size = f"wp_uniforms.{member}"
+        return f"(({size} - {head}u) / {item}u)" if head else size
+
+    def _add(self, member: str, field: str, at: int) -> None:
+        blocks = self._spec["blocks"]
+        alignment = max(blocks.values(), default=16)
+        offset = (self._spec["uniforms"]["size"] if blocks else 0) + 4 * len(
+            self._sizes
+        )
+        if offset >= MAX_UNIFORM_BYTES:
+            raise WgslError(
+                f"{ARRAY_LENGTH} needs 4 bytes beside the uniforms, which already take "
+                f"the limit of {MAX_UNIFORM_BYTES:,}; make one a storage buffer",
+                at,
+            )
+        first = "" if self._sizes else f"@align({alignment}) "
+        self._sizes.append(member)
+        self.members.append(f"{first}{member}: u32")
+        self.layout["fields"].append(
+            Field(name=field, type="u32", length=1, offset=offset)
+        )
+        self.layout["size"] = round_up(offset + 4, alignment)
+
+
 def _without_stage(head: list[Token]) -> Iterator[text.Edit]:
     """Remove the attributes that only an entry point may have."""
     for i, token in enumerate(head[:-2]):
@@ -184,7 +237,9 @@ def _without_stage(head: list[Token]) -> Iterator[text.Edit]:
             yield token.start, head[last].end, ""
 
 
-def _complete(job: Job, written: Shader, module: Module, sides: list[int]) -> Rendered:
+def _complete(
+    job: Job, written: Shader, module: Module, sides: list[int], uniforms: _UniformBlock
+) -> Rendered:
     """Add the generated code to `module`, which is the rewritten text."""
     spec, threads = job["plain"], math.prod(sides)
     memory = WorkgroupMemory(module, ENTRY)
@@ -196,11 +251,7 @@ def _complete(job: Job, written: Shader, module: Module, sides: list[int]) -> Re
         group = " + ".join(f"{GROUP}.{axis}" for axis in "xyz")
         filling = memory.poisoning(threads, LANE, group)
 
-    members = [
-        f"@align({alignment}) {name}: wp_Block{i}"
-        for i, (name, alignment) in enumerate(spec["blocks"].items())
-    ]
-    lines = prelude.struct("wp_Uniforms", members or ["wp_unused: u32"])
+    lines = prelude.struct("wp_Uniforms", uniforms.members or ["wp_unused: u32"])
     handles, features = _bind_handles(job, module)
     bindings = [*spec["bindings"].values(), *handles]
     bindings.append(prelude.block_binding(spec["needs_storage"]))
@@ -223,10 +274,6 @@ def _complete(job: Job, written: Shader, module: Module, sides: list[int]) -> Re
     features |= {
         "shader-f16" if e == "f16" else e.replace("_", "-") for e in extensions
     }
-    uniforms = spec["uniforms"].copy()
-    uniforms["fields"] = [
-        f for f in uniforms["fields"] if f["name"] not in (counted or ())
-    ]
     return {
         "source": "\n".join([module.code, *lines, ""]),
         "subgroups": "subgroups" in extensions,
@@ -235,7 +282,7 @@ def _complete(job: Job, written: Shader, module: Module, sides: list[int]) -> Re
         "workgroup_memory": size,
         "poison": filling is not None and job["workgroup_start"] == "overwritten",
         "bindings": bindings,
-        "uniforms": uniforms,
+        "uniforms": uniforms.layout,
         "grid_block": grid_block,
         "in_place": {},
         "unfolded": sides,

@@ -47,6 +47,15 @@ def edit(code: str, edits: Iterable[Edit]) -> str:
     return "".join(parts) + code[done:]
 
 
+def edit_within_lines(code: str, edits: Iterable[Edit]) -> str:
+    """Apply edits, keeping the line breaks that they cover.
+
+    Insertions at one position stay in the order in which they are given.
+    """
+    kept = [(a, b, new + "\n" * code.count("\n", a, b)) for a, b, new in edits]
+    return edit(code, sorted(kept, key=lambda edit: edit[:2]))
+
+
 def find(code: str, *run: str) -> int | None:
     """Return the position of the first run of tokens with these spellings."""
     tokens = tokenize(code)

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from .parser import local_at, operand_at
+from .references import BEFORE_AN_EXPRESSION
 from .syntax import Declaration, Expression, Module
 from .tokens import Token, TokenKind, WgslError, spellings, tokenize
-from .types import ArrayType, PlainType, StructType, Type, Types
+from .types import ArrayType, Type, Types, part_of
 
 TEXEL_CALLS = ("textureLoad", "textureStore")
-_BEFORE_AN_EXPRESSION = ("if", "return", "switch", "while")
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class AccessFinder:
         if before.text in (".", "@"):
             return
         is_argument = before.kind is TokenKind.LIST_END or (
-            before.kind is TokenKind.NAME and before.text not in _BEFORE_AN_EXPRESSION
+            before.kind is TokenKind.NAME and before.text not in BEFORE_AN_EXPRESSION
         )
         if token.text in self._accessors or token.text.startswith("texture"):
             yield from self._call(operand_at(tokens, i))
@@ -134,7 +134,7 @@ class AccessFinder:
         if node.form not in ("member", "index"):
             return None
         outer = self._memory(node.operands[0])
-        if outer is None or (type := _part(outer.type, node)) is None:
+        if outer is None or (type := part_of(outer.type, node)) is None:
             return None
         step = f".{node.text}" if node.form == "member" else "[]"
         return replace(outer, label=outer.label + step, type=type)
@@ -173,13 +173,3 @@ class AccessFinder:
 
 def _constructor(value: Expression | None) -> Expression | None:
     return value.operands[0] if value and value.form == "call" else None
-
-
-def _part(type: Type | None, node: Expression) -> Type | None:
-    """Return the type of a member or an element, if it can be indexed in its turn."""
-    if node.form == "member":
-        members = type.members if isinstance(type, StructType) else ()
-        return next((m.type for m in members if m.name == node.text), None)
-    if isinstance(type, PlainType) and type.columns > 1:
-        return replace(type, columns=1)
-    return type.element if isinstance(type, ArrayType) else None

@@ -12,7 +12,7 @@ from . import fields
 from .reflect import Shader
 from .syntax import Declaration
 from .tokens import WgslError
-from .types import ArrayType, PlainType, StructType, Type
+from .types import ArrayType, PlainType, StructType, Type, is_runtime_sized
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class UniformMember:
 def storage_of(shader: Shader, variable: Declaration) -> Storage:
     types, type = shader.types, _type_of(shader, variable)
     header, fixed = None, 0
-    if isinstance(type, StructType) and _is_open(type.members[-1].type):
+    if isinstance(type, StructType) and is_runtime_sized(type):
         *members, last = type.members
         *offsets, fixed = types.measure(type).offsets
         described = [
@@ -129,10 +129,6 @@ def uniform_members(
         yield UniformMember(
             member.name, False, member.type, field, source.start, is_read
         )
-
-
-def _is_open(type: Type) -> bool:
-    return isinstance(type, ArrayType) and type.length is None
 
 
 def _type_of(shader: Shader, variable: Declaration) -> Type:

@@ -1,4 +1,4 @@
-"""Finding the names in a declaration that mean something at module scope.
+"""Finding what declares each name in a declaration.
 
 The tokens are walked once with a stack of scopes. A parameter belongs to its function's
 body, and a local name to its block, from the end of the statement that declares it. A
@@ -17,18 +17,25 @@ _WORDY = ("builtin", "diagnostic", "interpolate")
 
 def free_names(declaration: Declaration, tokens: list[Token]) -> Iterator[int]:
     """Yield the index of each word that is no member and no local name."""
+    return (i for i, start in declarers(declaration, tokens) if start is None)
+
+
+def declarers(
+    declaration: Declaration, tokens: list[Token]
+) -> Iterator[tuple[int, int | None]]:
+    """Yield the index of each name in use, and where its local declaration starts."""
     words = ["", *(token.text for token in tokens), ""]
-    scopes: list[set[str]] = [set()]
+    scopes: list[dict[str, int]] = [{}]
     loops: list[int] = []  # How many scopes were open in the head of each `for`.
-    declared, naming, wordy = None, False, False
+    declared, naming, wordy, start = None, False, False, 0
     for i, token in enumerate(tokens):
         before, word, after = words[i : i + 3]
         if word == "for":
-            scopes.append(set())
+            scopes.append({})
             loops.append(len(scopes))
         elif word == "{":
-            is_body = token.start == declaration.body
-            scopes.append({p.name for p in declaration.members} if is_body else set())
+            own = declaration.members if token.start == declaration.body else ()
+            scopes.append({parameter.name: parameter.start for parameter in own})
             declared = None
         elif word == "}" and len(scopes) > 1:
             scopes.pop()
@@ -36,12 +43,12 @@ def free_names(declaration: Declaration, tokens: list[Token]) -> Iterator[int]:
                 scopes.pop()
                 loops.pop()
         elif word == ";" and declared:
-            scopes[-1].add(declared)
+            scopes[-1][declared] = start
             declared = None
         elif before == "@" or wordy:
             wordy = word in _WORDY if before == "@" else word != ")"
         elif word in _DECLARERS:
-            naming = True
+            naming, start = True, token.start
         elif token.kind is not TokenKind.NAME or before == ".":
             continue
         elif naming:
@@ -50,5 +57,5 @@ def free_names(declaration: Declaration, tokens: list[Token]) -> Iterator[int]:
         else:
             in_body = declaration.body is not None and token.start > declaration.body
             is_label = after == ":" and not in_body
-            if not is_label and not any(word in scope for scope in scopes):
-                yield i
+            if not is_label:
+                yield i, next((s[word] for s in reversed(scopes) if word in s), None)

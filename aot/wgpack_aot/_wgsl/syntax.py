@@ -102,6 +102,13 @@ class Module:
             type = alias.type
         return type
 
+    def pointee(self, type: Expression, space: str) -> Expression | None:
+        """Return the type that is pointed to, if this is a pointer into `space`."""
+        pointer = self.unalias(type)
+        is_pointer = pointer.text == "ptr" and len(pointer.operands) > 1
+        is_into = is_pointer and pointer.operands[0].text == space
+        return pointer.operands[1] if is_into else None
+
     def variables(self, space: str) -> list[Declaration]:
         return [d for d in self.declarations if d.qualifiers[:1] == (space,)]
 

@@ -39,8 +39,8 @@ _OPERATOR = r"<<=?|>>=?|&&|\|\||->|/\*|[-+*/%&|^<>=!]="
 _TOKEN = re.compile(f"{_WORD}|{_NUMBER}|{_OPERATOR}|[^{BLANKSPACE}]")
 _IS_NUMBER = re.compile(_NUMBER)
 
-_ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=")
-_NEVER_IN_AN_EXPRESSION = frozenset((";", "{", ":", *_ASSIGNMENTS))
+ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=")
+_NEVER_IN_AN_EXPRESSION = frozenset((";", "{", ":", *ASSIGNMENTS))
 
 
 class WgslError(Exception):

@@ -5,7 +5,7 @@ length is beyond `Constants` still has a type, and only measuring it fails.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from wgpack._spec.fold import round_up
@@ -62,6 +62,25 @@ class StructType:
 
 
 Type = PlainType | ArrayType | StructType
+
+
+def is_runtime_sized(type: Type) -> bool:
+    """Say whether it is an array with no length, or a struct that ends in one."""
+    last = type.members[-1].type if isinstance(type, StructType) else type
+    return isinstance(last, ArrayType) and last.length is None
+
+
+def part_of(type: Type | None, step: Expression) -> Type | None:
+    """Return the type of a member, a swizzle or an element, if there is one."""
+    if isinstance(type, StructType):
+        return next((m.type for m in type.members if m.name == step.text), None)
+    if isinstance(type, ArrayType):
+        return type.element if step.form == "index" else None
+    if type is None or type.rows == 1:
+        return None
+    if type.columns > 1:
+        return replace(type, columns=1)
+    return replace(type, rows=len(step.text) or 1)
 
 
 class UnknownType(WgslError):
