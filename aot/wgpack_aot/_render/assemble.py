@@ -18,6 +18,8 @@ from .._wgsl import tokens
 from .._wgsl.parser import DIRECTIVES, parse
 from .._wgsl.syntax import Module
 from . import elements, grid, hooks, in_place, prelude, text, textures
+from .bools import with_words_for_bools
+from .lengths import ARRAY_LENGTH, lengths_in_template, with_own_lengths
 from .workgroup import Filling, UnknownSize, WorkgroupMemory
 
 GRID_FIELDS = ("x", "y", "z", "workgroups", "threads")
@@ -49,6 +51,9 @@ def assemble(
         body, extensions, directives = _lift_directives(body)
     _check(job, body, words)
     body = text.drop_repeats(body, printings)
+    if ARRAY_LENGTH in words or {"workgroup", "bool"} <= words:
+        body = _with_portable_memory(job, body, words)
+        spelled = tokens.spellings(body)
     if "override" in words:
         _check_overrides(parse(body))
     memory, filling = job["workgroup_memory"] or 0, None
@@ -193,6 +198,16 @@ def _check(job: Job, body: str, words: set[str]) -> None:
                 body,
                 text.find(body, word),
             )
+
+
+def _with_portable_memory(job: Job, body: str, words: set[str]) -> str:
+    """Replace `arrayLength`, and bools in workgroup memory."""
+    try:
+        if ARRAY_LENGTH in words:
+            body = with_own_lengths(parse(body), lengths_in_template(job, words))
+        return with_words_for_bools(parse(body))
+    except tokens.WgslError as error:
+        raise Refusal(str(error), body, error.position) from None
 
 
 def _check_overrides(module: Module) -> None:
