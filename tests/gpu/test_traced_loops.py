@@ -1,7 +1,5 @@
 """`wgpack.loop` in traces: baked, eager and in NumPy, and the examples."""
 
-import itertools
-import random
 import re
 import runpy
 import types
@@ -11,6 +9,7 @@ import numpy as np
 import pytest
 
 import wgpack
+from random_functions import numpy_loop
 from runtime_support import floats, raises, same, watching
 from wgpack.testing import check_kernel
 
@@ -23,15 +22,6 @@ MANIFEST = """
     inputs.store = {{ type = "f32", shape = [4, "n"], access = "read_write" }}
     params.count = {{ type = "int" }}
 """
-
-
-def numpy_loop(count, body, *state, until=None):
-    for i in range(count):
-        if until and until(*state):
-            break
-        result = body(i, *state)
-        state = result if isinstance(result, tuple) else (result,) * len(state)
-    return state[0] if len(state) == 1 else state
 
 
 def functions(loop, text=None):
@@ -126,65 +116,6 @@ def test_the_conjugate_gradients_example(capsys):
     assert not reads
     same(x, np.zeros((3, 1)))  # One turn more would divide 0 by 0.
     same(turns, [0])
-
-
-def random_function(seed):
-    """Return the text of a function whose loops pass on, copy and write at random."""
-    rng, lines, numbers = random.Random(seed), [], itertools.count()
-
-    def block(indent, rows, tables, turns):
-        def say(text):
-            lines.append(" " * indent + text)
-
-        for _ in range(rng.randint(2, 4)):
-            name, i = f"v{next(numbers)}", rng.choice(turns)
-            a, b, table = rng.choice(rows), rng.choice(rows), rng.choice(tables)
-            kind = rng.randrange(5 if indent > 8 else 7)
-            if kind < 2:
-                say(f"{name} = {a} - {[b, f'{table}[{i}]'][kind]}")
-                rows = [*rows, name]
-            elif kind < 4:
-                say(f"{table}[{i}] = {a} + {i}")
-            elif kind == 4:
-                say(f"{name} = {table}.copy()")
-                tables = [*tables, name]
-            else:
-                state = [f"{name}_{j}" for j in range(rng.randint(1, 3))]
-                listed = ", ".join(state)
-                say(f"def {name}({name}_i, {listed}):")
-                inner = block(indent + 4, rows + state, tables, [*turns, f"{name}_i"])[
-                    0
-                ]
-                say(f"    return {', '.join(rng.choice(inner[-4:]) for _ in state)}")
-                goal = f"lambda a, *_: ops.sum(a) < {rng.randint(-9, 4)}"
-                first = ", ".join(rng.choice(rows) for _ in state)
-                until = rng.choice([goal, None])
-                say(f"{listed} = loop(count, {name}, {first}, until={until})")
-                rows = rows + state
-        return rows, tables
-
-    rows, tables = ["x"], ["store"]
-    while len(lines) < 15:
-        rows, tables = block(4, rows, tables, ["0"])
-    head = f"def f{seed}(ops, x, store, *, count):"
-    return "\n".join(
-        [head, *lines, f"    return {', '.join(rows[-3:] + tables[-1:])}\n"]
-    )
-
-
-def test_random_loops(gpu, bake):
-    seeds = range(10)
-    text = "from wgpack import loop\n" + "".join(map(random_function, seeds))
-    files = {f"manifests/f{seed}.toml": MANIFEST.format(f"f{seed}") for seed in seeds}
-    mine = gpu.load(bake(files | {"templates/turns.py": text}))
-    references = functions(numpy_loop, text)
-    for seed, count in itertools.product(seeds, range(4)):
-        x, store = arrays(3)
-        tensors = gpu.tensor(x), gpu.tensor(store)
-        got = mine[f"f{seed}"](*tensors, count=count)
-        wanted = getattr(references, f"f{seed}")(np, x, store, count=count)
-        for tensor, array in zip([*got, *tensors], [*wanted, x, store], strict=True):
-            assert tensor.numpy().tolist() == array.tolist(), random_function(seed)
 
 
 def test_constants_and_other_traced_loops_inside_a_loop(gpu, bake):

@@ -60,10 +60,16 @@ def write(project, code):
             "until may write to no tensor; do that in the body",
         ),
         (
-            "return loop(3, lambda i, x: ops.neg(x, out=x) + 1, x + 1)",
-            "the loop's body writes to state 0, so it must return that tensor, and "
-            "reach it in no other way; make a new one, as in x = x + 1, or start the "
-            "loop from a copy()",
+            "return loop(9, lambda i, a, b: (ops.neg(a, out=a) + b,) * 2, -x, -x)",
+            "the write at f.py:4 may change the loop's state by another name, or "
+            "another tensor through the state, in some turns only; let the body return "
+            "a copy() of each tensor, or make new ones, as in x = x + 1",
+        ),
+        (
+            "a = -x; b = loop(y.size, lambda i, a: a + 1, a); b *= 2; return a + b",
+            "add: the write at f.py:4 may have changed this tensor, since it depends "
+            "on a loop's turns whether the two share memory; write to a copy(), or "
+            "make a new tensor, as in x = x + 1",
         ),
         (
             "loop(3, lambda i: kept.append(x + i)); return kept[0] + 1",

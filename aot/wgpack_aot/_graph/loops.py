@@ -4,6 +4,15 @@ The body runs once, with a free size for the turn. When it first touches a writa
 tensor from outside, that tensor is given a stand-in value, since it may hold something
 else in each turn. If the body then writes to it, it becomes one more state. If not, the
 stand-in is just another name for what it held before.
+
+The state is traced as if it had memory of its own. Run eagerly it may not, which shows
+if the body writes by one name and reads by another. Then the loop is traced again, in a
+form that has fewer names:
+
+- State that the body always returns as it came is the given tensor in every turn, so
+  the body gets that tensor, and it is state no more.
+- Otherwise the first turn is taken out, and runs on the given tensors themselves. The
+  other turns start from what it returned.
 """
 
 from collections.abc import Callable
@@ -14,9 +23,10 @@ from wgpack._spec.records import MAX_LOOP_DEPTH
 from wgpack._spec.tracing import next_state
 
 from .._read.loops import IMPLIED
+from .aliases import Aliases
 from .free_values import refuse_counts, unwrap, wrap
 from .interface import describe
-from .model import Repeat, Reshape, TraceError, Value
+from .model import Lines, Repeat, Reshape, TraceError, Value
 from .sizes import Shape, Size, Sym, bounds, is_whole, node
 from .spelling import show
 from .symbolic import apply, size_of
@@ -25,16 +35,90 @@ from .tracer import Tracer
 
 # The forms of a size that is only read from an input.
 _GIVEN = ("name", "index", "attr")
+# Each turn that is taken out repeats the body's steps, and may nest the rest deeper.
+_MOST_TURNS_TAKEN_OUT = 3
+
+Function = Callable[..., Any]
+State = tuple[TracedTensor, ...]
 
 
 def trace_loop(
     tracer: Tracer,
     count: Any,
-    body: Callable[..., Any],
+    body: Function,
     state: tuple[Any, ...],
-    until: Callable[..., Any] | None,
-) -> tuple[TracedTensor, ...]:
-    return _LoopTracer(tracer, unwrap(count), state).run(body, until)
+    until: Function | None,
+    taken_out: int = 0,
+) -> State:
+    """`taken_out` is how many turns of the same loop have been traced by themselves."""
+    count = unwrap(count)
+    loop = _LoopTracer(tracer, count, state)
+    loop.trace(body, until)
+    clash = loop.clash()
+    if clash is None and (taken_out or not loop.writes_only_at_first()):
+        return loop.finish()
+    loop.undo()
+    if kept := loop.kept:
+        return _without_state(tracer, count, body, state, until, taken_out, kept)
+    if clash is not None and taken_out == _MOST_TURNS_TAKEN_OUT:
+        raise TraceError(
+            f"the write at {', '.join(clash)} may change the loop's state by another "
+            "name, or another tensor through the state, in some turns only; let the "
+            "body return a copy() of each tensor, or make new ones, as in x = x + 1"
+        )
+    return _first_turn_apart(tracer, count, body, state, until, taken_out)
+
+
+def _without_state(
+    tracer: Tracer,
+    count: Size,
+    body: Function,
+    state: State,
+    until: Function | None,
+    taken_out: int,
+    kept: set[int],
+) -> State:
+    def fewer(tensors: State) -> State:
+        return tuple(t for i, t in enumerate(tensors) if i not in kept)
+
+    def whole(tensors: State) -> State:
+        rest = iter(tensors)
+        return tuple(t if i in kept else next(rest) for i, t in enumerate(state))
+
+    def turn(i: Any, *rest: TracedTensor) -> State:
+        return fewer(next_state(body(i, *whole(rest))))
+
+    test = until and (lambda *rest: until(*whole(rest)))
+    return whole(trace_loop(tracer, count, turn, fewer(state), test, taken_out))
+
+
+def _first_turn_apart(
+    tracer: Tracer,
+    count: Size,
+    body: Function,
+    state: State,
+    until: Function | None,
+    taken_out: int,
+) -> State:
+    def later_turn(i: Any, *now: TracedTensor) -> Any:
+        return body(i + 1, *now)
+
+    def all_turns(*unused: Any) -> State:
+        second = next_state(body(0, *state))
+        if bounds(count)[1] <= 1:
+            return second
+        rest = apply("max", apply("-", count, 1), 0)
+        return trace_loop(tracer, rest, later_turn, second, until, taken_out + 1)
+
+    if _always_runs(count, until):
+        return all_turns()
+    # A loop of at most one turn is an `if`.
+    test = until and (lambda *unused: until(*state))
+    return trace_loop(tracer, apply("min", count, 1), all_turns, state, test)
+
+
+def _always_runs(count: Size, until: object) -> bool:
+    return until is None and bounds(count)[0] > 0
 
 
 class _LoopTracer:
@@ -69,9 +153,7 @@ class _LoopTracer:
         tracer.turn_indices[index] = self._turn
         self._loop = Repeat(count, index, [], [], [], None, [], [], [], tracer.where())
 
-    def run(
-        self, body: Callable[..., Any], until: Callable[..., Any] | None
-    ) -> tuple[TracedTensor, ...]:
+    def trace(self, body: Function, until: Function | None) -> None:
         tracer, loop = self._tracer, self._loop
         with tracer.inside(self._turn) as loop.checks:
             if until is not None:
@@ -85,13 +167,48 @@ class _LoopTracer:
                         f"the loop's body returned {len(returned)} tensors for a "
                         f"state of {len(self._seen)}"
                     )
-                following = [self._following(*pair) for pair in enumerate(returned)]
-                outer = [
+                self._next = [self._following(*pair) for pair in enumerate(returned)]
+                self._outer = [
                     self._as_shape(storage.value, stand_in)
                     for storage, (_, stand_in) in self._turn.borrowed.items()
                 ]
-        ends = list(map(self._carry, self._initial, self._now, following))
-        borrowed = zip(self._turn.borrowed.items(), outer, strict=True)
+        sides = self._seen, self._given, returned
+        self._aliases = Aliases(*([t.storage for t in side] for side in sides))
+        # The states that are the given tensor in every turn.
+        self.kept = {
+            i
+            for i, tensor in enumerate(returned)
+            if tensor.is_view_like(self._seen[i]) or tensor.is_view_like(self._given[i])
+        }
+
+    def clash(self) -> Lines | None:
+        """Return a write that the eager loop may see by a name that this one misses."""
+        turn = self._turn
+        clashes = []
+        for state, other in self._aliases.ever:
+            # The state is up to date at the start of each turn, but nothing else is.
+            if other in turn.writes and turn.reads_after(state, other):
+                clashes.append(turn.writes[other])
+            if state in turn.writes and not other.has_ended and other in turn.reads:
+                clashes.append(turn.writes[state])
+        return min(clashes)[1] if clashes else None
+
+    def writes_only_at_first(self) -> bool:
+        """Say whether a state is written that is a given tensor only at first."""
+        shared = {state for state, other in self._aliases.later if not other.has_ended}
+        return any(
+            self._is_written(i) and seen.storage not in shared
+            for i, seen in enumerate(self._seen)
+        )
+
+    def undo(self) -> None:
+        for storage, (before, _) in self._turn.borrowed.items():
+            storage.value = before
+
+    def finish(self) -> State:
+        tracer, loop = self._tracer, self._loop
+        ends = list(map(self._carry, self._initial, self._now, self._next))
+        borrowed = zip(self._turn.borrowed.items(), self._outer, strict=True)
         for (storage, (before, stand_in)), after in borrowed:
             storage.value = self._carry(before, stand_in, after)
         if loop.stop:
@@ -103,7 +220,40 @@ class _LoopTracer:
             loop.implied = [tracer.kernels.stock(path) for path in IMPLIED]
         if loop.state:
             tracer.nodes.append(loop)
-        return tuple(map(self._result, range(len(ends)), returned, ends))
+        self._pass_on_accesses()
+        return self._results(ends)
+
+    def _pass_on_accesses(self) -> None:
+        """Take it that each read of a tensor from outside follows each write."""
+        turn, outer = self._turn, self._turn.outer
+        reads = [storage for storage in turn.reads if not storage.has_ended]
+        if bounds(self._loop.count)[1] > 1:
+            for storage in reads:
+                storage.refuse_if_spoiled("a tensor that the loop's next turn reads")
+        if outer:
+            for storage, (_, lines) in turn.writes.items():
+                outer.note_write(storage, lines)
+            for storage in reads:
+                outer.note_read(storage)
+
+    def _results(self, ends: list[Value]) -> State:
+        tracer, aliases, writes = self._tracer, self._aliases, self._turn.writes
+        results, made = list(self._given), {}
+        for i, (seen, last) in enumerate(zip(self._seen, ends, strict=True)):
+            if i not in self.kept:
+                results[i] = tracer.tensor(last)
+                made[seen.storage] = results[i].storage
+            elif self._is_written(i):
+                tracer.write(self._given[i], last)
+        for state, other in aliases.ever:
+            if state in made and state in writes and not other.has_ended:
+                tracer.spoil(other, writes[state][1])
+        has_turns = _always_runs(self._loop.count, self._loop.stop)
+        for state, other in aliases.later if has_turns else aliases.ever:
+            if state in made and not (partner := made.get(other, other)).has_ended:
+                made[state].may_share.add(partner)
+                partner.may_share.add(made[state])
+        return tuple(results)
 
     def _mask(self, mask: Any) -> Value:
         wanted = "until must return a one-element u32 tensor, as a comparison gives, "
@@ -170,21 +320,6 @@ class _LoopTracer:
         loop.following.append(following)
         loop.results.append(replace(now))
         return loop.results[-1]
-
-    def _result(self, i: int, returned: TracedTensor, last: Value) -> TracedTensor:
-        """Run eagerly, a write to the state is one to the tensor that was given."""
-        given, seen = self._given[i], self._seen[i]
-        if not self._is_written(i):
-            return given if returned is seen else self._tracer.tensor(last)
-        shares = sum(other.storage is given.storage for other in self._given) > 1
-        if returned is not seen or shares or given.storage in self._turn.borrowed:
-            raise TraceError(
-                f"the loop's body writes to state {i}, so it must return that tensor, "
-                "and reach it in no other way; make a new one, as in x = x + 1, or "
-                "start the loop from a copy()"
-            )
-        self._tracer.write(given, last)
-        return given
 
 
 def _may_be_equal(new: Shape | Size, old: Shape | Size) -> bool:

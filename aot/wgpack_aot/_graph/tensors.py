@@ -3,12 +3,16 @@
 Eager tensors share memory, and a write through one is seen through the others. Traced
 ones share a storage, whose value is replaced by each write. A view of a part reads it
 by a copy, and writes it by a copy into the whole.
+
+Only a call decides whether some tensors share memory: a loop that runs no turn returns
+the tensor that it was given. Those have a storage each, and a write to one *spoils* the
+other, which may then not be read.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -17,7 +21,7 @@ from wgpack._api.dtypes import DTYPES
 from wgpack._api.operators import Operators
 
 from .free_values import FreeValue, Settled, refuse_counts, unwrap, wrap
-from .model import TraceError, Value
+from .model import Lines, TraceError, Value
 from .reshaping import reshaped
 from .sizes import Shape, Size, Sym, is_whole
 from .spelling import show
@@ -30,6 +34,20 @@ class SharedStorage:
     # Why it may not be written to, if so.
     read_only: str | None = None
     turn: Turn | None = None  # The loop's turn in which it was made.
+    may_share: set[SharedStorage] = field(default_factory=set)
+    spoiled_at: Lines | None = None  # The write that may have changed it, if any.
+
+    @property
+    def has_ended(self) -> bool:
+        return self.turn is not None and self.turn.is_over
+
+    def refuse_if_spoiled(self, what: str = "this tensor") -> None:
+        if self.spoiled_at is not None:
+            raise TraceError(
+                f"the write at {', '.join(self.spoiled_at)} may have changed {what}, "
+                "since it depends on a loop's turns whether the two share memory; "
+                "write to a copy(), or make a new tensor, as in x = x + 1"
+            )
 
 
 class Turn:
@@ -40,6 +58,20 @@ class Turn:
         self.depth: int = outer.depth + 1 if outer else 1
         # For each storage from outside that it touches: the value, and its stand-in.
         self.borrowed: dict[SharedStorage, tuple[Value, Value]] = {}
+        # The storages that it writes to or spoils: how many came before, and where.
+        self.writes: dict[SharedStorage, tuple[int, Lines]] = {}
+        # Those that it reads: how many of `writes` came before the last read.
+        self.reads: dict[SharedStorage, int] = {}
+
+    def note_write(self, storage: SharedStorage, lines: Lines) -> None:
+        self.writes.setdefault(storage, (len(self.writes), lines))
+
+    def note_read(self, storage: SharedStorage) -> None:
+        self.reads[storage] = len(self.writes)
+
+    def reads_after(self, read: SharedStorage, written: SharedStorage) -> bool:
+        """Say whether one is read after a write to the other, within the turn."""
+        return self.reads.get(read, 0) > self.writes[written][0]
 
     def borrow(self, storage: SharedStorage) -> None:
         if storage.turn is self or storage.read_only or storage in self.borrowed:
@@ -125,6 +157,11 @@ class TracedTensor(Operators):
         if self.storage.value.texture:
             raise TraceError("a texture has one shape, and no views")
         return TracedTensor(self.tracer, self.storage, sizes, start)
+
+    def is_view_like(self, other: TracedTensor) -> bool:
+        """Say whether both are the same elements of one storage, in the same shape."""
+        mine, theirs = ((t.storage, t.start, t.sizes) for t in (self, other))
+        return mine == theirs
 
     def rows(self) -> Size:
         has_rows = apply("<", 0, apply("len", self.sizes))

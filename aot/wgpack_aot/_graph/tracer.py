@@ -80,6 +80,8 @@ class Tracer(GraphWriter):
                 )
             graph.outputs[name] = self.read(self.constant(tensor))
         for name, storage in self._inputs.items():
+            if not storage.read_only:
+                storage.refuse_if_spoiled(f"the input {name}")
             if storage.value is not graph.inputs[name]:
                 graph.updates[name] = storage.value
         if not graph.kept():
@@ -152,7 +154,7 @@ class Tracer(GraphWriter):
     # Tensors.
 
     def _touch(self, storage: SharedStorage) -> None:
-        if storage.turn and storage.turn.is_over:
+        if storage.has_ended:
             raise TraceError(
                 "this tensor is from inside a loop, and lived for one turn; return "
                 "it as state, or write it to a tensor from outside, as in rows[i] = x"
@@ -179,6 +181,9 @@ class Tracer(GraphWriter):
                 "for each point of the axes; keep no tensor between runs"
             )
         self._touch(tensor.storage)
+        tensor.storage.refuse_if_spoiled()
+        if self.turn:
+            self.turn.note_read(tensor.storage)
         whole = tensor.storage.value
         if tensor.start is None and tensor.sizes == whole.shape:
             return whole
@@ -192,7 +197,10 @@ class Tracer(GraphWriter):
             tensor.last_read = whole, self.nodes, value
         return value
 
-    def write(self, tensor: TracedTensor, value: Value) -> None:
+    def write(
+        self, tensor: TracedTensor, value: Value, spared: SharedStorage | None = None
+    ) -> None:
+        """Give a tensor a new value. `spared` is known not to change with it."""
         storage = tensor.storage
         if storage.read_only:
             raise TraceError(storage.read_only)
@@ -200,7 +208,18 @@ class Tracer(GraphWriter):
         if tensor.start is not None:
             args = {"x": value, "whole": storage.value, "start": tensor.start}
             value = self.add_call(self.kernels.stock(PUT_PART), args).results["whole"]
-        storage.value = value
+        elif storage.turn is self.turn:  # A deeper turn may never run.
+            storage.spoiled_at = None
+        storage.value, lines = value, self.where()
+        if self.turn:
+            self.turn.note_write(storage, lines)
+        for other in storage.may_share - {spared}:
+            self.spoil(other, lines)
+
+    def spoil(self, storage: SharedStorage, lines: Lines) -> None:
+        storage.spoiled_at = lines
+        if self.turn:
+            self.turn.note_write(storage, lines)
 
     def copy(self, tensor: TracedTensor) -> TracedTensor:
         return self.tensor(self.read(tensor))  # A value never changes.
@@ -217,14 +236,15 @@ class Tracer(GraphWriter):
                 self.write(target, self._take(self.read(one), 0, target.sizes))
                 return
             source = one
-        is_same_view = (source.start, source.sizes) == (target.start, target.sizes)
-        if source.storage is target.storage and is_same_view:
+        if source.is_view_like(target):
             return  # `t[i] += 1` ends with this.
         have = source.storage.value.type
         problem = f"cannot assign {have} ", source.sizes, f" to {like.type} "
         fits = have == like.type and apply("==", source.sizes, target.sizes)
         self.require(fits, *problem, target.sizes)
-        self.write(target, self.read(source))
+        # What fills an input and shares its memory is all of it, and stays as it was.
+        fills_input = target.start is None and target.storage in self._inputs.values()
+        self.write(target, self.read(source), source.storage if fills_input else None)
 
     def _take(self, whole: Value, start: Size, shape: Shape) -> Value:
         args = {"x": whole, "start": start, "shape": shape}

@@ -67,3 +67,63 @@ def nested(ops, x, store, *, count):
 
 def growing_views(ops, x, store, *, count):
     return loop(count, lambda i, x: x + ops.sum(store[: i + 1], axis=0), x)
+
+
+def state_written_by_another_name(ops, x, store, *, count):
+    a = x.copy()
+
+    def turn(i, s):
+        a[0] = 7
+        return s + 1
+
+    return loop(2, turn, a), loop(count, turn, a[:], until=lambda s: ops.sum(s) > 21)
+
+
+def until_watches_a_view(ops, x, store, *, count):
+    a = x.copy()
+
+    def turn(i, s):
+        ops.add(a, 1, out=a)
+        return s
+
+    loop(10 * count, turn, a[:1], until=lambda s: s > 3)
+    return a
+
+
+def one_tensor_as_two_states(ops, x, store, *, count):
+    def turn(i, a, b):
+        a += 1
+        return a, a + b
+
+    return loop(count, turn, store[0], store[0])
+
+
+def writes_the_given_tensor_once(ops, x, store, *, count):
+    def turn(i, s):
+        s += 1
+        return s * 2
+
+    return loop(count, turn, store[1])
+
+
+def state_is_the_last_row_written(ops, x, store, *, count):
+    def turn(i, s):
+        store[i] = s + x
+        store[0] *= 2
+        return store[i]
+
+    return loop(count, turn, store[0])
+
+
+def two_buffers_take_turns(ops, x, store, *, count):
+    def turn(i, now, spare):
+        ops.add(now, i, out=spare)
+        return spare, now
+
+    return loop(count, turn, x + 1, x * 0)
+
+
+def result_goes_back_to_its_input(ops, x, store, *, count):
+    last = loop(count, lambda i, s: s + x, store)
+    store[...] = last
+    return last
