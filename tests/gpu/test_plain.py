@@ -240,6 +240,31 @@ def test_a_buffer_under_webgpus_least_size_is_refused(gpu, bake):
     assert words.numpy()[0] == 5
 
 
+def test_constant_expressions_give_every_size(gpu, bake):
+    shader = """
+        struct Tile { side: vec2u, pad: u32 }
+        const TILE = Tile(vec2(4, 2), 16);
+        const SLOTS = array(0, 1, 2);
+        override DEPTH = u32(ceil(f32(TILE.side.x) / 3.0));
+        struct P { a: u32, @align(TILE.pad) @size(TILE.pad * 2) b: u32, c: u32 }
+        @group(SLOTS[1]) @binding(TILE.side.y) var<uniform> p: P;
+        @group(SLOTS[0]) @binding(SLOTS[2]) var<storage, read_write> y:
+            array<u32, u32(sqrt(16.0))>;
+        var<workgroup> seen: array<atomic<u32>, countOneBits(7u) * TILE.side[0]>;
+        @compute @workgroup_size(TILE.side.x, (TILE.side.yx + 1).x, DEPTH)
+        fn main(@builtin(local_invocation_index) i: u32) {
+            atomicAdd(&seen[11], 1u);
+            workgroupBarrier();
+            if i == 0 { y = array(atomicLoad(&seen[11]), p.a, p.b, p.c); }
+        }
+    """
+    manifest = 'wgsl = "k.wgsl"\nworkgroups = 1\noutputs.y = {}'
+    path = bake({"manifests/k.toml": manifest, "templates/k.wgsl": shader})
+    assert gpu.load(path).k(a=5, b=6, c=7).numpy().tolist() == [4 * 3 * 2, 5, 6, 7]
+    limits = wgpack.Bundle.open(path)._variant("k[]")["limits"]
+    assert limits["max-compute-workgroup-storage-size"] == 48
+
+
 def test_a_struct_that_ends_in_an_array(gpu, mine):
     words = mine.pick(gpu.tensor([2.0, 1.0, 5.0, 0.0, 3.0])).numpy()
     header, item = mine.pick.structs["Hits"], mine.pick.structs["Hit"]

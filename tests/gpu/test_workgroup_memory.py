@@ -26,7 +26,8 @@ KINDS = {
         "1.0",
     ),
     "stated": (
-        "var<workgroup> m: array<array<u32, u32(sqrt(81.0))>, 10>;",
+        """const N = u32(cross(vec3f(3, 0, 0), vec3f(0, 3, 0)).z);
+        var<workgroup> m: array<array<u32, N>, 10>;""",
         "m[i % 10][i / 10]",
         90,
         "1u",

@@ -192,6 +192,9 @@ def test_an_override_of_the_wrong_type(project):
         ("= max(2, WIDTH)", "7", "u32 = 7"),
         ("= WIDTH > 2", "0", "bool = false"),
         ("= select(1, 2e3, true)", '"0.25"', "f32 = 0.25"),
+        ("= vec2(WIDTH, 1).y", "7", "u32 = 7"),
+        ("= array(1, 2.5)[WIDTH]", "7", "f32 = 7.0"),
+        ("= 1 / (WIDTH - 64)", "7", "u32 = 7"),
         ("= f32(WIDTH) / 2", "1e-9", "f32 = 1e-09"),
     ],
 )

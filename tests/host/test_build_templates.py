@@ -133,7 +133,7 @@ def test_workgroup_memory(project, text, size):
 
 
 def test_workgroup_memory_that_must_be_stated(project):
-    project.body("", "var<workgroup> tile: array<f32, u32(sqrt(64.0))>;")
+    project.body("", "var<workgroup> tile: array<f32, pack4xU8(vec4(8, 0, 0, 0))>;")
     assert project.error().startswith(
         "templates/k.j2:1: cannot work out the size of tile; if its type is right, "
         "state the program's workgroup_memory in the manifest\n"

@@ -1,5 +1,6 @@
 """Reading WGSL: tokens, declarations, constants and layouts."""
 
+import contextlib
 import random
 
 import pytest
@@ -24,6 +25,11 @@ fn first() -> Row { if true { return cells[0].row; } return Row(); }
 @compute @workgroup_size(8, N)
 fn main(@builtin(local_invocation_index) i: u32) { let a = first()[0].unused; }
 """
+ATOMS = "0 -1 40 1u 2.5 1e30 true A OPEN T T[0] S() mat2x2f() array<u32,0>()"
+OPERATORS = "+ - * / % << >> & && == ^"
+CALLS = """u32 f16 bool vec2 vec3u mat2x2 array S all dot length normalize select min
+clamp pow ldexp round extractBits insertBits reverseBits smoothstep quantizeToF16
+bitcast<f32>"""
 
 
 @pytest.mark.parametrize("end", [*"\n\v\f\r\x85\u2028\u2029", "\r\n"])
@@ -136,7 +142,9 @@ def test_damaged_code_raises_nothing_else():
 
 def evaluate(expression):
     module = parse(
-        "alias U = u32; const A: U = B * 2; override B = 3; const LOOP = LOOP + 1;"
+        "alias U = u32; const A: U = B * 2; override B = 3u; const LOOP = LOOP + 1;"
+        "struct S { n: u32, v: vec2f } const T: array<vec2u, 2> = array(vec2(1, 2), "
+        "vec2(3, 4)); override OPEN: u32; fn f() -> u32 { return 1; }"
         f"var<private> V = 1; const X = {expression};"
     )
     return Constants(module).integer(module.names["X"].value)
@@ -154,6 +162,26 @@ def evaluate(expression):
         ("(0xFu & A) | (1 ^ 9)", 14),
         ("select(4, 8, (A < 7) && !(B == 4))", 8),
         ("clamp(abs(-9), min(1, 2), max(U(5), u32(true)))", 5),
+        ("select(1, 2, false && (1 / 0 == 0))", 1),
+        ("(vec3u(8, 4, 2).zx * 3 + vec2(1)).g", 25),
+        ("vec4(vec2(1, 2), 3, 4)[B] + vec3i().x", 4),
+        ("~T[1].y >> 28", 15),
+        ("dot(T[0], T[1]) + array(5, 6, 7)[2] + array<u32, 3>()[2]", 18),
+        ("S(7, vec2(1, 2)).n + u32(S(0, vec2(5, 2)).v.x / 2 * 2) + S().n", 12),
+        ("i32(mat2x2(1, 2, 3, 4)[1].x) + i32(mat2x3f()[1].z)", 3),
+        ("u32(ceil(100.0 / 32)) + u32(-1.5) + u32(0x1.8p1f) + u32(0x1.f)", 8),
+        ("i32(round(2.5)) * 10 + i32(round(3.5)) + i32(-7.5 % 2)", 23),
+        ("u32(f32(16777217)) + u32(f16(2049))", 16777216 + 2048),
+        ("u32(sqrt(81) + log2(f32(A + 2)) + pow(2, 3) + ldexp(1.0, 2))", 24),
+        ("u32(length(vec2(3, 4)) + mix(2, 4, 0.5) + step(1, 2) + fract(1.5))", 9),
+        ("u32(-1i) - u32(i32(4294967290u))", 5),
+        ("countOneBits(0xF0u) + countLeadingZeros(A) + countTrailingZeros(0u)", 65),
+        ("firstLeadingBit(100) + firstTrailingBit(8) + firstLeadingBit(-1)", 8),
+        ("firstLeadingBit(0u) - reverseBits(1u)", 2**31 - 1),
+        ("extractBits(0xF0, 4, 4) * 10 + insertBits(1, 3, 2, 1)", -5),
+        ("bitcast<u32>(1.0f) >> 23", 127),
+        ("select(vec2(1, 2), vec2(3, 4), vec2(A, 9) > vec2(7)).y", 4),
+        ("u32(all(T[0] < T[1])) + u32(any(vec2<bool>()))", 1),
     ],
 )
 def test_constants(expression, value):
@@ -165,8 +193,19 @@ def test_constants(expression, value):
     [
         ("1 + (A - 7)", "(A - 7) does not fit its type, u32"),
         ("1 % 0", "1 % 0 divides by zero"),
-        ("u32(1.5)", "1.5 is not an integer that the builder can work out"),
-        ("V", "V is not an integer that the builder can work out"),
+        ("1.5", "1.5 is not an integer"),
+        ("T[0]", "T[0] is not an integer"),
+        ("V", "V is not a constant"),
+        ("f()", "f() is not a constant"),
+        ("OPEN + 1", "OPEN + 1 rests on an override that has no value"),
+        ("T[2].x", "T[2] is out of bounds, with 2 for an index"),
+        ("T[0].z", "T[0].z names no member"),
+        ("u32(sqrt(-1))", "sqrt(-1) has no value"),
+        ("u32(f16(1e6))", "f16(1e6) does not fit its type, f16"),
+        (
+            "pack4xU8(vec4u())",
+            "pack4xU8(vec4u()) is beyond what the builder can work out",
+        ),
         ("LOOP", "LOOP depends on itself, or is nested too deeply"),
     ],
 )
@@ -174,6 +213,24 @@ def test_constants_that_are_not_worked_out(expression, message):
     with pytest.raises(WgslError) as caught:
         evaluate(expression)
     assert str(caught.value) == message
+
+
+def test_a_senseless_constant_raises_nothing_else():
+    rng, found = random.Random(2), 0
+    atoms, calls, operators = ATOMS.split(), CALLS.split(), OPERATORS.split()
+
+    def draw(depth):
+        if depth == 0:
+            return rng.choice(atoms)
+        a, b, *more = (draw(rng.randrange(depth)) for _ in range(4))
+        call = f"{rng.choice(calls)}({', '.join([a, b, *more][: rng.randrange(5)])})"
+        operator = rng.choice(operators)
+        return rng.choice([call, call, f"({a} {operator} {b})", f"({a})[{b}]", f"~{a}"])
+
+    for _ in range(1500):
+        with contextlib.suppress(WgslError):
+            found += isinstance(evaluate(f"u32({draw(2)})"), int)
+    assert found > 50
 
 
 @pytest.mark.parametrize(

@@ -10,14 +10,10 @@ from .scopes import free_names
 from .syntax import Declaration, Expression
 from .tokens import UNCLOSED_COMMENT, Token, WgslError, tokenize
 from .types import Types
+from .values import scalars
 
 # Editors and naga count lines by newlines alone, though WGSL has these breaks too.
 _OTHER_BREAKS = re.compile("[\v\f\r\x85\u2028\u2029]")
-_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "&&", "||", "!")
-_SCALARS = ("bool", "f16", "f32", "i32", "u32")
-_SUFFIXES = {"i": "i32", "u": "u32", "f": "f32", "h": "f16"}
-# What a literal with no suffix becomes, if nothing beside it has a type.
-_ABSTRACT = {"float": "f32", "integer": "i32"}
 
 
 class Shader:
@@ -92,43 +88,13 @@ class Shader:
 
     def override_type(self, override: Declaration) -> str:
         """Return an override's scalar type, whether it is stated or not."""
+        name = Expression("name", override.name, (), override.start, override.end)
         try:
-            type = self._declared_scalar(override)
-        except RecursionError:
-            type = None
-        if type is None:
+            [value] = scalars([Constants(self.module, types_only=True).value(name)])
+        except WgslError:
             message = f"cannot work out the type of {override.name}; state it"
-            raise WgslError(message, override.start)
-        return type
-
-    def _declared_scalar(self, found: Declaration) -> str | None:
-        if found.type:
-            name = self.module.unalias(found.type).text
-            return name if name in _SCALARS else None
-        type = self._scalar(found.value) if found.value else None
-        return _ABSTRACT.get(type or "", type) if found.keyword == "override" else type
-
-    def _scalar(self, node: Expression) -> str | None:
-        operands = node.operands
-        match node.form:
-            case "literal":
-                return _literal_type(node.text)
-            case "name" if node.text in self.module.names:
-                return self._declared_scalar(self.module.names[node.text])
-            case "operator" if node.text in _COMPARISONS:
-                return "bool"
-            case "operator":
-                operands = operands[:1] if node.text in ("<<", ">>") else operands
-            case "call" if not operands[0].operands:
-                if (name := self.module.unalias(operands[0]).text) in _SCALARS:
-                    return name
-                operands = operands[1:3]  # The third of select() is its condition.
-            case _:
-                return None
-        types = [self._scalar(operand) for operand in operands]
-        if None in types:
-            return None
-        return next((t for t in (*_SCALARS, *_ABSTRACT) if t in types), None)
+            raise WgslError(message, override.start) from None
+        return value.type
 
     def _slot(self, variable: Declaration) -> list[int]:
         numbers = [variable.attributes.get(name) for name in ("group", "binding")]
@@ -153,13 +119,3 @@ def reflect(text: str) -> Shader:
 
 def line_of(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
-
-
-def _literal_type(text: str) -> str:
-    if text in ("true", "false"):
-        return "bool"
-    text = text.lower()
-    is_hex = text.startswith("0x")
-    if text[-1] in _SUFFIXES and not (is_hex and text[-1] == "f" and "p" not in text):
-        return _SUFFIXES[text[-1]]
-    return "float" if "." in text or ("p" if is_hex else "e") in text else "integer"

@@ -1,10 +1,16 @@
 """What the parser makes of a module. `code[node.start : node.end]` is a node's text."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 from .tokens import WgslError, spellings
+
+# The scalar type that the last letter of `1u` or of `vec3u` stands for.
+SUFFIXES = {"f": "f32", "h": "f16", "i": "i32", "u": "u32"}
+# It gives a matrix's columns, the rows, and such a letter.
+VECTOR_OR_MATRIX = re.compile(r"(?:vec|mat([234])x)([234])([fhiu]?)")
 
 
 @dataclass(frozen=True)

@@ -4,20 +4,24 @@
 length is beyond `Constants` still has a type, and only measuring it fails.
 """
 
-import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from wgpack._spec.fold import round_up
 
 from .constants import Constants
-from .syntax import Attributes, Declaration, Expression, Module
+from .syntax import (
+    SUFFIXES,
+    VECTOR_OR_MATRIX,
+    Attributes,
+    Declaration,
+    Expression,
+    Module,
+)
 from .tokens import WgslError
 
 _SCALAR_SIZES = {"bool": 4, "f16": 2, "f32": 4, "i32": 4, "u32": 4}
 _SCALAR_SIZES |= {"f64": 8, "i64": 8, "u64": 8}  # Extensions of wgpu's.
-_SUFFIXES = {"f": "f32", "h": "f16", "i": "i32", "u": "u32"}
-_VECTOR_OR_MATRIX = re.compile(r"(?:vec|mat([234])x)([234])([fhiu]?)")
 
 
 @dataclass(frozen=True)
@@ -146,7 +150,7 @@ class Types:
                     raise WgslError(f"{node.text} has no members", declared.start)
                 self._structs[node.text] = StructType(node.text, tuple(members))
             return self._structs[node.text]
-        shape = _VECTOR_OR_MATRIX.fullmatch(node.text)
+        shape = VECTOR_OR_MATRIX.fullmatch(node.text)
         if shape and shape[1] and shape[3] in ("i", "u"):
             shape = None  # Matrices hold floats.
         match node.text, node.operands:
@@ -161,7 +165,7 @@ class Types:
             case "array", (element, length):
                 return ArrayType(self._resolve(element), length, node.start)
             case _, () if shape and shape[3]:
-                return PlainType(_SUFFIXES[shape[3]], int(shape[2]), int(shape[1] or 1))
+                return PlainType(SUFFIXES[shape[3]], int(shape[2]), int(shape[1] or 1))
             case _, (scalar,) if shape:
                 rows, columns = int(shape[2]), int(shape[1] or 1)
                 type = PlainType(self._scalar(scalar), rows, columns)
