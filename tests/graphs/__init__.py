@@ -1,0 +1,1 @@
+"""Seeded random ONNX graphs. tests/random_graphs.py runs them."""
