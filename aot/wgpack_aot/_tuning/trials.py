@@ -111,8 +111,7 @@ class Trials:
 
     def _kernel(self, lookup: Any) -> Any:
         kernel = self._library._passing_over(self._call.kernel, frozenset())
-        for selector in kernel._selectors:
-            selector.lookup = lookup
+        kernel._selector.lookup = lookup
         # Calls are cached by this token, and each lookup may choose differently.
         kernel._token = f"trial {next(_serial)}"
         return kernel

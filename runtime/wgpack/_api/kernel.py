@@ -6,13 +6,12 @@ other arguments' values. A call like an earlier one goes straight to the engine.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .._errors import Error, MissingVariantError
+from .._errors import Error
 from .._gpu.memory import Block
 from .._replay.engine import Engine
 from .._replay.lower import Recipes, lower
@@ -128,10 +127,7 @@ class Kernel:
         lookup: Lookup | None,
         passed_over: frozenset[str] = frozenset(),
     ) -> None:
-        self._selectors = [
-            Selector(recipes.bundle, facts, passed_over, lookup)
-            for facts in engine.facts_to_try
-        ]
+        self._selector = Selector(recipes.bundle, engine.facts, passed_over, lookup)
         self._engine, self._recipes, self._used = engine, recipes, used
         self._record: KernelRecord = recipes.bundle._kernel(name)
         # By content, so that the engine's cache keeps no library or bundle alive.
@@ -203,10 +199,7 @@ class Kernel:
                 given.append(value)
             elif type(value) is Scalar:
                 values = values | {name: value.value}
-        for cautious in self._selectors[:-1]:
-            with contextlib.suppress(MissingVariantError):
-                return cautious.plan(self.__name__, values, given, adjustable)
-        return self._selectors[-1].plan(self.__name__, values, given, adjustable)
+        return self._selector.plan(self.__name__, values, given, adjustable)
 
     def _prepare(
         self, named: dict[str, Any], *, adjustable: bool = False

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from .._errors import Error
 from .._spec.fold import round_up
-from .._spec.limits import DeviceFacts, facts_of
+from .._spec.limits import facts_of
 from .._spec.textures import SamplerKind, TextureKind
 from .commands import Compute
 from .failures import host_resource_error
@@ -72,10 +72,6 @@ class Backend:
         """Return what tuning tables know this device by."""
         device, api = (self.info.get(key, "") for key in ("device", "backend_type"))
         return f"{device} / {api} / {self.name}".strip()
-
-    def facts_to_try(self) -> list[DeviceFacts]:
-        """Return the facts to select by, the safest first."""
-        return [self.facts]
 
     def is_inherited(self) -> bool:
         """Whether the device is known to have come through a fork."""

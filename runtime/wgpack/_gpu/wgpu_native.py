@@ -11,12 +11,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import Error
-from .._spec.limits import DeviceFacts
 from .backend import Backend, PendingRead
 from .raw import RawBackend, interruption
 
 _THREADS = "max-compute-invocations-per-workgroup"
-_SAFE_THREADS_ON_METAL = 512
 # Waking wgpu's poll thread takes longer than a short replay's tail does.
 _SPIN_SECONDS = 0.002
 _CALLBACK_SECONDS = 5.0
@@ -66,13 +64,13 @@ def _done_callback(ffi: Any) -> Any:
 class Wgpu(Backend):
     """What holds for every version of wgpu."""
 
-    def facts_to_try(self) -> list[DeviceFacts]:
-        limits = self.facts.limits
-        if self.info.get("backend_type") != "Metal":
-            return [self.facts]
-        # Metal silently skips a dispatch whose workgroup outgrows the registers.
-        lower = {_THREADS: min(limits[_THREADS], _SAFE_THREADS_ON_METAL)}
-        return [DeviceFacts(self.facts.features, {**limits, **lower}), self.facts]
+    def __init__(self, device: Any) -> None:
+        super().__init__(device)
+        if self.info.get("backend_type") == "Metal":
+            # It skips a dispatch whose workgroup outgrows the registers, and wgpu does
+            # not say how many fit. Only WebGPU's default is promised for every shader.
+            why = "under wgpu, since Metal may silently skip a larger workgroup"
+            self.facts = self.facts.at_baseline(_THREADS, why)
 
     def nanoseconds_per_tick(self) -> float:
         # wgpu gives the hardware's own ticks, and no public way to tell their length.

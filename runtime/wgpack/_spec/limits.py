@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypedDict
 
 from .._errors import Error
@@ -55,9 +55,11 @@ class LowLimit:
     name: str
     least: int
     have: int
+    why: str = ""
 
     def __str__(self) -> str:
-        return f"it needs {self.name} of {self.least}, and the device has {self.have}"
+        have = f"{self.have} {self.why}".rstrip()
+        return f"it needs {self.name} of {self.least}, and the device has {have}"
 
 
 Lack = MissingFeatures | LowLimit
@@ -69,12 +71,19 @@ class DeviceFacts:
 
     features: frozenset[str]
     limits: Mapping[str, int]
+    # Why a limit is lower than the one that the device reports.
+    lowered: Mapping[str, str] = field(default_factory=dict)
+
+    def at_baseline(self, name: str, why: str) -> "DeviceFacts":
+        """Return these facts, with one limit no higher than WebGPU's default."""
+        limit = min(self.limits[name], BASELINE_LIMITS[name])
+        return DeviceFacts(self.features, {**self.limits, name: limit}, {name: why})
 
     def lacks(self, needs: Needs) -> Lack | None:
         """Say why something cannot run here, or return None if it can."""
         for name, least in needs["limits"].items():
             if (have := self.limits.get(name, 0)) < least:
-                return LowLimit(name, least, have)
+                return LowLimit(name, least, have, self.lowered.get(name, ""))
         missing = tuple(name for name in needs["features"] if name not in self.features)
         return MissingFeatures(missing) if missing else None
 

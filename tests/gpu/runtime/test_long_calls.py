@@ -31,7 +31,7 @@ def bundle(bake):
 def test_equal_steps_are_chosen_and_bound_once(gpu, bundle):
     kernel, x = gpu.load(bundle).chain, gpu.tensor(floats(5))
     with (
-        watching(kernel._selectors[0], "add_call") as chosen,
+        watching(kernel._selector, "add_call") as chosen,
         watching(gpu._engine._backend, "bind_group") as bound,
     ):
         out = kernel(x, a=1.0, b=2.0)

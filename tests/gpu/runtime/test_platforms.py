@@ -13,8 +13,10 @@ from runtime_support import floats, raises, same, watching
 WIDE = """
     template = "k.j2"
     workgroups = "1"
-    workgroup_size = 1024
-    outputs.y = { type = "u32", shape = "(1024,)" }
+    params.n.type = "int"
+    axes.SIZE = { values = [256, 257, 1024], from = "n" }
+    workgroup_size = "SIZE"
+    outputs.y = { type = "u32", shape = "(SIZE,)" }
 """
 
 
@@ -24,18 +26,33 @@ def metal(gpu, monkeypatch):
     return wgpack.Runtime(gpu.device)
 
 
-def test_metal_takes_1024_threads_only_where_nothing_else_fits(gpu, metal, bake):
+def test_metal_takes_smaller_stock_workgroups(gpu, metal):
     stock = wgpack.Bundle.open()
 
     def widest(runtime):
         keys = runtime.load().softmax.explain(runtime.zeros((64, 32768))).keys
         return max(stock._variant(key)["workgroup_size"] for key in keys)
 
-    assert widest(metal) <= 512
+    assert widest(metal) <= 256
     assert widest(gpu) == (1024 if "subgroups" in gpu._engine.facts.features else 256)
+
+
+def test_a_workgroup_that_metal_could_skip_is_refused(gpu, metal, bake):
     body = "{% call main() %} y[local_idx] = local_idx; {% endcall %}"
-    wide = metal.load(bake({"manifests/k.toml": WIDE, "templates/k.j2": body}))
-    same(wide.k(), floats(1024))
+    path = bake(
+        {
+            "manifests/k.toml": WIDE,
+            "templates/k.j2": body,
+            "manifests/plain.toml": 'wgsl = "k.wgsl"\nworkgroups = 1',
+            "templates/k.wgsl": "@compute @workgroup_size(32, 16) fn go() {}",
+        }
+    )
+    same(gpu.load(path).k(n=1024), floats(1024))
+    wide = metal.load(path)
+    for call in (lambda: wide.k(n=257), lambda: wide.k(n=1024), wide.plain):
+        with pytest.raises(wgpack.Error, match="has 256 under wgpu, since Metal may"):
+            call()
+    same(wide.k(n=256), floats(256))
 
 
 @pytest.mark.parametrize("api", ["D3D12", "Vulkan"])

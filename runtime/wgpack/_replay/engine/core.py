@@ -58,7 +58,6 @@ class Core:
             raise Error(_FORKED)
         self.device, self.facts = device, backend.facts
         self.adapter_name = backend.adapter_name()
-        self.facts_to_try = backend.facts_to_try()
         self.takes_standard_text = backend.takes_standard_text
         # What kernels have planned, by their arguments. All kernels share one bound.
         self.calls: Lru[Hashable, Any] = Lru(1024)
