@@ -369,6 +369,8 @@ def test_init_writes_a_manifest_that_fits_heat(project, tmp_path, monkeypatch, c
     assert Path("manifests/heat.toml").read_text().split("\n") == [
         'wgsl = "heat.wgsl"',
         'threads = ["state.shape[1]", "state.shape[0]"]  # a guess',
+        'checks = [{ test = "state.rank == 2", message = "state must be '
+        '[height, width], but is {state.shape}" }]',
         "",
         "# A binding that is not listed is an input.",
         "[outputs]",

@@ -1,7 +1,9 @@
 """`wgpack init --from`: a first manifest for each entry point of a plain shader.
 
 A shader does not say which buffers are results, how large they are or how much to
-launch. Those are guessed from its first input, and each guess is marked as one.
+launch. A buffer that it only writes is taken for a result. The sizes are guessed from
+its first input, and each guess is marked as one. Where no input has a size for each
+axis of the ids that it reads, the grid is left to the caller.
 """
 
 import json
@@ -19,12 +21,14 @@ from wgpack._spec.textures import FORMATS
 from .._read import reserved
 from .._read.reflected import EntryPoint, ShaderFile, read_entry
 from .._wgsl import fields
+from .._wgsl.habits import Habits
 from .._wgsl.reflect import Shader
 from .._wgsl.tokens import WgslError
 from .init import write_new
 
 _SIDES = (("width", "columns", "cols"), ("height", "rows"), ("depth",))
 _GUESS = "  # a guess"
+_FILL_IN = "  # no input tells this; fill it in, or pass it with each call"
 _NEXT = """\
 Wrote {files}.
 
@@ -70,6 +74,11 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
+def _listed(sides: list[str]) -> str:
+    quoted = ", ".join(map(_quoted, sides))
+    return f"[{quoted}]" if len(sides) > 1 else quoted
+
+
 def _key(name: str) -> str:
     return name if name.isascii() else _quoted(name)
 
@@ -77,30 +86,48 @@ def _key(name: str) -> str:
 class _Draft:
     def __init__(self, entry: EntryPoint, shader: Shader) -> None:
         self._entry, self._shader = entry, shader
-        arrays = {n: b for n, b in entry.buffers.items() if b.storage.stride}
-        inputs = [name for name, buffer in arrays.items() if not buffer.is_written]
+        habits = Habits(shader, entry.name)
+        self._ids = habits.ranks()
+        self._rank = max([self._workgroup_rank(), *self._ids.values()])
+        self._results = [
+            name
+            for name, buffer in entry.buffers.items()
+            if buffer.is_written and habits.is_only_written(buffer.variable)
+        ]
+        arrays = [n for n, b in entry.buffers.items() if b.storage.stride]
+        inputs = [name for name in arrays if name not in self._results]
+        inputs.sort(key=lambda name: entry.buffers[name].is_written)
         # The tensor whose size the others are taken to follow.
         self._model = next(iter([*inputs, *arrays]), None)
-        self._has_input = bool(inputs)
-        self._rank = self._workgroup_rank()
         images = [n for n, t in entry.textures.items() if t.access != "write"]
         self._image = next(iter(images), None)  # It comes before the model.
+        self._has_input = bool(inputs or images)
 
     def lines(self, wgsl: str, names_entry: bool) -> Iterator[str]:
         yield f"wgsl = {_quoted(wgsl)}"
         if names_entry:
             yield f"entry = {_quoted(self._entry.name)}"
-        if sides := [_quoted(side) for side in self._sides()]:
-            threads = f"[{', '.join(sides)}]" if len(sides) > 1 else sides[0]
-            yield f"threads = {threads}{_GUESS}"
-        elif self._entry.textures:
-            name, texture = next(iter(self._entry.textures.items()))
-            axes = reversed(range(int(texture.dimension[0])))
-            sides = [_quoted(f"{name}.shape[{i}]") for i in axes]
-            yield f"threads = [{', '.join(sides)}]{_GUESS}"
-        else:
+        # A shader that tells no threads apart has a workgroup for each item.
+        by_group = self._ids.keys() == {"workgroup_id"}
+        unit = "workgroups" if by_group else "threads"
+        sides, asked = self._sides() or self._canvas(), []
+        if not sides and not self._ids.keys() & {
+            "global_invocation_id",
+            "workgroup_id",
+        }:
             yield f"workgroups = 1{_GUESS}"
+        elif len(sides) < max(self._ids.values(), default=0):
+            asked = [f"{unit}_{axis}" for axis in "xyz"[: self._rank]]
+            yield f"{unit} = {_listed(asked)}{_FILL_IN}"
+        else:
+            yield f"{unit} = {_listed(sides)}{_GUESS}"
+            yield from self._checks()
         for title, advice, lines in (
+            (
+                "params",
+                "The caller gives these, until the grid is derived from a tensor.",
+                (f'{name} = {{ type = "int" }}' for name in asked),
+            ),
             ("outputs", "A binding that is not listed is an input.", self._outputs()),
             (
                 "uniforms",
@@ -112,6 +139,23 @@ class _Draft:
         ):
             if body := list(lines):
                 yield from ["", f"# {advice}", f"[{title}]", *body]
+
+    def _canvas(self) -> list[str]:
+        """Return the sides of the first texture, for a shader that reads no tensor."""
+        return next((self._texture_sides(name) for name in self._entry.textures), [])
+
+    def _texture_sides(self, name: str) -> list[str]:
+        rank = int(self._entry.textures[name].dimension[0])
+        return [f"{name}.shape[{i}]" for i in reversed(range(rank))]
+
+    def _checks(self) -> Iterator[str]:
+        """Refuse a tensor of another rank, of which the grid would cover a part."""
+        if (name := self._model) and not self._image and len(self._sides()) > 1:
+            item = self._entry.buffers[name].storage.shape
+            axes = ["depth", "height", "width"][-self._rank :] + list(map(str, item))
+            test = _quoted(f"{name}.rank == {len(axes)}")
+            wanted = f"{name} must be [{', '.join(axes)}], but is {{{name}.shape}}"
+            yield f"checks = [{{ test = {test}, message = {_quoted(wanted)} }}]"
 
     def _workgroup_rank(self) -> int:
         function = self._shader.module.names[self._entry.name]
@@ -129,8 +173,7 @@ class _Draft:
     def _sides(self) -> list[str]:
         """Return expressions for the model's extent in items, with x first."""
         if name := self._image:
-            rank = int(self._entry.textures[name].dimension[0])
-            return [f"{name}.shape[{i}]" for i in reversed(range(rank))]
+            return self._texture_sides(name)
         if (name := self._model) is None:
             return []
         storage = self._entry.buffers[name].storage
@@ -147,7 +190,11 @@ class _Draft:
             storage = buffer.storage
             if not buffer.is_written:
                 continue
-            if not (self._has_input or self._image) or storage.header:
+            if name not in self._results:
+                yield f"# The shader reads {name}, so the caller gives it."
+                yield f'# {_key(name)} = {{ shape = "..." }}  # to start from zeros'
+            elif not self._has_input or storage.header:
+                yield f"# Nothing tells the size of {name}, so the caller gives it."
                 yield f'# {_key(name)} = {{ shape = "..." }}'
             elif not storage.stride:
                 yield f"{_key(name)} = {{}}{_GUESS}"

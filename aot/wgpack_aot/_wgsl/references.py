@@ -73,6 +73,13 @@ class Body:
                         node = node.operands[0]
                     yield node, self._module.names.get(self.tokens[i].text)
 
+    def locals(self) -> Iterator[Declaration]:
+        """Yield each `let`, `var` and `const`."""
+        for token in self.tokens:
+            is_keyword = token.text in ("let", "var", "const")
+            if is_keyword and (found := local_at(self._module.code, token.start)):
+                yield found
+
     def reference(self, node: Expression) -> Reference | None:
         """Return what an expression is a part of. None stands for a computed value."""
         if node.form == "name":
