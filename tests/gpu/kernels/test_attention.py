@@ -62,7 +62,9 @@ def test_every_variant(gpu, dtype):
     ]
     cases += [on_gpu(case(2, 2, 2, 8, 40, batch=2, dtype=dtype))]
     reached = check(cases, devices=["normal"])
-    assert reached >= usable_keys(gpu, "attention", "attend_tiles", dtype=dtype)
+    usable = usable_keys(gpu, "attention", "attend_tiles", dtype=dtype)
+    # Only sdpa takes a mask.
+    assert reached >= {key for key in usable if "ADDED=f16" not in key}
     many_keys = on_gpu(case(23, 6, 2, 24, 260, batch=2, dtype=dtype))
     check([cases[0], cases[9], many_keys, cases[-1]], devices=["tiny", "baseline"])
 

@@ -54,9 +54,10 @@ def check(cases, **options):
 @pytest.mark.parametrize("dtype", TYPE_CASES)
 def test_one_query_and_many_keys(gpu, dtype):
     cases = [
-        case(1, count, heads, 2, size, dtype)
+        case(1, count, heads, 2, size, dtype, mask=mask)
         for count, size in [(1500, 64), (70, 88), (70, 256)]
         for heads in (2, 6)
+        for mask in (None, np.linspace(-2, 2, count, dtype=dtype))
     ]
     reached = check(cases, every_variant=False)
     assert reached >= usable_keys(gpu, "attend_few[", dtype=dtype)
@@ -96,6 +97,14 @@ def test_masks_and_lengths(tokens, count, dtype):
     check(cases)
 
 
+@pytest.mark.parametrize("dtype", [f16_case("f2")])
+def test_an_f16_mask_at_each_head_size(gpu, dtype):
+    mask = np.random.default_rng(0).normal(size=(9, 40)).astype(dtype)
+    cases = [case(9, 40, 2, 2, size, dtype, mask=mask) for size in (8, 64, 128, 256)]
+    tiled = usable_keys(gpu, "attend_tiles")
+    assert check(cases) >= {key for key in tiled if "ADDED=f16" in key}
+
+
 def lowest_mask(count, dtype):
     """Rows that hide every key, the first ones, the last ones, and every other one."""
     key = np.arange(count)
@@ -103,11 +112,12 @@ def lowest_mask(count, dtype):
     return np.where(hidden, np.finfo(dtype).min, 0).astype(dtype)[:, None, None]
 
 
-@pytest.mark.parametrize("dtype", TYPE_CASES)
-def test_a_mask_of_the_lowest_float_still_leaves_weights(dtype):
+@pytest.mark.parametrize("types", ["f4 f4", f16_case("f2 f2"), f16_case("f2 f4")])
+def test_a_mask_of_the_lowest_float_still_leaves_weights(types):
     """Exported models mask with it. In f32 a row of nothing else is a plain mean."""
+    dtype, of_mask = types.split()
     cases = [
-        case(tokens, count, 2, 2, 8, dtype, 4, mask=lowest_mask(count, dtype))
+        case(tokens, count, 2, 2, 8, dtype, 4, mask=lowest_mask(count, of_mask))
         for tokens in (1, 9)
         for count in (70, 600)
     ]
@@ -126,8 +136,8 @@ def packed_bundle(tmp_path_factory):
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
 def test_packed_operands(packed_bundle, dtype):
-    def reference(qkv, **options):
-        return sdpa(*np.moveaxis(qkv, 2, 0), **options)
+    def reference(qkv, added=None, **options):
+        return sdpa(*np.moveaxis(qkv, 2, 0), added, **options)
 
     rng = np.random.default_rng(0)
     cases = [
@@ -138,9 +148,9 @@ def test_packed_operands(packed_bundle, dtype):
         | options
         for tokens, heads, size, options in [
             (1, 3, 8, {}),
-            (37, 3, 32, {"mask": lowest_mask(37, dtype)}),
-            (9, 2, 7, {"mask": rng.normal(size=(2, 9, 9)).astype(dtype)}),
-            (260, 1, 8, {"mask": lowest_mask(260, dtype)}),
+            (37, 3, 32, {"added": lowest_mask(37, "f4")}),
+            (9, 2, 7, {"added": rng.normal(size=(2, 9, 9)).astype("f4")}),
+            (260, 1, 8, {"added": lowest_mask(260, "f4")}),
             (20, 2, 16, {"causal": True}),
             (0, 2, 8, {}),
         ]
@@ -186,7 +196,10 @@ def test_empty_tensors():
             "mask must broadcast to [batch, heads, tokens, keys], which is "
             "(2, 4, 3, 5), but has shape (2, 5)",
         ),
-        ({"mask": np.zeros(5, "i4")}, "mask must be u32, or f32 like q, but got i32"),
+        (
+            {"mask": np.zeros(5, "i4")},
+            "mask must be u32, f32 or of q's type, but got i32 for a q of f32",
+        ),
         (
             {"lengths": np.zeros(3, "u4")},
             "lengths must have shape (2,), but has shape (3,)",

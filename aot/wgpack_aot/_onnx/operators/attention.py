@@ -8,7 +8,8 @@ from ..builder import Builder
 from ..layout import permuted, reshaped
 from ..registry import operator
 from ..values import BOOL, GpuValue, HostValue, ModelValue, same
-from .heads import BY_TOKEN, packed_heads
+from .heads import BY_TOKEN, attended
+from .masks import Masks
 from .places import counting
 
 
@@ -35,62 +36,29 @@ def _lengthened(g: Builder, x: ModelValue, size: Any, fill: float = 0) -> Any:
     )
 
 
-def _to_add(g: Builder, mask: ModelValue, like: ModelValue) -> Any:
-    if mask.dtype != BOOL:
-        return g.op("CastLike", mask, like)
-    return g.op(
-        "Where", mask, HostValue.of(0, like.dtype), HostValue.of(-math.inf, like.dtype)
-    )
-
-
-def _joined(g: Builder, masks: list[ModelValue], like: ModelValue) -> ModelValue | None:
-    total = None
-    for mask in sorted(masks, key=lambda mask: mask.dtype != BOOL):
-        if total and mask.dtype == BOOL:
-            mask = g.op("And", total, mask)
-        elif total:
-            mask = g.op("Add", _to_add(g, total, like), _to_add(g, mask, like))
-        total = mask
-    return total
-
-
 def attend(
     g: Builder,
     heads: tuple[ModelValue, ModelValue, ModelValue],
-    masks: list[ModelValue],
+    masks: Masks,
     scale: float | None,
     causal: bool = False,
     lengths: ModelValue | None = None,
 ) -> Any:
-    """`heads` are q, k and v. A mask is added to the scores, or is true where seen."""
+    """`heads` are q, k and v."""
     q, _, v = heads
     depth, width = q.shape[3], v.shape[3]
     factor = depth**-0.5 if scale is None else scale
     # The kernel takes one size of head, and zeros change no product.
     size = form("max", depth, width)
-    padded = [_lengthened(g, g.op("CastLike", x, q), size) for x in heads]
-    is_placed = not lengths and all(isinstance(x, GpuValue) for x in padded)
-    packed = packed_heads(g, *padded) if is_placed else None
-    mask = _joined(g, masks, q)
-    if mask and (mask.dtype != BOOL or packed is not None):
-        mask = _to_add(g, mask, q)
-    masking, options = (
-        mask and g.arranged(mask, range(4)),
-        {"causal": causal, "scale": factor},
-    )
-    if packed is not None:
-        data = g.ops["steps/sdpa_packed"](packed, masking, **options)
-    else:
-        tensors = (g.tensor(x, BY_TOKEN) for x in padded)
-        data = g.ops.sdpa(*tensors, masking, lengths and g.tensor(lengths), **options)
-    made = GpuValue(data, q.dtype, BY_TOKEN)
+    padded = tuple(_lengthened(g, x, size) for x in heads)
+    made = attended(g, padded, masks, q.dtype, lengths, causal=causal, scale=factor)
     return made if same(size, width) else g.op("Slice", made, (0,), (width,), (3,))
 
 
 def _spelled_out(
     g: Builder,
     heads: tuple[ModelValue, ModelValue, ModelValue],
-    masks: list[ModelValue],
+    masks: Masks,
     scale: float | None,
     softcap: float,
 ) -> list[Any]:
@@ -104,14 +72,8 @@ def _spelled_out(
     scores = ops.matmul(q.reshape(*rows, depth), k, transpose_b=True)
     factor = depth**-0.5 if scale is None else scale
     scores = scores.reshape(batch, count, tokens, keys) * factor
-    masked = capped = ops.tanh(scores / softcap) * softcap if softcap > 0 else scores
-    if mask := _joined(g, masks, like):
-        data = g.arranged(mask, range(4))
-        if mask.dtype == BOOL:
-            masked = ops.where(data, capped, -math.inf)
-        else:
-            masked = capped + g.cast(data, "f32")
-        masked = masked.reshape(scores.shape)
+    capped = ops.tanh(scores / softcap) * softcap if softcap > 0 else scores
+    masked = masks.applied(capped).reshape(scores.shape)
     is_blind = ops.equal(ops.max(masked, keepdims=True), -math.inf)
     weights = ops.where(is_blind, 0, ops.softmax(masked))
     made = ops.matmul(weights.reshape(*rows, keys), v)
@@ -157,21 +119,28 @@ def attention(
             g.op("Concat", past_key, k, axis=2),
             g.op("Concat", past_value, v, axis=2),
         )
-    keys, masks = counting(g, k.shape[2]), []
+    keys, masks = counting(g, k.shape[2]), Masks(g)
     is_plain = softcap <= 0 and outputs < 4
     if mask:
-        hidden = False if mask.dtype == BOOL else -math.inf
-        masks.append(_lengthened(g, mask, k.shape[2], hidden))
+        # Before opset 24 a last axis of 1 is broadcast, as the others are.
+        if g.opset >= 24:
+            hidden = False if mask.dtype == BOOL else -math.inf
+            mask = _lengthened(g, mask, k.shape[2], hidden)
+        if mask.dtype == BOOL:
+            masks.replace(mask, -math.inf)
+        else:
+            masks.add(mask, lowest_hides=mask.dtype.kind == "f")
     if lengths:
         ends = g.op("Reshape", lengths, (-1, 1, 1, 1))
         first = g.op("Sub", ends, tokens)
-        masks += [] if is_plain else [g.op("Less", keys, ends)]
+        if not is_plain:
+            masks.replace(g.op("Less", keys, ends), -math.inf)
     causal = bool(is_causal) and is_plain and first.number() == 0
     ahead = -1 if causal else 0 if is_causal else right_window_size
     for reach, sign in (ahead, 1), (left_window_size, -1):
         if reach >= 0:
             edge = g.op("Add", counting(g, tokens, 1), g.op("Add", first, sign * reach))
-            masks.append(g.op("LessOrEqual", *(keys, edge)[::sign]))
+            masks.replace(g.op("LessOrEqual", *(keys, edge)[::sign]), -math.inf)
     if is_plain:
         made, scores = attend(g, (q, k, v), masks, scale, causal, lengths), None
     else:

@@ -1,6 +1,7 @@
-"""Attention's q, k and v as one tensor, which its kernel reads in place.
+"""The call of attention's kernel, which reads q, k and v in place where it can.
 
-A model has either one product that it cuts in three, or three that can be joined.
+That takes them as one tensor. A model has either one product that it cuts in three, or
+three that can be joined.
 """
 
 import numpy as np
@@ -8,13 +9,47 @@ import numpy as np
 from ..._graph.tensors import TracedTensor
 from ..builder import Builder
 from ..orders import keeps_order
-from ..values import GpuValue, HostValue, Size, same
+from ..values import DType, GpuValue, HostValue, ModelValue, Size, same
+from .elementwise import converted
+from .masks import Masks
 from .products import linear
 
 BY_TOKEN = 0, 2, 1, 3  # From [batch, heads, tokens, head size], and back.
 
 
-def packed_heads(g: Builder, *parts: GpuValue) -> TracedTensor | None:
+def attended(
+    g: Builder,
+    heads: tuple[ModelValue, ...],
+    masks: Masks,
+    dtype: DType,
+    lengths: ModelValue | None = None,
+    **options: float,
+) -> ModelValue:
+    """`heads` are q, k and v, each [batch, heads, tokens, head size], as the result is.
+
+    `options` are those of manifests/families/model_attention.toml.
+    """
+    parts = _of_one_type(g, heads, dtype)
+    arguments = masks.arguments() | options
+    if not lengths and (packed := _packed(g, *parts)) is not None:
+        data = g.ops["steps/sdpa_packed"](packed, **arguments)
+    else:
+        tensors = (g.tensor(x, BY_TOKEN) for x in parts)
+        rows = lengths and g.cast(g.tensor(lengths), "u32")
+        data = g.ops["steps/sdpa_apart"](*tensors, lengths=rows, **arguments)
+    made = GpuValue(data, parts[0].dtype, BY_TOKEN)
+    return converted(g, made, dtype)
+
+
+def _of_one_type(
+    g: Builder, heads: tuple[ModelValue, ...], dtype: DType
+) -> list[GpuValue]:
+    """Return q, k and v in the widest of their types and the result's."""
+    widest = np.result_type(dtype, *(x.dtype for x in heads))
+    return [g.on_device(g.op("CastLike", x, HostValue.of(0, widest))) for x in heads]
+
+
+def _packed(g: Builder, *parts: GpuValue) -> TracedTensor | None:
     """Return [batch, tokens, 3, heads, head size], if that needs no copy."""
     batch, heads, tokens, size = shape = parts[0].shape
     for x in parts:

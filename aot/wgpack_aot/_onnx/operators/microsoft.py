@@ -2,10 +2,13 @@
 
 from typing import Any, Literal
 
+import numpy as np
+
 from ..builder import Builder
 from ..registry import operator
 from ..values import HostValue, ModelValue, Unsupported
 from .attention import attend, join_heads, split_heads
+from .masks import Masks
 from .normalization import normalized, rms_norm
 from .places import counting
 from .products import swapped
@@ -141,7 +144,7 @@ def _attend(
     q, k, v = heads
     if causal:
         g.require(q.shape[2] == k.shape[2], "unidirectional needs a key for each query")
-    masks = [bias] if bias else []
+    masks = Masks(g)
     if mask:
         if mask.rank == 1:
             problem = "a mask of one axis must have a length for each row, but is "
@@ -152,12 +155,14 @@ def _attend(
             g.require(mask.rank < 4, "a mask of four axes is not supported")
             is_seen = g.op("Greater", mask, 0)
         is_seen = g.op("Unsqueeze", is_seen, (1, 2)[: 4 - is_seen.rank])
-        floor = max(hidden, -65504.0) if g.stored(q.dtype) == "f16" else hidden
-        masks.append(
-            g.op(
-                "Where", is_seen, HostValue.of(0, q.dtype), HostValue.of(floor, q.dtype)
-            )
-        )
+        if causal and hidden <= float(np.finfo("f4").min):
+            # ONNX Runtime lowers later keys by just that much. So a query that has
+            # only padding before it weighs all keys alike, the later ones too.
+            places = counting(g, k.shape[2]), counting(g, q.shape[2], 1)
+            is_seen, causal = g.op("And", is_seen, g.op("LessOrEqual", *places)), 0
+        masks.lower(is_seen, hidden)
+    if bias:
+        masks.add(bias)
     return join_heads(g, attend(g, (q, k, v), masks, scale or None, bool(causal)))
 
 

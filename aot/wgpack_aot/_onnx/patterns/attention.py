@@ -1,98 +1,120 @@
 """Attention: softmax(q @ k * scale + mask) @ v, as one kernel with no scores in memory.
 
-Exporters scale q, k or the scores, add a mask or choose by one, cast around the
-softmax, and merge the batch with the heads at any step.
+Exporters scale q, k or the scores, add a mask or replace scores by one, cast around
+the softmax, and merge the batch with the heads at any step.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from ..arithmetic import form
 from ..builder import Builder
-from ..layout import permuted, reshaped
-from ..operators.heads import BY_TOKEN, packed_heads
+from ..layout import permuted, reshaped, stretched
+from ..operators.heads import attended
+from ..operators.masks import Masks
 from ..registry import pattern
-from ..values import GpuValue, HostValue, ModelValue, Origin, Shape, product, same
+from ..values import ModelValue, Origin, Shape, product, same
 from .matching import fill_of, uncast, with_number
-
-# A score that is replaced by a number this low might as well have it added.
-_HIDING = {4: -1e30, 2: -6e4}
 
 
 @dataclass(frozen=True)
-class _Mask:
+class _Step:
     """An Add or a Where, of which input `place` is scores of the shape `shape`.
 
-    `other` is what is added to them, or takes their place.
+    `other` is what is added to them, or takes their place. The result is then
+    multiplied by `factor`.
     """
 
     node: Origin
     place: int
     other: ModelValue
     shape: Shape
+    factor: float
 
 
-def _unmerged(value: ModelValue, kept: int = 2) -> ModelValue:
+_Uncast = Callable[[ModelValue], ModelValue]
+
+
+def _unwidened(value: ModelValue) -> ModelValue:
+    """Look through a cast only if it loses nothing, as from f16 to f32."""
+    source = uncast(value)
+    return source if source.dtype.itemsize <= value.dtype.itemsize else value
+
+
+def _unmerged(
+    value: ModelValue, kept: int = 2, through: _Uncast = uncast
+) -> ModelValue:
     """Look through casts, and reshapes that keep so many of the last axes."""
-    while made := (value := uncast(value)).made_by("Reshape", "Flatten"):
+    while made := (value := through(value)).made_by("Reshape", "Flatten"):
         if not same(made.inputs[0].shape[-kept:], value.shape[-kept:]):
             break
         value = made.inputs[0]
     return value
 
 
-def _bare(value: ModelValue) -> tuple[ModelValue, float]:
+def _bare(value: ModelValue, through: _Uncast = uncast) -> tuple[ModelValue, float]:
     """As `_unmerged`, and through constant factors too, whose product is returned."""
     factor = 1.0
-    while found := with_number((value := _unmerged(value)).made_by("Mul", "Div")):
+    while found := with_number(
+        (value := _unmerged(value, 2, through)).made_by("Mul", "Div")
+    ):
         value, factor = found[0], factor * found[1]
     return value, factor
 
 
-def _softmax_input(weights: ModelValue) -> ModelValue | None:
-    """A softmax from before opset 13 stands between two reshapes."""
-    matrix, weights = weights.shape[-2:], _unmerged(weights, 1)
-    # PyTorch turns the NaN of a query that sees no key into zeros, as the kernel does.
+def _softmax_input(weights: ModelValue) -> tuple[ModelValue, bool] | None:
+    """Return the scores, and whether zeros replace weights that are NaN, as in PyTorch.
+
+    A softmax from before opset 13 stands between two reshapes.
+    """
+    matrix, weights, zeroes_nan = weights.shape[-2:], _unmerged(weights, 1), False
     if made := weights.made_by("Where"):
         test, zero, kept = made.inputs
         is_nan = test.made_by("IsNaN")
         if is_nan and is_nan.inputs[0] is kept and fill_of(zero) == 0:
-            weights = _unmerged(kept, 1)
+            weights, zeroes_nan = _unmerged(kept, 1), True
     made = weights.made_by("Softmax")
     if not made or weights.axis(made.attributes.get("axis", -1)) != weights.rank - 1:
         return None
     ends = (_unmerged(made.inputs[0], kept) for kept in (2, 1))
-    return next((end for end in ends if same(end.shape[-2:], matrix)), None)
+    return next(
+        ((end, zeroes_nan) for end in ends if same(end.shape[-2:], matrix)), None
+    )
 
 
-def _masks(scores: ModelValue, depth: int = 3) -> tuple[ModelValue, list[_Mask]] | None:
-    """Return the scaled product, and the masks in the order that they apply."""
-    scores = _unmerged(scores)
-    if _bare(scores)[0].made_by("MatMul"):
+def _steps(scores: ModelValue, depth: int = 4) -> tuple[ModelValue, list[_Step]] | None:
+    """Return the scaled product, and what is done to it, in order."""
+    bare, factor = _bare(scores)
+    if bare.made_by("MatMul"):
         return scores, []
-    if not depth or not (made := scores.made_by("Add", "Where")):
+    if not depth or not 0 < factor < math.inf:
+        return None
+    if not (made := bare.made_by("Add", "Where")):
         return None
     for place, beside in (-2, -1), (-1, -2):
         rest, other = made.inputs[place], made.inputs[beside]
-        if not (found := _masks(rest, depth - 1)):
+        if made.op == "Where" and fill_of(other) is None:
             continue
-        if made.op == "Where":
-            fill = fill_of(other)
-            if fill is None or not fill <= _HIDING.get(other.dtype.itemsize, -math.inf):
-                continue
+        if not (found := _steps(rest, depth - 1)):
+            continue
+        steps = [*found[1], _Step(made, place, other, rest.shape, factor)]
+        # A large mask takes a score's last digits, which a scale does not commute with.
+        if factor != 1 and any(step.node.op == "Add" for step in steps):
+            continue
         grows = (
             same(a, 1) and not same(b, 1)
-            for a, b in zip(rest.shape, scores.shape, strict=False)
+            for a, b in zip(rest.shape, bare.shape, strict=False)
         )
-        if scores.rank == rest.rank and not any(grows):
-            return found[0], [*found[1], _Mask(made, place, other, rest.shape)]
+        if bare.rank == rest.rank and not any(grows):
+            return found[0], steps
     return None
 
 
 def _operand(g: Builder, value: ModelValue, depth: int = 8) -> tuple[ModelValue, float]:
     """Return q, k or v without its scale, and that. Leading axes may be unmerged."""
-    value, factor = _bare(value)
+    value, factor = _bare(value, _unwidened)
     made = value.made_by("Transpose", "Reshape")
     if not made or not depth:
         return value, factor
@@ -120,10 +142,11 @@ def attention(g: Builder, node: Origin) -> Any:
     weights, values = node.inputs
     if min(weights.rank, values.rank) < 3 or weights.readers > 1:
         return None
-    if not (scores := _softmax_input(weights)) or not (found := _masks(scores)):
+    if not (softmax := _softmax_input(weights)) or not (found := _steps(softmax[0])):
         return None
-    scaled, masks = found
+    (scaled, steps), zeroes_nan = found, softmax[1]
     plain, scale = _bare(scaled)
+    scale *= math.prod(step.factor for step in steps)
     made = plain.origin
     assert made is not None
     pairs = (made.inputs[0], made.inputs[1]), (weights, values)
@@ -140,21 +163,12 @@ def attention(g: Builder, node: Origin) -> Any:
             form("==", a.shape[:-2], b.shape[:-2]), problem, a.shape, " and ", b.shape
         )
     # The kernel's batch and heads are the last leading axis, and all those before it.
-    frame = masks[-1].shape if masks else q.shape
+    frame = steps[-1].shape if steps else q.shape
     frame = (1,) * (3 - len(frame)) + frame
     batch = (product(frame[:-3]), frame[-3])
-    q, k, v = (
-        reshaped(g, g.op("CastLike", x, values), batch + x.shape[-2:])
-        for x in (q, k, v)
-    )
-    added = _added(g, masks, frame, values)
-    mask = added and g.arranged(added, range(4))
-    if (packed := packed_heads(g, q, k, v)) is not None:
-        data = g.ops["steps/sdpa_packed"](packed, mask, scale=scale)
-    else:
-        tensors = (g.tensor(x, BY_TOKEN) for x in (q, k, v))
-        data = g.ops.sdpa(*tensors, mask, scale=scale)
-    result = GpuValue(data, values.dtype, BY_TOKEN)
+    heads = tuple(reshaped(g, x, batch + x.shape[-2:]) for x in (q, k, v))
+    masks = _joined(g, steps, frame)
+    result = attended(g, heads, masks, values.dtype, scale=scale, zeroes_nan=zeroes_nan)
     return reshaped(g, result, (*values.shape[:-2], *q.shape[-2:]))
 
 
@@ -164,32 +178,25 @@ def _have_one_batch(a: ModelValue, b: ModelValue) -> bool:
     return a.rank == b.rank > 2 and all(same(m, 1) == same(n, 1) for m, n in pairs)
 
 
-def _added(
-    g: Builder, masks: list[_Mask], frame: Shape, like: ModelValue
-) -> ModelValue | None:
-    """Return what the masks make of scores of 0, for the batch and heads of `frame`."""
+def _joined(g: Builder, steps: list[_Step], frame: Shape) -> Masks:
+    """Return the masks for the batch and heads of `frame`, which has 3 axes or more."""
+    masks = Masks(g)
 
     def framed(value: ModelValue, shape: Shape) -> ModelValue:
-        if same(shape, frame):
-            return value
-        return reshaped(g, g.op("Expand", value, shape), frame)
+        value = masks.placed(value)
+        if not same(shape, frame):
+            value = reshaped(g, stretched(g, value, shape), frame)
+        if len(frame) > 4:
+            sizes = ((1,) * len(frame) + value.shape)[-3:]
+            value = stretched(g, value, frame[:-3] + sizes)
+            value = reshaped(g, value, (product(frame[:-3]), *sizes))
+        return value
 
-    total = None
-    for mask in masks:
-        other = mask.other
-        if mask.node.op == "Add":
-            other = framed(g.op("CastLike", other, like), mask.shape)
-            total = g.op("Add", total, other) if total else other
-        else:
-            # It replaces the earlier masks too. Two fills would add up to -inf.
-            fill = g.op("CastLike", HostValue.of(fill_of(other), other.dtype), like)
-            ends = [fill, fill]
-            ends[mask.place] = total or HostValue.of(0, like.dtype)
-            total = g.op("Where", framed(mask.node.inputs[0], mask.shape), *ends)
-    if total is None or fill_of(total) == 0:
-        return None
-    if len(frame) > 4:
-        sizes = ((1,) * len(frame) + total.shape)[-3:]
-        total = g.op("Expand", total, frame[:-3] + sizes)
-        return reshaped(g, total, (product(frame[:-3]), *sizes))
-    return total
+    for step in steps:
+        if step.node.op == "Where":
+            condition = framed(step.node.inputs[0], step.shape)
+            masks.replace(condition, fill_of(step.other), where=step.place == -1)
+        elif fill_of(step.other) != 0:
+            masks.add(framed(step.other, step.shape))
+        masks.scale(step.factor)
+    return masks
