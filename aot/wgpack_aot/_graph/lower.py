@@ -166,11 +166,14 @@ class _KernelWriter:
         sequence: list[Step | Loop] = []
         loops: dict[PlacedLoop, Loop] = {}
         numbers = itertools.count()
+        loop_lines: tuple[str, ...] = ()  # What no call makes, the latest loop does.
 
         def declare(home: Home) -> TensorDecl:
             home.name = f"wp_t{next(numbers)}"
             tensor = self._tensor(home.name, home.first, self._type(home.first, graph))
             tensor.start = "cleared" if home.cleared else "overwritten"
+            lines = home.maker.lines if home.maker else loop_lines
+            tensor.label = " ".join(["for a result", *(f"at {n}" for n in lines[-1:])])
             if constant := home.constant:
                 tensor.access = "read"
                 tensor.array = self._arrays.baked(constant.array, constant.label())
@@ -218,7 +221,8 @@ class _KernelWriter:
             return len(sequence) - start
 
         def add_loop(placed: PlacedLoop, outer: Loop | None) -> None:
-            node, write = placed.node, self._write
+            nonlocal loop_lines
+            node, write, loop_lines = placed.node, self._write, placed.node.lines
             loop = loops[placed] = Loop(
                 outer,
                 self._node,

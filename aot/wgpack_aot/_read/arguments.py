@@ -47,6 +47,7 @@ class TensorDecl:
     texture: TextureDecl | None = None
     variadic: bool = False
     array: BakedArray | None = None  # Set for scratch that is a constant.
+    label: str = ""  # What messages call scratch whose name is generated.
     # From fusion: for each vector width, the scalar that its hook takes, and its WGSL.
     hooks: dict[int, tuple[str, str]] = field(default_factory=dict)
 
@@ -70,6 +71,8 @@ class TensorDecl:
             "shape": self.shape,
             "start": self.start,
         }
+        if self.label:
+            record["label"] = self.label
         if self.array:
             record["array"], record["label"] = self.array.checksum, self.array.label
         if self.texture:
