@@ -29,7 +29,7 @@ def show(value: Any, depth: int = _MOST_SHOWN) -> str:
         return str(value)
     match value.op, value.args:
         case "name" | "limit", (name,):
-            return str(name)
+            return str(name).replace("wp_turn0", "turn").removeprefix("wp_")
         case _ if not depth:
             return "..."
         case "attr", (tensor, name):

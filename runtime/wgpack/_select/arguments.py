@@ -18,6 +18,7 @@ from .._spec.layout import (
     pack_values,
     struct_type,
 )
+from .._spec.limits import DeviceFacts
 from .._spec.params import number_type, param_value
 from .._spec.records import (
     Check,
@@ -152,6 +153,22 @@ class Interface:
                 raise Error(f"{name} must be {wanted}, but got {got}")
 
     # Once.
+
+    def scratch_maker(
+        self, entry: OutputRecord, scope: Scope, device: DeviceFacts
+    ) -> Callable[[Values, Plan], Operand]:
+        """Return the maker of a scratch tensor, which messages call by its label."""
+        kind = "constant" if "array" in entry else "scratch"
+        title = f"the {kind} {entry.get('label') or entry['name']}"
+        make = self.tensor_maker({**entry, "name": title}, scope)
+
+        def make_within_limits(values: Values, plan: Plan) -> Operand:
+            tensor = make(values, plan, None)
+            if tensor.nbytes > device.largest_tensor:
+                textures.check_size(device, title, tensor)
+            return tensor
+
+        return make_within_limits
 
     def tensor_maker(self, entry: OutputRecord, scope: Scope) -> TensorMaker:
         """Return the maker of an output or scratch tensor."""

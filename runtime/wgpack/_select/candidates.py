@@ -11,7 +11,7 @@ from typing import Any
 
 from .._spec.expressions import Scope
 from .._spec.keys import shader_key
-from .._spec.records import AxisRecord, Expr, OutputRecord, ProgramRecord
+from .._spec.records import AxisRecord, Expr, ProgramRecord
 from .._spec.terms import Values
 from .arguments import Interface
 from .launch import Launcher
@@ -28,7 +28,6 @@ from .rejections import (
 )
 from .reuse import Selecting
 from .steps import Steps
-from .textures import check_size
 from .views import Views
 
 
@@ -169,10 +168,13 @@ class _Work:
     def __init__(
         self, context: Context, key: str, program: ProgramRecord, scope: Scope
     ) -> None:
-        self._selector = selector = context.selector
+        selector = context.selector
         self._key, bundle = key, selector.bundle
         self._scratch = [
-            (entry["name"], context.interface.tensor_maker(entry, scope), _title(entry))
+            (
+                entry["name"],
+                context.interface.scratch_maker(entry, scope, selector.device),
+            )
             for entry in program["scratch"]
         ]
         steps = program["steps"]
@@ -198,10 +200,8 @@ class _Work:
         if self._scratch:
             # A let may use scratch, and the next candidate has scratch of its own.
             values = values.copy()
-            for name, make, title in self._scratch:
-                values[name] = tensor = make(values, plan, None)
-                if tensor.nbytes > (device := self._selector.device).largest_tensor:
-                    check_size(device, title, tensor)
+            for name, make in self._scratch:
+                values[name] = make(values, plan)
         try:
             if self._views is None:
                 try:
@@ -222,9 +222,3 @@ class _Work:
         else:
             plan.left_out.append(self._key)
         return self._key
-
-
-def _title(scratch: OutputRecord) -> str:
-    if "array" in scratch:
-        return f"the constant {scratch.get('label') or scratch['name']}"
-    return f"the scratch {scratch['name']}"

@@ -14,6 +14,7 @@ worked out on first use and kept. Each level narrows the scope of the one above:
           SettledCandidate    that program, for some values of its free axes
 """
 
+import contextlib
 from collections.abc import Collection, Hashable
 from typing import Any
 
@@ -33,12 +34,13 @@ from .candidates import (
     baked_axes,
     derived_axes,
 )
+from .casts import possible_casts
 from .plan import Plan, Swap, Zero
 from .rejections import LeftOut, Misfit, Miss, Missed, Rejection
 from .textures import check_size
 from .tuning import Lookup
 from .variadic import THIRD, add_pairs
-from .wording import word_left_out, word_miss
+from .wording import word_casts, word_left_out, word_miss
 
 _MAX_NESTING = 32
 # What only records that contradict each other can cause.
@@ -87,10 +89,23 @@ class Selector:
                 keys = list(dict.fromkeys(outcome.left_out))
                 raise MissingVariantError(word_left_out(name, keys))
         if isinstance(outcome, Miss):
-            error = MissingVariantError(word_miss(outcome))
+            casts = self._mending_casts(name, args, given, outcome)
+            error = MissingVariantError(word_miss(outcome) + word_casts(casts))
             error._miss = outcome
             raise error
         return outcome
+
+    def _mending_casts(
+        self, name: str, args: dict[str, Any], given: list[Operand], miss: Miss
+    ) -> dict[str, str]:
+        """Return a type for each of some arguments, with which the call would run."""
+        if miss.has_a_stock_type_missing():
+            kernel, features = self.bundle._kernel(name), self.device.features
+            for cast in possible_casts(kernel, args, "shader-f16" in features):
+                with contextlib.suppress(Error):
+                    if isinstance(self._attempt(name, args | cast, given, False), Plan):
+                        return {name: operand.type for name, operand in cast.items()}
+        return {}
 
     def _attempt(
         self, name: str, args: dict[str, Any], given: list[Operand], adjustable: bool

@@ -98,6 +98,17 @@ class Miss:
         for rejection in self.rejections:
             yield from causes(rejection.reason)
 
+    def has_a_stock_type_missing(self) -> bool:
+        """Say whether it, or a step, is of a stock kernel that lacks a type."""
+        return any(
+            reason.miss.has_a_stock_type_missing()
+            if isinstance(reason, StepMissed)
+            else self.file is None
+            and isinstance(reason, UnbakedValue)
+            and reason.is_type
+            for reason in (rejection.reason for rejection in self.rejections)
+        )
+
 
 def causes(reason: Reason) -> Iterator[Reason]:
     if isinstance(reason, StepMissed):

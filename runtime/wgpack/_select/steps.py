@@ -21,7 +21,6 @@ from .arguments import Interface, checker_of
 from .gates import Gates
 from .plan import Copied, Launch, Plan, Zero
 from .reuse import Selecting, add_repeatable
-from .textures import check_size
 
 # Every turn is planned, so this bounds the time and memory that one call can take.
 MAX_UNROLLED = 2**18
@@ -70,17 +69,22 @@ class _Call:
         self._selector, self._repeated = selector, repeated
         self._name, self._names = record["call"], list(record["args"])
         self._lines = tuple(record.get("lines", ()))
+        self._origin = f" (at {', '.join(self._lines)})" if self._lines else ""
+        step = f"the step {self._name}{self._origin}"
         self._arguments = scope.several(
-            [(e, f"{n} for the step {self._name}") for n, e in record["args"].items()]
+            [(e, f"{n} for {step}") for n, e in record["args"].items()]
         )
 
     def add(self, values: Values, plan: Plan, depth: int) -> None:
         args = dict(zip(self._names, self._arguments(values), strict=True))
         start = len(plan.ops)
-        if self._repeated:
-            add_repeatable(self._selector, self._name, args, plan, depth + 1)
-        else:
-            self._selector.add_call(self._name, args, plan, depth + 1)
+        try:
+            if self._repeated:
+                add_repeatable(self._selector, self._name, args, plan, depth + 1)
+            else:
+                self._selector.add_call(self._name, args, plan, depth + 1)
+        except Error as error:
+            raise type(error)(f"{error}{self._origin}") from None
         for op in plan.ops[start:] if self._lines else ():
             if type(op) is Launch:
                 op.lines = self._lines + op.lines
@@ -134,7 +138,7 @@ class _Loop:
         scope = scope.child({}, record["let"])
         self._run_checks = checker_of(record["checks"], scope)
         self._scratch = [
-            (entry["name"], interface.tensor_maker(entry, scope))
+            (entry["name"], interface.scratch_maker(entry, scope, selector.device))
             for entry in record["scratch"]
         ]
         self._test = Steps(selector, interface, test, scope, repeated=True)
@@ -186,9 +190,7 @@ class _Loop:
             values[state.record["next"]] = state.after(turn + 1)
         self._run_checks(values)
         for name, make in self._scratch:
-            values[name] = tensor = make(values, plan, None)
-            if tensor.nbytes > (device := self._selector.device).largest_tensor:
-                check_size(device, f"the scratch {name}", tensor)
+            values[name] = make(values, plan)
         self._test.add(values, plan, depth)
         if gates:
             gates.open_turn(self._mask(values))

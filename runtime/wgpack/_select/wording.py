@@ -1,7 +1,7 @@
 """Rejections in words, with the advice that would mend the call."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .._spec.keys import spell, split_key
 from .._spec.limits import LowLimit, MissingFeatures
@@ -31,10 +31,9 @@ def word_rejection(rejection: Rejection) -> str:
 
 def word_left_out(kernel: str, keys: Sequence[str]) -> str:
     """Word a call that would run, but for these keys."""
-    listed = f"{', '.join(keys[:-1])} and {keys[-1]}" if keys[1:] else keys[0]
     lines = [_heading(kernel, keys[0])]
     lines += [f"  {word_rejection(Rejection(key, LeftOut()))}" for key in keys]
-    return "\n".join([*lines, _add_to_usage(listed)])
+    return "\n".join([*lines, _add_to_usage(_listed(keys))])
 
 
 def word_miss(miss: Miss) -> str:
@@ -60,6 +59,18 @@ def word_miss(miss: Miss) -> str:
     return "\n".join(lines)
 
 
+def word_casts(types: Mapping[str, str]) -> str:
+    """Word a further line of advice to give arguments these types, if there are any."""
+    if not types:
+        return ""
+    calls = [f'ops.cast({name}, to="{type}")' for name, type in types.items()]
+    return f"\nConvert {_listed(list(types))} first, as with {_listed(calls)}."
+
+
+def _listed(items: Sequence[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}" if items[1:] else items[0]
+
+
 def _heading(kernel: str, key: str) -> str:
     return f"{kernel}: no variant fits this call, which asks for {key}"
 
@@ -80,10 +91,10 @@ def _advice(miss: Miss, nearest: Rejection) -> str | None:
         program = split_key(nearest.key)[1] or "the kernel"
         edit = _edit(reason) or f"widen the `when` of {program}"
         return f"To bake it, {edit} in {miss.file} and rebuild."
-    if isinstance(reason, UnbakedValue) and reason.is_type and reason.value != "struct":
+    if isinstance(reason, UnbakedValue) and reason.is_type and reason.value == "c64":
         return (
-            f"Convert {reason.source} first, as with "
-            f'ops.cast({reason.source}, to="{reason.baked[0]}").'
+            "No cast takes c64, which stock kernels only move. Upload its real and "
+            "imaginary parts as tensors of f32, or write a kernel for it."
         )
     return None
 

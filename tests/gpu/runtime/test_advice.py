@@ -9,6 +9,7 @@ import pytest
 import wgpack
 import wgpack_aot
 from runtime_support import floats, raises, same
+from stock_calls import calls
 from wgpack._spec.keys import split_key
 
 FORWARD = """
@@ -66,6 +67,74 @@ def test_a_stock_kernels_missing_type_is_mended_by_a_cast(gpu, ops, project):
     for kernel in (ops.exp, gpu.load(project / "out.wgpack").forward):
         code = advice(lambda k=kernel: k(x), r"as with (ops\.cast.*)\.")
         same(kernel(eval(code, {"ops": ops, "x": x})), [1, 1])
+
+
+def follow_casts(ops, kernel, args):
+    """Return whether a call was advised to cast. It must then be planned."""
+    try:
+        kernel.explain(**args)
+    except wgpack.Error as error:
+        casts = re.findall(r'ops\.cast\((\w+), to="(\w+)"\)', str(error))
+        baked = re.search(r"is (f16|[iu]\d+|f32), and \w+ is baked for", str(error))
+        assert casts or not baked, error
+        if casts:
+            kernel.explain(**args | {n: ops.cast(args[n], to=to) for n, to in casts})
+        return bool(casts)
+    return False
+
+
+@pytest.mark.parametrize("type", ["i32", "u32", "u8", "i8", "u16", "i16", "c64"])
+def test_every_advised_cast_exists_and_mends_the_call(gpu, ops, type):
+    advised = 0
+    for name, spelled in dict(calls(type, 2, 8)).items():
+        tensors = {n: v for n, v in spelled.items() if isinstance(v, tuple)}
+        tensors = {n: v for n, v in tensors.items() if isinstance(v[0], str)}
+        # First only the tensors of the kernel's main type, and then masks and all.
+        for only in (None, type):
+            args = {n: gpu.zeros(shape, only or t) for n, (t, shape) in tensors.items()}
+            advised += follow_casts(ops, ops[name], spelled | args)
+    assert advised == 0 if type == "c64" else advised > 20
+
+
+def test_tensors_of_one_type_are_cast_together(gpu, ops):
+    a, b = gpu.tensor([[1, 2]], "u8"), gpu.tensor([[3], [4]], "u8")
+    code = advice(lambda: a @ b, r"Convert a and b first, as with (.*)\.")
+    same(ops.matmul(*eval(code.replace(" and ", ", "))), [[11]])
+
+
+def test_no_cast_is_advised_for_c64(gpu):
+    z = gpu.tensor([1j])
+    assert advice(lambda: z * z, r"\n(No cast takes c64).* real and imaginary parts")
+
+
+OUTER = """
+    import wgpack
+
+    def square(ops, x):
+        outer = ops.matmul(x.reshape(-1, 1), x.reshape(1, -1))
+        return ops.sum(outer, axis=0)
+
+    def in_a_loop(ops, x):
+        return wgpack.loop(2, lambda i, s: square(ops, s), x.copy())
+
+    def state(ops, x):
+        wide = ops.add(x.reshape(-1, 1), x)
+        return ops.sum(wgpack.loop(2, lambda i, s: ops.sort(s), wide), axis=0)
+
+    def ratio(ops, x):
+        return ops.sort(x) * (1 / (len(x) - 2**20))
+"""
+
+
+def test_an_error_in_a_trace_names_its_line(gpu, bake):
+    lines = {"square": 5, "in_a_loop": 5, "state": 12, "ratio": 16}
+    manifest = 'trace = "f.py:{}"\ninputs.x = {{ type = "f32", shape = ["n"] }}'
+    files = {f"manifests/{name}.toml": manifest.format(name) for name in lines}
+    mine, x = gpu.load(bake(files | {"templates/f.py": OUTER})), gpu.zeros(2**20)
+    for name, line in lines.items():
+        with pytest.raises(wgpack.Error, match=rf"at f\.py:{line}\b") as caught:
+            mine[name](x)
+        assert "wp_" not in str(caught.value)
 
 
 def test_no_stock_kernel_advises_an_edit_to_its_manifest(gpu, ops):
