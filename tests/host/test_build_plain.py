@@ -53,8 +53,8 @@ def arguments(project):
     [
         (
             "struct",
-            "#import common\nstruct",
-            "1: expected a declaration, but found '#'",
+            "import common;\nstruct",
+            "1: expected a declaration, but found 'import'",
         ),
         ("override", "/* override", "5: this comment is never closed"),
         ("gain;\n}", "gain;\n", "6: a brace in run is never closed"),

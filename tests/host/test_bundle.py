@@ -147,7 +147,7 @@ def test_unknown_keys_and_the_order_of_keys_are_ignored():
     [
         b"",
         b"@compute fn main() {}",
-        b"version https://git-lfs.github.com/spec/v1\n",
+        b"some text",
         random.Random(3).randbytes(5000),
         b"PK\5\6" + bytes(18),
         msgpack.packb({"magic": "other", "format": 1}),

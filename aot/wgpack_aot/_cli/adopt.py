@@ -27,6 +27,8 @@ from .._wgsl.tokens import WgslError
 from .init import write_new
 
 _SIDES = (("width", "columns", "cols"), ("height", "rows"), ("depth",))
+# Python reads a byte of a name that is not UTF-8 as one of these.
+_NOT_UNICODE = re.compile("[\ud800-\udfff]")
 _GUESS = "  # a guess"
 _FILL_IN = "  # no input tells this; fill it in, or pass it with each call"
 _NEXT = """\
@@ -46,8 +48,13 @@ def adopt(source: Path, directory: Path) -> str:
     files: dict[Path, str | bytes] = {}
     if real.is_relative_to(templates):
         name = real.relative_to(templates).as_posix()
+        if _NOT_UNICODE.search(name):
+            raise Error(
+                f"{source}: its name is not UTF-8, so no manifest can spell it; "
+                "rename it"
+            )
     else:
-        name = source.name
+        name = _NOT_UNICODE.sub("_", source.name)
         files[directory / "templates" / name] = source.read_bytes()
     name = f"./{name}" if name.startswith("stock/") else name
     with file.reading() as shader:

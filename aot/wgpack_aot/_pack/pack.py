@@ -30,7 +30,8 @@ class _Blocks:
 
     def add(self, kind: str, item: Any) -> records.Ref:
         """Return a reference to an item, which is stored only once."""
-        data = msgpack.packb(item)
+        # Messages name files, and a file's name need not be valid Unicode.
+        data = msgpack.packb(item, unicode_errors="backslashreplace")
         if data not in self._stored:
             target = container.BLOCK_TARGET if kind == "source" else _RECORD_BLOCK
             number, size = self._open.get(kind, (0, target))

@@ -16,6 +16,7 @@ from .._read.reserved import BARRIERS, RAW_BUILTINS, SUBGROUP_CALLS
 from .._support.errors import suggest
 from .._wgsl import tokens
 from .._wgsl.parser import DIRECTIVES, parse
+from .._wgsl.preprocessors import refuse_unprocessed
 from .._wgsl.syntax import Module
 from . import elements, grid, hooks, in_place, prelude, text, textures
 from .bools import with_words_for_bools
@@ -173,6 +174,10 @@ def _check(job: Job, body: str, words: set[str]) -> None:
         char = next(c for c in body.replace("\n", "") if not c.isprintable())
         message = f"the invisible character U+{ord(char):04X} is not WGSL"
         raise Refusal(message, body, body.index(char))
+    try:
+        refuse_unprocessed(body, is_template=True)
+    except tokens.WgslError as error:
+        raise Refusal(str(error), body, error.position) from None
     if body.count(prelude.MAIN_HEAD) != 1:
         raise Refusal("a template needs exactly one {% call main() %} block")
     if "binding" in words and (at := text.find(body, "@", "binding")) is not None:

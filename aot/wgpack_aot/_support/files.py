@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from wgpack._bundle.container import refusal_of_pointer
+
 from .errors import BuildError
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
@@ -25,6 +27,8 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise BuildError(f"cannot read {path}: {error.strerror}") from None
+    if problem := refusal_of_pointer(data):
+        raise BuildError(f"{path}: {problem}")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "UTF-8")
     if encoding == "UTF-8" and b"\0" in data:
         raise BuildError(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from .constants import Constants, Given
 from .parser import parse
+from .preprocessors import refuse_unprocessed
 from .scopes import free_names
 from .syntax import Declaration, Expression
 from .tokens import UNCLOSED_COMMENT, Token, WgslError, tokenize
@@ -25,6 +26,7 @@ class Shader:
         self.types = Types(module)
         if (at := module.code.find(UNCLOSED_COMMENT)) >= 0:
             raise WgslError("this comment is never closed", at)
+        refuse_unprocessed(module.code, is_template=False)
         for piece in module.unreadable:
             raise piece.error
         for found in module.declarations:

@@ -20,12 +20,20 @@ MAX_ARRAY = 1 << 16
 # One byte can stand for an empty map, which takes 72 in Python.
 MAX_ITEMS = 1 << 21
 
+_LFS_POINTER = b"version https://git-lfs"
 _ARRAY_STARTS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _MAP_STARTS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 
 
 def checksum(data: bytes | memoryview) -> bytes:
     return hashlib.sha256(data).digest()
+
+
+def refusal_of_pointer(data: Any) -> str | None:
+    """Git LFS leaves a few lines of text in place of a file that it has not fetched."""
+    if data[: len(_LFS_POINTER)] != _LFS_POINTER:
+        return None
+    return "is a Git LFS pointer, and not the file itself; fetch that with git lfs pull"
 
 
 def decode(data: bytes, what: str) -> Any:
@@ -83,7 +91,8 @@ def read_container(data: bytes, name: str) -> dict[str, Any]:
         raise BundleError(f"{name} is over the limit of {MAX_FILE} bytes")
     # Looking for the magic first tells a foreign file from a damaged bundle.
     if msgpack.packb("magic") + msgpack.packb(MAGIC) not in data:
-        raise BundleError(f"{name} is not a wgpack bundle")
+        problem = refusal_of_pointer(data) or "is not a wgpack bundle"
+        raise BundleError(f"{name} {problem}")
     container = decode(data, f"{name} is cut short or damaged: it")
     if type(container) is not dict or container.get("magic") != MAGIC:
         raise BundleError(f"{name} is not a wgpack bundle")

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._errors import BundleError
 from .._spec.records import WeightsRecord
+from .container import refusal_of_pointer
 
 WEIGHTS_MAGIC = b"wgpack weights\n\0"
 
@@ -40,6 +41,8 @@ def map_weights(bundle: Any, record: WeightsRecord) -> Any:
             f"cannot read the weights file {file}: {reason}; it must go wherever "
             "its bundle does, and be renamed with it"
         ) from error
+    if problem := refusal_of_pointer(data):
+        raise BundleError(f"the weights file {file} {problem}")
     if len(data) != record["size"] or data[: len(WEIGHTS_MAGIC)] != WEIGHTS_MAGIC:
         raise BundleError(
             f"the weights file {file} is damaged: it has {len(data):,} bytes, and must "
