@@ -42,7 +42,8 @@ def check_kernel(
     `atol` (by default 1e-5 each for f32 and 2e-3 for f16), normalized texels
     within `atol` steps (by default 1), and all else exactly.
     Memory that a kernel promises to overwrite starts as NaN. On the first device, a
-    program's `in_place` is tested on each case whose sizes allow it.
+    program's `in_place` is tested on each case whose sizes allow it, with its threads
+    in several fixed orders, so a race is found even on a GPU that would hide it.
 
     With `every_variant` a case runs on each variant that fits it, not only the
     first. With `complete`, a variant that this adapter supports and no case reached

@@ -1,5 +1,6 @@
 """Running one case on each variant that fits it."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from .._spec.fold import TooManyWorkgroupsError
 from .._spec.textures import FORMATS
 from .compare import compare
 from .devices import runtime_for
+from .races import Interleavings
 
 
 class CaseTrial:
@@ -124,22 +126,38 @@ class CaseTrial:
                 like.nbytes,
             ):
                 continue
-            shared, apart = self._upload(), self._upload()
+            shared = self._upload()
             shared[target] = _as_memory_of(shared[source], like)
-            apart[target] = _as_memory_of(x.copy(), like)
             dispatches = kernel.explain(**shared).dispatches
             claims = {(d.program, name) for d in dispatches for name in d.in_place}
             if not claims:
                 continue
-            got, wanted = self._call(kernel, shared), self._call(kernel, apart)
-            for name in outputs:
-                where = (
-                    f"{name} of {self._label}, with {target} in place of {source}, "
-                    f"from {', '.join(explanation.keys)}"
-                )
-                compare(got[name].numpy(), wanted[name].numpy(), rtol, atol, where)
+            apart = functools.partial(self._apart, outputs, source, target)
+            wanted = _read(self._call(kernel, apart()))
+            orders = [("as it ran", _read(self._call(kernel, shared)), wanted)]
+            if len(dispatches) == 1 and x.size:
+                tensors = {
+                    n: a for n, a in wanted.items() if type(outputs[n]) is Tensor
+                }
+                orders[:0] = Interleavings(kernel, apart, source, target, tensors)
+            for order, got, expected in orders:
+                for name in got:
+                    where = (
+                        f"{name} of {self._label}, with {target} in place of {source}, "
+                        f"{order}, from {', '.join(explanation.keys)}"
+                    )
+                    compare(got[name], expected[name], rtol, atol, where)
             tested |= claims
         return tested
+
+    def _apart(
+        self, outputs: dict[str, Any], source: str, target: str
+    ) -> dict[str, Any]:
+        """Return arguments with every output, `target` being a copy of `source`."""
+        tensors = {n: t for n, t in outputs.items() if isinstance(t, Tensor)}
+        args = {n: self._gpu.zeros(t.shape, t.dtype) for n, t in tensors.items()}
+        args |= {n: value for n, value in self._upload().items() if value is not None}
+        return args | {target: _as_memory_of(args[source].copy(), outputs[target])}
 
     def _call(self, kernel: Kernel, args: dict[str, Any]) -> dict[str, Tensor]:
         outputs = _outputs(kernel, args)
@@ -206,6 +224,10 @@ def _outputs(kernel: Kernel, args: dict[str, Any]) -> dict[str, Any]:
     names = (entry["name"] for entry in kernel._record["outputs"])
     made = result if isinstance(result, tuple) else (result,)
     return dict(zip(names, made, strict=False))
+
+
+def _read(outputs: dict[str, Tensor]) -> dict[str, Any]:
+    return {name: output.numpy() for name, output in outputs.items()}
 
 
 def _as_memory_of(tensor: Tensor, like: Tensor) -> Tensor:

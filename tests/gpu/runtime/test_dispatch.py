@@ -43,14 +43,17 @@ def test_one_capture_serves_every_count(gpu, lab_bundle, indirect, encoder):
     assert bool(calls["set_pipeline"]) == (encoder == "public")
     if encoder == "public":
         seen = len(calls["dispatch_workgroups_indirect"])
-        assert seen == 0 if indirect == "never" else seen >= len(counts)
+        is_direct = most <= runtime._engine._binder._direct_bound
+        assert seen == 0 if is_direct else seen >= len(counts)
 
 
 @pytest.mark.parametrize("indirect", ["auto", "always", "never"])
 def test_which_counts_are_dispatched_indirectly(gpu, lab_bundle, indirect):
     runtime = wgpack.Runtime(gpu.device, indirect=indirect)
     lab, count = runtime.load(lab_bundle), runtime.tensor([3], "u32")
-    small, large = runtime.zeros(4, "u32"), runtime.zeros(100_000, "u32")
+    # Each element is a workgroup, and "auto" launches up to this many directly.
+    bound = runtime._engine._backend.direct_bound
+    small, large = runtime.zeros(4, "u32"), runtime.zeros(bound + 1, "u32")
     with runtime.capture() as step:
         for hits in (small, large):
             lab.visit(hits, n=count)

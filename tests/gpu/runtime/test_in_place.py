@@ -40,11 +40,18 @@ PROJECT = {
     "manifests/double.toml": KERNEL.format("double", "n")
     + 'uniforms.n = { type = "u32", gpu = true, max = "x.size" }',
     "templates/double.j2": main("y[global_idx] = 2.0 * x[global_idx];"),
-    # These two claim what is not true.
+    # These three claim what is not true.
     "manifests/ahead.toml": KERNEL.format("ahead", "x.size"),
     "templates/ahead.j2": main("y[global_idx] = x[min(global_idx + 1u, 1023u)];"),
     "manifests/behind.toml": KERNEL.format("behind", "x.size"),
     "templates/behind.j2": main("y[global_idx] = x[max(global_idx, 1u) - 1u];"),
+    "manifests/mirror.toml": KERNEL.format("mirror", "x.size"),
+    "templates/mirror.j2": main("y[global_idx] = x[global_idx ^ 1u];"),
+    # This one is true, although each thread moves elements.
+    "manifests/trade.toml": KERNEL.format("trade", "x.size // 2"),
+    "templates/trade.j2": main(
+        "let i = 2u * global_idx; let a = x[i]; y[i] = x[i + 1u]; y[i + 1u] = a;"
+    ),
     # Its input and output are bound unalike, so the claim cannot be used.
     "manifests/pairs.toml": KERNEL.format("pairs", "x.size // 2")
     + "views.x = { vector = 2 }",
@@ -231,14 +238,24 @@ def test_check_kernel_passes_a_true_claim(bundle):
 
     cases = [{"x": floats(1000), "n": n} for n in (1000, np.array([130], "u4"))]
     assert check_kernel("double", double, cases, bundle=bundle, devices="normal")
+    case = {"x": floats(1000) // 3}
+    assert check_kernel("trade", lambda x: x[np.arange(1000) ^ 1], case, bundle=bundle)
 
 
-@pytest.mark.parametrize(("name", "shift"), [("ahead", 1), ("behind", -1)])
-def test_check_kernel_finds_a_false_claim(bundle, name, shift):
+@pytest.mark.parametrize(
+    ("name", "places", "order"),
+    [
+        ("ahead", np.arange(1024) + 1, "1 workgroups ran last"),
+        ("behind", np.arange(1024) - 1, "1 workgroups ran first"),
+        # Neighbouring threads run in step, so no GPU would show this race by itself.
+        ("mirror", np.arange(1024) ^ 1, "1 threads ran last"),
+    ],
+)
+def test_check_kernel_finds_a_false_claim(bundle, name, places, order):
     def shifted(x):
-        return x[np.clip(np.arange(1024) + shift, 0, 1023)]
+        return x[np.clip(places, 0, 1023)]
 
-    with pytest.raises(AssertionError, match="with y in place of x"):
+    with pytest.raises(AssertionError, match=f"y in place of x, if the first {order}"):
         check_kernel(
             name, shifted, {"x": floats(1024)}, bundle=bundle, devices="normal"
         )

@@ -1,0 +1,130 @@
+"""Finding a false `in_place` claim without waiting for its race to show.
+
+In place, a thread may find any other thread's elements overwritten already. Whether it
+does is up to the GPU, so this builds the worst cases by hand, in separate memory. It
+cuts the launch into its first threads and the rest, and runs the first alone to learn
+which elements are theirs. Each side then runs on an input in which the other side's
+elements are overwritten, and must still give the same results.
+"""
+
+import math
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._api.kernel import Kernel
+from .._replay.prepared import Prepared
+from .._replay.recording import FromConstants
+from .._spec.records import grid_block_of
+
+Arrays = dict[str, NDArray[Any]]
+# What launches only the first threads or workgroups of a prepared call.
+_Cut = Callable[[Prepared], None]
+_THREADS, _WORD = "grid.threads", struct.Struct("<I")
+
+
+class Interleavings:
+    """For a call of one shader. `upload` gives fresh arguments, with the outputs."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        upload: Callable[[], dict[str, Any]],
+        source: str,
+        target: str,
+        wanted: Arrays,
+    ) -> None:
+        self._kernel, self._upload = kernel, upload
+        self._source, self._target, self._wanted = source, target, wanted
+
+    def __iter__(self) -> Iterator[tuple[str, Arrays, Arrays]]:
+        """Yield an order in words, what it gives, and what it should give."""
+        args, wanted = self._upload(), self._wanted
+        old = args[self._source].numpy()
+        # No thread writes these values, so they show what was left alone.
+        marks = {name: _other_than(array) for name, array in wanted.items()}
+        new = wanted[self._target].reshape(-1).view(old.dtype).reshape(old.shape)
+        for first, cut in self._cuts(self._prepare(args)):
+            early = self._run(old, marks, cut)
+            theirs = {name: _differs(early[name], marks[name]) for name in wanted}
+            done = theirs[self._target].reshape(old.shape)
+            got = self._run(np.where(done, old, new), marks, cut)
+            yield (
+                f"if {first} ran last",
+                _mix(theirs, got, wanted),
+                _mix(theirs, early, wanted),
+            )
+            got = self._run(np.where(done, new, old), {}, None)
+            yield f"if {first} ran first", _mix(theirs, wanted, got), wanted
+
+    def _prepare(self, args: dict[str, Any]) -> Prepared:
+        return self._kernel._prepare(self._kernel._name((), args))[1]
+
+    def _run(self, source: NDArray[Any], outputs: Arrays, cut: _Cut | None) -> Arrays:
+        args = self._upload()
+        for name, array in (outputs | {self._source: source}).items():
+            args[name].write(array)
+        prepared = self._prepare(args)
+        if cut:
+            cut(prepared)
+        leases = [value._lease for value in args.values() if hasattr(value, "_lease")]
+        self._kernel._engine.issue(prepared, leases, None)
+        return {name: args[name].numpy() for name in self._wanted}
+
+    def _cuts(self, prepared: Prepared) -> Iterator[tuple[str, _Cut]]:
+        stage = prepared.runs[-1].stage
+        for count in _places(math.prod(stage.grid)):
+            if count <= stage.grid[0]:  # The first row of a folded grid.
+                yield f"the first {count} workgroups", _first_workgroups(count)
+        variant = self._kernel._recipes.bundle._variant(stage.recipe.key)
+        # The uniforms and the grid block are the last of a shader's own bindings.
+        layouts = [variant["uniforms"], *filter(None, [grid_block_of(variant)])]
+        own = stage.bindings[: len(variant["bindings"])]
+        for layout, binding in zip(layouts, own[-len(layouts) :], strict=True):
+            offsets = [f["offset"] for f in layout["fields"] if f["name"] == _THREADS]
+            if offsets and isinstance(binding, FromConstants):
+                at = binding.offset + offsets[0]
+                for count in _places(*_WORD.unpack_from(prepared.constants.data, at)):
+                    yield f"the first {count} threads", _first_threads(count, at)
+
+
+def _places(total: int) -> list[int]:
+    return sorted(n for n in {1, 2, total // 2, total - 1} if 0 < n < total)
+
+
+def _first_workgroups(count: int) -> _Cut:
+    def cut(prepared: Prepared) -> None:
+        stage = prepared.runs[-1].stage
+        stage.grid, stage.counted = (count, 1, 1), False
+
+    return cut
+
+
+def _first_threads(count: int, at: int) -> _Cut:
+    def cut(prepared: Prepared) -> None:
+        data = bytearray(prepared.constants.data)
+        _WORD.pack_into(data, at, count)
+        prepared.constants.data = bytes(data)
+
+    return cut
+
+
+def _mix(masks: Arrays, inside: Arrays, outside: Arrays) -> Arrays:
+    return {n: np.where(mask, inside[n], outside[n]) for n, mask in masks.items()}
+
+
+def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return array.reshape(-1).view(np.uint8).reshape(array.size, array.itemsize)
+
+
+def _other_than(array: NDArray[Any]) -> NDArray[Any]:
+    other = array.copy()
+    _bytes(other)[:, 0] ^= 0x55
+    return other
+
+
+def _differs(a: NDArray[Any], b: NDArray[Any]) -> Any:
+    return (_bytes(a) != _bytes(b)).any(axis=1).reshape(a.shape)
