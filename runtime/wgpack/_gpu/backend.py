@@ -12,6 +12,7 @@ from .._errors import Error
 from .._spec.fold import round_up
 from .._spec.limits import facts_of
 from .._spec.textures import SamplerKind, TextureKind
+from . import forks
 from .commands import Compute
 from .failures import host_resource_error
 from .flags import COMPUTE_STAGE, MAP_READ
@@ -38,6 +39,7 @@ class PendingRead:
     def __init__(self, backend: "Backend", staging: Any, into: memoryview) -> None:
         self.backend, self.staging, self.into = backend, staging, into
         self.size = round_up(len(into), 4)
+        forks.holders.add(self)
 
     def attempt(self) -> bool:
         """Copy the data out if it has come, and say whether it had."""
@@ -53,6 +55,7 @@ class Backend:
         self.device = device
         self.info = getattr(getattr(device, "adapter", None), "info", {})
         self.is_software = self.info.get("adapter_type") == "CPU"
+        self.is_lavapipe = "llvmpipe" in self.info.get("device", "")
         # Up to this many workgroups, launching a count's bound and letting the guard
         # turn the surplus away beats an indirect dispatch (docs/performance.md).
         self.direct_bound = 64 if self.is_software else 8192

@@ -1,7 +1,7 @@
 """Commands on buffers and textures, and encoding them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._spec.fold import Grid
@@ -19,6 +19,13 @@ class Compute:
     indirect: Any = None
     indirect_offset: int = 0
     lines: tuple[str, ...] = ()  # For profiles.
+    # Where `group` is None, which `bind_budget` explains.
+    make_group: Callable[[], Any] | None = None
+
+    def bound(self) -> "Compute":
+        """Return this dispatch with a bind group, if only for one encoding."""
+        make = self.make_group
+        return replace(self, group=make()) if make and self.group is None else self
 
 
 @dataclass(slots=True)
@@ -57,7 +64,7 @@ def encode(encoder: Any, commands: Sequence[Command], fill: PassEncoder) -> None
     run: list[Compute] = []
     for command in (*commands, None):
         if isinstance(command, Compute):
-            run.append(command)
+            run.append(command.bound() if command.group is None else command)
             continue
         if run:
             compute_pass = encoder.begin_compute_pass()

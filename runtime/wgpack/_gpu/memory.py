@@ -22,6 +22,7 @@ from .._errors import Error
 from .._lru import Lru
 from .._spec.fold import round_up
 from .._spec.textures import ANY_DEVICE, TextureType, feature_for
+from . import forks
 from .backend import Backend
 from .commands import Command, Transfer
 from .failures import device_error
@@ -241,7 +242,9 @@ class Pool:
         return page, offset
 
     def create_buffer(self, size: int, usage: int) -> Any:
-        return self._allocate(size, lambda: self._backend.create_buffer(size, usage))
+        buffer = self._allocate(size, lambda: self._backend.create_buffer(size, usage))
+        forks.holders.add(buffer)
+        return buffer
 
     def _create_texture(self, type: TextureType) -> Any:
         backend, usage = self._backend, sum(TEXTURE_USAGES.values())

@@ -31,7 +31,7 @@ interruption = _Interruption()
 class BindGroup:
     """A handle that releases itself, without the logging and counting of wgpu's."""
 
-    __slots__ = ("_internal",)
+    __slots__ = ("__weakref__", "_internal")
 
     def __init__(self, handle: Any) -> None:
         self._internal = handle

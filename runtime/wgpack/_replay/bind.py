@@ -1,11 +1,13 @@
 """Binding a placed recording to buffers, which gives commands."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from .._gpu.backend import Backend
+from .._gpu.bind_budget import within_budget
 from .._gpu.commands import Command, Compute, Transfer
 from .._gpu.failures import device_error
 from .._gpu.memory import Block, Lease, Pool
@@ -109,14 +111,18 @@ class Binder:
         backend = self._backend
         bind = backend.bind_resources if stage.textured else backend.bind_group
         key, pipeline = stage.recipe.key, self._pipelines.get(stage.recipe)
+        make = functools.partial(bind, pipeline.layout, ranges)
         try:
-            group = bind(pipeline.layout, ranges)
+            group = within_budget(make) if backend.is_lavapipe else make()
         except Exception as error:
             raise device_error(f"binding {key}", error) from error
         indirect = where[-1][0] if stage.counted and self._is_indirect(stage) else None
-        return Compute(
+        dispatch = Compute(
             key, pipeline.handle, group, stage.grid, indirect, stage.grid_offset
         )
+        if group is None:
+            dispatch.make_group = make
+        return dispatch
 
     def _is_indirect(self, stage: Stage) -> bool:
         if self._backend.hides_indirect_grids and not stage.reads_grid:

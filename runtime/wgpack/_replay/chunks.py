@@ -6,6 +6,7 @@ WebGPU's command buffers can be submitted only once, so each run must encode ane
 from collections.abc import Sequence
 from typing import Any
 
+from .._gpu.bind_budget import unbound
 from .._gpu.commands import Command
 from .._gpu.queue import Queue
 
@@ -22,6 +23,8 @@ class Chunks:
         self._chunks = [commands[a:b] for a, b in spans if b > a]
         # Open encoders that hold the first chunks of the next run.
         self._ready: list[Any] = []
+        # The groups that encoding makes must not pile up.
+        self._makes_groups = bool(unbound(commands))
 
     def submit(self, queue: Queue) -> None:
         queue.flush_commands()
@@ -29,7 +32,10 @@ class Chunks:
         for i, chunk in enumerate(self._chunks):
             encoder = ready[i] if i < len(ready) else queue.record(chunk)
             queue.submit(queue.finish(encoder), len(chunk))
+            if self._makes_groups:
+                queue.wait()
 
     def encode_ahead(self, queue: Queue) -> None:
         """Do half of the next run's encoding, while the GPU is busy with this one."""
-        self._ready = [queue.record(chunk) for chunk in self._chunks[:_CHUNKS_AHEAD]]
+        if not self._makes_groups:
+            self._ready = [queue.record(c) for c in self._chunks[:_CHUNKS_AHEAD]]

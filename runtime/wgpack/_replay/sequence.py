@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .._gpu import forks
 from .._gpu.backend import Backend
+from .._gpu.bind_budget import bind_for_host
 from .._gpu.commands import Command, Compute, Transfer
 from .._gpu.flags import COPY_DST, COPY_SRC
 from .._gpu.memory import Lease, Pool
@@ -37,6 +39,7 @@ class CommandSequence:
         self._exposed: list[Any] = []
         self._exposures = 0
         self._split()
+        forks.holders.add(self)
 
     def live_commands(self) -> list[Command]:
         return [c for c in self._commands if not isinstance(c, Compute) or c.grid[0]]
@@ -62,6 +65,7 @@ class CommandSequence:
         self._chunks.encode_ahead(queue)
 
     def encode(self, encoder: Any, pool: Pool, queue: Queue) -> None:
+        bind_for_host(self._commands)
         before, after = self._pin_scalars(pool, queue)
         queue.flush()
         for lease in self._leases:

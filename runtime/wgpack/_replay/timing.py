@@ -70,7 +70,7 @@ def _timestamps(
                     "end_of_pass_write_index": used + 1,
                 }
             )
-            backend.encode_pass(compute_pass, [command])
+            backend.encode_pass(compute_pass, [command.bound()])
             compute_pass.end()
             used += 2
         if used:

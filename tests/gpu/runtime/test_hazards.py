@@ -250,6 +250,27 @@ def test_use_after_fork(lab_bundle):
     same(lab.affine(x, gain=2.0), floats(64) * 2)
 
 
+@posix_only("fork")
+@isolated
+def test_a_forked_child_can_drop_everything_and_exit(lab_bundle):
+    for drops in (False, True):
+        gpu, lab, x = start(lab_bundle)
+        with gpu.capture() as step:
+            y = lab.affine(x, gain=2.0)
+        step.replay()
+        reading, batched = y.numpy_async(), lab.affine(x, gain=3.0)
+        if not (child := os.fork()):
+            signal.alarm(60)
+            if drops:
+                del gpu, lab, x, y, step, reading, batched
+                gc.collect()
+            sys.exit(7)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+        step.replay()
+        np.testing.assert_array_equal(reading.result(), floats(64) * 2)
+        same(batched + y, floats(64) * 5)
+
+
 @isolated
 def test_a_failed_allocation(lab_bundle):
     gpu, lab, x = start(lab_bundle)

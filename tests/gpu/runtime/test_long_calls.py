@@ -1,10 +1,13 @@
 """Calls of many steps: what they share, within a call and between calls."""
 
+import weakref
+
 import numpy as np
 import pytest
 
 import wgpack
-from runtime_support import floats, same, watching
+from runtime_support import floats, isolated, same, watching
+from wgpack._gpu import bind_budget
 from wgpack._replay.engine import calls
 
 STEPS = 70
@@ -80,3 +83,60 @@ def test_the_caches_hold_a_bounded_number_of_commands(gpu, bundle, monkeypatch):
         for size in range(1, 9):
             same(kernel(own.tensor(floats(size)), a=1.0, b=0.0), floats(size) + 35)
             assert max(len(own._engine.calls), len(own._engine._bound)) <= 3
+
+
+COUNT_UP = {
+    "manifests/count_up.toml": """
+        trace = "f.py:count_up"
+        inputs.x = { type = "f32", shape = ["n"], access = "read_write" }
+    """,
+    "templates/f.py": """
+        import wgpack
+
+        def count_up(ops, x):
+            def turn(i):
+                x[i] = x[i] + i
+
+            wgpack.loop(len(x), turn)
+    """,
+}
+
+
+@pytest.fixture(scope="module")
+def count_up_bundle(bake):
+    return bake(COUNT_UP)
+
+
+@isolated
+def test_more_dispatches_than_lavapipe_has_bind_groups_for(count_up_bundle):
+    gpu = wgpack.Runtime()
+    x = gpu.zeros(22_000)  # A turn is three dispatches.
+    gpu.load(count_up_bundle).count_up(x)
+    same(x, floats(22_000))
+
+
+def test_every_way_to_run_past_the_budget_of_bind_groups(
+    gpu, count_up_bundle, monkeypatch
+):
+    monkeypatch.setattr(bind_budget, "_live", live := weakref.WeakSet())
+    monkeypatch.setattr(bind_budget, "_BUDGET", 10)
+    monkeypatch.setattr(bind_budget, "_MOST_FOR_A_HOST", 300)
+    with wgpack.Runtime(gpu.device) as own:
+        own._engine._backend.is_lavapipe = True
+        kernel, x = own.load(count_up_bundle).count_up, own.zeros(100)
+        steps = [own.capture() for _ in range(2)]
+        for step in steps:
+            with step:
+                kernel(x)
+            kernel(x)
+            step.replay()
+        x.buffer()  # Calls on it are now submitted at once.
+        kernel(x)
+        steps[0].profile()
+        same(x + 1, 6 * floats(100) + 1)
+        assert len(live) == 10
+        steps[0].encode(encoder := own.device.create_command_encoder())
+        with pytest.raises(wgpack.Error, match=r"bind groups alive.*use replay\(\)"):
+            steps[1].encode(encoder)
+        own.device.queue.submit([encoder.finish()])
+        same(x, 7 * floats(100))

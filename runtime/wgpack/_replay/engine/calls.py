@@ -67,10 +67,13 @@ class CallIssuing(Core):
                 except Error:  # Check again, for an error that names the argument.
                     self._check_arguments(prepared, routine, leases, None)
                     raise
-            if exposed:
+            is_short = len(commands) < FIRST_CHUNK
+            if exposed and is_short:
                 # Left in a batch, they could meet a buffer that the host has destroyed.
                 self._queue.flush(commands)
-            elif len(commands) < FIRST_CHUNK:
+            elif exposed:
+                Chunks(commands).submit(self._queue)
+            elif is_short:
                 self._queue.add(commands)
             elif chunks := self._long.get(key):
                 chunks.submit(self._queue)

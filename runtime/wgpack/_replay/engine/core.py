@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..._errors import Error
+from ..._gpu import forks
 from ..._gpu.adapter import backend_for
 from ..._gpu.commands import Command
 from ..._gpu.memory import Block, Lease, Pool
@@ -82,6 +83,8 @@ class Core:
         self._pool = Pool(backend, self._queue, pool_bytes, forget)
         self._pipelines = Pipelines(backend)
         self._binder = Binder(backend, self._pool, self._pipelines, indirect)
+        forks.holders.add(self)
+        forks.watch()
 
     @functools.cached_property
     def stock(self) -> Stock:
