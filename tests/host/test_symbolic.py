@@ -120,3 +120,57 @@ def test_broadcasting_follows_numpy():
             except ValueError:
                 want = None
             assert (shape(call) if fits(call) else None) == want, (trio, call)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2.0 ** i", "2.0 ** -n", "2 ** -n", "2 ** n", "2.0 ** (n - m)"),
+        *("2.0 ** (-150 * n * m)", "2.0 ** (100 * i)", "2 ** (n + m) // 3"),
+        *("(n + 1) ** -2", "(i - 0.5) ** 3", "n**1.5", "i**0", "i.bit_length()"),
+        *("i >> 1", "i << n", "i >> n", "-5 >> n", "3 << m", "i & 6", "i ^ n", "5 | i"),
+        *("divmod(i, -4)[1]", "i // 2.5", "7 % (i - 0.5)", "abs(i / 2)", "(i < n) + 1"),
+    ],
+)
+def test_operators_are_pythons(text):
+    names = {name: wrap(sym, {}) for name, sym in NAMES.items()}
+    evaluate = at_run_time(unwrap(eval(text, names)))
+    for call in CALLS:
+        want = eval(text, dict(call))
+        assert evaluate(call) == pytest.approx(want, rel=1e-14, abs=1e-300), call
+
+
+def test_comparisons_of_quotients_are_settled_rightly():
+    rng, settled = random.Random(0), 0
+    for _ in range(800):
+        a, b, c, d, e = (rng.randint(-4, 4) for _ in range(5))
+        p, q = rng.randint(1, 4), rng.randint(1, 3)
+        text = (
+            f"{a} * ((n + {b}) // {p} // {q}) + {c} * ((n + 1) // 2) <= {d} * n + {e}"
+        )
+        if isinstance(test := eval(text, {"n": wrap(NAMES["n"], {})}), bool):
+            assert all(eval(text, {"n": n}) is test for n in range(40)), text
+            settled += 1
+    assert settled > 300
+
+
+def test_a_broadcast_keeps_its_value_however_deep_its_sizes_are():
+    """Each turn broadcasts a size with one that comes of it, as skip connections do."""
+    rng, compared = random.Random(0), 0
+    for _ in range(40):
+        steps = [(rng.randint(1, 2), rng.randint(0, 1)) for _ in range(40)]
+        size, tests = NAMES["n"], []
+        for b, c in steps:
+            other = apply("-", apply("*", apply("ceil_div", size, b), b), c * (b - 1))
+            tests.append(apply("can_broadcast", (size,), (other,)))
+            (size,) = apply("broadcast", (size,), (other,))
+        assert size.depth < 32
+        for n in range(1, 6):
+            if all(at_run_time(test)({"n": n}) for test in tests):
+                want = n
+                for b, c in steps:
+                    other = -(-want // b) * b - c * (b - 1)
+                    (want,) = np.broadcast_shapes((want,), (other,))
+                assert at_run_time(size)({"n": n}) == want
+                compared += 1
+    assert compared > 40

@@ -10,12 +10,14 @@ import numpy as np
 from wgpack._api.scalar import plain_value
 
 from .model import TraceError
-from .sizes import Sym, syms_in
+from .sizes import Sym, is_whole, syms_in
 from .spelling import show
 from .symbolic import apply
 
 # The runtime follows an expression by recursion, a few frames to each level.
 MAX_SIZE_DEPTH = 48
+# Two to this power is infinite as a float, and to its negative 0.
+_PAST_FLOATS = 1100
 _ARITHMETIC = "use + - * / // % and ** 0.5 on it, or pass it to a kernel"
 _UFUNCS = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "sqrt": "sqrt"},
@@ -150,7 +152,17 @@ class FreeValue:
     def __rpow__(self, base: Any) -> Any:
         if base != 2:
             raise TraceError(f"{self} is free, so only 2 can be raised to it")
-        return type(base)(1) * (1 << self)
+        if not is_whole(self.sym):
+            raise TraceError(f"{self} is free, so as a power it must be a whole number")
+        if not isinstance(base, float) and (self <= 0) is not True:
+            return 1 << self
+        # An expression's integers end at 2 ** 128, so a float's range takes squaring.
+        size = self.apply("min", abs(self), _PAST_FLOATS)
+        power = 1.0 * (1 << size // 16)
+        for _ in range(4):
+            power = power * power
+        power = power * (1 << size % 16)
+        return self.apply("if", self < 0, 1 / power, power)
 
     def bit_length(self) -> Any:
         return self.apply("log2", self.apply("max", 2 * abs(self), 1))

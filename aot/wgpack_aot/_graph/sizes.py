@@ -22,6 +22,8 @@ Bounds = tuple[float, float]
 _UNBOUNDED = -math.inf, math.inf
 # A product of sums is left as it is, if it would have more terms than this.
 _MAX_TERMS = 32
+# A size that is nested deeper than this does not stretch one that it comes of.
+_DEEPEST_COMMON = 24
 
 
 class Sym:
@@ -224,9 +226,23 @@ def modulo(a: Size, b: Size) -> Size:
     return node("%", (a, b), "int", (0, most - 1) if least >= 0 else _UNBOUNDED)
 
 
+def _is_never_negative(size: Size) -> bool:
+    """Beyond its bounds, this sees that `2 * ((n + 1) // 2) - n` is not."""
+    if bounds(size)[0] >= 0:
+        return True
+    for factors, times in _terms(size).items():
+        match factors:
+            case [Sym(op="//", args=(a, int(b))) as part] if b > 0:
+                # b times a // b lies between a - b + 1 and a.
+                worst = add(a, 1 - b) if times > 0 else a
+                rest = multiply(subtract(size, multiply(part, times)), b)
+                return _is_never_negative(add(rest, multiply(worst, times), b - 1))
+    return False
+
+
 def at_most(a: Size, b: Size) -> bool:
     """Say whether `a <= b` for every call."""
-    if bounds(a)[1] <= bounds(b)[0] or bounds(subtract(b, a))[0] >= 0:
+    if bounds(a)[1] <= bounds(b)[0] or _is_never_negative(subtract(b, a)):
         return True
     if isinstance(a, Sym) and a.op in ("min", "max"):
         return (any if a.op == "min" else all)(at_most(item, b) for item in a.args)
@@ -267,11 +283,48 @@ def _spread(op: str, sign: int, size: Size) -> list[Size]:
     return [size]
 
 
+def _may_be_one(size: Size) -> bool:
+    terms = _terms(subtract(size, 1))
+    constant, step = terms.pop((), 0), math.gcd(*terms.values())
+    return bounds(size)[0] <= 1 <= bounds(size)[1] and constant % (step or 1) == 0
+
+
+def _comes_of(size: Size, other: Size) -> bool:
+    waiting, seen, parts = syms_in(size), set(), _terms(other).keys() - {()}
+    while waiting:
+        if (sym := waiting.pop()) not in seen:
+            seen.add(sym)
+            waiting += syms_in(sym.args)
+    return bool(parts) and all(factor in seen for part in parts for factor in part)
+
+
+def rivals(sizes: Iterable[Size]) -> tuple[list[Size], list[tuple[Size, Size]]]:
+    """Return the sizes that decide a broadcast, and each (later, earlier) left out.
+
+    A skip connection adds a tensor to one whose size was worked out from its own. If
+    either might be 1, each such sum would nest the size deeper, without end. So past
+    some depth the earlier stands for both, and the later must equal it or be 1.
+    """
+    given = [size for size in dict.fromkeys(sizes) if size != 1]
+    pairs = []
+    for size in sorted(given, key=lambda size: (-_depth(size), repr(size))):
+        earlier = (s for s in given if _depth(s) < _depth(size) and _comes_of(size, s))
+        if _depth(size) > _DEEPEST_COMMON and (
+            found := max(earlier, key=_depth, default=None)
+        ):
+            given.remove(size)
+            pairs.append((size, found))
+    return [size for size in flattened("common", given) if size != 1], pairs
+
+
+def _depth(size: Size) -> int:
+    return size.depth if isinstance(size, Sym) else 0
+
+
 def common(*sizes: Size) -> Size:
     """Return the size that these broadcast to, given that they do."""
-    kept = [size for size in flattened("common", sizes) if size != 1]
-    certain = [size for size in kept if not bounds(size)[0] <= 1 <= bounds(size)[1]]
+    kept = rivals(sizes)[0]
+    certain = sorted((size for size in kept if not _may_be_one(size)), key=_depth)
     if certain or len(kept) < 2:
-        fixed = [size for size in certain if isinstance(size, int)]
-        return add([*fixed, *certain, *kept, 1][0])
+        return add([*certain, *kept, 1][0])
     return node("common", tuple(kept), "int", (0, math.inf))

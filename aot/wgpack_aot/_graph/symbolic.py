@@ -245,10 +245,13 @@ def _can_broadcast(shapes: list[Any]) -> Any:
     if not all(isinstance(shape, tuple) for shape in shapes):
         whole = _broadcast(shapes)
         # If one of them is the result, the check that made it has passed.
-        return whole in shapes or node("can_broadcast", tuple(shapes), "bool")
+        test = whole in shapes or node("can_broadcast", tuple(shapes), "bool")
+        ranked = [shape for shape in shapes if isinstance(shape, tuple)]
+        return conjunction(test, _can_broadcast(ranked))
     tests = []
     for column in _columns(shapes):
-        kept = [size for size in sizes.flattened("common", column) if size != 1]
+        kept, pairs = sizes.rivals(column)
+        tests += [apply("in", later, (earlier, 1)) for later, earlier in pairs]
         if len({size for size in kept if isinstance(size, int)}) > 1:
             return False
         made = (size for size in column if isinstance(size, Sym))
