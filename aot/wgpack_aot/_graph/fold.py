@@ -33,11 +33,34 @@ def _slice(x: Array, starts: Any, ends: Any, steps: Any) -> Array:
 
 
 def _take_part(x: Array, start: int, shape: tuple[int, ...]) -> Array:
-    return np.resize(x.reshape(-1)[start:], shape)
+    return np.take(x, start + np.arange(math.prod(shape)), mode="wrap")
+
+
+def has_a_cast(x: Array, dtype: np.dtype[Any]) -> bool:
+    """Say whether NumPy's cast is everyone's. That of 1e30 to an integer is not."""
+    if x.dtype.kind != "f" or dtype.kind not in "iu" or not x.size:
+        return True
+    return (
+        np.iinfo(dtype).min - 1
+        < float(x.min())
+        <= float(x.max())
+        < np.iinfo(dtype).max + 1
+    )
+
+
+def _cast(x: Array, to: str) -> Array:
+    if not has_a_cast(x, np.dtype(DTYPES[to])):
+        raise ValueError("an element does not fit")
+    return x
 
 
 def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, axis, keepdims: function(x, axis, keepdims=keepdims)
+    def reduction(x: Array, axis: Any, keepdims: bool) -> Any:
+        # Down a column NumPy adds one by one, which in f32 loses more than shaders do.
+        wide = x.astype("f8") if x.dtype.kind == "f" else x
+        return function(wide, axis, keepdims=keepdims)
+
+    return reduction
 
 
 # These only move elements, of any type.
@@ -55,7 +78,7 @@ _SAME_NAME = """abs add ceil cos equal exp floor greater greater_equal less less
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _SAME_NAME.split()},
     **{name: _reduction(getattr(np, name)) for name in ("sum", "mean", "max", "min")},
-    "cast": lambda x, to: x,
+    "cast": _cast,
     "mul": np.multiply,
     "neg": np.negative,
     "relu": lambda x: np.maximum(x, 0),
