@@ -116,6 +116,8 @@ class _Importer:
             values = self._node(node, scope, len(names))
             for name, value in zip(names, values, strict=False):
                 if name and value is not None:
+                    # A node that hands on its input, as Identity does, has not read it.
+                    value.readers -= value is scope.get(next(iter(node.input), ""))
                     scope[name] = _note(value, name, readers)
                 elif name in readers and _name(node) in OPERATORS:
                     self.refuse(_name(node), f"its output {name!r} is not supported")
@@ -238,7 +240,7 @@ def _needed(
 ) -> tuple[list[onnx.NodeProto], Counter[str]]:
     """Return the nodes that lead to the outputs, and how many of them read each name.
 
-    Asking for a tensor's shape does not count as reading it.
+    Asking for a tensor's shape or type does not count as reading it.
     """
     readers, kept = Counter(outputs), []
     for node in reversed(list(nodes)):
@@ -246,4 +248,6 @@ def _needed(
             kept.append(node)
             for name in reads(node):
                 readers[name] += node.op_type != "Shape"
+            if node.op_type == "CastLike":
+                readers[node.input[1]] -= 1
     return kept[::-1], readers
