@@ -1,16 +1,29 @@
 """Models that cannot be baked. Each error names its cause, and spares the bundle."""
 
+import gzip
+import io
+import pickle
+import re
 import runpy
+import shutil
+import struct
+import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
+import onnxruntime
 import pytest
 
 import wgpack_aot
 from onnx_models import bake_model, model_of
 
 ROWS = "float[n, 4] x"
+POINTER = (
+    f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 4800\n"
+)
 
 
 def weighted():
@@ -169,8 +182,82 @@ def test_a_file_that_is_cut_off_anywhere(refusal, tmp_path):
 
 def test_a_git_lfs_pointer_and_a_missing_file(refusal, tmp_path):
     assert refusal() == "there is no model.onnx"
-    (tmp_path / "model.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
+    (tmp_path / "model.onnx").write_text(POINTER)
     assert "model.onnx: is a Git LFS pointer" in refusal()
+
+
+def zipped(name):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        archive.writestr(name, pickle.dumps({"weight": 1}))
+    return stream.getvalue()
+
+
+def tarred():
+    with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("model.onnx"))
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (struct.pack("<Q", 13) + b'{"weight":{}}', "a safetensors file"),
+        (zipped("archive/data.pkl"), "a PyTorch checkpoint"),
+        (zipped("model.onnx"), "a zip archive; unpack it"),
+        (pickle.dumps({"weight": 1}, 2), "a pickle"),
+        (b"GGUF\3\0\0\0" + bytes(16), "a GGUF file"),
+        (b"\x1c\0\0\0TFL3" + bytes(16), "a TensorFlow Lite model"),
+        (b"\x89HDF\r\n\x1a\n" + bytes(16), "an HDF5 file"),
+        (b"\n<!DOCTYPE html>\n<html></html>", "an HTML page"),
+        (gzip.compress(b"model"), "compressed with gzip; unpack it"),
+        (tarred(), "a tar archive; unpack it"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@pytest.mark.parametrize("name", ["model.onnx", "model.bin"])
+def test_a_file_of_another_format(refusal, tmp_path, name, content, expected):
+    (file := tmp_path / name).write_bytes(content)
+    assert f"{name}: is not an ONNX model, but {expected}" in refusal(file=file)
+
+
+def test_a_model_in_onnx_runtimes_format(refusal, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(file := tmp_path / "model.ort")
+    onnxruntime.InferenceSession(weighted().SerializeToString(), options)
+    for each in (file, shutil.copy(file, tmp_path / "m.onnx")):
+        assert "in ONNX Runtime's own format" in refusal(file=each)
+
+
+@pytest.mark.parametrize(
+    ("functions", "expected"),
+    [
+        ("F (a) => (b) { b = own.F(a) }", "the function F calls itself"),
+        ("F () => (b) { b = Constant<value_int = 1>() }", "more inputs or outputs"),
+        ("F (a) => (b) { b = Relu(nowhere) }", "nowhere"),
+        ("F (a) => (b) { c = Relu(a) }", "the function F does not make its output 'b'"),
+    ],
+)
+def test_a_function_that_is_not_valid(refusal, functions, expected):
+    imports = 'opset_import: ["": 18, "own": 1]'
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, {imports}> g ({ROWS}) => (float[n, 4] y) {{ y = own.F(x) }}
+        <domain: "own", {imports}> {functions}""")
+    assert "model.onnx: is not a valid model: " in (message := refusal(model))
+    assert expected in message
+
+
+@pytest.mark.parametrize(
+    ("opset", "line"),
+    [
+        (6, "y = Dropout<is_test = 0>(x)"),
+        (6, "y = BatchNormalization<is_test = 0>(x, v, v, v, v)"),
+        (9, "y, a, b, c, d = BatchNormalization(x, v, v, v, v)"),
+    ],
+)
+def test_training_in_an_old_opset(refusal, opset, line):
+    assert re.search(
+        "training.* not supported", refusal(model_of(ROWS, line, opset, v=(4,)))
+    )
 
 
 def test_a_graph_that_is_not_valid(refusal):
@@ -204,6 +291,14 @@ def test_external_data_that_is_short_or_missing(refusal, external):
     message = refusal(file=external)
     assert "its external data cannot be read: " in message
     assert "weights.bin" in message
+
+
+def test_external_data_that_is_a_git_lfs_pointer(refusal, external):
+    external.with_name("weights.bin").write_text(POINTER)
+    assert refusal(file=external) == (
+        "model.onnx: its external data, weights.bin, is a Git LFS pointer; get the "
+        "file itself with git lfs pull"
+    )
 
 
 @pytest.mark.parametrize("is_absolute", [False, True])
@@ -240,8 +335,11 @@ def test_with_an_old_onnx_package(refusal, monkeypatch):
 
 def test_without_the_onnx_package(refusal, monkeypatch):
     monkeypatch.setattr("wgpack_aot._onnx.package_stamp", lambda name: None)
-    expected = "reading model.onnx needs onnx: install wgpack[onnx]"
-    assert refusal(weighted()) == expected
+    assert refusal(weighted()) == (
+        "reading model.onnx needs onnx: install wgpack[onnx], or if a wheel is being "
+        "built, name wgpack[onnx] under requires in the [build-system] table of "
+        "pyproject.toml"
+    )
 
 
 def test_the_manuals_tables_are_current():

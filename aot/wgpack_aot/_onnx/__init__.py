@@ -22,10 +22,16 @@ from .._read.toml import Node, node_of
 from .._support.cache import package_stamp
 from .._support.errors import BuildError
 from .._support.folders import why_no_file
+from .._support.formats import why_not_a_model
 from .names import identifier
 
-# Earlier releases change what Upsample and Resize mean, as they convert an old opset.
+# The first to have the schemas of the opset that operators are written for.
 _OLDEST_ONNX = 1, 24
+# pip builds a wheel in an environment of its own, which has only what that table names.
+_GET_ONNX = (
+    "install wgpack[onnx], or if a wheel is being built, name wgpack[onnx] under "
+    "requires in the [build-system] table of pyproject.toml"
+)
 
 
 def is_model(root: Path) -> bool:
@@ -38,6 +44,8 @@ def model_keys(
     """Return the manifest that a model stands for, or None if `root` is a project."""
     if is_model(root):
         return {"onnx": root.name, "sizes": dict(sizes or {}), "f16": f16}
+    if why := why_not_a_model(root):
+        raise BuildError(f"{root}: {why}")
     if sizes or f16:
         raise BuildError(
             f"sizes and f16 are for a model, FILE.onnx, which {root} is not; in a "
@@ -66,12 +74,12 @@ def read_lone_model(source: Path, keys: Mapping[str, Any]) -> KernelDecl:
 
 def _read(name: str, file: Path, root: Node, source: Path) -> KernelDecl:
     if package_stamp("onnx") is None:
-        raise BuildError(f"reading {source} needs onnx: install wgpack[onnx]")
+        raise BuildError(f"reading {source} needs onnx: {_GET_ONNX}")
     from onnx import __version__ as version
 
     if tuple(map(int, version.split(".")[:2])) < _OLDEST_ONNX:
         raise BuildError(
-            f"reading {source} needs a later onnx than {version}: install wgpack[onnx]"
+            f"reading {source} needs a later onnx than {version}: {_GET_ONNX}"
         )
     from .manifest import model_kernel
 

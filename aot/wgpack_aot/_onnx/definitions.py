@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import onnx
-import onnx.inliner
 from onnx import helper
 
-from .load import domain_of
+from .inlining import Inliner, domain_of
 from .values import ModelValue, Unsupported
 
 
@@ -42,8 +41,6 @@ def definition(
     """
     schema, domain = _schema(node, opsets), domain_of(node.domain)
     assert schema is not None
-    # An operator may be older than its definition.
-    opsets = opsets | {domain: max(opsets[domain], _versions(schema)[0])}
     names = [f"x{i}" * (value is not None) for i, value in enumerate(inputs)]
     results = [f"y{i}" * bool(name) for i, name in enumerate(node.output)]
     call = helper.make_node(node.op_type, names, results, domain=domain)
@@ -57,17 +54,32 @@ def definition(
         for name, value in zip(names, inputs, strict=True)
         if value is not None
     ]
-    outputs = map(helper.make_empty_tensor_value_info, filter(None, results[:count]))
-    model = helper.make_model(
-        helper.make_graph([call], node.op_type, declared, list(outputs)),
-        opset_imports=[helper.make_opsetid(*item) for item in opsets.items()],
-    )
-    try:
-        model = onnx.inliner.inline_selected_functions(
-            model, [(domain, node.op_type)], inline_schema_functions=True
-        )
-    except (RuntimeError, onnx.checker.ValidationError) as error:
-        raise Unsupported(f"onnx cannot spell it out: {error}") from None
-    if any(inner.op_type == node.op_type for inner in model.graph.node):
+    function = _function(schema, call, {value.name: value.type for value in declared})
+    if not function.node:
         raise Unsupported("ONNX has no definition of it for these inputs")
-    return model.graph, {domain_of(o.domain): o.version for o in model.opset_import}
+    outputs = map(helper.make_empty_tensor_value_info, filter(None, results[:count]))
+    nodes = list(Inliner().call(call, function))
+    return helper.make_graph(nodes, node.op_type, declared, list(outputs)), opsets
+
+
+def _function(
+    schema: Any, call: onnx.NodeProto, types: dict[str, onnx.TypeProto]
+) -> onnx.FunctionProto:
+    """Return the definition, with the schema's defaults as its own."""
+    version = _versions(schema)[0]  # Later ones work in doubles, which the GPU lacks.
+    if version in schema.function_opset_versions:
+        written = schema.get_function_with_opset_version(version)
+    else:
+        given = (types.get(name, onnx.TypeProto()) for name in call.input)
+        try:
+            written = schema.get_context_dependent_function_with_opset_version(
+                version,
+                call.SerializeToString(),
+                [t.SerializeToString() for t in given],
+            )
+        except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+            raise Unsupported(f"onnx cannot spell it out: {error}") from None
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(written)
+    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    function.attribute_proto.extend(value for value in defaults if value.type)
+    return function

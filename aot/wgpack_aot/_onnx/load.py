@@ -1,35 +1,30 @@
-"""Reading a model's file, checking it, and bringing it to an opset that we know.
+"""Reading a model's file, checking it, and bringing it to the opset that we know.
 
-Weights are taken out as arrays first. onnx's checker, inliner and converter each copy
-the model that they are given, and none takes one of over 2 GiB.
+Weights are taken out as arrays first. onnx's checker copies the model that it is
+given, and takes none of over 2 GiB.
 """
 
 import graphlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import onnx
-import onnx.inliner
-import onnx.version_converter
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from .._support.errors import BuildError
+from .._support.formats import why_not_a_model, why_pointer
+from .inlining import STRAYS, Inliner, domain_of, opsets_of
+from .upgrades import OPSET
 
-# Operators are written for this opset and later ones.
-OLDEST_OPSET = 13
-# The converter reads small constants, such as a Reshape's shape.
-_MOST_KEPT = 64
-# Holds the nodes that name ONNX's own domain, but no operator of it at their opset.
-_STRAYS = "wgpack.strays"
-_POINTER = b"version https://git-lfs"
+__all__ = ["Model", "domain_of", "graphs_in", "load", "reads"]
+
 _REFUSALS = (
     *(OSError, RuntimeError, TypeError, ValueError, KeyError, IndexError),
-    *(onnx.checker.ValidationError, onnx.version_converter.ConvertError),
-    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
 )
 
 
@@ -50,33 +45,58 @@ def load(file: Path) -> Model:
             raise DecodeError("it has no graph, or no opset")
         _require_plain(file, proto.graph)
         task = "its external data cannot be read"
+        _refuse_pointers(file, proto)
         onnx.load_external_data_for_model(proto, str(file.parent))
         task = "is not a valid model"
         weights = _take_weights(proto.graph)
-        _excuse_outputs(proto.graph)
-        _move_strays(proto)
-        _sort(proto.graph)
-        onnx.checker.check_model(proto)
-        if proto.functions:
-            proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
-        if (opset := _opsets(proto).get("", OLDEST_OPSET)) < OLDEST_OPSET:
-            task = f"cannot be converted from opset {opset} to {OLDEST_OPSET}"
-            proto = onnx.version_converter.convert_version(proto, OLDEST_OPSET)
+        functions = list(proto.functions)
+        del proto.functions[:]  # The checker would have them share the model's opset.
+        _check(proto, functions)
+        opsets = opsets_of(proto.opset_import)
+        opset = opsets.get("", OPSET)
+        Inliner(functions).rewrite(proto.graph, opset)
     except DecodeError as error:
-        with file.open("rb") as stream:
-            if stream.read(len(_POINTER)) == _POINTER:
-                raise BuildError(
-                    f"{file}: is a Git LFS pointer; get the model with git lfs pull"
-                ) from None
-        raise BuildError(
-            f"{file}: is cut off, damaged or not an ONNX model ({error})"
-        ) from None
+        why = f"is cut off, damaged or not an ONNX model ({error})"
+        raise BuildError(f"{file}: {why_not_a_model(file) or why}") from None
     except _REFUSALS as error:
         raise BuildError(f"{file}: {task}: {' '.join(str(error).split())}") from None
     graph = proto.graph
-    given = {*weights, *(tensor.name for tensor in graph.initializer)}
-    inputs = [value for value in graph.input if value.name not in given]
-    return Model(graph, {"": OLDEST_OPSET} | _opsets(proto), opset, inputs, weights)
+    inputs = [value for value in graph.input if value.name not in weights]
+    return Model(graph, opsets | {"": max(opset, OPSET)}, opset, inputs, weights)
+
+
+def _refuse_pointers(file: Path, proto: onnx.ModelProto) -> None:
+    """Git LFS leaves a few lines of text in place of a file that it has not fetched."""
+    nodes = list(_every_node(proto.graph.node))
+    graphs = [proto.graph, *(graph for node in nodes for graph in graphs_in(node))]
+    tensors = [tensor for graph in graphs for tensor in graph.initializer]
+    tensors += [a.t for node in nodes for a in node.attribute]
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    for location in sorted({e.value for e in entries if e.key == "location"}):
+        # onnx refuses, unread, a file that lies outside the model's folder.
+        data = (file.parent / location).resolve()
+        if data.is_relative_to(file.parent.resolve()) and (why := why_pointer(data)):
+            raise BuildError(f"{file}: its external data, {location}, {why}")
+
+
+def _check(proto: onnx.ModelProto, functions: list[onnx.FunctionProto]) -> None:
+    local = {(domain_of(function.domain), function.name) for function in functions}
+    _excuse_outputs(proto.graph)
+    _move_strays(proto.graph.node, proto.opset_import, local)
+    _sort(proto.graph)
+    onnx.checker.check_model(proto)
+    for function in functions:
+        _move_strays(function.node, function.opset_import, local)
+        _sort(function)
+        context = onnx.checker.C.CheckerContext()
+        context.ir_version = proto.ir_version
+        context.opset_imports = {i.domain: i.version for i in function.opset_import}
+        onnx.checker.check_function(function, context)
+        made = {*function.input, *(n for node in function.node for n in node.output)}
+        for name in (name for name in function.output if name not in made):
+            raise ValueError(
+                f"the function {function.name} does not make its output {name!r}"
+            )
 
 
 def _require_plain(file: Path, graph: onnx.GraphProto) -> None:
@@ -96,15 +116,6 @@ def _require_plain(file: Path, graph: onnx.GraphProto) -> None:
             )
 
 
-def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
-    imports = (item for item in proto.opset_import if item.domain != _STRAYS)
-    return {domain_of(item.domain): item.version for item in imports}
-
-
-def domain_of(name: str) -> str:
-    return "" if name in ("ai.onnx", _STRAYS) else name
-
-
 def reads(node: onnx.NodeProto) -> Iterator[str]:
     """Yield a node's inputs, and all that the graphs inside it read."""
     yield from filter(None, node.input)
@@ -118,15 +129,15 @@ def graphs_in(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [a.g for a in node.attribute if a.type == a.GRAPH]
 
 
-def _every_node(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
+def _every_node(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
         yield node
         for inner in graphs_in(node):
-            yield from _every_node(inner)
+            yield from _every_node(inner.node)
 
 
 def _take_weights(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:
-    """Turn the larger initializers into inputs, and return their arrays."""
+    """Turn the initializers into inputs, and return their arrays."""
     weights, declared = {}, {value.name for value in graph.input}
     for index in reversed(range(len(graph.initializer))):
         tensor = graph.initializer[index]
@@ -137,15 +148,14 @@ def _take_weights(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:
                 f"the data of the initializer {tensor.name!r} does not fit its type "
                 "and shape"
             ) from None
-        if array.size > _MOST_KEPT:
-            weights[tensor.name] = array
-            if tensor.name not in declared:
-                graph.input.append(
-                    helper.make_tensor_value_info(
-                        tensor.name, tensor.data_type, array.shape
-                    )
+        weights[tensor.name] = array
+        if tensor.name not in declared:
+            graph.input.append(
+                helper.make_tensor_value_info(
+                    tensor.name, tensor.data_type, array.shape
                 )
-            del graph.initializer[index]
+            )
+        del graph.initializer[index]
     return weights
 
 
@@ -158,25 +168,28 @@ def _excuse_outputs(graph: onnx.GraphProto) -> None:
             output.type.tensor_type.shape.SetInParent()
 
 
-def _move_strays(proto: onnx.ModelProto) -> None:
+def _move_strays(
+    nodes: Iterable[onnx.NodeProto], imports: Any, local: set[tuple[str, str]]
+) -> None:
     """Hide the operators that the checker would stop at, one at a time.
 
     ONNX Runtime's optimizer writes LayerNormalization in opsets that lack it. The
     importer takes such a node if it has the operator, and lists it otherwise.
     """
-    opsets = _opsets(proto)
-    local = {(domain_of(each.domain), each.name) for each in proto.functions}
+    opsets = opsets_of(imports)
     # Before opset 9 there were experimental operators, whose names have new meanings.
     is_settled = opsets.get("", 0) >= 9
-    for node in _every_node(proto.graph):
-        name, is_own = node.op_type, is_settled and not domain_of(node.domain)
+    for node in _every_node(nodes):
+        name, is_own = node.op_type, not domain_of(node.domain)
         if name == "SimplifiedLayerNormalization":
             node.domain = "com.microsoft"
-        elif is_own and ("", name) not in local and not _has(name, opsets[""]):
-            node.domain = _STRAYS
+        elif is_own and (
+            ("", name) in local or (is_settled and not _has(name, opsets[""]))
+        ):
+            node.domain = STRAYS
         if node.domain not in ("", "ai.onnx", *opsets):
             opsets[node.domain] = 1
-            proto.opset_import.append(helper.make_opsetid(node.domain, 1))
+            imports.append(helper.make_opsetid(node.domain, 1))
 
 
 def _has(name: str, opset: int) -> bool:
@@ -185,7 +198,7 @@ def _has(name: str, opset: int) -> bool:
     )
 
 
-def _sort(graph: onnx.GraphProto) -> None:
+def _sort(graph: onnx.GraphProto | onnx.FunctionProto) -> None:
     """Tools that convert a model to f16 put their casts last, and runtimes allow it."""
     nodes = list(graph.node)
     makers = {name: i for i, node in enumerate(nodes) for name in node.output}

@@ -2,9 +2,9 @@
 
 An operator is a function `(g, *inputs, **attributes)`, and its signature says what is
 supported. Keyword-only parameters are attributes, with ONNX's defaults; one annotated
-as a `Literal` takes those values alone. An attribute with the name of an input, as
-`axes` was before it became one, arrives as that input. A parameter `outputs` is given
-the number of outputs that the node has.
+as a `Literal` takes those values alone. A parameter `outputs` is given the number of
+outputs that the node has. An operator sees only nodes of today's opset: `upgrades` has
+rewritten the others.
 """
 
 import inspect
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from .values import HostValue, ModelValue
+from .values import ModelValue
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,12 +53,9 @@ class Operator:
         attributes: dict[str, Any],
         count: int,
     ) -> Any:
-        parameters, named = self.parameters, dict(attributes)
-        for name, value in attributes.items():
-            if parameters[name].kind is not inspect.Parameter.KEYWORD_ONLY:
-                named[name] = HostValue.of(value)
-        if "outputs" in parameters:
-            named["outputs"] = count
+        named = attributes | (
+            {"outputs": count} if "outputs" in self.parameters else {}
+        )
         return self.function(g, *inputs, **named)
 
 

@@ -257,11 +257,9 @@ def test_what_cannot_be_baked_is_named(baked):
         assert part in str(caught.value)
 
 
-def test_resize_in_opset_10(compare, baked):
+def test_resize_in_opset_10(compare):
     lines = ["less = [1.0, 1.0, 0.6, 0.75]", "more = [1.0, 1.0, 1.5, 2.0]"]
     for mode, scales in itertools.product(("nearest", "linear"), ("less", "more")):
         lines.append(f'y_{mode}_{scales} = Resize<mode = "{mode}">(x, {scales})')
+    lines += ["both = [1.0, 1.0, 0.6, 2.0]", "y_both = Resize(x, both)"]
     compare(model_of(PLANAR, lines, 10), images())
-    mixed = model_of(PLANAR, ["both = [1.0, 1.0, 0.6, 2.0]", "y = Resize(x, both)"], 10)
-    with pytest.raises(wgpack_aot.BuildError, match="all grow or all shrink"):
-        baked(mixed)

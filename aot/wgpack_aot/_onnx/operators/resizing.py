@@ -21,6 +21,7 @@ Coordinates = Literal[
     "align_corners",
     "asymmetric",
     "tf_crop_and_resize",
+    "tf_half_pixel_for_nn",
 ]
 
 
@@ -49,6 +50,8 @@ class _AxisChange:
                 return 2 * q, q - p + self.old * p - self.new * q, 2 * p
             case "pytorch_half_pixel":
                 return 2 * q, form("if", last > 0, q - p, 0), 2 * p
+            case "tf_half_pixel_for_nn":
+                return 2 * q, q, 2 * p
             case "asymmetric":
                 return q, 0, p
             case "align_corners":
@@ -146,12 +149,6 @@ def resize(
     sides = {a: s for a, s in zip(chosen, listed, strict=True) if not s.is_kept()}
     if not sides:
         return x
-    if g.opset <= 10 and mode == "nearest":
-        # Such a model rounds up where it shrinks, which onnx's converter forgets.
-        shrinks = [side.scale[0] < side.scale[1] for side in sides.values()]
-        if not all(isinstance(each, bool) and each is shrinks[0] for each in shrinks):
-            raise Unsupported("in opset 10, its axes must all grow or all shrink")
-        nearest_mode = "ceil" if shrinks[0] else "floor"
 
     def run(image: TracedTensor, taken: Order) -> TracedTensor:
         rows, columns = (*(sides[axis] for axis in taken), _AxisChange())[:2]

@@ -44,7 +44,7 @@ def dft(
     inverse: Literal[0] = 0,
     onesided: int = 0,
 ) -> Any:
-    along = x.axis(axis.fixed()[0] if axis else 1 if g.opset < 20 else -2)
+    along = x.axis(axis.fixed()[0] if axis else -2)
     count = x.shape[along]
     length = dft_length.fixed()[0] if dft_length else count
     basis = _basis(g, x, count, length, onesided)

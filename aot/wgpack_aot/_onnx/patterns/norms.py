@@ -6,7 +6,7 @@ from ..builder import Builder
 from ..operators.normalization import is_along, normalized
 from ..operators.reductions import axes_of
 from ..registry import pattern
-from ..values import HostValue, ModelValue, Origin
+from ..values import ModelValue, Origin
 from .matching import either_way, exponent_of, uncast, with_number
 
 
@@ -16,8 +16,6 @@ def _mean(value: ModelValue) -> tuple[ModelValue, tuple[int, ...]] | None:
     if not made or not made.attributes.get("keepdims", 1):
         return None
     x, *given = made.inputs
-    if "axes" in made.attributes:
-        given = [HostValue.of(made.attributes["axes"])]
     noop = made.attributes.get("noop_with_empty_axes", 0)
     axes = axes_of(x, given[0] if given else None, noop)
     return (x, axes) if axes else None
