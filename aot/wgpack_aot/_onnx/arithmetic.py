@@ -145,7 +145,10 @@ def cast(number: Any, to: DType) -> Any:
     if to.kind == "f":
         return held(number, to)
     is_wide = to.kind in "iu" and to.itemsize >= 4
-    return _truncated(number) if is_wide else NotImplemented
+    if not is_wide:
+        return NotImplemented
+    whole = _truncated(number)
+    return whole % 2**32 if to == "u4" and (whole >= 0) is not True else whole
 
 
 def _remainder(a: Any, b: Any) -> Any:

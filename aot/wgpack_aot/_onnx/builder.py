@@ -12,7 +12,7 @@ from wgpack._spec.layout import INT_RANGE
 from .._graph.free_values import unwrap
 from .._graph.tensors import SharedStorage, TracedTensor
 from .._graph.tracer import Tracer
-from . import folding
+from . import folding, growth
 from .broadcasting import broadcast_shape, is_cut_to
 from .orders import inverse, keeps_order, lead_order
 from .registry import OPERATORS, PATTERNS
@@ -146,7 +146,7 @@ class Builder:
 
     def on_device(self, value: ModelValue, type: str | None = None) -> GpuValue:
         """`type` is the one to bake a known value in, if not its usual one."""
-        if isinstance(value, GpuValue):
+        if isinstance(value := growth.for_gpu(value, self.apply), GpuValue):
             return value
         assert isinstance(value, HostValue)
         type = type or self.stored(value.dtype)
@@ -168,7 +168,9 @@ class Builder:
         """
         key = value, (order := tuple(order))
         if key not in self._arranged:
-            self._arranged[key] = self._arrange(value, order)
+            self._arranged[key] = self._arrange(
+                growth.for_gpu(value, self.apply), order
+            )
         return self._arranged[key]
 
     def _arrange(self, value: ModelValue, order: tuple[int, ...]) -> TracedTensor:

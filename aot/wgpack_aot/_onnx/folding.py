@@ -1,22 +1,18 @@
 """Working out, on the host, the nodes whose inputs are all known.
 
-Constants go to onnx's reference implementation. Arithmetic on free sizes becomes
-expressions. A node that only moves elements is run on their positions, so it needs no
-code here.
+Constants go to `constants`. Arithmetic on free sizes becomes expressions. A node that
+only moves elements is run on their positions, so it needs no code here.
 """
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
-from onnx.reference import ReferenceEvaluator
 
-from . import arithmetic
-from .values import BOOL, HostValue, ModelValue, Origin, Unsupported, dtype_of
+from . import arithmetic, constants, growth
+from .values import BOOL, HostValue, ModelValue, Origin, dtype_of
 
 # Each moves the elements of its first input, or with Concat those of all.
 _MOVES = """Concat Expand Flatten Gather GatherElements Identity Reshape Slice Split
@@ -25,8 +21,6 @@ _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 _REDUCTIONS = {"ReduceProd": "Mul", "ReduceSum": "Add"}
 _REDUCTIONS |= {"ReduceMax": "Max", "ReduceMin": "Min"}
 _TESTS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-# The reference implementation lacks the earlier opsets, which mean the same.
-_FIRST_IMPLEMENTED = {"DequantizeLinear": 19}
 # More free elements than a shape has are data, and belong on the GPU.
 _MOST_FREE = 64
 
@@ -45,50 +39,17 @@ def fold(
     given = [x for x in origin.inputs if x is not None]
     if not is_foldable(node) or not all(isinstance(x, HostValue) for x in given):
         return None
-    arrays = [x and x.array for x in origin.inputs]
     if not any(x.is_free for x in given):
-        return [HostValue(array) for array in _reference(node, arrays, opset)]
+        if growth.is_too_large(origin):
+            return None
+        arrays = constants.evaluated(node, origin, opset)
+        return None if arrays is None else growth.results_of(origin, arrays)
     if any(x.array.size > _MOST_FREE for x in given):
         return None
     if origin.op in _MOVES:
         return _moved(node, list(origin.inputs), opset)
     result = _computed(origin, given, sizes)
     return None if result is None else [result]
-
-
-def _reference(
-    node: onnx.NodeProto, arrays: list[NDArray[Any] | None], opset: int
-) -> list[NDArray[Any]]:
-    if node.op_type == "Slice":
-        arrays = _with_onnx_starts(*arrays)
-    names = [f"x{i}" * (array is not None) for i, array in enumerate(arrays)]
-    outputs = [f"y{i}" for i in range(len(node.output))]
-    copy = onnx.helper.make_node(node.op_type, names, outputs)
-    copy.attribute.extend(node.attribute)
-    feeds = {name: array for name, array in zip(names, arrays, strict=True) if name}
-    opset = max(opset, _FIRST_IMPLEMENTED.get(node.op_type, 0))
-    declare = onnx.helper.make_empty_tensor_value_info
-    graph = onnx.helper.make_graph(
-        [copy], "fold", [*map(declare, feeds)], [*map(declare, outputs)]
-    )
-    try:
-        with warnings.catch_warnings(action="ignore"):  # NaN is a result like any.
-            results = ReferenceEvaluator(graph, {"": opset}).run(None, feeds)
-    except Exception as error:  # It raises whatever NumPy does.
-        reason = " ".join(str(error.__cause__ or error).split())[:200]
-        raise Unsupported(f"it fails on its constant inputs: {reason}") from None
-    if not all(isinstance(result, np.ndarray | np.generic) for result in results):
-        raise Unsupported("its result is not a tensor")
-    return [np.asarray(result) for result in results]
-
-
-def _with_onnx_starts(x: Any, starts: Any, *rest: Any) -> list[Any]:
-    """Backwards from before element 0, ONNX gives that, and the reference nothing."""
-    if len(rest) == 3:
-        _, axes, steps = rest
-        sizes = np.take(x.shape, range(starts.size) if axes is None else axes)
-        starts = np.where(steps < 0, np.maximum(starts, -sizes), starts)
-    return [x, starts, *rest]
 
 
 def _moved(
@@ -106,8 +67,8 @@ def _moved(
         HostValue.of(
             tuple(items[i] for i in places.flat), inputs[0].dtype, places.shape
         )
-        for places in _reference(node, arrays, opset)
-    ]
+        for places in constants.reference(node, arrays, opset) or ()
+    ] or None
 
 
 def _computed(
@@ -120,7 +81,7 @@ def _computed(
         dtype = dtype_of(attributes["to"]) if op == "Cast" else inputs.pop().dtype
         function = functools.partial(arithmetic.cast, to=dtype)
     elif op in _REDUCTIONS and x.rank == 1:
-        has_axes = "axes" in attributes or any(y.array.size for y in inputs[1:])
+        has_axes = any(y.array.size for y in inputs[1:])
         if attributes.get("noop_with_empty_axes") and not has_axes:
             return x
         step = arithmetic.function_of(_REDUCTIONS[op], dtype, {}, sizes)
