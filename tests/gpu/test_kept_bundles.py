@@ -101,6 +101,11 @@ def test_the_tuning_table_applies_on_its_adapter(gpu, monkeypatch):
         assert list(runtime.used_keys(kept)) == ["join[ITEMS=4]"]
 
 
+def test_a_kernel_that_counts_its_iterations(gpu):
+    kept = gpu.load(promises.FIXTURES / "iterations.wgpack")
+    same(kept.add_up(gpu.tensor([1.0, 2.0, 4.0])), [7])
+
+
 def test_the_debug_bake_prints_and_finds_a_fault(gpu, capsys):
     with wgpack.Runtime(gpu.device) as runtime:
         kept = runtime.load(promises.RELEASE_2_DEBUG)

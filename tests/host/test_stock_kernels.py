@@ -34,10 +34,21 @@ def test_the_bundle_is_small(stock):
     assert len((files("wgpack") / "kernels.wgpack").read_bytes()) < 1_000_000
 
 
-@pytest.mark.parametrize("type_", ["f32", "f16"])
-def test_every_kernel_has_a_program_for_the_baseline_device(stock, type_):
-    features = frozenset(["shader-f16"] if type_ == "f16" else [])
-    selector = Selector(stock, DeviceFacts(features, BASELINE_LIMITS))
+SMALL_UNITS = [
+    "chromium-experimental-subgroup-matrix",
+    "subgroup-matrix-f16-f32-8x8x8",
+    "subgroup-size-8",
+]
+
+
+@pytest.mark.parametrize(
+    ("type_", "features"),
+    [("f32", []), ("f16", ["shader-f16"]), ("f16", ["shader-f16", *SMALL_UNITS])],
+)
+def test_every_kernel_has_a_program_for_the_baseline_device(stock, type_, features):
+    """Even where the driver limits loops, as old Mesa does."""
+    device = DeviceFacts(frozenset(features), BASELINE_LIMITS, most_iterations=60_000)
+    selector = Selector(stock, device)
     planned = set()
     for m, n in itertools.product(SIZES, repeat=2):
         for name, args in calls(type_, m, n) if (m + 32) * (n + 32) < 1 << 26 else ():

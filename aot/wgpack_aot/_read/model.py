@@ -69,6 +69,7 @@ class ShaderDecl:
     workgroup_sides: list[Formula] | None = None
     # Whether a loop with `until` can reach it, so that it needs a grid block.
     skippable: bool = False
+    iterations: Expr = None  # A bound on one thread's loops, if the manifest gives one.
 
     @property
     def flat_unit(self) -> Literal["threads", "workgroups"]:
@@ -129,7 +130,7 @@ class Program:
         when = [condition(test) for test in self.when]
         for preference in when[len(when) - len(self.prefer) :]:
             preference["prefer"] = True
-        return {
+        record: records.ProgramRecord = {
             "name": self.name,
             "axes": [axis.record() for axis in self.axes],
             "exclude": [condition(test) for test in self.exclude],
@@ -146,6 +147,9 @@ class Program:
             records.SIZING: shader.sizing if shader else None,
             "steps": None if shader else steps,
         }
+        if shader and shader.iterations is not None:
+            record["iterations"] = shader.iterations
+        return record
 
 
 @dataclass

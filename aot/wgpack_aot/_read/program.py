@@ -5,7 +5,7 @@ from typing import Literal
 
 from wgpack._spec.keys import STOCK_PREFIX, planner_key
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import name_of, unpack
+from wgpack._spec.tree import name_of, unpack, walk
 
 from .._support.errors import suggest
 from . import declare
@@ -24,7 +24,7 @@ from .toml import Node
 
 SHADER_KEYS = (
     *("template", "threads", "workgroups", "workgroup_size", "workgroup_memory"),
-    *("workgroup_start", "views", "in_place", "wgsl", "entry"),
+    *("workgroup_start", "views", "in_place", "wgsl", "entry", "iterations"),
 )
 _VIEW_KEYS = ("shape", "strides", "rank", "vector", "as")
 _FEATURE_SPELLINGS = {"f16": "shader-f16", "subgroup": "subgroups"}
@@ -78,6 +78,8 @@ def read_program(
             if entry
             else _shader(kernel, program, templates)
         )
+        if "iterations" in keys:
+            program.shader.iterations = _iterations(keys["iterations"], names)
     else:
         raise table.error("needs a 'template', 'wgsl', 'steps', 'trace' or 'onnx'")
     return program
@@ -89,6 +91,16 @@ def refuse_unmade(formula: Formula, kind: str, names: Names) -> None:
             raise formula.node.error(
                 f"is worked out before the {kind} {name} exists, so it cannot use it"
             )
+
+
+def _iterations(node: Node, names: Names) -> Expr:
+    formula = names.parse(node)
+    names.refuse_unless_integer(formula)
+    for part, _ in walk(formula.expr):
+        # A bundle holds no let that rests on a count.
+        if isinstance(part, str) and part in names.lets:
+            names.refuse_counts(Formula(part, node), f"'iterations' by way of {part}")
+    return formula.expr
 
 
 def _feature(node: Node) -> str:

@@ -4,7 +4,9 @@
 implementation's insides, for speed, and its faults. `adapter.backend_for` chooses.
 """
 
+import dataclasses
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -64,6 +66,11 @@ class Backend:
         # wgpu calls the feature "subgroup", and refuses the directive that others need.
         self.takes_standard_text = "subgroups" in device.features
         self.facts = facts_of({*device.features, *self._more_features()}, device.limits)
+        mesa = re.search(r"Mesa (\d+)\.(\d+)", self.info.get("description", ""))
+        if self.is_software and mesa and (int(mesa[1]), int(mesa[2])) < (26, 1):
+            # It ends a thread's loops after 65,535 iterations in all. Manifests count
+            # only those that grow with a call, so some are kept for the others.
+            self.facts = dataclasses.replace(self.facts, most_iterations=60_000)
         self._probe_layout: Any = None
         self._samplers: dict[SamplerKind, Any] = {}
 

@@ -188,7 +188,14 @@ class _Work:
             variant = bundle._variant(key)
             self._views = Views(variant["bindings"], program, scope, features)
             self._lack = selector.device.lacks(variant)
-            self._launcher = Launcher(bundle, key, program, scope, self._views)
+            self._launcher = Launcher(
+                bundle,
+                key,
+                program,
+                scope,
+                self._views,
+                selector.device.most_iterations,
+            )
         elif selector.as_if_whole and (outline := bundle._left_out(key)):
             self._views = Views(outline["bindings"], program, scope, features)
             self._lack = selector.device.lacks(outline)

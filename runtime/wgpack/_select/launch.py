@@ -36,6 +36,7 @@ class Launcher:
         program: ProgramRecord,
         scope: Scope,
         views: Views,
+        most_iterations: int | None,
     ) -> None:
         variant = bundle._variant(key)
         self._key, self._views, self._limit = key, views, scope.limits[_PER_DIMENSION]
@@ -62,6 +63,10 @@ class Launcher:
                 terms = {name: scope.term(name, what) for name in given}
                 self._planner = _Planner(sizing, planner, works, counts, terms, what)
         self._works = [scope.count(work, what) for work in works]
+        self._iterations = None
+        if most_iterations and "iterations" in program:
+            count = scope.count(program["iterations"], "the number of iterations")
+            self._iterations = count, most_iterations
 
         def block(layout: Layout) -> Term:
             names = (field["name"] for field in layout["fields"])
@@ -74,6 +79,8 @@ class Launcher:
         self._grid_block = block(layout) if layout and not self._planner else None
 
     def launch(self, values: Values) -> Launch:
+        if self._iterations:
+            _check_iterations(values, *self._iterations)
         unit, planner = self._unit, None
         if self._planner is None:
             works = [term(values) for term in self._works]
@@ -94,6 +101,17 @@ class Launcher:
         shader = ShaderCall(self._key, operands, uniforms, self._in_place)
         block = self._grid_block(values) if self._grid_block else None
         return Launch(shader, grid, values[views], block, planner)
+
+
+def _check_iterations(values: Values, count: Term, most: int) -> None:
+    """A count on the GPU is taken at its greatest."""
+    greatest = {k: v.max if isinstance(v, Count) else v for k, v in values.items()}
+    if (needed := count(greatest)) > most:
+        raise Error(
+            f"a thread may need {needed:,} loop iterations, and this Mesa driver "
+            f"silently ends loops soon after {most:,}; make the call smaller, or use "
+            "a GPU, or Mesa 26.1 or later"
+        )
 
 
 class _Planner:

@@ -58,6 +58,9 @@ USES: dict[str, Callable[[Contents], bool]] = {
         for s in p["scratch"]
     ),
     "limits": lambda contents: any(map(_reads_later_limit, contents.kernels)),
+    "iterations": lambda contents: any(
+        "iterations" in p for k in contents.kernels for p in k["programs"]
+    ),
     "tuning": lambda contents: bool(contents.tunings),
 }
 

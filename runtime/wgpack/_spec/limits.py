@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
 from .._errors import Error
@@ -73,11 +73,13 @@ class DeviceFacts:
     limits: Mapping[str, int]
     # Why a limit is lower than the one that the device reports.
     lowered: Mapping[str, str] = field(default_factory=dict)
+    # The loop iterations that a thread may run, where the driver limits them.
+    most_iterations: int | None = None
 
     def at_baseline(self, name: str, why: str) -> "DeviceFacts":
         """Return these facts, with one limit no higher than WebGPU's default."""
         limit = min(self.limits[name], BASELINE_LIMITS[name])
-        return DeviceFacts(self.features, {**self.limits, name: limit}, {name: why})
+        return replace(self, limits={**self.limits, name: limit}, lowered={name: why})
 
     def lacks(self, needs: Needs) -> Lack | None:
         """Say why something cannot run here, or return None if it can."""

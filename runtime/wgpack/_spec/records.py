@@ -221,6 +221,7 @@ class ProgramRecord(TypedDict):
     work: Expr
     plan: Sizing | None
     steps: list[StepRecord | LoopRecord] | None
+    iterations: NotRequired[Expr]
 
 
 class KernelRecord(TypedDict):
