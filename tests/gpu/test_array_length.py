@@ -161,6 +161,15 @@ def test_a_pointer_that_is_a_parameter(gpu, tmp_path, monkeypatch):
         assert k(gpu.zeros(2, "u32"), gpu.zeros(6, "u32")).item() == 205
 
 
+def test_full_uniforms_leave_no_room_for_a_length(tmp_path):
+    project = Project(tmp_path)
+    project.manifest(ONE.format("k", ""))
+    head = "@group(1) @binding(0) var<uniform> w: array<vec4u, 4096>;"
+    shader = MEASURE.format(head=head, type="array<f32>", array="x")
+    project.template(shader.replace("n[0]", "n[w[0].x]"), "k.wgsl")
+    assert project.error().startswith("templates/k.wgsl:4: arrayLength needs 4 bytes")
+
+
 def test_a_debug_bake_keeps_the_line(gpu, tmp_path):
     project = Project(tmp_path)
     project.manifest(TEMPLATE.format("k", "u32"))
