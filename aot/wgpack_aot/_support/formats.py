@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+from wgpack._bundle.container import refusal_of_pointer
+
 _EXPORT = "export the model to ONNX first"
 _UNPACK = "unpack it first"
 _WEIGHTS = f"it holds weights but no graph, so {_EXPORT}"
@@ -38,9 +40,7 @@ def _start(file: Path) -> bytes:
 
 def why_pointer(file: Path) -> str | None:
     """Return the words to follow a file's name, if Git LFS has not fetched it."""
-    if _start(file).startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer; get the file itself with git lfs pull"
-    return None
+    return refusal_of_pointer(_start(file))
 
 
 def why_not_a_model(file: Path) -> str | None:

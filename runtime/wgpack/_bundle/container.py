@@ -33,7 +33,7 @@ def refusal_of_pointer(data: Any) -> str | None:
     """Git LFS leaves a few lines of text in place of a file that it has not fetched."""
     if data[: len(_LFS_POINTER)] != _LFS_POINTER:
         return None
-    return "is a Git LFS pointer, and not the file itself; fetch that with git lfs pull"
+    return "is a Git LFS pointer; get the file itself with git lfs pull"
 
 
 def decode(data: bytes, what: str) -> Any:
