@@ -71,7 +71,7 @@ def _difference(got, value, call):
     if (got.dtype, got.shape) != (type, wanted.shape):
         return f"got {got.dtype}{list(got.shape)} for {type}{list(wanted.shape)}"
     allowed = 2 * value.slack[call]
-    is_off = ~(np.abs(got.astype("f8") - wanted) <= allowed)
+    is_off = ~np.isclose(got.astype("f8"), wanted, 0, allowed)
     if not is_off.any():
         return None
     at = tuple(map(int, np.argwhere(is_off)[0]))

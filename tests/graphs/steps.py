@@ -103,7 +103,10 @@ def rounding(g):
 def comparison(g, x=None):
     x = x or g.pick("fi")
     operator = g.choose("Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Equal")
-    return g.node(operator, x, g.partner(x))
+    y = g.partner(x)
+    # Trials would step over Equal's one point, but Less is unfit if that is near.
+    g.step("Less", x, y)
+    return g.node(operator, x, y)
 
 
 @step(5)
@@ -117,7 +120,10 @@ def where(g):
 def cast(g):
     x = g.pick(_ANY)
     types = g.float_type, g.float_type, F32, I32, I64, BOOL, g.choose(U8, I8)
-    g.node("Cast", x, to=g.choose(*types))
+    type = g.choose(*types)
+    if type == BOOL and x.type.kind == "f":
+        g.step("Sign", x)  # Unfit if rounding decides whether an element is 0.
+    g.node("Cast", x, to=type)
 
 
 @step(3)
@@ -494,7 +500,8 @@ def on_images(g):
             g.node(g.choose("GlobalAveragePool", "GlobalMaxPool"), x)
         case "batch":
             _batch_norm(g, x)
-        case "instance":
+        # ONNX Runtime is inexact on an image of one pixel, which has no variance.
+        case "instance" if all(array[0, 0].size > 1 for array in x.arrays):
             affine = (g.weight(channels, x.type) for _ in range(2))
             g.node("InstanceNormalization", x, *affine)
         case "resize":
@@ -560,7 +567,7 @@ def spelled_gelu(g):
     g.node("Mul", add("Mul", x, gate), half)
 
 
-@step(3)
+@step(4)
 def spelled_attention(g):
     if g.data and g.chance(0.7):
         q = g.pick("f", (3, 4))
