@@ -89,9 +89,9 @@ class Rendered(TypedDict):
     grid_block: Layout | None
     unfolded: NotRequired[list[int]]
     in_place: dict[str, str]
-    # From a debug bake: the messages that it may log, and the text as it was before.
-    log: NotRequired[list[Message]]
-    without_checks: NotRequired[str]
+    log: NotRequired[list[Message]]  # The messages that it may log.
+    faults: NotRequired[bool]  # Set if its template calls `fault`.
+    without_checks: NotRequired[str]  # A debug bake's text, as it was before.
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def standard_source(rendered: Rendered) -> str:
 
 def limits(rendered: Rendered) -> dict[str, int]:
     kinds = Counter(binding["kind"] for binding in rendered["bindings"])
-    storage = kinds["read"] + kinds["read_write"]
+    storage = kinds["read"] + kinds["read_write"] + ("faults" in rendered)
     textures = (b["texture"] for b in rendered["bindings"] if "texture" in b)
     sampled = sum(texture["access"] == "sampled" for texture in textures)
     others = {

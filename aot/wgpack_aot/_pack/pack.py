@@ -86,6 +86,8 @@ def pack(
             record["reads_grid"] = True
         if "log" in shader:
             record["log"] = shader["log"]
+        if "faults" in shader:
+            record["faults"] = True
         variant_records.append(record)
         shaders[variant.key] = blocks.add("variant", record)
     outlines = {v.key: blocks.add("outline", _outline(v.rendered)) for v in left_out}

@@ -10,7 +10,6 @@ numbers. The messages, with the template's lines in them, go into the bundle.
 import os
 from pathlib import Path
 
-from wgpack._spec.fold import ceil_div
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.records import LOG_ENTRY_WORDS, LOG_PRINTS, LOG_VALUES, Message
 
@@ -21,13 +20,11 @@ from .._wgsl.parser import parse
 from .._wgsl.syntax import Declaration
 from .._wgsl.tokens import WgslError, locate, tokenize
 from .._wgsl.types import ArrayType, PlainType, StructType, Type, Types
-from . import printf, text
+from . import faults, log, printf, text
 from .jinja import Outcome, render_all
 from .lines import LineTracer
 
 _DECLARATIONS = """\
-@group(0) @binding({log}) var<storage, read_write> wp_log: array<atomic<u32>>;
-@group(0) @binding({facts}) var<uniform> wp_facts: array<vec4<u32>, {vectors}>;
 fn wp_write(wp_entry: u32, wp_message: u32, wp_given: array<u32, {values}>) {{
   var wp_values = wp_given;
   let wp_at = wp_entry * {words}u;
@@ -41,16 +38,8 @@ fn wp_print(wp_message: u32, wp_values: array<u32, {values}>) {{
   let wp_line = atomicAdd(&wp_log[1], 1u);
   if wp_line < {prints}u {{ wp_write(2u + wp_line, wp_message, wp_values); }}
 }}
-fn wp_fault(wp_message: u32, wp_a: u32, wp_b: u32) {{
-  if atomicExchange(&wp_log[0], 1u) == 0u {{
-    atomicStore(&wp_log[{words}], wp_facts[0].x);
-    atomicStore(&wp_log[{words} + 1], wp_message);
-    atomicStore(&wp_log[{words} + 2], wp_a);
-    atomicStore(&wp_log[{words} + 3], wp_b);
-  }}
-}}
 fn wp_check(wp_index: u32, wp_count: u32, wp_message: u32) -> u32 {{
-  if wp_index >= wp_count {{ wp_fault(wp_message, wp_index, wp_count); }}
+  if wp_index >= wp_count {{ wp_fault(wp_message, 0u, wp_index, wp_count); }}
   return min(wp_index, max(wp_count, 1u) - 1u);
 }}
 """
@@ -72,7 +61,7 @@ class _Instrumenter:
         self._job, self._shader, self._tracer = job, shader, tracer
         self._module = parse(shader["source"])
         self._types = Types(self._module)
-        self._messages: list[Message] = []
+        self._messages: list[Message] = [*shader.get("log", ())]
         self._edits: list[text.Edit] = []
         self._helpers: dict[str, None] = {}
         # The generated functions that take an index, and the tensor of each.
@@ -87,24 +76,21 @@ class _Instrumenter:
         names = {name: view["wgsl_name"] for name, view in self._accessors.items()}
         finder = AccessFinder(self._module, names)
         for function in self._module.declarations:
-            if function.body is not None and not function.name.startswith("wp_"):
+            is_own = function.name == faults.BODY or not function.name.startswith("wp_")
+            if function.body is not None and is_own:
                 for access in finder.find(function):
                     self._check(access)
         for token in tokenize(source) if printf.PREFIX in source else ():
             if token.text.startswith(printf.PREFIX):
-                message = printf.message_of(token.text, self._places(token.start)[0])
+                spelled = token.text.removeprefix(printf.PREFIX)
+                place = self._places(token.start)[0]
+                message = printf.message_of(spelled, f"{place}: ")
                 call = f"wp_print({self._number(message)}, "
                 self._edits.append((token.start, token.end + 1, call))
-        if not self._messages:
+        if not self._edits:
             return self._shader
-        bindings = len(self._shader["bindings"])
-        declarations = _DECLARATIONS.format(
-            log=bindings,
-            facts=bindings + 1,
-            vectors=ceil_div(1 + bindings, 4),
-            words=LOG_ENTRY_WORDS,
-            values=LOG_VALUES,
-            prints=LOG_PRINTS,
+        declarations = log.declarations(self._shader) + _DECLARATIONS.format(
+            words=LOG_ENTRY_WORDS, values=LOG_VALUES, prints=LOG_PRINTS
         )
         edited = text.edit(source, sorted(self._edits, key=lambda edit: edit[:2]))
         return {

@@ -10,18 +10,24 @@ from .._expand.jobs import ViewSpec, vec
 HOOK = "wp_hook"
 
 
-def read(spec: ViewSpec, index: object, functions: dict[str, str]) -> str:
+def read(
+    spec: ViewSpec, index: object, scalar: str | None, functions: dict[str, str]
+) -> str:
+    """With `scalar`, the element comes as that type, and a hook's is not rounded."""
     element = f"{spec['wgsl_name']}[{index}]"
-    return _hooked(spec, index, element, functions) if "hook" in spec else element
+    if "hook" in spec:
+        element = _hooked(spec, index, element, functions)
+    elif scalar is None:
+        return element
+    return f"{vec(scalar, spec['vector']) if scalar else spec['element']}({element})"
 
 
 def write(
     spec: ViewSpec, index: object, value: object, functions: dict[str, str]
 ) -> str:
-    stored = f"{spec['element']}({value})"
     if "hook" in spec:
-        stored = _hooked(spec, index, value, functions)
-    return f"{spec['wgsl_name']}[{index}] = {stored};"
+        value = _hooked(spec, index, value, functions)
+    return f"{spec['wgsl_name']}[{index}] = {spec['element']}({value});"
 
 
 def _hooked(
@@ -29,4 +35,4 @@ def _hooked(
 ) -> str:
     takes, functions[HOOK] = spec["hook"]
     argument = f"{vec(takes, spec['vector'])}({value})"
-    return f"{spec['element']}({HOOK}(u32({index}), {argument}))"
+    return f"{HOOK}(u32({index}), {argument})"

@@ -19,6 +19,7 @@ from .._support.cache import fingerprint
 from .._support.errors import BuildError, suggest
 from .._support.files import read_text
 from .assemble import Refusal, assemble
+from .faults import with_faults
 from .plain import render_plain
 from .prelude import Prelude, UniformHelper, ViewHelper
 
@@ -40,7 +41,7 @@ def render_all(templates: Templates, jobs: list[Job]) -> list[Outcome]:
         try:
             text = renderer.get_template(job["template"]).render(prelude.context)
             printings = list(renderer.printings.values())
-            result = assemble(job, text, prelude.functions, printings)
+            result = with_faults(assemble(job, text, prelude.functions, printings))
         except Refusal as refusal:
             result = refusal.fault
         except BuildError:

@@ -16,6 +16,7 @@ from wgpack._spec.records import SWAP_OVERRIDE, Binding
 from .._expand.jobs import Job, UniformSpec, ViewSpec, vec
 from .._support.errors import plural
 from . import elements, hooks
+from .faults import fault
 from .grid import WorkgroupSize, place
 from .printf import printf
 from .textures import TextureHelper
@@ -137,7 +138,8 @@ class Prelude:
     def __init__(self, job: Job) -> None:
         self.functions: dict[str, str] = {"ceil_div": CEIL_DIV}
         self.context: dict[str, Any] = {
-            # First, so that a project's own use of the name comes before it.
+            # First, so that a project's own use of a name comes before it.
+            "fault": fault,
             "printf": lambda *arguments: printf(job.get("debug", False), *arguments),
             # Copied, or a template could change a list for the variants after it.
             **copy.deepcopy(job["values"]),
@@ -293,8 +295,8 @@ class ViewHelper:
     def store(self, index: int | str, value: object) -> str:
         return elements.store(self._spec, index, value)
 
-    def read(self, index: int | str) -> str:
-        return hooks.read(self._spec, index, self._functions)
+    def read(self, index: int | str, scalar: str | None = None) -> str:
+        return hooks.read(self._spec, index, scalar, self._functions)
 
     def write(self, index: int | str, value: object) -> str:
         return hooks.write(self._spec, index, value, self._functions)

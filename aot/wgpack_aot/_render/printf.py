@@ -17,10 +17,18 @@ _SCALARS = {"f": "f32", "d": "i32", "u": "u32", "x": "u32"}
 
 def printf(debug: bool, format: str, /, *values: object) -> str:
     """Return a statement, or nothing in a normal bake, which still checks the call."""
-    fields = [field for field in _fields(str(format)) if field[1] != "%"]
+    text = statement("printf", PREFIX, LOG_VALUES, format, values)
+    return text if debug else ""
+
+
+def statement(
+    title: str, prefix: str, most: int, format: str, values: tuple[object, ...]
+) -> str:
+    """Return a call that takes `most` words, of a function named after the format."""
+    fields = [field for field in _fields(str(format), title) if field[1] != "%"]
     if len(fields) != len(values):
         raise ValueError(
-            f"printf's format takes {plural(len(fields), 'value')}, but got "
+            f"{title}'s format takes {plural(len(fields), 'value')}, but got "
             f"{len(values)}"
         )
     lets, words = [], []
@@ -29,22 +37,18 @@ def printf(debug: bool, format: str, /, *values: object) -> str:
         lets.append(f"let wp_value{i} = {type}({value});")
         parts = [f".{part}" for part in "xyzw"[:width]] or [""]
         words += [f"bitcast<u32>(wp_value{i}{part})" for part in parts]
-    if len(words) > LOG_VALUES:
-        raise ValueError(
-            f"printf takes up to {LOG_VALUES} numbers, but got {len(words)}"
-        )
-    if not debug:
-        return ""
-    words += ["0u"] * (LOG_VALUES - len(words))
-    name = PREFIX + str(format).encode().hex()
+    if len(words) > most:
+        raise ValueError(f"{title} takes up to {most} numbers, but got {len(words)}")
+    words += ["0u"] * (most - len(words))
+    name = prefix + str(format).encode().hex()
     return f"{{ {' '.join(lets)} {name}(array({', '.join(words)})); }}"
 
 
-def message_of(name: str, place: str) -> Message:
-    """Return the message of a call that `printf` left, after the place that it is."""
-    format = bytes.fromhex(name.removeprefix(PREFIX)).decode()
+def message_of(spelled: str, start: str) -> Message:
+    """Return the message whose format a function's name spells, after some text."""
+    format = bytes.fromhex(spelled).decode()
     first, *texts = _FIELD.split(format)[::3]
-    parts, types = [f"{place}: {first}"], ""
+    parts, types = [start + first], ""
     for (width, code), text in zip(_fields(format), texts, strict=True):
         if code == "%":
             parts[-1] += f"%{text}"
@@ -58,12 +62,12 @@ def message_of(name: str, place: str) -> Message:
     return {"parts": parts, "types": types}
 
 
-def _fields(format: str) -> list[tuple[int, str]]:
+def _fields(format: str, title: str = "") -> list[tuple[int, str]]:
     """Return each field's width, which is 0 for a scalar, and its letter."""
     for field in _FIELD.finditer(format):
         if field[0] != "%%" and field[2] not in _SCALARS:
             raise ValueError(
-                f"printf has no {field[0]!r}; it has %f, %d, %u, %x, vectors of "
+                f"{title} has no {field[0]!r}; it has %f, %d, %u, %x, vectors of "
                 "those such as %v3f, and %%"
             )
     return [(int(width or 0), code) for width, code in _FIELD.findall(format)]

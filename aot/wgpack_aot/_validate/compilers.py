@@ -87,7 +87,7 @@ def _compile(compiler: str, shader: Rendered) -> Verdict:
     try:
         module = device.create_shader_module(code=source)
         fits = all(device.limits[name] >= n for name, n in limits(shader).items())
-        if "log" in shader:
+        if "log" in shader and "faults" not in shader:
             fits = fits and has_room_for_log(limits(shader), device.limits)
         if fits and not experimental and (tint or _has_own_override(shader)):
             _create_pipeline(device, module, shader)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .._gpu.backend import PendingRead
 from .._replay.engine import Engine
+from .._replay.log import Watch
 
 _POLL_SECONDS = 0.001
 # The event loops that are not asyncio's, and where each has its `sleep`.
@@ -26,9 +27,11 @@ class Readback:
         self,
         engine: Engine,
         pending: list[PendingRead],
+        watch: Watch,
         finish: Callable[[], NDArray[Any]],
     ) -> None:
         self._engine, self._pending, self._finish = engine, pending, finish
+        self._watch = watch
         self._array: NDArray[Any] | None = None
 
     def done(self) -> bool:
@@ -39,8 +42,8 @@ class Readback:
         """Return the array, after waiting for the GPU if it is not `done()`."""
         if self._array is None:
             while not self.done():
-                self._engine.wait()
-            self._engine.report_log()
+                self._engine.drain()
+            self._engine.report_log(self._watch)
             self._array = self._finish()
         return self._array
 

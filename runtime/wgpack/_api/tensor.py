@@ -88,7 +88,7 @@ class Tensor(OnDevice, Operators):
     def numpy_async(self, *, out: Any = None) -> Readback:
         """Start what `numpy` does, without waiting. Later work does not affect it."""
         lease, into, finish = self._plan_read(out)
-        return Readback(self._engine, self._engine.start_reading(lease, into), finish)
+        return Readback(self._engine, *self._engine.start_reading(lease, into), finish)
 
     def _plan_read(
         self, out: Any

@@ -32,15 +32,24 @@ def is_texture(resource: Any) -> bool:
     return hasattr(resource, "create_view")
 
 
+# Where each range of a staging buffer starts, in order, and the memory that it fills.
+Pieces = list[tuple[int, memoryview]]
+
+
+def staged_size(pieces: Pieces) -> int:
+    start, last = pieces[-1]
+    return round_up(start + len(last), 4)
+
+
 class PendingRead:
-    """A submitted copy to `staging`, whose data is wanted `into` the host's memory.
+    """Submitted copies to `staging`, whose data is wanted `into` the host's memory.
 
     This one waits, since the public API cannot be polled.
     """
 
-    def __init__(self, backend: "Backend", staging: Any, into: memoryview) -> None:
+    def __init__(self, backend: "Backend", staging: Any, into: Pieces) -> None:
         self.backend, self.staging, self.into = backend, staging, into
-        self.size = round_up(len(into), 4)
+        self.size = staged_size(into)
         forks.holders.add(self)
 
     def attempt(self) -> bool:
@@ -151,13 +160,15 @@ class Backend:
         """Wait for all that has been submitted."""
         self.device.queue.on_submitted_work_done_sync()
 
-    def read(self, staging: Any, size: int, into: memoryview) -> None:
+    def read(self, staging: Any, size: int, into: Pieces) -> None:
         """Wait for a submitted copy to `staging`, and copy that out."""
         staging.map_sync(MAP_READ, 0, size)
-        into[:] = staging.read_mapped(0, size, copy=False)[: len(into)]
+        mapped = staging.read_mapped(0, size, copy=False)
+        for start, piece in into:
+            piece[:] = mapped[start : start + len(piece)]
         staging.unmap()
 
-    def start_mapping(self, staging: Any, into: memoryview) -> PendingRead:
+    def start_mapping(self, staging: Any, into: Pieces) -> PendingRead:
         """Begin what `read` does, without waiting."""
         return PendingRead(self, staging, into)
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._spec.textures import FORMATS, TextureKind
-from .backend import Backend, Fault, PendingRead
+from .backend import Backend, Fault, PendingRead, Pieces
 from .dawn_encoder import Encoder
 from .dawn_start import EXTRAS, unchecked_devices
 from .flags import (
@@ -25,7 +25,7 @@ from .flags import (
     MAP_WRITE,
     TEXTURE_USAGES,
 )
-from .raw import RawBackend, interruption
+from .raw import RawBackend, copy_pieces, interruption
 
 SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
 SYNCHRONIZED = "implicit-device-synchronization"
@@ -215,11 +215,11 @@ class RawDawn(Dawn, RawBackend):
         # This frees the memory that the finished work held.
         lib.wgpuDeviceTick(self.device._internal)
 
-    def read(self, staging: Any, size: int, into: memoryview) -> None:
+    def read(self, staging: Any, size: int, into: Pieces) -> None:
         self._await(self._map(staging, size))
         self._copy_out(staging, size, into)
 
-    def start_mapping(self, staging: Any, into: memoryview) -> PendingRead:
+    def start_mapping(self, staging: Any, into: Pieces) -> PendingRead:
         return _DawnRead(self, staging, into)
 
     def _map(self, staging: Any, size: int, mode: int = MAP_READ) -> Any:
@@ -228,10 +228,10 @@ class RawDawn(Dawn, RawBackend):
         request = staging._internal, mode, 0, size, self._when_mapped
         return self.attempt("Validation", lambda: lib.wgpuBufferMapAsync(*request))
 
-    def _copy_out(self, staging: Any, size: int, into: memoryview) -> None:
+    def _copy_out(self, staging: Any, size: int, into: Pieces) -> None:
         lib, handle = self._lib, staging._internal
         mapped = lib.wgpuBufferGetConstMappedRange(handle, 0, size)
-        self._ffi.memmove(into, self._checked(mapped), len(into))
+        copy_pieces(self._ffi, self._checked(mapped), into)
         lib.wgpuBufferUnmap(handle)
 
     def _checked(self, mapped: Any) -> Any:
@@ -272,7 +272,7 @@ class RawDawn(Dawn, RawBackend):
 class _DawnRead(PendingRead):
     backend: RawDawn
 
-    def __init__(self, backend: RawDawn, staging: Any, into: memoryview) -> None:
+    def __init__(self, backend: RawDawn, staging: Any, into: Pieces) -> None:
         super().__init__(backend, staging, into)
         self._future = backend._map(staging, self.size)
         self._if_dropped = weakref.finalize(self, backend._dropped.append, self._future)

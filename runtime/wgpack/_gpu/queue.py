@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._spec.fold import round_up
-from .backend import Backend, PendingRead
+from .backend import Backend, PendingRead, Pieces, staged_size
 from .commands import Command, Transfer, encode
 from .failures import device_error
 from .flags import COPY_DST, MAP_READ
@@ -15,6 +15,9 @@ _MAX_IN_FLIGHT = 16384
 _SUBMIT_WEIGHT = 32
 _MAX_STAGED_BYTES = 64 << 20
 TRANSFER_CHUNK = 16 << 20
+
+# A buffer, an offset in it, and the host's memory to fill from there.
+ReadRange = tuple[Any, int, memoryview]
 
 
 class Queue:
@@ -138,9 +141,13 @@ class Queue:
         # Each write has a staging buffer of its own, however little it holds.
         self._staged += max(len(data), 64 << 10)
 
-    def start_read(self, buffer: Any, offset: int, nbytes: int) -> Any:
-        """Submit a copy to a staging buffer, and return that for `finish_read`."""
-        size = round_up(nbytes, 4)
+    def start_read(self, ranges: Sequence[ReadRange]) -> tuple[Any, Pieces]:
+        """Submit copies to one staging buffer, and return what `finish_read` takes."""
+        pieces: Pieces = []
+        size = 0
+        for _, _, into in ranges:
+            pieces.append((size, into))
+            size += round_up(len(into), 4)
         # Taken out while mapped, so that an interrupted read cannot leave it so.
         staging, self._readback = self._readback, None
         try:
@@ -149,26 +156,31 @@ class Queue:
                 staging = self._backend.create_buffer(room, MAP_READ | COPY_DST)
         except Exception as error:
             raise device_error("reading", error) from error
-        self.flush([Transfer(buffer, offset, staging, 0, size)])
+        self.flush(
+            [
+                Transfer(buffer, offset, staging, start, round_up(len(into), 4))
+                for (buffer, offset, into), (start, _) in zip(
+                    ranges, pieces, strict=True
+                )
+            ]
+        )
         self._in_flight = self._staged = 0
-        return staging
+        return staging, pieces
 
-    def finish_read(self, staging: Any, into: memoryview) -> None:
+    def finish_read(self, staging: Any, pieces: Pieces) -> None:
         try:
-            self._backend.read(staging, round_up(len(into), 4), into)
+            self._backend.read(staging, staged_size(pieces), pieces)
         except Exception as error:
             raise device_error("reading", error) from error
         self._readback = staging
 
-    def start_pending_read(
-        self, buffer: Any, offset: int, into: memoryview
-    ) -> PendingRead:
+    def start_pending_read(self, ranges: Sequence[ReadRange]) -> PendingRead:
         """Start a read that nobody waits for, to be tried with `attempt_read`."""
         ahead = self._in_flight + _SUBMIT_WEIGHT + len(self._pending), self._staged
-        staging = self.start_read(buffer, offset, len(into))
+        started = self.start_read(ranges)
         self._in_flight, self._staged = ahead
         try:
-            return self._backend.start_mapping(staging, into)
+            return self._backend.start_mapping(*started)
         except Exception as error:
             raise device_error("reading", error) from error
 

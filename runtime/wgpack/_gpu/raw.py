@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .backend import Backend, BufferRange
+from .backend import Backend, BufferRange, Pieces
 from .commands import Compute
 
 
@@ -92,3 +92,9 @@ class RawBackend(Backend):
                 direct(handle, x, y, z)
             else:
                 indirect(handle, command.indirect._internal, command.indirect_offset)
+
+
+def copy_pieces(ffi: Any, mapped: Any, into: Pieces) -> None:
+    address = ffi.cast("char *", mapped)
+    for start, piece in into:
+        ffi.memmove(piece, address + start, len(piece))

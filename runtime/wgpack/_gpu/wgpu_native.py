@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import Error
-from .backend import Backend, PendingRead
-from .raw import RawBackend, interruption
+from .backend import Backend, PendingRead, Pieces
+from .raw import RawBackend, copy_pieces, interruption
 
 _THREADS = "max-compute-invocations-per-workgroup"
 # Waking wgpu's poll thread takes longer than a short replay's tail does.
@@ -149,7 +149,7 @@ class RawWgpu(Wgpu, RawBackend):
             _sleepers.pop(ticket, None)
             polling.set_done()
 
-    def read(self, staging: Any, size: int, into: memoryview) -> None:
+    def read(self, staging: Any, size: int, into: Pieces) -> None:
         # wgpu's `map_sync` would submit again, build a callback and wake a thread.
         ticket, outcomes = next(_tickets), _outcomes
         try:
@@ -163,7 +163,7 @@ class RawWgpu(Wgpu, RawBackend):
         finally:
             outcomes.pop(ticket, None)
 
-    def start_mapping(self, staging: Any, into: memoryview) -> PendingRead:
+    def start_mapping(self, staging: Any, into: Pieces) -> PendingRead:
         return _WgpuRead(self, staging, into)
 
     def _map(self, staging: Any, size: int, ticket: int) -> None:
@@ -172,7 +172,7 @@ class RawWgpu(Wgpu, RawBackend):
         request = self._request("WGPUBufferMapCallbackInfo *", self._on_mapped, ticket)
         lib.wgpuBufferMapAsync(handle, lib.WGPUMapMode_Read, 0, size, request[0])
 
-    def _copy_out(self, staging: Any, size: int, into: memoryview, ticket: int) -> None:
+    def _copy_out(self, staging: Any, size: int, into: Pieces, ticket: int) -> None:
         lib, handle = self._lib, staging._internal
         interruption.deliver()
         if self.device._poller is None:  # destroyed, which unmaps every buffer
@@ -180,7 +180,7 @@ class RawWgpu(Wgpu, RawBackend):
         if _outcomes[ticket] != lib.WGPUMapAsyncStatus_Success:
             raise RuntimeError("a buffer could not be mapped")
         mapped = lib.wgpuBufferGetConstMappedRange(handle, 0, size)
-        self._ffi.memmove(into, mapped, len(into))
+        copy_pieces(self._ffi, mapped, into)
         _outcomes[ticket] = _UNMAPPED
         lib.wgpuBufferUnmap(handle)
 
@@ -195,7 +195,7 @@ class RawWgpu(Wgpu, RawBackend):
 class _WgpuRead(PendingRead):
     backend: RawWgpu
 
-    def __init__(self, backend: RawWgpu, staging: Any, into: memoryview) -> None:
+    def __init__(self, backend: RawWgpu, staging: Any, into: Pieces) -> None:
         super().__init__(backend, staging, into)
         self._ticket = next(_tickets)
         weakref.finalize(self, _outcomes.pop, self._ticket, None)

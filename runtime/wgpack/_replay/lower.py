@@ -55,8 +55,8 @@ class Recipes(dict[str, Recipe]):
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
         self.bundle, self._engine = bundle, engine
         self._standard, self._poison = engine.takes_standard_text, engine.poison
-        # For each shader of a debug bake that is in use, the log and its number there.
-        self.logs: dict[str, tuple[Fixed, int]] = {}
+        # The shaders in use that write to the log.
+        self.logging: set[str] = set()
         # By a shader's key and a binding's number.
         self.stand_ins: dict[tuple[str, int], StandIn] = {}
         self._arrays: dict[tuple[str, int], Any] = {}
@@ -72,10 +72,14 @@ class Recipes(dict[str, Recipe]):
         kinds = tuple(map(kind_of, variant["bindings"]))
         switches = (POISON_OVERRIDE,) if self._poison and variant.get("poison") else ()
         if "log" in variant:
-            self.logs[key] = self._engine.open_log(self.bundle.digest, key, variant)
+            self.logging.add(key)
             kinds += LOG_KINDS
         text = self.bundle.source(key, standard=self._standard)
         return self.setdefault(key, Recipe(text, kinds, key, switches))
+
+    def open_log(self, key: str, lines: tuple[str, ...]) -> tuple[Fixed, int]:
+        variant = self.bundle._variant(key)
+        return self._engine.open_log(self.bundle.digest, key, lines, variant)
 
     def in_place_switches(self, binding: int) -> tuple[str, ...]:
         """Return the overrides to turn on when an output takes an input's place."""
@@ -158,7 +162,13 @@ class _Lowering:
     def add_launch(self, op: Launch) -> None:
         if not (op.grid[0] or self._adjustable):
             return
-        family = op.family and (op.family, op.gate and op.gate.offset)
+        # A fault names its lines, so only equal ones can share a signature in the log.
+        signs = self._recipes[op.shader.key].key in self._recipes.logging
+        family = op.family and (
+            op.family,
+            op.gate and op.gate.offset,
+            signs and op.lines,
+        )
         operands: Any = op.shader.operands
         if family and (known := self._families.get(family)):
             stage, slots = known[0], tuple([operands[i].slot for i in known[1]])
@@ -186,8 +196,8 @@ class _Lowering:
             stage.counted, stage.reads_grid = True, variant.get("reads_grid", False)
             stage.grid_offset = offset = op.gate.offset if op.gate else 0
             stage.bindings += (FromSlot(len(slots), self._grid_block_size(op), offset),)
-        if op.shader.key in self._recipes.logs:
-            self._bind_log(op.shader, stage)
+        if op.shader.key in self._recipes.logging:
+            self._bind_log(op.shader, op.lines, stage)
         return slots, stage
 
     def _grid_block_size(self, op: Launch) -> int:
@@ -195,8 +205,10 @@ class _Lowering:
         assert layout is not None
         return layout["size"]
 
-    def _bind_log(self, shader: ShaderCall, stage: Stage) -> None:
-        log, number = self._recipes.logs[shader.key]
+    def _bind_log(
+        self, shader: ShaderCall, lines: tuple[str, ...], stage: Stage
+    ) -> None:
+        log, number = self._recipes.open_log(shader.key, lines)
         facts = [number, *(min(o.nbytes, U32_MAX) if o else 0 for o in shader.operands)]
         data = struct.pack(f"<{len(facts)}I", *facts)
         size = round_up(4 + 4 * len(stage.bindings), 16)

@@ -79,5 +79,5 @@ def _timestamps(
     except Exception as error:
         raise device_error("encoding a profile", error) from error
     queue.submit(finished, len(commands))
-    queue.finish_read(queue.start_read(resolved, 0, len(ticks)), memoryview(ticks))
+    queue.finish_read(*queue.start_read([(resolved, 0, memoryview(ticks))]))
     return ticks

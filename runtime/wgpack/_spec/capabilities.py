@@ -33,6 +33,7 @@ USES: dict[str, Callable[[Contents], bool]] = {
     "element-types": lambda contents: any(map(_has_later_type, contents.kernels)),
     "composite-types": lambda contents: _has_composite(contents),
     "log": lambda contents: any("log" in v for v in contents.variants),
+    "faults": lambda contents: any("faults" in v for v in contents.variants),
     "unfolded-grids": lambda contents: any("unfolded" in v for v in contents.variants),
     "wgsl-names": lambda contents: any(map(_has_wgsl_name, contents.kernels)),
     "textures": lambda contents: _has_texture(contents),

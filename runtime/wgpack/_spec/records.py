@@ -19,7 +19,8 @@ SWAP_OVERRIDE: Final = "wp_swap"
 
 MAX_LOOP_DEPTH: Final = 8
 
-# The log of a debug bake. An entry is a shader's number, a message's, and its values.
+# The log of faults and printed lines. An entry is a shader's number, a message's, and
+# its values.
 LOG_VALUES: Final = 14
 LOG_ENTRY_WORDS: Final = 2 + LOG_VALUES
 LOG_PRINTS: Final = 1024
@@ -88,7 +89,9 @@ class VariantRecord(TypedDict):
     # Whether the source can take its grid from the grid block. The first release's
     # sources take it from num_workgroups alone.
     reads_grid: NotRequired[bool]
-    log: NotRequired[list[Message]]  # What a debug bake's shader may say.
+    log: NotRequired[list[Message]]  # What the shader may say.
+    # Set if it can fault outside a debug bake, so that `limits` counts the log.
+    faults: NotRequired[bool]
     # A workgroup's threads along x, y and z, for a shader whose grid cannot be folded.
     unfolded: NotRequired[list[int]]
 

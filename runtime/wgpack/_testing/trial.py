@@ -162,7 +162,7 @@ class CaseTrial:
     def _call(self, kernel: Kernel, args: dict[str, Any]) -> dict[str, Tensor]:
         outputs = _outputs(kernel, args)
         try:
-            self._gpu._engine.report_log()
+            self._gpu.wait()
         except Error as error:
             raise AssertionError(f"{self._label}:\n{error}") from None
         return outputs

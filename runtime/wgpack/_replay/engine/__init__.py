@@ -30,10 +30,23 @@ class Engine(HostAccess, Capturing):
             self._pool.collect()
             self._queue.flush()
 
-    def wait(self) -> None:
+    def drain(self) -> None:
+        """Wait for all work so far, and leave its faults to a read."""
         self.flush()
         self._queue.wait()
-        self.report_log()
+
+    def wait(self) -> None:
+        self.enter()
+        with self._lock:
+            self._pool.collect()
+            watch = self._log.watch()
+            started = watch.ranges and self._queue.start_read(watch.ranges)
+            self._queue.flush()
+        if started:
+            self._queue.finish_read(*started)
+        else:
+            self._queue.wait()
+        self.report_log(watch)
 
     def close(self) -> None:
         if self._closed:

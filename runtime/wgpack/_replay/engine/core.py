@@ -72,7 +72,7 @@ class Core:
         self._transfers: Lru[Hashable, Prepared] = Lru(256)
         # Baked constants by content. Libraries and planned calls keep them alive.
         self._arrays = weakref.WeakValueDictionary[Hashable, Any]()
-        self._log: Log | None = None
+        self._log = Log()
         caches = self._bound, self._long
 
         def forget(blocks: set[Block]) -> None:
@@ -100,6 +100,7 @@ class Core:
             check_process()
         if self._closed:
             raise Error("the runtime is closed")
+        self._log.note_work()
         return open_recorder(self._pool)
 
     def enter_outside_capture(self, action: str) -> None:

@@ -8,16 +8,17 @@ from ..._gpu.backend import PendingRead
 from ..._gpu.commands import Transfer
 from ..._gpu.flags import COPY_DST, COPY_SRC, STORAGE
 from ..._gpu.memory import Block, Lease, TextureBlock, size_class
-from ..._gpu.queue import TRANSFER_CHUNK
+from ..._gpu.queue import TRANSFER_CHUNK, ReadRange
 from ..._spec.fold import round_up
 from ..._spec.textures import TextureType
+from ..log import Watch
 from ..parts import PartLease
 from ..staging import ByteCopy, put_back
 from .calls import CallIssuing
-from .debug import DebugLogging
+from .logging import Logging
 
 
-class HostAccess(CallIssuing, DebugLogging):
+class HostAccess(CallIssuing, Logging):
     def upload(self, data: memoryview) -> Lease:
         with self._lock:
             lease = self._take(size_class(len(data)))
@@ -62,25 +63,23 @@ class HostAccess(CallIssuing, DebugLogging):
             if len(into) > TRANSFER_CHUNK:
                 # Another thread could write to the tensor between two chunks.
                 lease = self.copy(lease, None, len(into))
-        for start in range(0, len(into), TRANSFER_CHUNK):
-            block, chunk = lease.block, into[start : start + TRANSFER_CHUNK]
+        watch = self._log.watch()
+        for ranges in _in_chunks(lease.block, into, watch):
             with self._lock:
-                offset = block.offset + start
-                staging = self._queue.start_read(block.buffer, offset, len(chunk))
-            self._queue.finish_read(staging, chunk)
-        self.report_log()
+                started = self._queue.start_read(ranges)
+            self._queue.finish_read(*started)
+        self.report_log(watch)
 
-    def start_reading(self, lease: Lease, into: memoryview) -> list[PendingRead]:
+    def start_reading(
+        self, lease: Lease, into: memoryview
+    ) -> tuple[list[PendingRead], Watch]:
         """Begin to copy out what a block holds now, for `advance` to finish."""
         with self._lock:
             block = self._usable(lease, "the tensor", None)
             block.require(COPY_SRC, "read")
-            return [
-                self._queue.start_pending_read(
-                    block.buffer, block.offset + i, into[i : i + TRANSFER_CHUNK]
-                )
-                for i in range(0, len(into), TRANSFER_CHUNK)
-            ]
+            watch = self._log.watch()
+            chunks = _in_chunks(block, into, watch)
+            return list(map(self._queue.start_pending_read, chunks)), watch
 
     def advance(self, pending: list[PendingRead]) -> bool:
         """Finish and remove the reads whose data has come. Say if that is all."""
@@ -116,3 +115,13 @@ class HostAccess(CallIssuing, DebugLogging):
                 self._pool.expose(block)
             self._queue.flush()
         return block.buffer
+
+
+def _in_chunks(block: Block, into: memoryview, watch: Watch) -> list[list[ReadRange]]:
+    """Return the ranges of each submit of a read. The last has the log's head too."""
+    chunks = [
+        [(block.buffer, block.offset + start, into[start : start + TRANSFER_CHUNK])]
+        for start in range(0, len(into), TRANSFER_CHUNK)
+    ]
+    last = [*(chunks.pop() if chunks else ()), *watch.ranges]
+    return [*chunks, last] if last else chunks
