@@ -149,13 +149,26 @@ def test_reshapes_small_calls_and_two_results(check, shape):
 @traced(x={"type": "f16"})
 def rounding(ops, x):
     wide = ops.cast(ops.cast(ops.cast(x, to="f32") * 1.0001, to="f16"), to="f32")
-    return wide, ops.where(ops.equal(x, 0.1), x * 1e-6 * 1e6, x * x / 1000)
+    third = x / 3
+    return wide, ops.equal(x, 0.1), third, ops.cast(third, to="f32")
 
 
 @pytest.mark.parametrize("size", [6, 8], ids=["singly", "in vectors"])
-def test_f16_is_rounded_where_it_would_be_stored(check, size):
+def test_f16_is_rounded_by_a_cast_and_where_it_is_stored(check, size):
     x = np.array([0.1, 1, 3.14, 300, -7, 0, -0.3, 41][:size], "f2")
-    assert len(check(rounding, x, tolerance=0)) == 2
+    assert len(check(rounding, x, tolerance=0)) == 3
+
+
+@traced(x={"type": "f16"})
+def unrounded(ops, x):
+    return x * 1e-6 * 1e6 + x * x / 1000
+
+
+def test_f16_is_f32_inside_a_shader(gpu, mine):
+    x = np.array([0.1, 1, 3.14, 300, -7, 0], "f2")
+    wide = x.astype("f8")
+    made = mine.unrounded(gpu.tensor(x)).numpy()
+    assert made.tolist() == (wide + wide * wide / 1000).astype("f2").tolist()
 
 
 @traced(x=MATRIX)

@@ -6,9 +6,9 @@ from typing import Any
 from ..._read.model import KernelDecl
 from ..._read.project import Catalog
 from ..._read.toml import node_of
-from ..model import Call, Lines, Operation, Reshape, Value
+from ..model import Call, Operation, Reshape, Value
 from . import kernels, long_rows
-from .circuit import Circuit, Leaf, Term, leaf_name, result_name
+from .circuit import Circuit, Leaf, Term, leaf_name, may_fault, passes_on, result_name
 from .formulas import short_name
 from .groups import Group, Member, NumberOperand, Place
 from .hosts import Hosts
@@ -17,15 +17,21 @@ from .hosts import Hosts
 class Parts:
     """A group taken apart: its circuit, and the arguments that go with its leaves.
 
-    A place of `carried` that is whole becomes what a hook is given.
+    `calls` are all that the shader does, in order. `stored` are the results that go to
+    memory. A place of `carried` that is whole becomes what a hook is given.
     """
 
     def __init__(
-        self, group: Group, results: list[Member], carried: Value | None = None
+        self,
+        group: Group,
+        calls: list[Call],
+        results: list[Member],
+        stored: list[Member],
+        carried: Value | None = None,
     ) -> None:
         self.args: dict[str, Any] = {}
         self.reshapes: list[Operation] = []
-        self.lines = lines_of(*(member.call for member in group.members))
+        self.lines = tuple(dict.fromkeys(line for call in calls for line in call.lines))
         self._leaves: list[Leaf] = []
         numbers: dict[Hashable, int] = {}
 
@@ -40,14 +46,19 @@ class Parts:
                 if not isinstance(operand, Value) and key(member, index) not in numbers:
                     numbers[key(member, index)] = len(self._leaves)
                     self._leaves.append(self._leaf(operand, group, carried))
-        terms = []
+        terms, in_memory = [], _in_memory(group, stored)
         for member in group.members:
             operands = tuple(
                 numbers[key(member, i)] for i in range(len(member.operands))
             )
             numbers[member.value] = len(numbers)
             name = short_name(member.call.kernel)
-            terms.append(Term(name, member.operation, operands, member.value.type))
+            operation, line = member.operation, 0
+            if member.storing and member.value in in_memory:
+                operation = member.storing
+            if may_fault(operation) and len(own := member.call.lines) == 1:
+                line = len(self.lines) - self.lines.index(own[0])
+            terms.append(Term(name, operation, operands, member.value.type, line))
         made = tuple(numbers[member.value] for member in results)
         self.circuit = Circuit(tuple(self._leaves), tuple(terms), made)
 
@@ -90,8 +101,18 @@ def _rank_and_step(place: Place) -> tuple[int, int]:
     return min(rank, kernels.MAX_RANK), int(moves[-1] is not False)
 
 
-def lines_of(*calls: Call) -> Lines:
-    return tuple(dict.fromkeys(line for call in calls for line in call.lines))
+def _in_memory(group: Group, stored: list[Member]) -> set[Value]:
+    """Return the stored values, and those that they only repeat, as an expand does."""
+    values = {member.value for member in stored}
+    for member in reversed(group.members):
+        if member.value in values and passes_on(member.operation):
+            sources = (o for o in member.operands if isinstance(o, Value))
+            values.update(o for o in sources if o.type == member.value.type)
+    return values
+
+
+def _calls(group: Group) -> list[Call]:
+    return [member.call for member in group.members]
 
 
 class Maker:
@@ -112,13 +133,12 @@ class Maker:
 
     def alone(self, group: Group, results: list[Member]) -> list[Operation]:
         """Return a group as a shader of its own."""
-        parts = Parts(group, results)
+        parts = Parts(group, _calls(group), results, results)
         circuit, args = parts.circuit, parts.args
         name = circuit.kernel_name()
         if name not in self._catalog.kernels:
             if group.layout:
-                calls = [member.call for member in group.members]
-                long = long_rows.program(circuit, calls, self._fuse)
+                long = long_rows.program(circuit, _calls(group), self._fuse)
                 whole = [i for i, m in enumerate(results) if m.level == "full"]
                 table = kernels.rows(circuit, whole, long)
             else:
@@ -140,10 +160,10 @@ class Maker:
         ((output, value),) = host.results.items()
         if not self._hosts.takes(host, output, group.bindings() - 1):
             return None
-        parts = Parts(group, [last], carried=value)
+        parts = Parts(group, [host, *_calls(group)], [last], [last], value)
         kernel = self._hosts.hooked(host.kernel, output, parts.circuit)
         made = Value(last.value.type, last.value.itemsize, value.shape)
-        lines = tuple(dict.fromkeys(host.lines + parts.lines))
+        lines = parts.lines
         call = Call(kernel, host.args | parts.args, {output: made}, lines)
         return [*parts.reshapes, call, Reshape(made, last.value, lines)]
 
@@ -159,9 +179,9 @@ class Maker:
         carried = next((value for value in whole if value.type == wanted.type), None)
         if carried is None or not self._hosts.takes(host, name, group.bindings() - 1):
             return None
-        parts = Parts(group, [last], carried)
+        parts = Parts(group, [*_calls(group), host], [last], [], carried)
         kernel = self._hosts.hooked(host.kernel, name, parts.circuit)
         given = Value(wanted.type, wanted.itemsize, wanted.shape)
-        lines = tuple(dict.fromkeys(parts.lines + host.lines))
+        lines = parts.lines
         call = Call(kernel, host.args | parts.args | {name: given}, host.results, lines)
         return [*parts.reshapes, Reshape(carried, given, lines), call]

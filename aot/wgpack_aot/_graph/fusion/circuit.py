@@ -46,6 +46,16 @@ class Term(NamedTuple):
     operation: Function | str  # or a reduction
     operands: tuple[int, ...]
     type: str
+    # If it may fault, its line among the fused call's, counted from the last as 1.
+    line: int = 0
+
+
+def may_fault(operation: Function | str) -> bool:
+    return isinstance(operation, Function) and operation.may_fault
+
+
+def passes_on(operation: Function | str) -> bool:
+    return isinstance(operation, Function) and operation.passes_on
 
 
 class Circuit(NamedTuple):
@@ -57,9 +67,19 @@ class Circuit(NamedTuple):
         count = len(self.leaves)
         return (self.leaves[value] if value < count else self.terms[value - count]).type
 
+    def is_rounded(self, value: int) -> bool:
+        """Say whether a value is stored as f16, and read inside the shader too."""
+        is_read = any(value in term.operands for term in self.terms)
+        return value in self.results and self.type_of(value) == "f16" and is_read
+
+    @property
+    def may_fault(self) -> bool:
+        return any(may_fault(term.operation) for term in self.terms)
+
     def kernel_name(self, before: str = "", after: str = "", salt: object = "") -> str:
         """Say what was fused, as far as there is room, since `explain` shows it."""
-        words = [before, *(term.kernel for term in self.terms), after]
+        working = [term for term in self.terms if not passes_on(term.operation)]
+        words = [before, *(term.kernel for term in working or self.terms), after]
         words = list(filter(None, words))
         if len(words) > _NAMED_TERMS:
             more = len(words) - _NAMED_TERMS + 1

@@ -1,20 +1,21 @@
 """The WGSL of a circuit.
 
 A formula works on single numbers, so a vector is computed component by component, and
-whatever is the same in all of them once. An f16 value is held as an f32, and rounded
-after each term as the unfused call would have stored it.
+whatever is the same in all of them once. An f16 value is held as an f32. It is rounded
+only if it is stored, so that all of its readers see the same number.
 """
 
 from collections.abc import Iterator
 
 from ..._expand.jobs import vec
+from ..._render.faults import LINE
 from ..._render.hooks import HOOK
-from .circuit import Circuit, Leaf, Term, leaf_name, result_name
-from .formulas import wide
+from .circuit import Circuit, Leaf, Term, leaf_name, may_fault, result_name
+from .formulas import ROUND, wide
 
 # Compilers drop a plain f32(f16(x)), and NVIDIA's an unpacking of what was just packed.
 # So the halves change places in between, which costs little.
-_ROUND = """\
+_ROUNDING = """\
 fn wp_round2(pair: vec2<f32>) -> vec2<f32> {
   let halves = pack2x16float(pair);
   return unpack2x16float((halves << 16u) | (halves >> 16u)).yx;
@@ -28,8 +29,9 @@ def declarations(circuit: Circuit) -> list[str]:
     """Return the functions that the terms call, and those that index spread leaves."""
     functions = (t.operation for t in circuit.terms if not isinstance(t.operation, str))
     texts = dict.fromkeys(text for f in functions for text in f.declarations)
-    if "f16" in map(circuit.type_of, range(len(circuit.leaves) + len(circuit.terms))):
-        texts[_ROUND] = None
+    values = range(len(circuit.leaves) + len(circuit.terms))
+    if any(ROUND in text for text in texts) or any(map(circuit.is_rounded, values)):
+        texts[_ROUNDING] = None
     spread = ((i, leaf) for i, leaf in enumerate(circuit.leaves) if leaf.rank)
     return [*texts, *(_offset(leaf_name(i), leaf.rank) for i, leaf in spread)]
 
@@ -85,28 +87,27 @@ class _Values:
         parts = (f"{name}.{c}" if self.is_vector[value] else name for c in "xyzw")
         return list(parts)[: self.width]
 
-    def joined(self, parts: list[str], type: str, *, rounds: bool) -> str:
-        rounds, width = rounds and type == "f16", len(parts)
+    def joined(self, parts: list[str]) -> str:
+        """Return the next value, given its components."""
+        rounds, width = self.circuit.is_rounded(len(self.varies)), len(parts)
         if width == 1:
-            return f"wp_round({parts[0]})" if rounds else parts[0]
+            return f"{ROUND}({parts[0]})" if rounds else parts[0]
         if rounds:
             pairs = zip(parts[::2], parts[1::2], strict=True)
             parts = [f"wp_round2(vec2({p}, {q}))" for p, q in pairs]
         return f"vec{width}({', '.join(parts)})"
 
-    def is_read(self, value: int) -> bool:
-        """A value that is only stored is rounded by that."""
-        return any(value in term.operands for term in self.circuit.terms)
-
     def apply(self, term: Term) -> None:
         assert not isinstance(term.operation, str)
         is_vector = any(self.is_vector[value] for value in term.operands)
-        rounds, texts = self.is_read(len(self.varies)), []
+        if may_fault(term.operation):
+            self.lines.append(f"{LINE} = {term.line}u;")
+        texts = []
         for item in self.items:
             lanes = zip(*(self.components(v, item) for v in term.operands), strict=True)
             calls = [f"{term.operation.name}({', '.join(lane)})" for lane in lanes]
             calls = calls if is_vector else calls[:1]
-            texts.append(self.joined(calls, term.type, rounds=rounds))
+            texts.append(self.joined(calls))
         varies = any(self.varies[value] for value in term.operands)
         self.define(texts, varies=varies, is_vector=is_vector)
 
@@ -154,11 +155,7 @@ def hook(circuit: Circuit, width: int) -> tuple[str, str]:
     for index, leaf in enumerate(circuit.leaves):
         if leaf.kind == "carried":
             takes = wide(leaf.type)
-            parts = [f"carried.{c}" for c in "xyzw"[:width]]
-            text = values.joined(
-                parts if width > 1 else ["carried"], leaf.type, rounds=True
-            )
-            values.define([text], varies=True, is_vector=True)
+            values.define(["carried"], varies=True, is_vector=True)
         else:
             values.load(leaf, _flat_places(index, leaf, width, ["index"]))
     for term in circuit.terms:
@@ -166,7 +163,7 @@ def hook(circuit: Circuit, width: int) -> tuple[str, str]:
     (result,) = circuit.results
     type = circuit.type_of(result)
     parts = values.components(result, 0)
-    lines = [*values.lines, f"return {values.joined(parts, type, rounds=True)};"]
+    lines = [*values.lines, f"return {values.joined(parts)};"]
     parameters = f"index: u32, carried: {vec(takes, width)}"
     head = f"{HOOK}({parameters}) -> {vec(wide(type), width)}"
     return takes, "\n".join([*declarations(circuit), _function(head, lines)])
@@ -218,6 +215,4 @@ def _reduce(values: _Values, term: Term) -> None:
     text = f"team_{operation}_{scalar}({combined(shares)}, team, local_idx)"
     if term.operation == "mean":
         text = f"{scalar}(f32({text}) / f32({values.width}u * uniforms.extent))"
-    rounds = values.is_read(len(values.varies))
-    text = values.joined([text], term.type, rounds=rounds)
-    values.define([text], varies=False, is_vector=False)
+    values.define([values.joined([text])], varies=False, is_vector=False)

@@ -16,11 +16,13 @@ from ..._expand.jobs import vec
 from ..._read.arguments import SCALARS
 from ..._read.model import KernelDecl
 from ..._read.templates import Templates
+from ..._render import faults
 from ..._support.cache import fingerprint
 from ..._support.errors import BuildError
 from ..._wgsl import tokens
 from ..._wgsl.parser import parse
 
+ROUND = "wp_round"  # The function that rounds an f32 as storing it in f16 would.
 _UNIFORM = re.compile(r"\buniforms\s*\.\s*(\w+)")
 
 
@@ -30,6 +32,8 @@ class Function(NamedTuple):
     name: str
     declarations: tuple[str, ...]
     uniforms: tuple[tuple[str, str], ...]
+    passes_on: bool  # Whether it gives its operand as it is, or converted.
+    may_fault: bool
 
 
 def wide(type: str) -> str:
@@ -46,12 +50,17 @@ def function_of(
     known: dict[str, Any],
     absent: Collection[str],
     templates: Templates,
+    stored: bool,
 ) -> Function | None:
-    """Return the function for the axes in `known`; None if a uniform is no number."""
+    """Return the function for the axes in `known`; None if a uniform is no number.
+
+    `stored` says whether its result goes to memory, or only to the shader's next call.
+    """
     names, scope = kernel.names, Scope(dict(known), kernel.names.lets)
     inputs = dict(zip(kernel.fusion.operands, kernel.inputs, strict=True))
     given = {name: "" if t.name in absent else name for name, t in inputs.items()}
-    context = {"vec": vec, **given, **names.constants, **known}
+    context: dict[str, Any] = {"vec": vec, "fault": faults.fault, "round_f16": _rounded}
+    context |= {"stored": stored, **given, **names.constants, **known}
     for name in filter(names.is_static, names.lets):
         try:
             context[name] = scope.evaluate(name, name)
@@ -81,7 +90,17 @@ def function_of(
     rest = f"({parameters}) -> {result} {{\n  return {result}({body});\n}}"
     name = f"wp_{short_name(kernel)}_{fingerprint(rest)[:8]}"
     texts = _prefixed(helpers, own, prefix), f"fn {name}{rest}"
-    return Function(name, tuple(filter(None, texts)), tuple(uniforms.items()))
+    return Function(
+        name,
+        tuple(filter(None, texts)),
+        tuple(uniforms.items()),
+        passes_on=formula in taken,
+        may_fault=faults.PREFIX in helpers,
+    )
+
+
+def _rounded(value: str) -> str:
+    return f"{ROUND}(f32({value}))"
 
 
 def _fault(kernel: KernelDecl, message: str) -> BuildError:

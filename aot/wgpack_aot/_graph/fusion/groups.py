@@ -20,12 +20,13 @@ from typing import Any, Literal, NamedTuple
 from .. import sizes
 from ..model import Call, Value
 from ..sizes import Shape, Size
-from .circuit import Kind
+from .circuit import Kind, may_fault, passes_on
 from .formulas import Function
 
 MAX_BINDINGS = 8  # WebGPU's baseline of storage buffers in a shader.
 # Bounds the work of a join, and a driver's time to compile.
 MAX_CALLS = 48
+_MAX_MEMBERS = 4 * MAX_CALLS  # With the conversions between them.
 _MAX_WIDENED = 8
 
 Layout = tuple[Size, Size]
@@ -81,6 +82,10 @@ class Member(NamedTuple):
     operation: Function | str  # or a reduction
     operands: tuple[Operand, ...]
     position: int
+    # The function in place of `operation` if its result is stored.
+    storing: Function | None = None
+    # Whether its result is larger than its operands broadcast, as that of an expand is.
+    spreads: bool = False
     level: Level = "full"
 
     @property
@@ -99,7 +104,16 @@ class Group:
         return [o for m in self.members for o in m.operands if isinstance(o, Place)]
 
     def bindings(self) -> int:
-        return len({place.key(self.layout) for place in self.places()})
+        """Count the tensors that it reads, and the log if it may fault."""
+        forms = (
+            form for m in self.members for form in (m.operation, m.storing) if form
+        )
+        tensors = {place.key(self.layout) for place in self.places()}
+        return len(tensors) + any(map(may_fault, forms))
+
+    def calls(self) -> int:
+        """Count the members that cost anything."""
+        return sum(not passes_on(member.operation) for member in self.members)
 
     def results(self, uses: Mapping[Value, int]) -> list[Member]:
         """Return the members whose values are read from outside."""
@@ -119,7 +133,9 @@ def joined(
     `layout` is given if the reader is a reduction.
     """
     layouts = {layout, *(group.layout for group in groups)} - {None}
-    if len(layouts) > 1 or sum(len(g.members) for g in groups) >= MAX_CALLS:
+    if len(layouts) > 1 or sum(group.calls() for group in groups) >= MAX_CALLS:
+        return None
+    if sum(len(group.members) for group in groups) >= _MAX_MEMBERS:
         return None
     is_reduction, layout = layout is not None, next(iter(layouts), None)
     if layout and not is_reduction:
@@ -150,6 +166,9 @@ def joined(
     results = group.results(uses)
     if any(member.level == "widened" for member in results):
         return None
+    # Over rows, a value has an element for each column only if an operand has.
+    if layout and any(member.spreads for member in group.members):
+        return None
     if layout and any(place.kind(layout) == "spread" for place in group.places()):
         return None
     return group if group.bindings() + len(results) <= MAX_BINDINGS else None
@@ -174,7 +193,7 @@ def _taken(
     _, shape, frame = read = reads[0]
     if layout and read.is_per_row(layout):
         return _widened(group.members, shape, frame, "row")
-    if len(group.members) > _MAX_WIDENED:
+    if group.calls() > _MAX_WIDENED:
         return None
     return _widened(group.members, shape, frame, "widened")
 

@@ -93,6 +93,7 @@ class Hosts:
         if is_output:
             tables["outputs"] = {tensor: {"type": circuit.type_of(circuit.results[0])}}
         more = len(tables["inputs"])
+        more += circuit.may_fault
         programs = [p for p in kernel.programs if self._room(kernel, p, tensor) >= more]
         tables["programs"] = [
             self._program(p, tensor, circuit, passed) for p in programs

@@ -117,7 +117,8 @@ def elementwise(circuit: Circuit) -> Table:
     first = {tables["outputs"][name]["type"]: name for name in reversed(results)}
     in_place: dict[str, list[str]] = {}
     for index, leaf in enumerate(circuit.leaves):
-        if leaf.kind == "whole" and leaf.type in first:
+        # A spare thread repeats the last element, and would check one that is written.
+        if leaf.kind == "whole" and leaf.type in first and not circuit.may_fault:
             in_place.setdefault(first[leaf.type], []).append(leaf_name(index))
     tables["uniforms"]["count"] = f"{size} // V"
     tables["let"]["ITEMS"] = f"{_ITEMS[4]} if V == 4 else {_ITEMS[1]}"

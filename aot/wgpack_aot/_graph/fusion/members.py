@@ -7,12 +7,17 @@ from wgpack import Error
 from wgpack._spec.expressions import Scope
 
 from ..._read.arguments import SCALARS
+from ..._read.model import KernelDecl
 from ..._read.templates import Templates
 from .. import sizes
 from ..interface import params_of
 from ..model import Call, Value
+from ..symbolic import apply
 from .formulas import Function, function_of, wide
 from .groups import Layout, Member, NumberOperand, Operand, Place
+
+# A formula as it is inside a shader, and as it is where its result is stored.
+_Forms = tuple[Function, Function]
 
 
 def known_of(call: Call) -> dict[str, Any]:
@@ -31,7 +36,7 @@ def known_of(call: Call) -> dict[str, Any]:
 class Members:
     def __init__(self, templates: Templates, root: Callable[[Value], Value]) -> None:
         self._templates, self._root = templates, root
-        self._functions: dict[tuple[str, str], Function | None] = {}
+        self._functions: dict[tuple[str, str], _Forms | None] = {}
 
     def of(self, call: Call, position: int) -> tuple[Member, Layout | None] | None:
         """Return a call as a member, with its rows if it is a reduction."""
@@ -58,7 +63,7 @@ class Members:
         rows, length = sizes.multiply(*x.shape[:-1]), x.shape[-1]
         if axes not in (-1, last, (-1,), (last,)) or rows == 0 or length in (0, 1):
             return None
-        if call.makes()[0].type != x.type:
+        if wide(call.makes()[0].type) != wide(x.type):
             return None
         place = Place(self._root(x), x.shape, x.shape)
         return Member(call, operation, (place,), position), (rows, length)
@@ -71,8 +76,9 @@ class Members:
         types = [known.get(tensor.type, tensor.type) for tensor in given]
         if any(type not in SCALARS for type in types):
             return None
-        if (function := self._function(call, known)) is None:
+        if (forms := self._forms(call, known)) is None:
             return None
+        function, storing = forms
         operands: list[Operand] = []
         for tensor, type in zip(given, types, strict=True):
             arg = call.args[tensor.name]
@@ -91,26 +97,36 @@ class Members:
         rest = (arg for name, arg in call.args.items() if name not in taken)
         if any(map(sizes.syms_in, rest)):
             return None
-        return Member(call, function, tuple(operands), position)
+        shapes = [place.shape for place in operands if isinstance(place, Place)]
+        spreads = result.shape not in (*shapes, apply("broadcast", (), *shapes))
+        return Member(call, function, tuple(operands), position, storing, spreads)
 
-    def _function(self, call: Call, known: dict[str, Any]) -> Function | None:
+    def _forms(self, call: Call, known: dict[str, Any]) -> _Forms | None:
         kernel = call.kernel
         absent = {t.name: None for t in kernel.inputs if call.args.get(t.name) is None}
         key = kernel.name, repr((known, absent))
         if key not in self._functions:
-            axes = {a.name: known[a.name] for a in kernel.axes if a.name in known}
-            try:
-                for axis in kernel.axes:
-                    if axis.source and axis.name not in axes:
-                        scope = Scope(known | absent | axes, kernel.names.lets)
-                        axes[axis.name] = scope.evaluate(axis.source.expr, axis.name)
-            except Error:  # It rests on sizes, so the formula may too.
-                self._functions[key] = None
-            else:
-                self._functions[key] = function_of(
-                    kernel, axes, absent, self._templates
-                )
+            self._functions[key] = self._render(kernel, known, absent)
         return self._functions[key]
+
+    def _render(
+        self, kernel: KernelDecl, known: dict[str, Any], absent: dict[str, None]
+    ) -> _Forms | None:
+        axes = {a.name: known[a.name] for a in kernel.axes if a.name in known}
+        try:
+            for axis in kernel.axes:
+                if axis.source and axis.name not in axes:
+                    scope = Scope(known | absent | axes, kernel.names.lets)
+                    axes[axis.name] = scope.evaluate(axis.source.expr, axis.name)
+        except Error:  # It rests on sizes, so the formula may too.
+            return None
+        inner, stored = (
+            function_of(kernel, axes, absent, self._templates, is_stored)
+            for is_stored in (False, True)
+        )
+        if inner and stored and inner.uniforms == stored.uniforms:
+            return inner, stored
+        return None
 
 
 def argument_names(call: Call, operation: Function | str) -> list[str]:
