@@ -81,13 +81,24 @@ def reference_of(model):
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
+def kernel_of(gpu, model, folder, **options):
+    """Bake a model, and return a function from arrays to the list of its results."""
+    kernel = gpu.load(bake_model(model, folder, **options)).model
+
+    def run(*arrays):
+        made = kernel(*(upload(gpu, np.asarray(x)) for x in arrays))
+        return [t.numpy() for t in (made if isinstance(made, tuple) else [made])]
+
+    run.kernel = kernel
+    return run
+
+
+def upload(gpu, x):
+    return gpu.tensor(x, None if x.dtype in ("?", "i8") else x.dtype)
+
+
 def assert_agrees(gpu, kernel, model, feeds, *, atol=2e-5, oracle=None):
-    results = kernel(
-        *(
-            gpu.tensor(x, None if x.dtype in ("?", "i8") else x.dtype)
-            for x in feeds.values()
-        )
-    )
+    results = kernel(*(upload(gpu, x) for x in feeds.values()))
     results = results if isinstance(results, tuple) else (results,)
     wanted = (oracle or reference_of(model)).run(None, feeds)
     for result, output, expected in zip(

@@ -11,7 +11,6 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
@@ -131,18 +130,6 @@ def test_an_int64_constant_that_only_says_no_limit(tmp_path):
         y_least = Min(most, x)
     """
     assert bake_model(model_of("int64[n] x", lines), tmp_path).exists()
-
-
-def test_a_weight_that_does_not_fit_f16(refusal):
-    model = model_of(ROWS, "y = Add(x, w)", w=np.array([1, 2, 3, 7e4], "f4"))
-    assert "'w' holds a number of the size 70000, which does not fit f16" in refusal(
-        model, f16=True
-    )
-
-
-def test_integer_products_are_refused_in_f16(refusal):
-    model = model_of("uint8[2, 2] x", "y = MatMulInteger(x, x)")
-    assert "MatMulInteger: its sums would overflow f16" in refusal(model, f16=True)
 
 
 @pytest.mark.parametrize(
@@ -325,7 +312,7 @@ def test_a_wrong_size(refusal, sizes, expected):
 
 
 def test_the_options_of_a_model_are_refused_for_a_project(refusal, tmp_path):
-    assert "sizes and f16 are for a model" in refusal(file=tmp_path, f16=True)
+    assert "sizes, f16 and keep_f32 are for a model" in refusal(file=tmp_path, f16=True)
 
 
 def test_with_an_old_onnx_package(refusal, monkeypatch):

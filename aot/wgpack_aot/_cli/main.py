@@ -85,7 +85,18 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         help="fix a named dimension of an ONNX model",
     )
-    add("--f16", action="store_true", help="compute an ONNX model's floats in f16")
+    add(
+        "--f16",
+        action="store_true",
+        help="store an ONNX model's weights and activations in f16",
+    )
+    add(
+        "--keep-f32",
+        action="append",
+        default=[],
+        metavar="NODE",
+        help="with --f16, keep this node in f32; it may hold * and be repeated",
+    )
     add("-j", "--jobs", metavar="N", type=int, help="default: one for each core")
 
     add = command(_tune)
@@ -187,6 +198,7 @@ def _build(args: Arguments) -> None:
         "tuning": args.tuning,
         "sizes": dict(args.size) or None,
         "f16": args.f16 or None,
+        "keep_f32": args.keep_f32 or None,
         "max_variants": args.max_variants,
         "cache": None if args.cache is True else args.cache,
         "jobs": args.jobs,

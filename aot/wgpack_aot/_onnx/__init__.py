@@ -39,17 +39,18 @@ def is_model(root: Path) -> bool:
 
 
 def model_keys(
-    root: Path, sizes: Mapping[str, int] | None, f16: bool
+    root: Path, sizes: Mapping[str, int] | None, f16: bool, keep_f32: list[str]
 ) -> dict[str, Any] | None:
     """Return the manifest that a model stands for, or None if `root` is a project."""
     if is_model(root):
-        return {"onnx": root.name, "sizes": dict(sizes or {}), "f16": f16}
+        keys = {"sizes": dict(sizes or {}), "f16": f16, "keep_f32": keep_f32}
+        return {"onnx": root.name, **keys}
     if why := why_not_a_model(root):
         raise BuildError(f"{root}: {why}")
-    if sizes or f16:
+    if sizes or f16 or keep_f32:
         raise BuildError(
-            f"sizes and f16 are for a model, FILE.onnx, which {root} is not; in a "
-            "project they are keys of the model's manifest"
+            f"sizes, f16 and keep_f32 are for a model, FILE.onnx, which {root} is "
+            "not; in a project they are keys of the model's manifest"
         )
     return None
 

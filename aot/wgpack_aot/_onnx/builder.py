@@ -12,11 +12,13 @@ from wgpack._spec.layout import INT_RANGE
 from .._graph.free_values import unwrap
 from .._graph.tensors import SharedStorage, TracedTensor
 from .._graph.tracer import Tracer
-from . import folding, growth
+from . import folding, growth, spans
 from .broadcasting import broadcast_shape, is_cut_to
 from .orders import inverse, keeps_order, lead_order
+from .precision import Precision, is_half
 from .registry import OPERATORS, PATTERNS
 from .values import (
+    FLOAT,
     INT64,
     STORED_AS,
     DType,
@@ -33,9 +35,6 @@ from .values import (
 # Operators that call `Builder.op` spell their nodes as this opset does.
 _OWN_OPSET = 21
 _NARROW = ("u8", "i8", "u16", "i16")
-_F16_LEAST, _F16_MAX = 2.0**-24, 65504.0
-# A constant this large stands for infinity, as in a mask, and f16's largest will do.
-_AS_GOOD_AS_INFINITE = 1e8
 
 
 class _Stock:
@@ -54,7 +53,8 @@ class _Stock:
 class Builder:
     def __init__(self, tracer: Tracer, f16: bool, opset: int) -> None:
         self.opset = opset  # That of the file, for the few meanings that have changed.
-        self.tracer, self.ops, self._f16 = tracer, _Stock(tracer), f16
+        self.tracer, self.ops = tracer, _Stock(tracer)
+        self.precision = Precision(self.ops, f16)
         # The free sizes that tensors have, which are therefore not negative.
         self.sizes: set[Any] = set()
         # For the result of each product with a matrix, under any view: x, it, the bias.
@@ -64,7 +64,7 @@ class Builder:
         # For each tensor that is some columns of another, seen as a matrix: that one,
         # the first column, the count of them, and the length of a whole row.
         self.columns: dict[SharedStorage, tuple[TracedTensor, Size, Size, Size]] = {}
-        self._arranged: dict[tuple[ModelValue, tuple[int, ...]], TracedTensor] = {}
+        self._arranged: dict[tuple[Any, ...], TracedTensor] = {}
 
     def require(self, test: Any, *message: Any) -> None:
         """Refuse the node if a test is false, or the call if only that can tell."""
@@ -74,8 +74,10 @@ class Builder:
 
     def op(self, name: str, *inputs: Any, **attributes: Any) -> Any:
         """Apply another operator. A number takes the type of the first value among the
-        inputs, and a tuple is of int64."""
+        inputs, but beside floats on the GPU it is an f32. A tuple is of int64."""
         like = next((x.dtype for x in inputs if isinstance(x, ModelValue)), INT64)
+        if like.kind == "f" and any(isinstance(x, GpuValue) for x in inputs):
+            like = FLOAT
         values = [
             x
             if x is None or isinstance(x, ModelValue)
@@ -100,6 +102,8 @@ class Builder:
         results = list(made) if isinstance(made, list | tuple) else [made]
         if len(results) == 1 and results[0] not in origin.inputs:
             results[0].origin = results[0].origin or origin
+            if results[0].dtype.kind in "iu":
+                results[0].span = results[0].span or spans.of_result(origin)
         return results
 
     # Elements.
@@ -109,7 +113,7 @@ class Builder:
         if dtype not in STORED_AS:
             name = "string" if dtype.kind in "OSU" else dtype.name
             raise Unsupported(f"the GPU has no {name}")
-        return "f16" if self._f16 and dtype.kind == "f" else STORED_AS[dtype]
+        return STORED_AS[dtype]
 
     def _fitted(self, value: HostValue, array: NDArray[Any], type: str) -> NDArray[Any]:
         """Return a constant's elements, once they are sure to fit `type`."""
@@ -121,18 +125,6 @@ class Builder:
                     f"the int64 constant {value.name!r} holds {worst}, which does not "
                     "fit the GPU's 32 bits"
                 )
-        if type == "f16" and array.dtype.itemsize > 2:
-            sizes = np.abs(array)
-            if array.size == 1 and 0 < sizes.item() < _F16_LEAST:
-                # An epsilon of 0 would no longer guard its division.
-                return np.asarray(np.sign(array) * _F16_LEAST)
-            if (over := np.isfinite(array) & (sizes > _F16_MAX)).any():
-                if (least := sizes[over].min()) < _AS_GOOD_AS_INFINITE:
-                    raise Unsupported(
-                        f"the constant {value.name!r} holds a number of the size "
-                        f"{least:g}, which does not fit f16"
-                    )
-                return np.where(over, np.sign(array) * _F16_MAX, array)
         return array
 
     def as_number(self, value: ModelValue) -> Any:
@@ -141,12 +133,20 @@ class Builder:
             return None
         if value.is_free:
             return value.items()[0]
+        self.precision.note_constant(value)
         number = self._fitted(value, value.array, self.stored(value.dtype)).item()
         return int(number) if isinstance(number, bool) else number
 
+    def _for_gpu(self, value: ModelValue) -> ModelValue:
+        """Making a constant again leaves its reader's kind as it is."""
+        kind, made = self.precision.kind, growth.for_gpu(value, self.apply)
+        self.precision.kind = kind
+        self.precision.note_constant(value)
+        return made
+
     def on_device(self, value: ModelValue, type: str | None = None) -> GpuValue:
         """`type` is the one to bake a known value in, if not its usual one."""
-        if isinstance(value := growth.for_gpu(value, self.apply), GpuValue):
+        if isinstance(value := self._for_gpu(value), GpuValue):
             return value
         assert isinstance(value, HostValue)
         type = type or self.stored(value.dtype)
@@ -161,31 +161,43 @@ class Builder:
 
     # Layouts.
 
-    def arranged(self, value: ModelValue, order: Sequence[int]) -> TracedTensor:
+    def arranged(
+        self, value: ModelValue, order: Sequence[int], type: str | None = None
+    ) -> TracedTensor:
         """Return a value with its axes in this order, and still stretched.
 
         Leading axes are added first, if `order` has more. A constant is laid out now.
+        Floats come in `type`, if that is given.
         """
-        key = value, (order := tuple(order))
+        value, type = self._for_gpu(value), type if value.dtype.kind == "f" else None
+        data = value.data if isinstance(value, GpuValue) else None
+        if isinstance(value, GpuValue) and type == "f16":
+            data = self.precision.narrowed(value)
+        key = value, (order := tuple(order)), data.storage if data is not None else type
         if key not in self._arranged:
-            self._arranged[key] = self._arrange(
-                growth.for_gpu(value, self.apply), order
-            )
-        return self._arranged[key]
+            self._arranged[key] = self._arrange(value, data, order, type)
+        # Each reader widens for itself, so that the cast fuses with it.
+        return self.cast(self._arranged[key], type) if type else self._arranged[key]
 
-    def _arrange(self, value: ModelValue, order: tuple[int, ...]) -> TracedTensor:
+    def _arrange(
+        self,
+        value: ModelValue,
+        data: TracedTensor | None,
+        order: tuple[int, ...],
+        type: str | None,
+    ) -> TracedTensor:
         added = len(order) - value.rank
         if isinstance(value, HostValue):
             array = value.array.reshape((1,) * added + value.shape).transpose(order)
             turned = HostValue(array, value.dtype if value.is_free else None)
             turned.name = value.name
-            return self.on_device(turned).data
-        assert isinstance(value, GpuValue)
+            return self.on_device(turned, type).data
+        assert isinstance(value, GpuValue) and data is not None
         held = (1,) * added + value.held
         own = (*range(added), *(axis + added for axis in value.order))
         if keeps_order(held, own, order):
-            return value.data.reshape(tuple(held[axis] for axis in order))
-        data = value.data.reshape(tuple(held[axis] for axis in own))
+            return data.reshape(tuple(held[axis] for axis in order))
+        data = data.reshape(tuple(held[axis] for axis in own))
         places = inverse(own)
         turned_data: TracedTensor = self.ops.transpose(
             data, perm=tuple(places[axis] for axis in order)
@@ -193,21 +205,39 @@ class Builder:
         return turned_data
 
     def tensor(
-        self, value: ModelValue, order: Sequence[int] | None = None
+        self,
+        value: ModelValue,
+        order: Sequence[int] | None = None,
+        type: str | None = None,
     ) -> TracedTensor:
         """Return every element of a value, with its axes in this order or their own."""
         order = range(value.rank) if order is None else order
-        data = self.arranged(value, order)
+        data = self.arranged(value, order, type)
         shape = tuple(value.shape[axis] for axis in order)
         if same(data.shape, shape):
             return data
         whole: TracedTensor = self.ops["steps/expand"](self.widened(data), shape=shape)
         return self.cast(whole, data.storage.value.type)
 
-    def as_it_lies(self, value: ModelValue) -> tuple[TracedTensor, tuple[int, ...]]:
+    def as_it_lies(
+        self, value: ModelValue, type: str | None = None
+    ) -> tuple[TracedTensor, tuple[int, ...]]:
         """Return every element of a value in the order that costs least, and that."""
         order = lead_order([value], value.rank)
-        return self.tensor(value, order), order
+        return self.tensor(value, order, type), order
+
+    def result(
+        self,
+        data: TracedTensor,
+        dtype: DType,
+        order: tuple[int, ...] | None = None,
+        shape: Shape | None = None,
+    ) -> GpuValue:
+        """Return a tensor as a value. A float is not rounded until its node ends."""
+        type = self.stored(dtype)
+        if dtype.kind == "f":
+            type = "f16" if is_half(data) else "f32"
+        return GpuValue(self.cast(data, type), dtype, order, shape)
 
     def cast(self, data: TracedTensor, type: str) -> TracedTensor:
         return data if data.storage.value.type == type else self.ops.cast(data, to=type)
@@ -224,28 +254,40 @@ class Builder:
     ) -> GpuValue:
         """Apply an elementwise function of tensors, with broadcasting.
 
-        The result is of `dtype`, or else of the first value's. A known value of one
-        element arrives as a number, if a tensor of its type arrives too.
+        Floats arrive as f32. The result is of `dtype`, or else of the values' own. A
+        known value of one element arrives as a number, beside a tensor of its type.
         """
         shape = broadcast_shape(self.require, *(value.shape for value in values))
         order = lead_order(values, len(shape))
         numbers = [self.as_number(value) for value in values]
-        typed = {v.dtype for v, n in zip(values, numbers, strict=True) if n is None}
+        types = [FLOAT if v.dtype.kind == "f" else v.dtype for v in values]
+        typed = {type for type, n in zip(types, numbers, strict=True) if n is None}
         operands = []
-        for value, number in zip(values, numbers, strict=True):
-            if number is None or value.dtype not in typed:
-                typed.add(value.dtype)
-                number = self.widened(self._matched(value, order, shape))
+        for value, type, number in zip(values, types, numbers, strict=True):
+            if number is None or type not in typed:
+                typed.add(type)
+                number = self._operand(value, order, shape)
             operands.append(number)
-        dtype = values[0].dtype if dtype is None else dtype
-        data = self.cast(function(*operands), self.stored(dtype))
-        return GpuValue(data, dtype, order, shape)
+        dtype = dtype_among(*values) if dtype is None else dtype
+        return self.result(function(*operands), dtype, order, shape)
 
-    def _matched(
+    def _operand(
         self, value: ModelValue, order: tuple[int, ...], shape: Shape
     ) -> TracedTensor:
         """Arrange an operand, and call its sizes as the result does where it can."""
-        data = self.arranged(value, order)
+        is_known = isinstance(value, HostValue) and value.dtype.kind == "f"
+        type = self.precision.type_of_constant(value) if is_known else None
+        data = self.arranged(value, order, type)
+        data = self.cast(data, "f32") if is_half(data) else self.widened(data)
         wanted = [shape[axis] for axis in order]
         pairs = zip(data.shape, wanted, strict=True)
         return data.reshape(tuple(b if is_cut_to(a, b) else a for a, b in pairs))
+
+
+def dtype_among(*values: ModelValue) -> DType:
+    """Return the first value's type. An operator's own f32 numbers do not count."""
+    placed = (
+        v.dtype for v in values if isinstance(v, GpuValue) and v.dtype.kind == "f"
+    )
+    first = values[0].dtype
+    return next(placed, first) if first.kind == "f" else first

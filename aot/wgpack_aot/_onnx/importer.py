@@ -6,7 +6,8 @@ readers of a node that fails are checked as far as can be without their inputs.
 """
 
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Collection, Iterable, Iterator, MutableMapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,10 @@ from . import folding, operators, patterns  # noqa: F401  The last two fill the 
 from .builder import Builder
 from .definitions import definition, has_definition
 from .load import Model, domain_of, graphs_in, reads
+from .operators.elementwise import as_float, as_half
 from .registry import OPERATORS
 from .values import (
-    STORED_AS,
+    HALF,
     DependsOnData,
     GpuValue,
     HostValue,
@@ -40,10 +42,15 @@ _MOST_COMPARED = 16
 
 
 def import_model(
-    model: Model, file: Path, outputs: list[str], f16: bool, tracer: Tracer
+    model: Model,
+    file: Path,
+    outputs: list[str],
+    f16: bool,
+    kept: Collection[str],
+    tracer: Tracer,
 ) -> None:
-    """`outputs` has the kernel's name for each of the graph's."""
-    importer = _Importer(Builder(tracer, f16, model.written_in), model.opsets)
+    """`outputs` has the kernel's name for each of the graph's. `kept` stay in f32."""
+    importer = _Importer(Builder(tracer, f16, model.written_in), model.opsets, kept)
     g, graph = importer.g, model.graph
     tracer.where = lambda: (f"{file.name}:{importer.place}",)
     scope: Scope = {name: HostValue(array) for name, array in model.weights.items()}
@@ -52,7 +59,8 @@ def import_model(
         try:
             dtype = dtype_of(declared.type.tensor_type.elem_type)
             assert data is not None
-            scope[declared.name] = GpuValue(g.cast(data, g.stored(dtype)), dtype)
+            scope[declared.name] = g.result(data, dtype)
+            g.precision.end([scope[declared.name]])
         except TraceError as error:
             importer.refuse("input", str(error))
     results = {}
@@ -61,9 +69,7 @@ def import_model(
         importer.place = declared.name
         try:
             if value is not None:
-                g.stored(value.dtype)
-                type = STORED_AS[value.dtype]
-                results[name] = g.cast(g.tensor(g.on_device(value, type)), type)
+                results[name] = g.tensor(value, type=g.stored(value.dtype))
         except TraceError as error:
             importer.refuse("output", str(error))
     if importer.problems:
@@ -73,8 +79,10 @@ def import_model(
 
 
 class _Importer:
-    def __init__(self, g: Builder, opsets: dict[str, int]) -> None:
-        self.g, self.opsets, self.place = g, opsets, ""
+    def __init__(
+        self, g: Builder, opsets: dict[str, int], kept: Collection[str]
+    ) -> None:
+        self.g, self.opsets, self.place, self._kept = g, opsets, "", kept
         self.problems: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._done: dict[Any, list[ModelValue]] = {}
         # For each value on the GPU that comes of sizes alone, the operator that the
@@ -112,7 +120,7 @@ class _Importer:
             ):
                 names.pop()
             if not self._outer:
-                self.place = node.name or names[0]
+                self.place = place_of(node)
             values = self._node(node, scope, len(names))
             for name, value in zip(names, values, strict=False):
                 if name and value is not None:
@@ -185,13 +193,30 @@ class _Importer:
         if origin.op == "If":
             taken = "then_branch" if origin.inputs[0].fixed()[0] else "else_branch"
             return self.walk(origin.attributes[taken], ChainMap({}, scope))
-        if origin.op not in OPERATORS:
-            return self._by_definition(node, origin, count)
         spelled = (attribute.SerializeToString() for attribute in node.attribute)
-        key = origin.op, count, *map(_identity, origin.inputs), *spelled
+        is_kept, precision = self.place in self._kept, self.g.precision
+        key = origin.op, count, is_kept, *map(_identity, origin.inputs), *spelled
+        key += tuple(map(bool, node.output))  # A definition makes only those it names.
+        if self._outer:  # The model's own node is rounded once, as it ends.
+            return self._made(node, origin, count)
         if key not in self._done:
-            self._done[key] = self.g.apply(origin, count)
+            precision.begin(origin.inputs)
+            if is_kept:
+                precision.keep()
+            self._done[key] = self._made(node, origin, count)
+            precision.end(self._done[key])
         return self._done[key]
+
+    def _made(self, node: onnx.NodeProto, origin: Origin, count: int) -> list[Any]:
+        if origin.op in OPERATORS:
+            return self.g.apply(origin, count)
+        # In f32, or the definition would round its numbers to f16.
+        g, inputs = self.g, origin.inputs
+        wide = replace(origin, inputs=tuple(x and as_float(g, x) for x in inputs))
+        made = self._by_definition(node, wide, count)
+        if not any(x and x.dtype == HALF for x in inputs):
+            return made
+        return [x and as_half(g, x) for x in made]
 
     def _by_definition(
         self, node: onnx.NodeProto, origin: Origin, count: int
@@ -206,6 +231,11 @@ class _Importer:
             return [next(made) if name else None for name in node.output[:count]]
         finally:
             self._outer, self.opsets = before
+
+
+def place_of(node: onnx.NodeProto) -> str:
+    """Return what messages and options call a node."""
+    return node.name or next(filter(None, node.output), "")
 
 
 def _name(node: onnx.NodeProto) -> str:

@@ -67,7 +67,7 @@ def load(file: Path) -> Model:
 
 def _refuse_pointers(file: Path, proto: onnx.ModelProto) -> None:
     """Git LFS leaves a few lines of text in place of a file that it has not fetched."""
-    nodes = list(_every_node(proto.graph.node))
+    nodes = list(every_node(proto.graph.node))
     graphs = [proto.graph, *(graph for node in nodes for graph in graphs_in(node))]
     tensors = [tensor for graph in graphs for tensor in graph.initializer]
     tensors += [a.t for node in nodes for a in node.attribute]
@@ -129,11 +129,11 @@ def graphs_in(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [a.g for a in node.attribute if a.type == a.GRAPH]
 
 
-def _every_node(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def every_node(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
         for inner in graphs_in(node):
-            yield from _every_node(inner.node)
+            yield from every_node(inner.node)
 
 
 def _take_weights(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:
@@ -179,7 +179,7 @@ def _move_strays(
     opsets = opsets_of(imports)
     # Before opset 9 there were experimental operators, whose names have new meanings.
     is_settled = opsets.get("", 0) >= 9
-    for node in _every_node(nodes):
+    for node in every_node(nodes):
         name, is_own = node.op_type, not domain_of(node.domain)
         if name == "SimplifiedLayerNormalization":
             node.domain = "com.microsoft"

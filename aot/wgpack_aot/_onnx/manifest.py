@@ -1,5 +1,6 @@
 """The kernel of a model: its inputs are declared as those of a trace would be."""
 
+import fnmatch
 import functools
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,16 @@ import onnx
 from .._read.fusion import read_fusion
 from .._read.manifest import traced_kernel
 from .._read.model import KernelDecl
+from .._read.names import one_or_many
 from .._read.templates import Templates
 from .._read.toml import Node, node_of
-from .._support.errors import choices
-from .importer import import_model
-from .load import Model, load
+from .._support.errors import choices, suggest
+from .importer import import_model, place_of
+from .load import Model, every_node, load
 from .names import KernelNames
 from .values import STORED_AS, dtype_of
 
-_OWN_KEYS = ("onnx", "sizes", "f16")
+_OWN_KEYS = ("onnx", "sizes", "f16", "keep_f32")
 _KEYS = (*_OWN_KEYS, "doc", "private", "extends", "checks", "fusion")
 
 
@@ -27,6 +29,7 @@ def model_kernel(
     keys, f16 = root.table(_KEYS), root.flag("f16")
     model, namer = load(source), KernelNames()
     inputs = _inputs(model, namer, _fixed_sizes(root, model))
+    kept = _kept_nodes(root, model)
     outputs = [namer.fresh(output.name, "output") for output in model.graph.output]
     table: dict[str, Any] = {"doc": f"The ONNX model {source.name}.", "inputs": inputs}
     table |= {key: node for key, node in keys.items() if key not in _OWN_KEYS}
@@ -35,7 +38,7 @@ def model_kernel(
     kernel.fusion, kernel.root = read_fusion(root, kernel, templates, False), root
     assert kernel.trace is not None
     kernel.trace.front_end = functools.partial(
-        import_model, model, source, outputs, f16
+        import_model, model, source, outputs, f16, kept
     )
     return kernel
 
@@ -68,6 +71,19 @@ def _fixed_sizes(root: Node, model: Model) -> dict[str, int]:
             )
         fixed[name] = node.value
     return fixed
+
+
+def _kept_nodes(root: Node, model: Model) -> set[str]:
+    places, kept = list(map(place_of, every_node(model.graph.node))), set()
+    for node in one_or_many(root.get("keep_f32", [])):
+        name = node.text()
+        if not root.flag("f16"):
+            raise node.error("goes only with f16")
+        found = [p for p in places if p == name or fnmatch.fnmatchcase(p, name)]
+        if not found:
+            raise node.error(f"the model has no node {name!r}{suggest(name, places)}")
+        kept.update(found)
+    return kept
 
 
 def _inputs(model: Model, namer: KernelNames, fixed: dict[str, int]) -> dict[str, Any]:

@@ -21,9 +21,12 @@ from .._graph.tensors import TracedTensor
 Size = Any
 Shape = tuple[Size, ...]
 DType = np.dtype[Any]
+Span = tuple[float, float]  # The least and the greatest of some integers.
 
-BOOL, INT64, FLOAT = np.dtype("?"), np.dtype("i8"), np.dtype("f4")
-# The element type on the GPU of each of ONNX's that has one.
+BOOL, INT64 = np.dtype("?"), np.dtype("i8")
+FLOAT, HALF = np.dtype("f4"), np.dtype("f2")
+# The element type of an input or an output, for each of ONNX's that has one. In
+# between, `precision` decides that of a float.
 STORED_AS: dict[DType, str] = {
     np.dtype(code): name
     for code, name in zip(
@@ -79,6 +82,7 @@ class ModelValue:
         self.origin: Origin | None = None
         self.name = ""
         self.readers = 0  # The model's nodes and outputs that read it.
+        self.span: Span | None = None  # See `spans`.
 
     def axis(self, axis: int, extra: int = 0) -> int:
         """Return an axis counted from 0, among the value's own and `extra` more."""

@@ -18,7 +18,7 @@ LAYER = "product = MatMul(x, w)\n y = Relu(product)"
 
 
 def layer():
-    return model_of("float[rows, 4] x", LAYER, w=(4, 20))
+    return model_of("float[rows, 8] x", LAYER, w=(8, 20))
 
 
 def test_the_command_names_the_kernel_after_the_file_and_takes_options(gpu, tmp_path):
@@ -33,7 +33,7 @@ def test_the_command_names_the_kernel_after_the_file_and_takes_options(gpu, tmp_
     assert_agrees(gpu, kernel, model, feeds, atol=3e-3)
     x = gpu.tensor(feeds["x"])
     assert kernel(x).dtype == np.float32
-    assert all("f16" in key for key in kernel.explain(x).keys)
+    assert "T=f16" in kernel.explain(x).keys[-1]
     with pytest.raises(wgpack.Error, match="dimension 0 of x must be 3"):
         kernel(x[:2])
 
@@ -45,7 +45,7 @@ def test_an_application_needs_neither_onnx_nor_the_builder(tmp_path):
         import numpy as np, wgpack
         gpu = wgpack.Runtime()
         model = gpu.load({str(bake_model(layer(), tmp_path))!r}).model
-        print(model(gpu.tensor(np.ones((2, 4), "f4"))).shape)
+        print(model(gpu.tensor(np.ones((2, 8), "f4"))).shape)
     """
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True
@@ -99,7 +99,7 @@ def test_steps_traces_and_captures_call_a_model_in_a_project(gpu, tmp_path):
     wgpack_aot.build(tmp_path, tmp_path / "out.wgpack")
     mine, feeds = gpu.load(tmp_path / "out.wgpack"), feeds_of(model, rows=3)
     assert_agrees(gpu, mine.matmul, model, feeds)
-    x = gpu.zeros((3, 4), "f32")
+    x = gpu.zeros((3, 8), "f32")
     with gpu.capture() as step:
         total = mine.total(x)
     x.write(feeds["x"])

@@ -174,20 +174,6 @@ def test_remainders_and_bits_are_exact(baked):
         np.testing.assert_array_equal(got, array)
 
 
-def test_places_out_of_range(baked):
-    lines = [
-        "y0 = GatherND(x, i)",
-        "y1 = ScatterND(x, i, new)",
-        "y2 = GatherElements<axis = 1>(x, j)",
-    ]
-    weights = {"new": np.array([7, 8, 9], "f4"), "j": np.array([[3, -4], [-1, 0]])}
-    run = baked(model_of("float[n, m] x, int64[3, 2] i", lines, weights))
-    x = np.array([[1, 2, 3], [4, 5, 6]], "f4")
-    results = run(x, np.array([[0, 3], [1, -4], [-1, 1]]))
-    wanted = [[0, 0, 5], [[1, 2, 3], [4, 9, 6]], [[0, 0], [6, 4]]]
-    assert [result.tolist() for result in results] == wanted
-
-
 def test_a_constant_is_sliced_backwards_from_before_its_start(compare):
     lines = ["part = Slice(table, [-9], [-99], [1], [-1])", "y = Add(x, part)"]
     compare("float[n] x", lines, [[floats(1)]], table=floats(2, 3))

@@ -49,9 +49,16 @@ def test_a_variance_along_another_axis_is_no_layer_norm(run):
 
 
 def test_a_layer_norm_in_f16_takes_numbers_whose_squares_overflow(run):
-    model = model_of(TOKENS, LAYER_NORM.format(axis=2), 13, gain=(16,), shift=(16,))
-    feeds = {"x": 1000 * feeds_of(model, **SIZES)["x"]}
-    assert run(model, f16=True, atol=4e-3, feeds=feeds) == {"cast": 2, "layer_norm": 1}
+    lines = "x = MatMul(a, eye)" + LAYER_NORM.format(axis=2)
+    weights = {"eye": np.eye(16, dtype="f4"), "gain": (16,), "shift": (16,)}
+    model = model_of(TOKENS.replace(" x", " a"), lines, 13, **weights)
+    feeds = {"a": 1000 * feeds_of(model, **SIZES)["a"]}
+    shaders = run(model, f16=True, atol=4e-3, feeds=feeds)
+    assert shaders == {
+        "narrow": 1,
+        "fused_matmul_widen_narrow": 1,
+        "fused_layer_norm_cast": 1,
+    }
 
 
 def test_an_epsilon_still_guards_a_division_in_f16(run):
@@ -414,4 +421,5 @@ def test_indices_that_skip_or_start_late_pick_the_same_rows(run):
         y_wrapped = Gather(table, wrapped)
         y_some = GreaterOrEqual(wrapped, one)
     """
-    assert run(model_of(TOKENS, lines, table=(12, 4)))["gather"] == 2
+    shaders = run(model_of(TOKENS, lines, table=(12, 4)))
+    assert sum(count for name, count in shaders.items() if "gather" in name) == 2

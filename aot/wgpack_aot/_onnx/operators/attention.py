@@ -64,7 +64,7 @@ def _spelled_out(
 ) -> list[Any]:
     """Return the result, then the scores at each stage. All of it is in f32."""
     ops, like = g.ops, heads[0]
-    q, k, v = (g.cast(g.tensor(x), "f32") for x in heads)
+    q, k, v = (g.tensor(x, type="f32") for x in heads)
     batch, count, tokens, depth = q.shape
     groups, keys = k.shape[1:3]
     # The queries that share a key head are the rows of one matrix.
@@ -79,7 +79,7 @@ def _spelled_out(
     made = ops.matmul(weights.reshape(*rows, keys), v)
     made = made.reshape(batch, count, tokens, v.shape[3])
     stages = made, scores, capped, masked, weights
-    return [GpuValue(g.cast(x, g.stored(like.dtype)), like.dtype) for x in stages]
+    return [GpuValue(x, like.dtype) for x in stages]
 
 
 @operator(

@@ -70,13 +70,15 @@ def _convolved(
         pads = 0, pads[0], 0, pads[1]
         across = {"strides": 1, "dilations": 1, "output_padding": 0}
         options = {k: (across[k], *v) if k in across else v for k, v in options.items()}
+    type = g.precision.type_of_layer(x, w, bias)
     made = g.ops[kernel](
-        g.tensor(x, channels_last(4)),
-        g.tensor(w, (2, 3, 1, 0)),
-        bias and g.tensor(bias),
+        g.tensor(x, channels_last(4), type),
+        g.tensor(w, (2, 3, 1, 0), type),
+        bias and g.tensor(bias, type=type),
         pads=pads,
         **options,
     )
+    made = g.precision.checked(made, x)
     if is_line:
         made = made.reshape(made.shape[0], *made.shape[2:])
     return GpuValue(made, x.dtype, channels_last(made.ndim))

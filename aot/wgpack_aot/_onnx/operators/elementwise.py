@@ -9,9 +9,21 @@ from onnx import helper
 
 from ..._graph.tensors import TracedTensor
 from ..broadcasting import broadcast_shape
-from ..builder import Builder
+from ..builder import Builder, dtype_among
+from ..precision import Kind, is_half
 from ..registry import operator
-from ..values import BOOL, INT64, DType, GpuValue, HostValue, ModelValue, dtype_of
+from ..values import (
+    BOOL,
+    FLOAT,
+    HALF,
+    INT64,
+    DType,
+    GpuValue,
+    HostValue,
+    ModelValue,
+    dtype_of,
+)
+from .integers import exactly, unwrapped
 
 
 def _by_kernel(name: str, kernel: str, arity: int, dtype: DType | None = None) -> None:
@@ -28,8 +40,6 @@ for _name in ("Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Round", "Sigmoid"):
     _by_kernel(_name, _name.lower(), 1)
 for _name in ("Sin", "Sqrt", "Tanh"):
     _by_kernel(_name, _name.lower(), 1)
-for _name in ("Add", "Div", "Mul", "Sub"):
-    _by_kernel(_name, _name.lower(), 2)
 for _name in ("And", "Or", "Xor"):
     _by_kernel(_name, f"logical_{_name.lower()}", 2)
 for _name in ("Equal", "Greater", "Less"):
@@ -39,20 +49,40 @@ _by_kernel("LessOrEqual", "less_equal", 2, BOOL)
 _by_kernel("Not", "logical_not", 1)
 
 
-def _also_of_integers(name: str, formula: Callable[[Any, Any], Any]) -> None:
+def _arithmetic(name: str) -> None:
+    @operator(name)
+    def binary(g: Builder, a: ModelValue, b: ModelValue) -> ModelValue:
+        return exactly(g, name, g.ops[name.lower()], a, b)
+
+
+for _name in ("Add", "Div", "Mul", "Sub"):
+    _arithmetic(_name)
+
+
+def _also_of_integers(name: str, formula: Callable[[Builder, ModelValue], Any]) -> None:
     """Enter an operator whose kernel takes only floats."""
 
     @operator(name)
-    def unary(g: Builder, x: ModelValue) -> ModelValue:
+    def unary(g: Builder, x: ModelValue) -> Any:
         if x.dtype.kind == "f":
             return g.map(g.ops[name.lower()], x)
-        return g.map(functools.partial(formula, g.ops), x)
+        return formula(g, x)
 
 
-_also_of_integers("Abs", lambda ops, x: ops.where(x < 0, 0 - x, x))
-_also_of_integers("Neg", lambda ops, x: 0 - x)
-_also_of_integers("Relu", lambda ops, x: ops.maximum(x, 0))
-_also_of_integers("Sign", lambda ops, x: ops.div(x, ops.where(x < 0, 0 - x, x)))
+def _negated(g: Builder, x: ModelValue) -> Any:
+    return g.op("Sub", HostValue.of(0, x.dtype), x)
+
+
+def _is_signed(x: ModelValue) -> bool:
+    return x.dtype.kind == "i"
+
+
+_also_of_integers(
+    "Abs", lambda g, x: g.op("Max", x, _negated(g, x)) if _is_signed(x) else x
+)
+_also_of_integers("Neg", _negated)
+_also_of_integers("Relu", lambda g, x: g.op("Max", x, 0))
+_also_of_integers("Sign", lambda g, x: g.op("Clip", x, -1 if _is_signed(x) else 0, 1))
 
 
 @operator("Identity")
@@ -83,9 +113,40 @@ def converted(g: Builder, x: ModelValue, dtype: DType) -> ModelValue:
     if x.dtype == BOOL:
         # A caller's mask may hold any number for true.
         x = g.map(lambda p: g.ops.minimum(p, 1), x)
-    placed = g.on_device(x)
-    data = g.cast(placed.data, g.stored(dtype))
+    elif x.dtype.kind != "f" and dtype.kind == "f":
+        g.precision.kind = max(g.precision.kind, Kind.WHOLE)
+    elif x.dtype == HALF and dtype == FLOAT:
+        g.precision.kind = Kind.CAST_UP
+    if dtype == INT64 and x.dtype.kind == "f":
+        return g.map(g.ops["steps/whole_part"], x, dtype=dtype)
+    placed, type = g.on_device(x), g.stored(dtype)
+    if dtype == INT64 and x.dtype == "u4":
+        data = unwrapped(
+            g, lambda p: p if p.dtype == FLOAT else g.cast(p, type), placed.data
+        )
+    elif dtype == HALF and is_half(placed.data):  # It may not have been rounded yet.
+        data = g.ops.cast(placed.data, to=type)
+    else:
+        data = g.cast(placed.data, type)
     return GpuValue(data, dtype, placed.order, placed.shape)
+
+
+def as_float(g: Builder, x: ModelValue) -> Any:
+    """Return f16 as a value of f32, whatever it is stored in. Others stay so."""
+    if x.dtype != HALF:
+        return x
+    if isinstance(x, GpuValue):
+        return GpuValue(x.data, FLOAT, x.order, x.shape)
+    return g.op("Cast", x, to=1)
+
+
+def as_half(g: Builder, x: ModelValue) -> Any:
+    """The reverse of `as_float`."""
+    if x.dtype != FLOAT:
+        return x
+    if isinstance(x, GpuValue):
+        return GpuValue(x.data, HALF, x.order, x.shape)
+    return g.op("Cast", x, to=10)
 
 
 @operator("Cast")
@@ -115,14 +176,15 @@ def reciprocal(g: Builder, x: ModelValue) -> ModelValue:
 @operator("Pow")
 def power(g: Builder, x: ModelValue, y: ModelValue) -> ModelValue:
     if y.rank <= x.rank and (times := y.number()) in (1, 2, 3):
-        return g.map(lambda p: functools.reduce(g.ops.mul, [p] * int(times)), x)
-    if x.dtype.kind != "f" and y.dtype.kind == "f":
-        # A float's power of a whole number may fall just short of it.
-        def nudged(p: Any, q: Any) -> Any:
-            return g.ops.pow(p, q) * (1 + 2**-21)
-
-        return g.map(nudged, converted(g, x, y.dtype), y, dtype=x.dtype)
-    return g.map(g.ops.pow, x, g.op("CastLike", y, x))
+        if x.dtype.kind == "f":
+            return g.map(lambda p: functools.reduce(g.ops.mul, [p] * int(times)), x)
+        return functools.reduce(functools.partial(g.op, "Mul"), [x] * int(times))
+    if x.dtype.kind == "f":
+        exponent = y if y.dtype.kind == "f" else g.op("Cast", y, to=1)
+        return g.map(g.ops.pow, x, exponent, dtype=x.dtype)
+    if y.dtype.kind == "f":
+        return g.map(g.ops["steps/whole_power"], x, y)
+    return exactly(g, "Pow", g.ops.pow, x, g.op("CastLike", y, x))
 
 
 @operator("Mod")
@@ -131,9 +193,6 @@ def remainder(
 ) -> ModelValue:
     def formula(p: Any, q: Any) -> Any:
         if a.dtype.kind == "f":
-            p, q = (
-                g.cast(x, "f32") if isinstance(x, TracedTensor) else x for x in (p, q)
-            )
             rest = g.ops["steps/remainder"](p, q)
         else:
             rest = p - g.ops.div(p, q) * q
@@ -177,7 +236,7 @@ def where(g: Builder, condition: ModelValue, a: ModelValue, b: ModelValue) -> An
     if (test := condition.number()) is not None:
         shape = broadcast_shape(g.require, condition.shape, a.shape, b.shape)
         return g.op("Expand", a if test else b, shape)
-    return g.map(g.ops.where, condition, a, b, dtype=a.dtype)
+    return g.map(g.ops.where, condition, a, b, dtype=dtype_among(a, b))
 
 
 @operator("Clip")

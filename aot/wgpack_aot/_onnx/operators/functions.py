@@ -13,16 +13,11 @@ from ..values import ModelValue
 Formula = Callable[[Any, Any], Any]
 
 
-def in_f32(g: Builder, formula: Formula, x: ModelValue) -> ModelValue:
-    """In f16, each call of a formula would round."""
-    return g.map(lambda p: formula(g.ops, g.cast(p, "f32")), x)
-
-
 def _entered(name: str) -> Callable[[Formula], Formula]:
     def enter(formula: Formula) -> Formula:
         @operator(name)
         def function(g: Builder, x: ModelValue) -> ModelValue:
-            return in_f32(g, formula, x)
+            return g.map(functools.partial(formula, g.ops), x)
 
         return formula
 

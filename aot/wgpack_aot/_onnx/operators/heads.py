@@ -9,8 +9,8 @@ import numpy as np
 from ..._graph.tensors import TracedTensor
 from ..builder import Builder
 from ..orders import keeps_order
-from ..values import DType, GpuValue, HostValue, ModelValue, Size, same
-from .elementwise import converted
+from ..values import HALF, DType, GpuValue, HostValue, ModelValue, Size, same
+from .elementwise import as_float
 from .masks import Masks
 from .products import linear
 
@@ -29,24 +29,20 @@ def attended(
 
     `options` are those of manifests/families/model_attention.toml.
     """
-    parts = _of_one_type(g, heads, dtype)
+    is_all_half = all(x.dtype == HALF for x in heads)
+    type = g.precision.type_of_layer(
+        *(x if is_all_half else as_float(g, x) for x in heads)
+    )
+    parts = [g.on_device(x, type) for x in heads]
+    can_pack = not lengths and all(x.data.storage.value.type == type for x in parts)
     arguments = masks.arguments() | options
-    if not lengths and (packed := _packed(g, *parts)) is not None:
+    if can_pack and (packed := _packed(g, *parts)) is not None:
         data = g.ops["steps/sdpa_packed"](packed, **arguments)
     else:
-        tensors = (g.tensor(x, BY_TOKEN) for x in parts)
+        tensors = (g.tensor(x, BY_TOKEN, type) for x in parts)
         rows = lengths and g.cast(g.tensor(lengths), "u32")
         data = g.ops["steps/sdpa_apart"](*tensors, lengths=rows, **arguments)
-    made = GpuValue(data, parts[0].dtype, BY_TOKEN)
-    return converted(g, made, dtype)
-
-
-def _of_one_type(
-    g: Builder, heads: tuple[ModelValue, ...], dtype: DType
-) -> list[GpuValue]:
-    """Return q, k and v in the widest of their types and the result's."""
-    widest = np.result_type(dtype, *(x.dtype for x in heads))
-    return [g.on_device(g.op("CastLike", x, HostValue.of(0, widest))) for x in heads]
+    return GpuValue(data, dtype, BY_TOKEN)
 
 
 def _packed(g: Builder, *parts: GpuValue) -> TracedTensor | None:
@@ -83,6 +79,8 @@ def _joined(
     if len(made) < 3:
         return None
     (rows, *_), matrices, biases = zip(*made, strict=True)
-    zeros = HostValue(np.zeros(width, rows.dtype))
-    bias = g.op("Concat", *(b or zeros for b in biases), axis=0)
-    return linear(g, rows, g.op("Concat", *matrices, axis=1), bias).data
+    # Some may have been made f32 to take in a scale.
+    zeros = HostValue(np.zeros(width, "f4"))
+    bias = g.op("Concat", *(as_float(g, b or zeros) for b in biases), axis=0)
+    matrix = g.op("Concat", *(as_float(g, w) for w in matrices), axis=1)
+    return linear(g, rows, matrix, bias).data

@@ -8,6 +8,7 @@ from ..arithmetic import form
 from ..builder import Builder
 from ..registry import operator
 from ..values import GpuValue, ModelValue, Size, product, same
+from .integers import inside
 
 # Exporters write "to the end" as int64's largest.
 _FAR = 2**31 - 1
@@ -114,16 +115,17 @@ def split(
     return parts
 
 
-@operator("Gather", limits="an index that is out of range gives zeros")
+@operator("Gather")
 def gather(
     g: Builder, x: ModelValue, indices: ModelValue, *, axis: int = 0
 ) -> ModelValue:
-    size = x.shape[axis := x.axis(axis)]
-    if (known := indices.constant()) is not None and known.size:
-        for index in int(known.min()), int(known.max()):
-            inside = index < size if index >= 0 else -index <= size
-            g.require(inside, f"index {index} is out of range for the shape ", x.shape)
-    data, order = g.as_it_lies(x)
+    axis = x.axis(axis)
+    return gathered(g, x, inside(g, indices, x.shape[axis]), axis)
+
+
+def gathered(g: Builder, x: ModelValue, indices: ModelValue, axis: int = 0) -> GpuValue:
+    """Return the slices at indices that need no check."""
+    data, order = g.as_it_lies(x, g.precision.type_of_table(x))
     # Equal indices give equal slices, so those stay stretched.
     picks = g.on_device(indices)
     place, rank = order.index(axis), indices.rank

@@ -1,12 +1,17 @@
 """Normalization."""
 
+import math
 from typing import Any, Literal
 
+from ..._graph import sizes
+from ..._graph.free_values import unwrap
 from ..builder import Builder
 from ..layout import reshaped
 from ..orders import with_last
+from ..precision import F16_MAX, peak_of
 from ..registry import operator
 from ..values import GpuValue, ModelValue, Origin, product, same
+from .elementwise import as_float
 
 
 def normalized(
@@ -23,24 +28,38 @@ def normalized(
     A scale and a bias that vary along those axes alone go into the kernel.
     """
     order = with_last(x, *axes)
-    data = g.tensor(x, order)
-    inner = tuple(x.shape[axis] for axis in axes)
-    rows = data.reshape(*data.shape[: -len(axes)], product(inner))
     is_taken = not scale or is_along(scale, x, axes)
     takes_bias = is_taken and centred and bias and is_along(bias, x, axes)
     vectors: list[Any] = [scale if is_taken else None, bias if takes_bias else None]
-    factor, offset = (v and g.tensor(g.op("Reshape", v, (-1,))) for v in vectors)
+    type = g.precision.type_for(x, *vectors)
+    data = g.tensor(x, order, type)
+    inner = tuple(x.shape[axis] for axis in axes)
+    rows = data.reshape(*data.shape[: -len(axes)], product(inner))
+    factor, offset = (
+        v and g.tensor(g.op("Reshape", v, (-1,)), type=type) for v in vectors
+    )
     factor = factor if vectors[0] else 1
     if centred:
         made = g.ops.layer_norm(rows, factor, offset, epsilon=epsilon)
     else:
         made = g.ops.rms_norm(rows, factor, epsilon=epsilon)
+    # No element passes the root of the row's length, until it is scaled.
+    most = sizes.bounds(unwrap(product(inner)))[1]
+    gain, shift = (_peak(v, unit) for v, unit in zip(vectors, (1, 0), strict=True))
+    if min(most, 2**31) ** 0.5 * gain + shift > F16_MAX:
+        made = g.precision.checked(made, x)
     result: ModelValue = GpuValue(made.reshape(data.shape), x.dtype, order)
     options = {"axes": axes, "epsilon": epsilon, "centred": centred}
     result.origin = Origin("norm", (x, *vectors), options)
     if not is_taken:
         result = g.op("Mul", result, scale)
     return g.op("Add", result, bias) if bias and not takes_bias else result
+
+
+def _peak(vector: ModelValue | None, absent: float) -> float:
+    if vector is None:
+        return absent
+    return math.inf if vector.constant() is None else peak_of(vector)
 
 
 def is_along(vector: ModelValue, x: ModelValue, axes: tuple[int, ...]) -> bool:
@@ -64,7 +83,7 @@ def layer_norm(
     axes = tuple(range(x.axis(axis), x.rank))
     results = [normalized(g, x, axes, epsilon, True, scale, bias)]
     if outputs > 1:
-        wide = g.op("Cast", x, to=1)
+        wide = as_float(g, x)
         mean = g.op("ReduceMean", wide, axes)
         squares = g.op("ReduceMean", g.op("Pow", g.op("Sub", wide, mean), 2), axes)
         results += mean, g.op("Reciprocal", g.op("Sqrt", g.op("Add", squares, epsilon)))
@@ -82,12 +101,16 @@ def rms_norm(
     stash_type: int = 1,
 ) -> ModelValue:
     axes = tuple(range(x.axis(axis), x.rank))
-    return normalized(g, g.op("CastLike", x, scale), axes, epsilon, False, scale)
+    if x.dtype == scale.dtype:
+        return normalized(g, x, axes, epsilon, False, scale)
+    g.precision.keep()  # The result has the scale's type.
+    made = g.on_device(normalized(g, x, axes, epsilon, False, scale))
+    return GpuValue(made.data, scale.dtype, made.order, made.shape)
 
 
 def by_channel(g: Builder, vector: ModelValue, x: ModelValue) -> Any:
     """Return a vector shaped to broadcast along axis 1 of x."""
-    return g.op("Reshape", g.op("CastLike", vector, x), (-1, *[1] * (x.rank - 2)))
+    return g.op("Reshape", vector, (-1, *[1] * (x.rank - 2)))
 
 
 @operator("InstanceNormalization")
@@ -136,11 +159,11 @@ def batch_norm(
 ) -> Any:
     """A product and a sum by channel, which a convolution before them takes in."""
     scale, bias, mean, variance = (
-        g.op("Cast", value, to=1) for value in (scale, bias, mean, variance)
+        as_float(g, value) for value in (scale, bias, mean, variance)
     )
     factor = g.op("Div", scale, g.op("Sqrt", g.op("Add", variance, epsilon)))
     offset = g.op("Sub", bias, g.op("Mul", mean, factor))
-    scaled = g.op("Mul", x, by_channel(g, factor, x))
+    scaled = g.op("Mul", g.on_device(x), by_channel(g, factor, x))
     return g.op("Add", scaled, by_channel(g, offset, x))
 
 
@@ -160,15 +183,15 @@ def local_response_norm(
     beta: float = 0.75,
     bias: float = 1.0,
 ) -> Any:
-    (data, order), ops = g.as_it_lies(x), g.ops
-    wide, axis = g.cast(data, "f32"), order.index(1)
+    (data, order), ops = g.as_it_lies(x, "f32"), g.ops
+    axis = order.index(1)
     outer, inner = product(data.shape[:axis]), product(data.shape[axis + 1 :])
-    squares = (wide * wide).reshape(outer, 1, x.shape[1], inner)
+    squares = (data * data).reshape(outer, 1, x.shape[1], inner)
     means = ops.average_pool(
         squares,
         kernel_shape=(size, 1),
         pads=((size - 1) // 2, 0, size // 2, 0),
         count_include_pad=True,
     )
-    made = wide * (bias + alpha * means.reshape(data.shape)) ** -beta
-    return GpuValue(g.cast(made, g.stored(x.dtype)), x.dtype, order)
+    made = data * (bias + alpha * means.reshape(data.shape)) ** -beta
+    return GpuValue(made, x.dtype, order)

@@ -1,12 +1,12 @@
 """Padding and cropping, in whatever order of axes a value has."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from ..arithmetic import form
 from ..builder import Builder
 from ..registry import operator
-from ..values import GpuValue, ModelValue, Size, Unsupported, same
+from ..values import ModelValue, Size, Unsupported, same
 from .planes import named_axes
 
 
@@ -15,14 +15,17 @@ def _padded(
     x: ModelValue,
     ends: dict[int, tuple[Size, Size]],
     mode: str = "constant",
-    value: Any = None,
+    fill: ModelValue | None = None,
 ) -> ModelValue:
     if all(same(pair, (0, 0)) for pair in ends.values()):
         return x
-    data, order = g.as_it_lies(x)
+    type = g.precision.type_for(x, fill)
+    data, order = g.as_it_lies(x, type)
+    if (value := fill and g.as_number(fill)) is None and fill:
+        value = g.widened(g.tensor(fill, type=type))
     pads = tuple(ends.get(axis, (0, 0))[end] for end in (0, 1) for axis in order)
     padded = g.ops.pad(g.widened(data), value, pads=pads, mode=mode)
-    return GpuValue(g.cast(padded, g.stored(x.dtype)), x.dtype, order)
+    return g.result(padded, x.dtype, order)
 
 
 @operator("Pad")
@@ -41,9 +44,7 @@ def pad(
     ends = {axis: (sizes[i], sizes[i + len(chosen)]) for i, axis in enumerate(chosen)}
     if mode != "constant" or constant_value is None or same(constant_value.shape, (0,)):
         return _padded(g, x, ends, mode)
-    if (value := g.as_number(constant_value)) is None:
-        value = g.widened(g.tensor(constant_value))
-    return _padded(g, x, ends, mode, value)
+    return _padded(g, x, ends, mode, constant_value)
 
 
 @operator("CenterCropPad")

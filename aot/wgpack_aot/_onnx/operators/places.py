@@ -5,10 +5,9 @@ from typing import Any, Literal
 from ..builder import Builder
 from ..layout import reshaped
 from ..registry import operator
-from ..values import BOOL, GpuValue, HostValue, ModelValue, Shape, Size, product
-
-# A place that is past the end of any tensor.
-_NOWHERE = 2**31 - 1
+from ..values import HostValue, ModelValue, Size, product
+from .indexing import gathered
+from .integers import inside
 
 
 def counting(g: Builder, size: Size, trailing: int = 0) -> Any:
@@ -22,21 +21,14 @@ def from_start(g: Builder, indices: ModelValue, size: Size) -> Any:
     return g.op("Where", g.op("Less", indices, 0), g.op("Add", indices, size), indices)
 
 
-def flat_places(g: Builder, indices: list[ModelValue], sizes: Shape) -> Any:
-    """Join an index for each axis into one, which is out of range if any of them is."""
-    flat, is_inside = HostValue.of(0), HostValue.of(True, BOOL)
-    for index, size in zip(indices, sizes, strict=True):
-        flat = g.op("Add", g.op("Mul", flat, size), index)
-        is_inside = g.op("And", is_inside, g.op("GreaterOrEqual", index, 0))
-        is_inside = g.op("And", is_inside, g.op("Less", index, size))
-    return g.op("Where", is_inside, flat, HostValue.of(_NOWHERE))
+def _checked(g: Builder, indices: ModelValue, size: Size) -> Any:
+    return from_start(g, inside(g, indices, size), size)
 
 
 def _element_places(g: Builder, x: ModelValue, indices: ModelValue, axis: int) -> Any:
     g.require(indices.rank == x.rank, "its indices must have the rank of its data")
     axis, inner = x.axis(axis), x.rank - 1
-    index = from_start(g, indices, x.shape[axis])
-    flat = flat_places(g, [index], (x.shape[axis],))
+    index = _checked(g, indices, x.shape[axis])
     places = g.op("Mul", index, product(x.shape[axis + 1 :]))
     for other in (a for a in range(x.rank) if a != axis):
         fits = indices.shape[other] <= x.shape[other]
@@ -45,7 +37,7 @@ def _element_places(g: Builder, x: ModelValue, indices: ModelValue, axis: int) -
         )
         count = counting(g, indices.shape[other], inner - other)
         places = g.op("Add", places, g.op("Mul", count, product(x.shape[other + 1 :])))
-    return g.op("Where", g.op("Equal", flat, _NOWHERE), flat, places)
+    return places
 
 
 def _slice_places(
@@ -57,25 +49,27 @@ def _slice_places(
     end = batch_dims + depth
     each = [counting(g, x.shape[a], rank - 1 - a) for a in range(batch_dims)]
     for place, size in enumerate(x.shape[batch_dims:end]):
-        each.append(from_start(g, g.op("Gather", indices, place, axis=-1), size))
+        each.append(_checked(g, g.op("Gather", indices, place, axis=-1), size))
     table = reshaped(g, x, (product(x.shape[:end]), *x.shape[end:]))
-    places = flat_places(g, each, x.shape[:end])
+    places = each[0] if each else HostValue.of(0)
+    for index, size in zip(each[1:], x.shape[1:end], strict=True):
+        places = g.op("Add", g.op("Mul", places, size), index)
     return table, g.op("Expand", places, indices.shape[:-1])
 
 
-@operator("GatherElements", limits="an index that is out of range gives zero")
+@operator("GatherElements")
 def gather_elements(
     g: Builder, x: ModelValue, indices: ModelValue, *, axis: int = 0
 ) -> Any:
     flat = reshaped(g, x, (product(x.shape),))
-    return g.op("Gather", flat, _element_places(g, x, indices, axis))
+    return gathered(g, flat, _element_places(g, x, indices, axis))
 
 
-@operator("GatherND", limits="an index that is out of range gives zeros")
+@operator("GatherND")
 def gather_nd(
     g: Builder, x: ModelValue, indices: ModelValue, *, batch_dims: int = 0
 ) -> Any:
-    return g.op("Gather", *_slice_places(g, x, indices, batch_dims))
+    return gathered(g, *_slice_places(g, x, indices, batch_dims))
 
 
 def _scattered(
@@ -85,15 +79,13 @@ def _scattered(
     g.require(new.rank == len(wanted), "its updates must have the shape ", wanted)
     for size, other in zip(new.shape, wanted, strict=True):
         g.require(size == other, "its updates are ", new.shape, ", and not ", wanted)
-    whole = g.widened(g.tensor(table)).copy()
-    g.ops["steps/scatter"](whole, g.tensor(places), g.widened(g.tensor(new)))
-    return GpuValue(g.cast(whole, g.stored(x.dtype)).reshape(x.shape), x.dtype)
+    type = g.precision.type_for(table, new)
+    whole, updates = (g.widened(g.tensor(v, type=type)) for v in (table, new))
+    g.ops["steps/scatter"](whole := whole.copy(), g.tensor(places), updates)
+    return g.result(whole.reshape(x.shape), x.dtype)
 
 
-_SCATTERING = "an index that is out of range writes nothing"
-
-
-@operator("ScatterElements", limits=_SCATTERING)
+@operator("ScatterElements")
 def scatter_elements(
     g: Builder,
     x: ModelValue,
@@ -107,7 +99,7 @@ def scatter_elements(
     return _scattered(g, x, flat, _element_places(g, x, indices, axis), updates)
 
 
-@operator("ScatterND", limits=_SCATTERING)
+@operator("ScatterND")
 def scatter_nd(
     g: Builder,
     x: ModelValue,

@@ -8,7 +8,9 @@ channels are first or last.
 from collections.abc import Callable, Collection, Sequence
 
 from ..._graph.tensors import TracedTensor
+from ..builder import Builder
 from ..orders import Order
+from ..precision import is_half
 from ..values import ModelValue, Unsupported, product
 
 # Takes an image, and the value's axes that its H and W are. A W of 1 may be no axis.
@@ -16,9 +18,12 @@ Pass = Callable[[TracedTensor, Order], TracedTensor]
 
 
 def in_passes(
-    data: TracedTensor, order: Order, axes: Collection[int], run: Pass
+    g: Builder, data: TracedTensor, order: Order, axes: Collection[int], run: Pass
 ) -> TracedTensor:
     """`order` has the value's axis for each of `data`."""
+    places = [order.index(axis) for axis in axes]
+    if is_half(data) and max(places) - min(places) > 1:
+        data = g.cast(data, "f32")  # Each pass would round.
     first = 0
     while first < len(order):
         if order[first] not in axes:

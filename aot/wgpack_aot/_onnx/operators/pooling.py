@@ -78,7 +78,7 @@ class _Window:
             width = form("ceil_div", width, columns.stride)
             return pooled.reshape(count, height, width, channels)
 
-        return in_passes(data, order, sides, run)
+        return in_passes(g, data, order, sides, run)
 
 
 def _spatial_axes(x: ModelValue) -> Ints:
@@ -109,7 +109,7 @@ def max_pool(
     pooled = window.pool(g, x, g.cast(data, "f32"), order, "max")
     # A window wholly in the padding gives -inf, which no integer holds.
     pooled = g.ops.maximum(pooled, int(np.iinfo(x.dtype).min))
-    return GpuValue(g.cast(pooled, g.stored(x.dtype)), x.dtype, order)
+    return g.result(pooled, x.dtype, order)
 
 
 @operator("AveragePool", folds=False, limits=f"not {_DISPUTED}")
@@ -164,10 +164,9 @@ def _norm(
 ) -> ModelValue:
     if p < 1:
         raise Unsupported(f"the attribute p = {p} is not supported")
-    data, order = g.as_it_lies(x)
-    # Powers soon overflow f16.
-    sums = total(g.ops.pow(g.ops.abs(g.cast(data, "f32")), p), order)
-    return GpuValue(g.cast(g.ops.pow(sums, 1 / p), g.stored(x.dtype)), x.dtype, order)
+    data, order = g.as_it_lies(x, "f32")
+    sums = total(g.ops.pow(g.ops.abs(data), p), order)
+    return GpuValue(g.ops.pow(sums, 1 / p), x.dtype, order)
 
 
 @operator("GlobalAveragePool")
@@ -186,4 +185,5 @@ def global_lp_pool(g: Builder, x: ModelValue, *, p: int = 2) -> ModelValue:
         places = tuple(sorted(map(order.index, _spatial_axes(x))))
         return g.ops.sum(data, axis=places, keepdims=True)
 
+    g.precision.note_reduction()
     return _norm(g, x, p, total)

@@ -14,13 +14,18 @@ def linear(
     """Return x times a matrix, plus a vector. The rows of x may lie in any order."""
     order = with_last(x, x.rank - 1)
     is_turned = isinstance(w, GpuValue) and not keeps_order(w.held, w.order, (0, 1))
-    right = g.tensor(w, (1, 0) if is_turned else (0, 1))
+    type = g.precision.type_of_layer(x, w, bias, terms=w.shape[0])
     made = g.ops.matmul(
-        g.tensor(x, order), right, bias and g.tensor(bias), transpose_b=is_turned
+        g.tensor(x, order, type),
+        g.tensor(w, (1, 0) if is_turned else (0, 1), type),
+        bias and g.tensor(bias, type=type),
+        transpose_b=is_turned,
     )
+    made = g.precision.checked(made, x)
     result = GpuValue(made, x.dtype, order)
     result.origin = Origin("linear", (x, w, bias))
-    g.products[made.storage] = x, w, bias
+    if not g.precision.is_kept:
+        g.products[made.storage] = x, w, bias
     return result
 
 
@@ -37,8 +42,10 @@ def matmul(g: Builder, a: ModelValue, b: ModelValue) -> ModelValue:
     # The kernel can read b with its last two axes swapped.
     turned = (*range(b.rank - 2), b.rank - 1, b.rank - 2)
     is_turned = isinstance(b, GpuValue) and b.rank > 2 and b.order[-1] == b.rank - 2
-    right = g.tensor(b, turned if is_turned else None)
-    return GpuValue(g.ops.matmul(g.tensor(a), right, transpose_b=is_turned), a.dtype)
+    type = g.precision.type_of_layer(a, b, terms=a.shape[-1] if a.rank else 0)
+    right = g.tensor(b, turned if is_turned else None, type)
+    made = g.ops.matmul(g.tensor(a, type=type), right, transpose_b=is_turned)
+    return GpuValue(g.precision.checked(made, a), a.dtype)
 
 
 @operator("Gemm", limits="only floats")
@@ -88,11 +95,12 @@ def quantized_matmul(
         zero_points = g.op("Reshape", zero_points, (N, -1))
     b = g.op("Reshape", b, (N, -1, block_size * bits // 8))
     order = with_last(a, a.rank - 1)
+    type = g.precision.type_of_layer(a, scales, bias, terms=K)
     made = g.ops.matmul_nbits(
-        g.tensor(a, order),
-        *(value and g.tensor(value) for value in (b, scales, zero_points, bias)),
+        g.tensor(a, order, type),
+        *(x and g.tensor(x, type=type) for x in (b, scales, zero_points, bias)),
         bits=bits,
         block_size=block_size,
         accuracy_level=4 if accuracy_level == 4 else 0,
     )
-    return GpuValue(made, a.dtype, order)
+    return GpuValue(g.precision.checked(made, a), a.dtype, order)

@@ -1,12 +1,14 @@
 """Quantized numbers. The arithmetic is in f32, whatever the model's floats are."""
 
+import functools
 from typing import Any, Literal
 
 import numpy as np
 
 from ..builder import Builder
 from ..registry import operator
-from ..values import FLOAT, GpuValue, HostValue, ModelValue, dtype_of, same
+from ..values import GpuValue, HostValue, ModelValue, dtype_of, same
+from .integers import inside
 from .places import counting
 
 
@@ -20,9 +22,7 @@ def _lined_up(
     elif factor.rank:
         after = 0 if same(factor.shape, (1,)) else x.rank - 1 - x.axis(axis)
         factor = g.op("Reshape", factor, (-1, *[1] * after)[: x.rank])
-    # A scale may be too small for f16.
-    is_float = isinstance(factor, HostValue) and factor.dtype.kind == "f"
-    return g.cast(g.tensor(g.on_device(factor, "f32" if is_float else None)), "f32")
+    return g.cast(g.tensor(factor, type="f32"), "f32")
 
 
 _EIGHT_BITS = "on data, only integers of 8 bits or more"
@@ -44,7 +44,7 @@ def dequantize(
     if zero:
         data = data - _lined_up(g, zero, x, axis, block_size)
     data = data * _lined_up(g, scale, x, axis, block_size)
-    return GpuValue(g.cast(data, g.stored(dtype)), dtype)
+    return g.result(data, dtype)
 
 
 @operator("QuantizeLinear", limits=_EIGHT_BITS)
@@ -69,7 +69,23 @@ def quantize(
     return GpuValue(g.cast(g.ops.clip(data, limits.min, limits.max), type), dtype)
 
 
-@operator("MatMulInteger", limits="not with `--f16`; sums past 2 ** 24 are rounded")
+def _digits(g: Builder, data: Any, splits: bool) -> list[tuple[Any, int]]:
+    """Return numbers of up to 255 as digits of up to 16, each with its place value."""
+    if not splits:
+        return [(data, 1)]
+    high = g.ops.round(data / 16)
+    return [(data - high * 16, 1), (high, 16)]
+
+
+def _column_sum(b: ModelValue, zero: ModelValue | None) -> Any:
+    """Return the most that the sizes of a column's centred elements add up to."""
+    array, offset = b.constant(), zero.constant() if zero else np.zeros(1)
+    if array is None or offset is None or b.rank < 2:
+        return 255 * b.shape[-min(b.rank, 2)]
+    return int(abs(array.astype("i2") - offset.astype("i2")).sum(-2).max(initial=0))
+
+
+@operator("MatMulInteger", limits="each sum has at most 65,536 terms")
 def integer_matmul(
     g: Builder,
     a: ModelValue,
@@ -83,9 +99,17 @@ def integer_matmul(
             zero = g.op("Unsqueeze", zero, (1,))
         return data - g.cast(g.tensor(zero), "f32") if zero else data
 
-    g.require(g.stored(FLOAT) == "f32", "its sums would overflow f16; bake it in f32")
-    made = g.ops.matmul(centred(a, a_zero, True), centred(b, b_zero, False))
-    return GpuValue(g.cast(made, "i32"), np.dtype("i4"))
+    # f32 adds whole numbers exactly up to 2 ** 24, so longer sums go digit by digit.
+    g.require(a.shape[-1] <= 65536, "its sums are too long, in the shape ", a.shape)
+    most = _column_sum(b, b_zero)
+    left, right = (
+        _digits(g, centred(*operand), (factor * most <= 2**24) is not True)
+        for operand, factor in (((a, a_zero, True), 255), ((b, b_zero, False), 16))
+    )
+    parts = [(g.ops.matmul(p, q), m * n) for p, m in left for q, n in right]
+    whole = [(g.cast(part, "i32"), place) for part, place in parts]
+    terms = (part * place if place > 1 else part for part, place in whole)
+    return GpuValue(functools.reduce(g.ops.add, terms), np.dtype("i4"))
 
 
 @operator(
@@ -109,8 +133,9 @@ def gather_quantized(
     (rows, length), each = table.shape, block_size * bits // 8
     zeros = g.op("Expand", HostValue.of(0, table.dtype), (rows, -length % each))
     blocks = g.op("Reshape", g.op("Concat", table, zeros, axis=1), (rows, -1, each))
+    picks, type = inside(g, indices, rows), g.precision.type_of_table(scales)
     made = g.ops.gather_nbits(
-        *(x and g.tensor(x) for x in (blocks, scales, indices, zero_points)),
+        *(x and g.tensor(x, type=type) for x in (blocks, scales, picks, zero_points)),
         bits=bits,
         block_size=block_size,
     )

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM. One product takes all the inputs, and a loop the turns."""
+"""RNN, GRU and LSTM. One product takes all the inputs, and a loop the turns, in f32."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -7,6 +7,7 @@ from ..._graph.loops import trace_loop
 from ..builder import Builder
 from ..registry import operator
 from ..values import GpuValue, HostValue, ModelValue
+from .elementwise import as_float
 from .products import linear
 
 Direction = Literal["forward", "reverse", "bidirectional"]
@@ -35,7 +36,10 @@ class _Cell:
         return self.g.op("Slice", own, *cut)
 
     def matrix(self, x: ModelValue, start: int, stop: int) -> Any:
-        return self.g.tensor(self.part(x, start, stop), (1, 0))
+        return self.g.tensor(self.part(x, start, stop), (1, 0), "f32")
+
+    def vector(self, x: ModelValue, gate: int) -> Any:
+        return self.g.tensor(self.part(x, gate, gate + 1), type="f32")
 
     def gates(self, sums: Any, count: int) -> list[Any]:
         rows, size = sums.shape[0], self.size
@@ -56,6 +60,7 @@ Prepare = Callable[[_Cell], tuple[ModelValue | None, Callable[..., tuple[Any, ..
 
 
 def _both_biases(cell: _Cell, b: ModelValue | None, gates: int) -> Any:
+    b = b and as_float(cell.g, b)
     return b and cell.g.op(
         "Add", cell.part(b, 0, gates), cell.part(b, gates, 2 * gates)
     )
@@ -108,10 +113,10 @@ def _turns(
 ) -> list[Any]:
     """Return the first state after each turn, and then the last states."""
     count, ops = sums.shape[0], g.ops
-    given, first = g.tensor(sums), tuple(map(g.tensor, state))
+    given, *first = (g.tensor(x, type="f32") for x in (sums, *state))
     ends = lengths and g.tensor(lengths).reshape(first[0].shape[0], 1)
     zeros = g.op("Expand", HostValue.of(0, sums.dtype), (count, *state[0].shape))
-    every = g.tensor(zeros).copy()
+    every = g.tensor(zeros, type="f32").copy()
 
     def body(i: Any, *old: Any) -> tuple[Any, ...]:
         time = count - 1 - i if is_reversed else i
@@ -123,7 +128,7 @@ def _turns(
         every[time] = ops.where(is_live, new[0], 0)
         return tuple(ops.where(is_live, a, b) for a, b in zip(new, old, strict=True))
 
-    last = trace_loop(g.tracer, count, body, first, None)
+    last = trace_loop(g.tracer, count, body, tuple(first), None)
     return [every, *last]
 
 
@@ -176,7 +181,7 @@ def gru(
 ) -> list[Any]:
     def prepare(cell: _Cell) -> Any:
         matrices = [cell.matrix(r, i, i + 1) for i in range(3)]
-        biases = [b and g.tensor(cell.part(b, i, i + 1)) for i in range(3, 6)]
+        biases = [b and cell.vector(b, i) for i in range(3, 6)]
 
         def turn(sums: Any, h: Any) -> tuple[Any, ...]:
             def product(i: int, rows: Any) -> Any:
@@ -216,9 +221,7 @@ def lstm(
 ) -> list[Any]:
     def prepare(cell: _Cell) -> Any:
         matrix = cell.matrix(r, 0, 4)
-        peeps = peepholes and [
-            g.tensor(cell.part(peepholes, i, i + 1)) for i in range(3)
-        ]
+        peeps = peepholes and [cell.vector(peepholes, i) for i in range(3)]
 
         def turn(sums: Any, h: Any, c: Any) -> tuple[Any, ...]:
             def gate(i: int, seen: Any) -> Any:

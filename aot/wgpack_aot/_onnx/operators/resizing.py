@@ -9,8 +9,9 @@ from ..._graph.tensors import TracedTensor
 from ..arithmetic import floor, form, held, ratio
 from ..builder import Builder
 from ..orders import Order
+from ..precision import F16_MAX, peak_of
 from ..registry import operator
-from ..values import FLOAT, GpuValue, ModelValue, Size, Unsupported, same
+from ..values import FLOAT, HALF, HostValue, ModelValue, Size, Unsupported, same
 from .planes import in_passes, named_axes
 
 Ratio = tuple[Size, Size]
@@ -168,6 +169,9 @@ def resize(
         )
         return resized
 
-    data, order = g.as_it_lies(x)
-    data = in_passes(g.widened(data), order, sides, run)
-    return GpuValue(g.cast(data, g.stored(x.dtype)), x.dtype, order)
+    # A cubic overshoots, so its result may be too large for f16, as a crop's fill may.
+    outside = HostValue.of(extrapolation_value * crops, FLOAT)
+    g.precision.note_constant(outside)
+    is_bounded = x.dtype == HALF or (mode != "cubic" and peak_of(outside) <= F16_MAX)
+    data, order = g.as_it_lies(x, None if is_bounded else "f32")
+    return g.result(in_passes(g, g.widened(data), order, sides, run), x.dtype, order)

@@ -60,5 +60,5 @@ def grid_sample(
         weight = functools.reduce(ops.mul, (weight for _, weight in corner))
         taken = g.cast(ops.gather(pixels, place), "f32")
         terms.append(taken * weight.reshape(batch, points, 1))
-    made = g.cast(functools.reduce(ops.add, terms), g.stored(x.dtype))
+    made = functools.reduce(ops.add, terms)
     return GpuValue(made.reshape(batch, *grid.shape[1:-1], channels), x.dtype, order)

@@ -9,11 +9,12 @@ from ..._graph import reshaping
 from ..._graph.free_values import unwrap, wrap
 from .. import arithmetic
 from ..broadcasting import broadcast_shape
-from ..builder import Builder
+from ..builder import Builder, dtype_among
 from ..layout import permuted, reshaped, stretched
 from ..orders import lead_order
 from ..registry import operator
-from ..values import GpuValue, HostValue, ModelValue, Shape, product, same
+from ..spans import I32
+from ..values import INT64, GpuValue, HostValue, ModelValue, Shape, product, same
 
 # A constant of up to so many elements is filled in on the host.
 _MOST_FILLED = 4096
@@ -152,10 +153,20 @@ def count(
     length = arithmetic.ceil(arithmetic.held(span / step, start.dtype))
     length = arithmetic.form("max", length, 0)
     numbers = GpuValue(g.ops["steps/count_up"](length=length), np.dtype("i4"))
-    result = g.op("CastLike", numbers, start)
-    result = result if same(step, 1) else g.op("Mul", result, delta)
-    result = result if same(first, 0) else g.op("Add", result, start)
-    return GpuValue(result.data, result.dtype)
+    # An f16 is rounded once, and an integer may wrap on its way to a result that fits.
+    result = g.op("Cast", numbers, to=1) if start.dtype.kind == "f" else numbers
+    if start.dtype == INT64 and not same((first, step), (0, 1)):
+        end = first + (length - 1) * step
+        for fits in end >= I32[0], end <= I32[1]:
+            test = arithmetic.form("or", length == 0, fits)
+            g.require(
+                test, "it reaches ", end, ", which does not fit the GPU's 32 bits"
+            )
+    for kernel, operand, neutral in ("mul", delta, 1), ("add", start, 0):
+        if not same(operand.items()[0], neutral):
+            number = g.as_number(operand)
+            result = GpuValue(g.ops[kernel](result.data, number), result.dtype)
+    return g.result(result.data, start.dtype)
 
 
 @operator("Concat")
@@ -164,6 +175,7 @@ def concat(g: Builder, *inputs: ModelValue, axis: int) -> ModelValue:
     parts = [x for x in inputs if not same(x.shape[axis], 0)] or inputs[:1]
     if len(parts) == 1:
         return parts[0]
-    tensors = (g.tensor(x, order) for x in parts)
+    type = g.precision.type_for(*parts)
+    tensors = (g.tensor(x, order, type) for x in parts)
     joined = g.ops.concat(*tensors, axis=order.index(axis))
-    return GpuValue(joined, inputs[0].dtype, order)
+    return GpuValue(joined, dtype_among(*inputs), order)

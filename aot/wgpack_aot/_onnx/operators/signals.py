@@ -10,6 +10,7 @@ from ..builder import Builder
 from ..layout import reshaped
 from ..registry import operator
 from ..values import HostValue, ModelValue, Size
+from .elementwise import as_float
 
 # The basis of a complex transform of this length takes 64 MiB.
 _LONGEST = 2048
@@ -23,6 +24,7 @@ def _basis(
 
     Its axes are the signal, its part, the result's element, and that one's part.
     """
+    g.precision.keep()  # A basis is numbers, and no weight.
     parts = x.shape[-1]
     is_fixed = all(isinstance(size, int) for size in (count, length, parts))
     g.require(is_fixed, "the sizes that it transforms must be fixed, in ", x.shape)
@@ -31,7 +33,7 @@ def _basis(
     units = np.eye(count, length)[:, None] * np.array([[1], [1j]])[:parts]
     whole = np.fft.fft(units)[..., : length // 2 + 1 if onesided else length]
     made = np.stack([whole.real, whole.imag], -1)
-    return np.where(abs(made) < 1e-12, 0, made).astype(x.dtype)
+    return np.where(abs(made) < 1e-12, 0, made).astype("f4")
 
 
 @operator("DFT", limits=_LIMITS)
@@ -73,7 +75,7 @@ def stft(
     length = frame_length.fixed()[0] if frame_length else usual
     basis = _basis(g, x, length, length, onesided)
     weights = HostValue(basis.reshape(length, x.shape[2], -1).transpose(2, 1, 0))
-    weights = g.op("Mul", weights, window) if window else weights
+    weights = g.op("Mul", weights, as_float(g, window)) if window else weights
     lines = g.op("Transpose", x, perm=(0, 2, 1))
     made = g.op("Conv", lines, weights, strides=frame_step.fixed())
     made = g.op("Transpose", made, perm=(0, 2, 1))
