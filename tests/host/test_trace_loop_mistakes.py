@@ -91,3 +91,18 @@ def test_a_doubt_from_broadcasting_is_left_to_each_call(project):
     write(project, "return loop(3, lambda i, x: x + y, x)")
     [loop, _] = project.bundle()._kernel("f")["programs"][0]["steps"]
     assert ["str", "the loop's state 0 has the shape "] in loop["checks"][-1]["message"]
+
+
+@pytest.mark.parametrize(("name", "line"), [("k", "k += 1"), ("y", "y = y * 2")])
+def test_a_turn_may_not_assign_to_an_outer_variable(project, name, line):
+    lines = ["k = 1", "def turn(i, x):", f"    nonlocal k, y; {line}; return x * k + y"]
+    write(project, "\n    ".join([*lines, "return loop(3, turn, x)"]))
+    assert project.error().startswith(
+        f"templates/f.py:7: the loop assigns to {name}, a Python variable from outside"
+    )
+
+
+def test_a_writable_input_counts_as_read_at_the_end(project):
+    write(project, "z = loop(y.size, lambda i, x: x + 1, x); z *= 2; return z")
+    project.manifest(MANIFEST.replace('["n"]', '["n"], access = "read_write"'), "f")
+    assert "the write at f.py:4 may have changed the input x" in project.error()

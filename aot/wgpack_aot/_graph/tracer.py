@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from wgpack import Error
-from wgpack._api.dtypes import DTYPES, type_name
+from wgpack._api.dtypes import DTYPES, as_dtype, type_name
 from wgpack._spec.keys import STOCK_PREFIX
 
 from .._read import reserved
@@ -166,8 +166,10 @@ class Tracer(GraphWriter):
         return TracedTensor(self, SharedStorage(value, None, self.turn), value.shape)
 
     def constant(self, data: Any, dtype: Any = None, name: str = "") -> TracedTensor:
-        if isinstance(data, TracedTensor):
-            return data
+        if isinstance(data, TracedTensor) and (
+            dtype is None or as_dtype(dtype) == data.dtype
+        ):
+            return self.copy(data)  # As an upload is.
         array = self._arrays.keep(data, dtype)
         value = Value(type_name(array.dtype), array.itemsize, array.shape)
         self.graph.nodes.append(Constant(array, value, self.where(), name))

@@ -191,13 +191,15 @@ def test_full_is_filled_again_on_every_replay(gpu):
 
 BOTH_WAYS = """
 import numpy as np
+from wgpack import constant
 
 def f(ops, x):
     array, y = np.array([[2, 2], [1, 8]]), x.copy()
+    before = constant(y, like=y) if ops else y.copy()
     y[1] += array[0]
     y *= array
     masks = x == array, array != x, x != x, x == x, 2 == x, np.float32(2) < x
-    return y, array - x, array[0] @ x, x != x.shape[0], *masks
+    return y, before, array - x, array[0] @ x, x != x.shape[0], *masks
 """
 
 
