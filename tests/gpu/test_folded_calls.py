@@ -3,6 +3,7 @@
 import numpy as np
 
 import wgpack_aot
+from platforms import needs
 
 SOURCE = """
 import numpy as np
@@ -43,6 +44,7 @@ def folded(ops, unused):
 """
 
 
+@needs("shader-f16")
 def test_a_folded_call_gives_what_its_shader_would(gpu, tmp_path):
     files = {
         "manifests/folded.toml": 'trace = "f.py:folded"\ninputs.unused.type = "f32"',

@@ -51,8 +51,7 @@ class _Stock:
 
 
 class Builder:
-    def __init__(self, tracer: Tracer, f16: bool, opset: int) -> None:
-        self.opset = opset  # That of the file, for the few meanings that have changed.
+    def __init__(self, tracer: Tracer, f16: bool) -> None:
         self.tracer, self.ops = tracer, _Stock(tracer)
         self.precision = Precision(self.ops, f16)
         # The free sizes that tensors have, which are therefore not negative.

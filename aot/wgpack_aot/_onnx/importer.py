@@ -21,7 +21,8 @@ from .._support.errors import BuildError
 from . import folding, operators, patterns  # noqa: F401  The last two fill the tables.
 from .builder import Builder
 from .definitions import definition, has_definition
-from .load import Model, domain_of, graphs_in, reads
+from .inlining import domain_of
+from .load import Model, graphs_in, reads
 from .operators.elementwise import as_float, as_half
 from .registry import OPERATORS
 from .values import (
@@ -50,7 +51,7 @@ def import_model(
     tracer: Tracer,
 ) -> None:
     """`outputs` has the kernel's name for each of the graph's. `kept` stay in f32."""
-    importer = _Importer(Builder(tracer, f16, model.written_in), model.opsets, kept)
+    importer = _Importer(Builder(tracer, f16), model.opsets, kept)
     g, graph = importer.g, model.graph
     tracer.where = lambda: (f"{file.name}:{importer.place}",)
     scope: Scope = {name: HostValue(array) for name, array in model.weights.items()}

@@ -20,8 +20,6 @@ from .._support.formats import why_not_a_model, why_pointer
 from .inlining import STRAYS, Inliner, domain_of, opsets_of
 from .upgrades import OPSET
 
-__all__ = ["Model", "domain_of", "graphs_in", "load", "reads"]
-
 _REFUSALS = (
     *(OSError, RuntimeError, TypeError, ValueError, KeyError, IndexError),
     onnx.checker.ValidationError,
@@ -32,7 +30,6 @@ _REFUSALS = (
 class Model:
     graph: onnx.GraphProto
     opsets: dict[str, int]  # By domain, where "" is ONNX's own.
-    written_in: int  # ONNX's own opset, before any conversion.
     inputs: list[onnx.ValueInfoProto]  # Those with no initializer.
     weights: dict[str, NDArray[Any]]  # The initializers that `graph` no longer has.
 
@@ -62,7 +59,7 @@ def load(file: Path) -> Model:
         raise BuildError(f"{file}: {task}: {' '.join(str(error).split())}") from None
     graph = proto.graph
     inputs = [value for value in graph.input if value.name not in weights]
-    return Model(graph, opsets | {"": max(opset, OPSET)}, opset, inputs, weights)
+    return Model(graph, opsets | {"": max(opset, OPSET)}, inputs, weights)
 
 
 def _refuse_pointers(file: Path, proto: onnx.ModelProto) -> None:

@@ -300,6 +300,16 @@ def _mask_of_floats(draft: Draft) -> None:
         draft.then("CastLike", draft.inputs[0], output=1)
 
 
+@_before(24, "Attention")
+def _mask_along_the_keys(draft: Draft) -> None:
+    """A last axis of 1 was broadcast, where now a short one is padded.
+
+    An Expand could say so too, but would copy a mask whose sizes are free.
+    """
+    if any(draft.inputs[3:4]):
+        draft.set(mask_broadcasts=1)
+
+
 @_before(6, "Tile")
 def _along_one_axis(draft: Draft) -> None:
     x, *numbers = draft.inputs

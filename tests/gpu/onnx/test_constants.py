@@ -14,6 +14,7 @@ from onnx_models import (
     reference_of,
     shaders_of,
 )
+from platforms import f16_case
 
 _random = np.random.default_rng(0)
 
@@ -210,7 +211,7 @@ def by_onnx_runtime(calls, constants=FLOATS | OTHERS):
     return reference_of(model).run(None, feeds_of(model))
 
 
-@pytest.mark.parametrize(("dtype", "rtol"), [("f4", 1e-5), ("f2", 6e-4)])
+@pytest.mark.parametrize(("dtype", "rtol"), [("f4", 1e-5), f16_case("f2", 6e-4)])
 def test_floats_are_rounded_once(gpu, tmp_path, dtype, rtol):
     """For f16 the reference is f32's, and the tolerance half of the last digit."""
     constants = {name: array.astype(dtype) for name, array in FLOATS.items()}

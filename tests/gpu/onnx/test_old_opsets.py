@@ -24,6 +24,7 @@ from onnx_models import (
     reference_of,
     shaders_of,
 )
+from platforms import needs
 from wgpack_aot._onnx import operators  # noqa: F401  It fills the table.
 from wgpack_aot._onnx.registry import OPERATORS
 from wgpack_aot._onnx.upgrades import OPSET, upgraded
@@ -35,6 +36,7 @@ CONSTANTS = {
     "nine": _random.uniform(0.5, 2, (3, 3)).astype("f4"),
     "block": _random.uniform(0.5, 2, (3, 3, 4)).astype("f4"),
     "image": _random.normal(size=(2, 3, 3, 4)).astype("f4"),
+    "lift": np.array([[1], [2], [3]], "f4"),
     "planes": np.array([0.1, 0.5, 0.9], "f4").reshape(3, 1, 1),
     "unit": np.full((1, 1), 0.5, "f4"),
     "two": np.array(2, "f4"),
@@ -55,6 +57,12 @@ OLD = "consumed_inputs = [0]"
 
 def pad_by(x, **options):
     return np.pad(x, [(0, 0), (0, 1), (2, 0), (1, 1)], **options)
+
+
+def attended(x):
+    """A mask that lifts all of a query's scores alike changes nothing."""
+    weights = np.exp(x @ x.swapaxes(2, 3) / 2)
+    return weights / weights.sum(3, keepdims=True) @ x
 
 
 def normed(x):
@@ -141,6 +149,10 @@ CASES = [
     (16, 'y = GridSample<mode = "bilinear">(x, grid)', None),
     (17, "y = DFT<axis = 2>(signal)", None),
     (17, "y = DFT(signal)", None),
+    *(
+        (23, f"y = Attention({q}, {q}, {q}, lift)", lambda x, r, q=q: attended(CONSTANTS.get(q, x)))
+        for q in ("x", "image")
+    ),
     (17, "y = HammingWindow(length)", None),
     (18, "y = GroupNormalization<num_groups = 3>(x, three, three)", lambda x, r: (x - x.mean((2, 3), keepdims=True)) / np.sqrt(x.var((2, 3), keepdims=True) + 1e-5) * PLANES + PLANES),
 ]  # fmt: skip
@@ -192,6 +204,7 @@ def test_nodes_of_every_opset(gpu, tmp_path):
     assert next(found, None) is None
 
 
+@needs("shader-f16")
 def test_float_attributes_beside_f16(gpu, tmp_path):
     lines = """
         y = Clip<min = 0.0, max = 0.5>(x)
@@ -311,7 +324,8 @@ def test_every_older_schema_is_accounted_for():
             continue
         seen.add(schema.name)
         for made in upgraded(node, schema.since_version):
-            onnx.checker.check_node(made, context)
+            if "mask_broadcasts" not in [a.name for a in made.attribute]:  # It is ours.
+                onnx.checker.check_node(made, context)
             if made.op_type != schema.name:
                 continue
             now = onnx.defs.get_schema(made.op_type, OPSET).attributes

@@ -104,6 +104,7 @@ def attention(
     qk_matmul_output_mode: Literal[0, 1, 2, 3] = 0,
     left_window_size: int = -1,
     right_window_size: int = -1,
+    mask_broadcasts: int = 0,  # Not ONNX's: `upgrades` sets it.
     outputs: int,
 ) -> list[Any]:
     if is_flat := q.rank == 3:
@@ -122,8 +123,7 @@ def attention(
     keys, masks = counting(g, k.shape[2]), Masks(g)
     is_plain = softcap <= 0 and outputs < 4
     if mask:
-        # Before opset 24 a last axis of 1 is broadcast, as the others are.
-        if g.opset >= 24:
+        if not mask_broadcasts:
             hidden = False if mask.dtype == BOOL else -math.inf
             mask = _lengthened(g, mask, k.shape[2], hidden)
         if mask.dtype == BOOL:
