@@ -83,7 +83,7 @@ def norm_cases(shapes, dtype, *, bias):
 
 
 def hard_rows(n, dtype):
-    rows = noise((7, n), dtype)
+    rows = noise((11, n), dtype)
     rows[0] = 0
     rows[1] = 0.1
     rows[2] *= 5000  # squares overflow f16
@@ -91,6 +91,11 @@ def hard_rows(n, dtype):
     rows[4] += 1e6 if dtype == "f4" else 1000  # the mean cancels
     rows[5, 0] = 60000
     rows[6, -1] = NAN
+    if dtype == "f4":
+        rows[7] *= 4e17  # the sum of squares nears f32's end
+        rows[8] *= 1e25  # squares overflow f32
+        rows[9] = np.sign(rows[9] + 0.5) * np.finfo(dtype).max  # so do differences
+        rows[10, n // 3] = 1e30
     return rows
 
 

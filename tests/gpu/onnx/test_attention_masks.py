@@ -130,3 +130,35 @@ def test_before_opset_24_a_mask_is_broadcast_along_the_keys(gpu, tmp_path):
     kernel = gpu.load(bake_model(model, tmp_path)).model
     lifted, plain = kernel(*map(gpu.tensor, feeds.values()))
     np.testing.assert_allclose(lifted.numpy(), plain.numpy(), atol=1e-5)
+
+
+def test_masks_on_either_side_of_a_reshape_to_five_axes(gpu, tmp_path):
+    lines = """
+        low = -3.0
+        windows = [2, 3, 2, 4, 4]
+        merged = [6, 2, 4, 4]
+        raw = MatMul(x, x)
+        kept = Where(seen, raw, low)
+        apart = Reshape(kept, windows)
+        shifted = Add(apart, shift)
+        scores = Reshape(shifted, merged)
+        weights = Softmax(scores)
+        y = MatMul(weights, x)
+    """
+    inputs = "float[6, 2, 4, 4] x, bool[6, 1, 1, 4] seen"
+    model = model_of(inputs, lines, shift=(3, 1, 4, 4))
+    kernel, feeds = gpu.load(bake_model(model, tmp_path)).model, feeds_of(model)
+    assert_agrees(gpu, kernel, model, feeds)
+    assert "softmax" not in shaders_of(gpu, kernel, feeds)
+
+
+@pytest.mark.parametrize("type", [f16_case("float16")])
+def test_an_f16_file_that_masks_with_its_lowest_number(gpu, tmp_path, type):
+    lines = ["raw = MatMul(x, x)", "scores = Add(raw, mask)", "w = Softmax(scores)"]
+    lines += ["y = MatMul(w, x)", "y_whole = Attention(x, x, x, mask)"]
+    model = model_of(f"{type}[1, 2, 8, 8] x, {type}[8, 8] mask", lines, 23)
+    feeds = feeds_of(model)
+    feeds["mask"][0] = feeds["mask"][:, 1] = np.finfo(type).min
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    # Adding -65504 in f32 rounds a score to 1/256.
+    assert_agrees(gpu, kernel, model, feeds, atol=1e-2)
