@@ -48,6 +48,12 @@ def has_a_cast(x: Array, dtype: np.dtype[Any]) -> bool:
     )
 
 
+def _narrow(x: Array, checked: bool) -> Array:
+    if checked and (np.isfinite(x) > np.isfinite(x.astype("f2"))).any():
+        raise ValueError("only the shader can fault")
+    return x
+
+
 def _cast(x: Array, to: str) -> Array:
     if not has_a_cast(x, np.dtype(DTYPES[to])):
         raise ValueError("an element does not fit")
@@ -80,6 +86,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **{name: _reduction(getattr(np, name)) for name in ("sum", "mean", "max", "min")},
     "cast": _cast,
     "mul": np.multiply,
+    "narrow": _narrow,
     "neg": np.negative,
     "relu": lambda x: np.maximum(x, 0),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),

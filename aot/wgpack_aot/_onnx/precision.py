@@ -135,25 +135,22 @@ class Precision:
         return GpuValue(self._wide[value], value.dtype, value.order, value.shape)
 
     def checked(self, made: TracedTensor, like: ModelValue) -> TracedTensor:
-        """Return the result of a kernel that may overflow as it stores f16.
-
-        The check on narrowing becomes that kernel's epilogue. Where it cannot, the
-        kernel has stored an infinity, which widening finds.
-        """
-        if not is_half(made) or like.dtype == HALF:
-            return made
-        return self.narrowed(GpuValue(self._ops["steps/widen"](made), like.dtype))
+        """Return the result of a kernel that may overflow as it stores f16."""
+        is_checked = is_half(made) and like.dtype != HALF
+        return self._ops["steps/check_f16"](made) if is_checked else made
 
     # Each of these returns the type in which a kernel is to take its floats.
 
     def type_for(self, *values: ModelValue | None) -> str:
-        """For a kernel that moves or normalizes: f16 if its operands already are."""
+        """For a kernel that moves or normalizes: f16 if its result would be."""
         floats = _floats(values)
         is_placed = any(isinstance(value, GpuValue) for value in floats)
+        joins_activation = any(map(self._is_activation, floats))
 
         def suits(value: ModelValue) -> bool:
             if isinstance(value, GpuValue):
-                return is_half(value.data) or self._is_activation(value)
+                is_plain = self._kind_of(value) == Kind.PLAIN and joins_activation
+                return is_half(value.data) or self._is_activation(value) or is_plain
             is_constant = value.constant() is not None
             fits = is_placed and is_constant and peak_of(value) <= F16_MAX
             return value.dtype == HALF or (self.narrows and fits)

@@ -56,7 +56,7 @@ def test_a_layer_norm_in_f16_takes_numbers_whose_squares_overflow(run):
     shaders = run(model, f16=True, atol=4e-3, feeds=feeds)
     assert shaders == {
         "narrow": 1,
-        "fused_matmul_widen_narrow": 1,
+        "fused_matmul_check_f16": 1,
         "fused_layer_norm_cast": 1,
     }
 
