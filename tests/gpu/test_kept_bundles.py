@@ -106,6 +106,15 @@ def test_a_kernel_that_counts_its_iterations(gpu):
     same(kept.add_up(gpu.tensor([1.0, 2.0, 4.0])), [7])
 
 
+@pytest.mark.parametrize("name", ["faults", "faults_debug"])
+def test_a_kernel_that_can_fault(gpu, name):
+    pick = gpu.load(promises.FIXTURES / f"{name}.wgpack").pick
+    x = gpu.tensor([1.0, 2.0])
+    with pytest.raises(wgpack.Error, match="place 2 is past 2 elements"):
+        pick(x, gpu.tensor([0, 2], "u32")).numpy()
+    same(pick(x, gpu.tensor([1, 0], "u32")), [2, 1])
+
+
 def test_the_debug_bake_prints_and_finds_a_fault(gpu, capsys):
     with wgpack.Runtime(gpu.device) as runtime:
         kept = runtime.load(promises.RELEASE_2_DEBUG)
