@@ -26,6 +26,8 @@ _MOST_ELEMENTS = 60_000
 _LARGEST_FLOAT = 1e4
 # The relative error of one operator in f32, and of storing its result in f16.
 _F32_ERROR, _F16_ERROR = 2e-6, 2.0**-11
+# ONNX Runtime may add a long row in order, and then errs by this much for each term.
+_TERM_ERROR = 2.0**-26
 _LEAST_NORMAL_F16 = 2.0**-14
 # The most slack, as a share of a value's magnitude: in f32, and in a graph with f16.
 _F32_SLACK, _F16_SLACK = 5e-4, 2e-2
@@ -181,8 +183,10 @@ class Reference:
             if mixes:
                 slack = np.maximum(slack, slack.mean())
             if rounds:
-                floor = max(_typical(result), 0.25) if mixes else 0.25
-                slack = slack + _F32_ERROR * (_magnitude(result) + floor)
+                slack = slack + _F32_ERROR * (_magnitude(result) + 0.25)
+            if rounds and mixes:
+                terms = max(arrays[0].size / result.size, *arrays[0].shape)
+                slack = slack + (_F32_ERROR + terms * _TERM_ERROR) * _typical(result)
             if is_f16 and rounds:
                 slack = slack + _F16_ERROR * _magnitude(result)
             elif self._operator not in _CHOOSING:
