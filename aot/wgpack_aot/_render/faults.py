@@ -2,7 +2,7 @@
 
 As `printf` does, it leaves a call to a function whose name spells the message. Each
 such call then becomes a note in the thread's private memory, and a new `main` writes
-the first note to the log once the old one returns. A check in an unrolled loop
+that note to the log once the old one returns. A check in an unrolled loop
 therefore costs a comparison and a move, and no branch.
 """
 
@@ -21,13 +21,15 @@ _HEAD = re.compile(
     r"^@compute @workgroup_size\(\d+\)\nfn main\(\n(.*?)^\) {$", re.M | re.S
 )
 _BUILTIN = re.compile(r"@builtin\(\w+\) (\w+)")
-# `wp_noted` has the line in its upper half, and the message's number plus one.
+# `wp_noted` has the line in its upper half, and the message's number plus one. The
+# first note stands, since it may be what causes the others. But one with no values is
+# written without that test, which would cost a product's epilogue up to a tenth.
 _NOTING = f"""\
 var<private> {LINE}: u32;
 var<private> wp_noted: u32;
 var<private> wp_values: vec2<u32>;
-fn wp_note(wp_message: u32, wp_given: array<u32, 2>) {{
-  if wp_noted == 0u {{
+fn wp_note(wp_message: u32, wp_is_bare: bool, wp_given: array<u32, 2>) {{
+  if wp_is_bare || wp_noted == 0u {{
     wp_noted = ({LINE} << 16u) + wp_message + 1u;
     wp_values = vec2(wp_given[0], wp_given[1]);
   }}
@@ -52,7 +54,13 @@ def with_faults(shader: Rendered) -> Rendered:
     source = shader["source"]
     if not (formats := list(dict.fromkeys(_CALL.findall(source)))):
         return shader
-    source = _CALL.sub(lambda call: f"wp_note({formats.index(call[1])}u, ", source)
+    messages = [printf.message_of(format, "") for format in formats]
+
+    def note(call: re.Match[str]) -> str:
+        number = formats.index(call[1])
+        return f"wp_note({number}u, {str(not messages[number]['types']).lower()}, "
+
+    source = _CALL.sub(note, source)
     head = _HEAD.search(source)
     assert head is not None
     parameters = _BUILTIN.sub(r"\1", head[1])
@@ -64,5 +72,4 @@ def with_faults(shader: Rendered) -> Rendered:
         head[0],
         _ENDING.format(body=BODY, arguments=arguments),
     ]
-    messages = [printf.message_of(format, "") for format in formats]
     return {**shader, "source": "".join(parts), "log": messages, "faults": True}
