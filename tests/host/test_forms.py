@@ -8,16 +8,23 @@ from bundles import Parts
 from runtime_support import raises
 from wgpack import Bundle, BundleError
 from wgpack._select.bounds import upper_bound
-from wgpack._spec import capabilities, tree
+from wgpack._spec import tree
+from wgpack._spec.capabilities import IN_RECORDS
 from wgpack._spec.expressions import Operand, Scope
 from wgpack._spec.forms import ATTRIBUTES, FORMS, FUNCTIONS, Form
 from wgpack_aot._coverage.prover import Signer, covers
+from wgpack_aot._pack.capabilities import USES
+from wgpack_aot._read.tree import map_operands
 from wgpack_aot._render.planner import render_planner
 
 
 def requires(project):
     project.build(cache=False)
     return Parts(project.output.read_bytes()).container["requires"]
+
+
+def test_the_builder_detects_just_what_the_runtime_supports():
+    assert sorted(USES) == sorted(IN_RECORDS)
 
 
 def test_a_word_is_a_capability(project):
@@ -70,7 +77,8 @@ def test_a_capability_may_follow_from_any_record(project, monkeypatch):
     def is_wide(contents):
         return any(variant["workgroup_size"] > 256 for variant in contents.variants)
 
-    monkeypatch.setitem(capabilities.USES, "wide", is_wide)
+    monkeypatch.setitem(USES, "wide", is_wide)
+    monkeypatch.setattr("wgpack._spec.capabilities.IN_RECORDS", (*IN_RECORDS, "wide"))
     assert requires(project) == ["core"]
     project.more("workgroup_size = 512")
     assert requires(project) == ["core", "wide"]
@@ -98,7 +106,7 @@ def test_a_label_is_no_operand():
     expr = ["+", ["attr", "x", "size"], ["limit", "x"]]
     assert tree.is_expression(expr)
     assert [depth for part, depth in tree.walk(expr) if part == "x"] == [3]
-    assert tree.map_operands(str.upper, expr[1]) == ["attr", "X", "size"]
+    assert map_operands(str.upper, expr[1]) == ["attr", "X", "size"]
 
 
 @pytest.mark.parametrize("name", [name for name in FORMS if FORMS[name].on_gpu])

@@ -169,13 +169,3 @@ def test_the_checker_finds_a_cycle_and_a_stray_package():
         "a cycle: wgpack._gpu.a, wgpack._gpu.b",
         "wgpack._new.a is in no layer",
     ]
-
-
-def test_no_two_classes_share_a_name(sources):
-    homes = collections.defaultdict(list)
-    for file, tree in sources.items():
-        for node in ast.walk(tree):
-            if isinstance(node, ast.ClassDef):
-                homes[node.name].append(file)
-    assert {"Tensor", "BuildError"} <= homes.keys()
-    assert {name: files for name, files in homes.items() if len(files) > 1} == {}

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from wgpack import Bundle, Error, __version__
-from wgpack._spec.keys import belongs_to, typed_key
 
+from .._support.keys import belongs_to, typed_key
 from .._support.output import status_of
 
 Arguments = argparse.Namespace

@@ -7,13 +7,14 @@ from wgpack._spec.keys import shader_key
 from wgpack._spec.limits import Needs
 from wgpack._spec.records import Expr
 from wgpack._spec.textures import FORMATS, SAMPLE_TYPES
-from wgpack._spec.tree import name_of, unpack
+from wgpack._spec.tree import unpack
 
 from .._expand.expand import Axes, combinations
 from .._expand.jobs import Variant, limits
 from .._read.arguments import ANY_STRUCT, ELEMENTS
 from .._read.model import KernelDecl, Program
 from .._read.sequence import Step
+from .._read.tree import name_of
 
 
 @dataclass(frozen=True, eq=False)

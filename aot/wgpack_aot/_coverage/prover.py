@@ -14,8 +14,9 @@ from collections.abc import Iterable, Mapping
 
 from wgpack._spec.keys import AxisValue
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import map_operands, name_of, unpack
+from wgpack._spec.tree import unpack
 
+from .._read.tree import map_operands, name_of
 from .._support.cache import fingerprint
 
 _MAX_SPLITS = 8

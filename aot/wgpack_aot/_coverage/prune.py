@@ -14,12 +14,12 @@ from collections.abc import Iterable
 
 from wgpack._spec.keys import split_key
 from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
-from wgpack._spec.tree import tuple_of
 
 from .._expand.jobs import Variant
 from .._read.model import KernelDecl, Program
 from .._read.names import LIMITS
 from .._read.steps import reached
+from .._read.tree import tuple_of
 from .candidates import (
     Candidate,
     carry_types,

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from wgpack._spec.keys import STAMP_MARK, is_key, split_key, typed_key
+from wgpack._spec.keys import STAMP_MARK, is_key, split_key
 from wgpack._spec.spelling import nearest
 
 from .._expand.jobs import Variant
 from .._support.errors import BuildError, plural
 from .._support.files import read_text
+from .._support.keys import typed_key
 
 _SHOWN = 20
 

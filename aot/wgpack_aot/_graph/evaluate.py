@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import label_of, name_of, unpack
+from wgpack._spec.tree import unpack
 
+from .._read.tree import label_of, name_of
 from .model import Value
 from .sizes import Sym, node
 from .symbolic import FAULTS, apply, size_of

@@ -8,12 +8,12 @@ import msgpack
 from wgpack import Bundle, BundleError
 from wgpack._bundle import container
 from wgpack._spec import records
-from wgpack._spec.capabilities import Contents, required
 
 from .._expand.jobs import Rendered, Variant, limits, standard_source
 from .._read.project import Project
 from .._support.cache import Cache
 from .._support.errors import BuildError
+from .capabilities import Contents, required
 from .weights import Weights, arrays_of
 
 # Records take ten times as long to decode as text, and a fetch decodes a whole block.

@@ -11,9 +11,10 @@ from wgpack._spec.forms import ATTRIBUTES, FUNCTIONS
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.limits import BASELINE_LIMITS
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import MAX_DEPTH, tuple_of, walk
+from wgpack._spec.tree import MAX_DEPTH, walk
 
 from .._support.errors import choices, suggest
+from .tree import tuple_of
 
 MAX_LENGTH = 10_000
 MAX_NODES = 5_000

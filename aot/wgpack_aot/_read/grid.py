@@ -9,11 +9,12 @@ import functools
 from dataclasses import dataclass
 
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import name_of, tuple_of, unpack
+from wgpack._spec.tree import unpack
 
 from .arguments import UniformDecl
 from .model import Program
 from .names import Formula, Names
+from .tree import name_of, tuple_of
 
 _USUAL_SIZES = {1: [256], 2: [16, 16], 3: [8, 8, 4]}
 

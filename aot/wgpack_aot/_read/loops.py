@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from wgpack._spec.records import MAX_LOOP_DEPTH
-from wgpack._spec.tree import tuple_of
 
 from . import declare
 from .arguments import TensorDecl
@@ -13,6 +12,7 @@ from .names import Formula, Names
 from .sequence import Loop, State, Step
 from .steps import tensors_of
 from .toml import Node
+from .tree import tuple_of
 
 _LOOP_KEYS = (
     *("repeat", "turn", "state", "let", "checks", "scratch"),

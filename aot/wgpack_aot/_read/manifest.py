@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wgpack._spec.keys import STOCK_PREFIX
-from wgpack._spec.tree import tuple_of
 
 from .._support.errors import BuildError, suggest
 from .._support.folders import list_files
@@ -22,6 +21,7 @@ from .templates import Templates, relative_name
 from .textures import read_samplers
 from .toml import Node
 from .traced import find_function, lower_shapes, names_outside_wgsl, read_shapes
+from .tree import tuple_of
 
 _INTERFACE_KEYS = (
     *("doc", "private", "extends", "inputs", "outputs", "params", "structs"),

@@ -8,19 +8,12 @@ from typing import Any
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.records import Condition, Expr
 from wgpack._spec.textures import FORMATS
-from wgpack._spec.tree import (
-    MAX_DEPTH,
-    form_of,
-    label_of,
-    name_of,
-    tuple_of,
-    unpack,
-    walk,
-)
+from wgpack._spec.tree import MAX_DEPTH, unpack, walk
 
 from .._support.errors import choices
 from . import expressions, reserved
 from .toml import Node
+from .tree import form_of, label_of, name_of, tuple_of
 
 MAX_TOTAL_DEPTH = 4 * MAX_DEPTH
 # Stands for every device limit among the names that an expression uses.

@@ -1,16 +1,16 @@
 """A program of plain WGSL: its grid, its overrides, and what baking it needs."""
 
-from wgpack._spec.keys import planner_key
 from wgpack._spec.records import Binding, Expr
-from wgpack._spec.tree import tuple_of
 
 from .._support.errors import suggest
+from .._support.keys import planner_key
 from .._wgsl.fields import suits_a_uniform
 from .grid import sides_of
 from .model import KernelDecl, PlainSpec, Program, ShaderDecl, ViewDecl
 from .names import Formula
 from .reflected import EntryPoint
 from .sizing import split_sizing
+from .tree import tuple_of
 
 
 def plain_shader(kernel: KernelDecl, program: Program, entry: EntryPoint) -> ShaderDecl:

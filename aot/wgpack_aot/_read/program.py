@@ -3,11 +3,12 @@
 import re
 from typing import Literal
 
-from wgpack._spec.keys import STOCK_PREFIX, planner_key
+from wgpack._spec.keys import STOCK_PREFIX
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import name_of, unpack, walk
+from wgpack._spec.tree import unpack, walk
 
 from .._support.errors import suggest
+from .._support.keys import planner_key
 from . import declare
 from .expressions import TENSORS
 from .grid import read_grid
@@ -21,6 +22,7 @@ from .sizing import split_sizing
 from .templates import STOCK, Templates
 from .textures import read_samplers
 from .toml import Node
+from .tree import name_of
 
 SHADER_KEYS = (
     *("template", "threads", "workgroups", "workgroup_size", "workgroup_memory"),

@@ -9,10 +9,11 @@ written out, must be made of forms that the planner has.
 from wgpack._spec.fold import U32_MAX
 from wgpack._spec.forms import FORMS
 from wgpack._spec.records import Expr, Sizing
-from wgpack._spec.tree import map_operands, unpack
+from wgpack._spec.tree import unpack
 
 from .expressions import ExpressionError, check_size
 from .names import Formula, Names
+from .tree import map_operands
 
 
 def split_sizing(

@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Iterable
 
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import name_of, unpack, walk
+from wgpack._spec.tree import unpack, walk
 
 from .._support.errors import choices
 from .arguments import ANY_STRUCT, ELEMENTS, TensorDecl
@@ -15,6 +15,7 @@ from .model import KernelDecl, Program
 from .names import Formula, Names
 from .sequence import Step
 from .textures import formats_of
+from .tree import name_of
 
 MAX_CALL_DEPTH = 16
 

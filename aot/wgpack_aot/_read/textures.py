@@ -2,13 +2,14 @@
 
 from wgpack._spec.records import SamplerBinding
 from wgpack._spec.textures import FORMATS, SAMPLE_TYPES, feature_for
-from wgpack._spec.tree import name_of, unpack
+from wgpack._spec.tree import unpack
 
 from .._support.errors import choices
 from .arguments import TensorDecl, TextureDecl
 from .axes import Axis, types_of
 from .names import Names
 from .toml import Node
+from .tree import name_of
 
 _MADE_KEYS = ("texture", "dimension", "access", "shape", "start", "wgsl_name")
 KEYS = {

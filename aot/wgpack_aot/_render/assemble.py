@@ -8,7 +8,6 @@ features it needs.
 import re
 
 from wgpack._bundle.verify import MAX_UNIFORM_BYTES
-from wgpack._spec.layout import uniform_layout
 from wgpack._spec.records import GRID_BLOCK, Binding
 
 from .._expand.jobs import Fault, Job, Rendered, UniformSpec
@@ -21,6 +20,7 @@ from .._wgsl.syntax import Module
 from . import elements, grid, hooks, in_place, prelude, text, textures
 from .bools import with_words_for_bools
 from .lengths import ARRAY_LENGTH, lengths_in_template, with_own_lengths
+from .uniforms import uniform_layout
 from .workgroup import Filling, UnknownSize, WorkgroupMemory
 
 GRID_FIELDS = ("x", "y", "z", "workgroups", "threads")

@@ -15,7 +15,6 @@ from collections.abc import Iterator
 
 from wgpack._bundle.verify import MAX_UNIFORM_BYTES
 from wgpack._spec.fold import round_up
-from wgpack._spec.layout import uniform_layout
 from wgpack._spec.records import GRID_BLOCK, Binding, Field, Layout
 
 from .._expand.expand import MAX_WORKGROUP_SIZE
@@ -31,6 +30,7 @@ from .bools import with_words_for_bools
 from .lengths import ARRAY_LENGTH, with_own_lengths
 from .overrides import constant_for, override_value
 from .plain_main import ENTRY, GROUP, LANE, OWN_MAIN, builtins_of, entry_point
+from .uniforms import uniform_layout
 from .workgroup import Filling, WorkgroupMemory
 
 _GENERATED = (ENTRY, OWN_MAIN, "wp_uniforms", "wp_Uniforms", "wp_plan", "wp_Plan")

@@ -5,12 +5,12 @@ one `let` for each distinct form, folds the grid as `wgpack._spec.fold` does, an
 the grid block. A plain shader's work has three sides, and its grid is not folded.
 """
 
-from wgpack._spec.layout import uniform_layout
 from wgpack._spec.records import GRID_BLOCK, Binding, Expr, Sizing
 from wgpack._spec.tree import unpack
 
 from .._expand.jobs import Rendered, vec
 from . import prelude
+from .uniforms import uniform_layout
 
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 # Every value is a u32, and a boolean is 0 or 1.

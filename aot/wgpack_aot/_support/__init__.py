@@ -1,1 +1,1 @@
-"""What every stage uses: errors, files, the cache and child processes."""
+"""What every stage uses: errors, files, keys, the cache and child processes."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wgpack._spec.records import Tuning, TuningEntry
-from wgpack._spec.tree import tuple_of
 
 from .._coverage.candidates import Candidate, list_candidates
 from .._expand.expand import Axes
 from .._expand.jobs import Variant
 from .._read.model import KernelDecl
 from .._read.steps import reached
+from .._read.tree import tuple_of
 from .._support.cache import fingerprint
 from .._support.errors import BuildError, suggest
 from .calls import TensorSpec, WrittenCall

@@ -7,13 +7,14 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wgpack._spec.keys import is_key, split_key, typed_key
+from wgpack._spec.keys import is_key, split_key
 
 from .._read import toml
 from .._read.toml import Node
 from .._support.errors import BuildError
 from .._support.files import write_atomically
 from .._support.folders import is_missing, list_files
+from .._support.keys import typed_key
 from .calls import WrittenCall, parse_call
 
 FOLDER = "tuning"

@@ -1,4 +1,4 @@
-"""Shader keys: the one place where they are spelled."""
+"""Shader keys: how they are spelled, and taken apart."""
 
 import re
 from collections.abc import Mapping
@@ -26,10 +26,6 @@ def shader_key(kernel: str, program: str, axes: Mapping[str, AxisValue]) -> str:
     return f"{program_label(kernel, program)}[{values}]"
 
 
-def planner_key(kernel: str, program: str) -> str:
-    return f"{program_label(kernel, program)}{PLANNER_SUFFIX}[]"
-
-
 def is_planner(key: str) -> bool:
     return key.endswith(f"{PLANNER_SUFFIX}[]")
 
@@ -44,21 +40,3 @@ def split_key(key: str) -> tuple[str, str, dict[str, str]]:
 
 def is_key(text: str) -> bool:
     return _KEY.fullmatch(text) is not None
-
-
-def belongs_to(key: str, label: str) -> bool:
-    """Say whether a key is of the kernel or the program that `label` names."""
-    return key.startswith((f"{label}[", f"{label}."))
-
-
-def typed_key(text: str) -> str:
-    """Return a key that a person typed, with no spaces and with its axes sorted.
-
-    Nothing else is mended, so a repeated or an empty axis still matches no shader.
-    """
-    key = "".join(text.split())
-    if not is_key(key):
-        return key
-    label, _, axes = key[:-1].partition("[")
-    pairs = sorted(axes.split(","), key=lambda pair: pair.partition("=")[0])
-    return f"{label}[{','.join(pairs)}]"

@@ -1,12 +1,11 @@
-"""Memory layout: the builder computes offsets here, the runtime writes values."""
+"""Memory layout: the element types, and writing values at a layout's offsets."""
 
 import math
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from .._errors import Error
-from .fold import round_up
 from .records import Field, KernelRecord, Layout
 
 ITEMSIZE = {
@@ -47,10 +46,6 @@ def element_types(kernel: KernelRecord) -> set[str]:
     return ITEMSIZE.keys() - axes - kernel["structs"].keys()
 
 
-def vector_alignment(type: str, length: int) -> int:
-    return ITEMSIZE[type] * (4 if length == 3 else length)
-
-
 def field_size(field: Field) -> int:
     members = field.get("members")
     return field["length"] * (members["size"] if members else ITEMSIZE[field["type"]])
@@ -62,33 +57,6 @@ def padded_shape(field: Field) -> tuple[int, ...]:
     if not shape:
         return () if length == 1 else (length,)
     return *shape[:-1], length // math.prod(shape[:-1])
-
-
-def uniform_layout(
-    members: Iterable[tuple[str, str, int] | tuple[Field, int]],
-) -> Layout:
-    """Lay out (name, type, length) members by WGSL's rules for uniform blocks.
-
-    A composite member is a field and its alignment, and is padded to a multiple of 16.
-    """
-    fields: list[Field] = []
-    end, widest = 0, 16
-    for member in members:
-        if len(member) == 2:
-            field, alignment = member
-            fields.append({**field, "offset": round_up(end, alignment)})
-            end = round_up(fields[-1]["offset"] + field_size(field), 16)
-            widest = max(widest, alignment)
-            continue
-        name, type, length = member
-        size = ITEMSIZE[type] * length
-        if length > 4:
-            offset, size = round_up(end, 16), round_up(size, 16)
-        else:
-            offset = round_up(end, vector_alignment(type, length))
-        fields.append({"name": name, "type": type, "length": length, "offset": offset})
-        end = offset + size
-    return {"size": round_up(max(end, 1), widest), "fields": fields}
 
 
 def struct_type(layout: Layout) -> str:

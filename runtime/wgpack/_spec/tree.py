@@ -2,13 +2,14 @@
 
 An expression is a number, a boolean, None, a name (a string) or a form. A form is
 stored as the list `[name, *operands]`, with a label at the end if its row in `forms`
-says so. Passes use the functions here, and need not know that layout.
+says so. Passes use the functions here and in the builder's `_read.tree`, and need not
+know that layout.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from .forms import ATTRIBUTES, FORMS, Form
+from .forms import ATTRIBUTES, FORMS
 from .records import Expr
 
 MAX_DEPTH = 64
@@ -17,40 +18,11 @@ _MAX_STORED_DEPTH = 2 * MAX_DEPTH
 LEAF_TYPES = frozenset([int, float, bool, str, type(None)])
 
 
-def tuple_of(*items: Expr) -> Expr:
-    return ["tuple", *items]
-
-
 def unpack(expr: Expr) -> tuple[str | None, list[Expr]]:
     """Return a form's name and operands, or None and no operands for a leaf."""
     if type(expr) is not list:
         return None, []
     return expr[0], expr[1:-1] if FORMS[expr[0]].labelled else expr[1:]
-
-
-def name_of(expr: Expr) -> str | None:
-    return unpack(expr)[0]
-
-
-def label_of(expr: Expr) -> str:
-    """Return a string's text, or the name of an attribute or a limit."""
-    return str(expr[-1])
-
-
-def form_of(expr: Expr) -> Form | None:
-    """Return the row that describes a form: for an attribute, the attribute's own."""
-    name = name_of(expr)
-    if name is None:
-        return None
-    return ATTRIBUTES[label_of(expr)] if name == "attr" else FORMS[name]
-
-
-def map_operands(function: Callable[[Expr], Expr], expr: Expr) -> Expr:
-    """Return the same form, with `function` applied to each operand."""
-    name, operands = unpack(expr)
-    if name is None:
-        return expr
-    return [name, *map(function, operands), *expr[1 + len(operands) :]]
 
 
 def walk(expr: Expr) -> Iterator[tuple[Expr, int]]:

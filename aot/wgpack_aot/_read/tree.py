@@ -1,0 +1,36 @@
+"""Making and rewriting stored expressions, which only the builder does."""
+
+from collections.abc import Callable
+
+from wgpack._spec.forms import ATTRIBUTES, FORMS, Form
+from wgpack._spec.records import Expr
+from wgpack._spec.tree import unpack
+
+
+def tuple_of(*items: Expr) -> Expr:
+    return ["tuple", *items]
+
+
+def name_of(expr: Expr) -> str | None:
+    return unpack(expr)[0]
+
+
+def label_of(expr: Expr) -> str:
+    """Return a string's text, or the name of an attribute or a limit."""
+    return str(expr[-1])
+
+
+def form_of(expr: Expr) -> Form | None:
+    """Return the row that describes a form: for an attribute, the attribute's own."""
+    name = name_of(expr)
+    if name is None:
+        return None
+    return ATTRIBUTES[label_of(expr)] if name == "attr" else FORMS[name]
+
+
+def map_operands(function: Callable[[Expr], Expr], expr: Expr) -> Expr:
+    """Return the same form, with `function` applied to each operand."""
+    name, operands = unpack(expr)
+    if name is None:
+        return expr
+    return [name, *map(function, operands), *expr[1 + len(operands) :]]
