@@ -251,3 +251,43 @@ def test_a_race_is_won_only_clearly():
     # The luckiest of twenty equals wins the first part nineteen times in twenty.
     lucky = [race(runners(rng, 0.05, *[1] * 20))[0] for _ in range(200)]
     assert lucky.count(0) >= 194
+
+
+def test_an_entry_outlives_an_axis_that_the_call_decides(tunable):
+    table(tunable, entry())
+    axis = 'axes.ODD = { values = [false, true], from = "x.size % 2 == 1" }\n'
+    tunable.manifest(axis + MANIFEST)
+    assert not table_warnings(tunable)
+    baked = wgpack.Bundle.open(tunable.output)._tuning(CARD)
+    assert {key: entries[0]["axes"] for key, entries in baked.items()} == {
+        f"k.wide[ODD={odd},SPIN=3000,T=f32]": {"SPIN": 0} for odd in ("false", "true")
+    }
+    tunable.manifest("axes.FREE = [1, 2]\n" + MANIFEST)
+    assert "this entry is left out" in table_warnings(tunable)[0]
+
+
+def test_entries_of_an_earlier_release_for_attention_and_a_fused_product(project):
+    inputs = "".join(f'inputs.{name} = {{ type = "f16" }}\n' for name in "qw")
+    project.manifest(f'trace = "f.py:f"\n{inputs}', "f")
+    project.template("f = lambda ops, q, w: ops.sdpa(ops.relu(q @ w), q, q)", "f.py")
+    q, fused = "f16[1, 64, 2, 64]", "fused_matmul_relu_afd9ca42ae"
+    units = "stock:attend_tiles.units[D=64,T=f16]"
+    table(
+        project,
+        entry(
+            f"stock:attend_tiles({q}, {q}, {q}, cached=False, split_count=1)",
+            "stock:attend_tiles.tiled[D=64,T=f16,V=4]",
+            units,
+        ),
+        entry(
+            f"{fused}({q}, f16[64, 64])",
+            f"{fused}.thin[ROWS=4,T=f16,V=4]",
+            f"{fused}.sliced[SLICES=8,T=f16]",
+        ),
+    )
+    assert not table_warnings(project)
+    baked = wgpack.Bundle.open(project.output)._tuning(CARD)
+    chosen = {key: entries[0]["program"] for key, entries in baked.items()}
+    now = "stock:attend_tiles.units[ADDED=f32,ADDS=false,D=64,KEEPS=false,T=f16]"
+    assert chosen[now] == "tiled"
+    assert [p for key, p in chosen.items() if key.startswith("fused_")] == ["thin"]

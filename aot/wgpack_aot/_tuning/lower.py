@@ -4,7 +4,8 @@ An entry that names what the project no longer has is left out, with a warning: 
 only ever changes speed, so it must not stop a build after a manifest was edited.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 from wgpack._spec.records import Tuning, TuningEntry
@@ -18,6 +19,7 @@ from .._read.tree import tuple_of
 from .._support.cache import fingerprint
 from .._support.errors import BuildError, suggest
 from .calls import TensorSpec, WrittenCall
+from .meanings import candidates_meant, kernels_meant
 from .tables import Finding, Table
 
 # An int param up to this is taken for an axis or a mode, and a greater one for a size.
@@ -51,8 +53,7 @@ def lower_tables(
     baked = BakedTuning()
     if not tables:
         return baked
-    groups = list_candidates(kernels, variants).values()
-    candidates = {candidate.key: candidate for group in groups for candidate in group}
+    candidates = list_candidates(kernels, variants)
     # Of equally near entries the runtime takes the first. That is to be the last that
     # was written, and a call that was timed by itself before one that was a step.
     findings = [(table, f) for table in tables for f in table.findings][::-1]
@@ -62,23 +63,23 @@ def lower_tables(
     for table, finding in findings + steps:
         assert finding.node is not None
         try:
-            entry = _entry(finding, kernels, candidates)
+            choices = _choices(finding, kernels, candidates)
         except BuildError as error:
             stale = f"this entry is left out, since {error}"
             baked.warnings.append(f"{finding.node.place()}: {stale}")
             continue
-        for adapter in table.adapters:
+        for adapter, (default, use, entry) in product(table.adapters, choices):
             tuning = baked.by_adapter.setdefault(adapter, {})
-            entries = tuning.setdefault(finding.default, [])
+            entries = tuning.setdefault(default.key, [])
             if all(
                 (e["same"], e["near"]) != (entry["same"], entry["near"])
                 for e in entries
             ):
                 entries.append(entry)
-                if finding.use != finding.default:
-                    baked.swaps.append((finding.default, finding.use))
+                if use is not default:
+                    baked.swaps.append((default.key, use.key))
         if finding.shaders:
-            name = finding.call.kernel
+            name = choices[0][0].program.kernel
             if name not in stamps:
                 stamps[name] = shaders_stamp(name, kernels, variants)
             if finding.shaders != stamps[name]:
@@ -123,16 +124,31 @@ def matched_arguments(kernel: KernelDecl) -> tuple[list[str], list[str]]:
     return same, near
 
 
+def _choices(
+    finding: Finding,
+    kernels: dict[str, KernelDecl],
+    candidates: dict[str, list[Candidate]],
+) -> list[tuple[Candidate, Candidate, TuningEntry]]:
+    """Return each default that a finding is for, what replaces it, and its entry."""
+    name = finding.call.kernel
+    if not (heirs := kernels_meant(name, kernels)):
+        raise BuildError(f"there is no kernel {name}{suggest(name, kernels)}")
+    found, problems = [], []
+    for kernel in heirs:
+        try:
+            pairs = candidates_meant(finding, candidates[kernel.name])
+            found += [(*p, _entry(finding.call, kernel, *p)) for p in pairs]
+        except BuildError as error:
+            problems.append(error)
+    if not found:
+        raise problems[0]
+    return found
+
+
 def _entry(
-    finding: Finding, kernels: dict[str, KernelDecl], candidates: dict[str, Candidate]
+    written: WrittenCall, kernel: KernelDecl, default: Candidate, chosen: Candidate
 ) -> TuningEntry:
-    if (kernel := kernels.get(finding.call.kernel)) is None:
-        hint = suggest(finding.call.kernel, kernels)
-        raise BuildError(f"there is no kernel {finding.call.kernel}{hint}")
-    for key in (finding.default, finding.use):
-        if key not in candidates:
-            raise BuildError(f"there is no {key}; `wgpack tune` times the call again")
-    call, chosen = finding.call.bound(kernel.record()), candidates[finding.use]
+    call = replace(written, kernel=kernel.name).bound(kernel.record())
     entry: TuningEntry = {
         "call": str(call),
         "same": {},
@@ -141,7 +157,7 @@ def _entry(
         "axes": {},
     }
     _match(entry, call, kernel)
-    if finding.use != finding.default:
+    if chosen is not default:
         entry["program"], entry["axes"] = chosen.program.name, free_axes(kernel, chosen)
     return entry
 
