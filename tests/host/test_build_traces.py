@@ -329,3 +329,12 @@ def test_a_bundle_holds_no_path_and_no_chance(project, tmp_path):
     project.root = project.root.rename(tmp_path / "moved")
     project.output = project.root / "other.wgpack"
     assert project.build(cache=False).digest == digest
+
+
+@pytest.mark.parametrize("turn", ["x if i < 3 else -x", "x * {0: 1, 1: 2}[i % 2]"])
+def test_no_axis_is_advised_for_a_loops_index(project, turn):
+    project.manifest('trace = "f.py:f"\ninputs.x = { type = "f32" }', "f")
+    code = f"import wgpack\nf = lambda ops, x: wgpack.loop(5, lambda i, x: {turn}, x)"
+    project.template(code, "f.py")
+    first = project.error().split("\n")[0]
+    assert first.endswith("; choose with ops.where, or split the loop in two")

@@ -10,7 +10,7 @@ import numpy as np
 from wgpack._api.scalar import plain_value
 
 from .model import TraceError
-from .sizes import Sym, is_whole, syms_in
+from .sizes import Sym, is_whole, parts_of, syms_in
 from .spelling import show
 from .symbolic import apply
 
@@ -26,6 +26,7 @@ _UFUNCS = {
     **{"equal": "==", "not_equal": "!="},
 }
 _AN_AXIS = 'give the manifest an axis with from = "{}", to trace each of its values'
+_BY_TURN = "choose with ops.where, or split the loop in two"
 
 # What the kernel's axes have decided for the trace in progress, such as `n % 4 == 0`.
 Settled = dict[Sym, Any]
@@ -69,6 +70,11 @@ def refuse_counts(value: Any) -> None:
                 f"{show(sym)} may be on the GPU, where the host cannot see it, so it "
                 "can only be passed on whole to a kernel's gpu uniform"
             )
+
+
+def _has_turn(value: Sym) -> bool:
+    """No axis can settle a value that rests on a loop's index."""
+    return any(s.op == "name" and s.key.startswith("wp_turn") for s in parts_of(value))
 
 
 def _binary(op: str, *, swapped: bool = False) -> Callable[[FreeValue, Any], Any]:
@@ -115,7 +121,8 @@ class FreeValue:
         return equal if equal is NotImplemented else self.apply("not", equal)
 
     def __hash__(self) -> int:
-        raise self._unknown("as a key", _AN_AXIS.format(self))
+        advice = _BY_TURN if _has_turn(self.sym) else _AN_AXIS.format(self)
+        raise self._unknown("as a key", advice)
 
     def __neg__(self) -> Any:
         return self.apply("neg", self)
@@ -186,6 +193,11 @@ class FreeValue:
         return self.apply("index", self, index)
 
     def __bool__(self) -> bool:
+        if _has_turn(self.sym):
+            raise TraceError(
+                f"cannot branch on `{self}`, since one traced turn of a loop stands "
+                f"for all; {_BY_TURN}"
+            )
         raise TraceError(
             f"cannot branch on `{self}`, which only a call decides; fix it in the "
             f"input's shape, put the test in the manifest's checks, or "

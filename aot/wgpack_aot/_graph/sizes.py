@@ -77,6 +77,16 @@ def syms_in(value: Any) -> list[Sym]:
     return [value] if isinstance(value, Sym) else []
 
 
+def parts_of(value: Any) -> set[Sym]:
+    """Return the `Sym`s of a value, and all that they are made of."""
+    waiting, found = syms_in(value), set()
+    while waiting:
+        if (sym := waiting.pop()) not in found:
+            found.add(sym)
+            waiting += syms_in(sym.args)
+    return found
+
+
 def is_whole(value: Any) -> bool:
     if isinstance(value, Sym):
         return value.kind in ("int", "bool")
@@ -290,12 +300,8 @@ def _may_be_one(size: Size) -> bool:
 
 
 def _comes_of(size: Size, other: Size) -> bool:
-    waiting, seen, parts = syms_in(size), set(), _terms(other).keys() - {()}
-    while waiting:
-        if (sym := waiting.pop()) not in seen:
-            seen.add(sym)
-            waiting += syms_in(sym.args)
-    return bool(parts) and all(factor in seen for part in parts for factor in part)
+    factors = {factor for term in _terms(other) for factor in term}
+    return bool(factors) and factors <= parts_of(size)
 
 
 def rivals(sizes: Iterable[Size]) -> tuple[list[Size], list[tuple[Size, Size]]]:
