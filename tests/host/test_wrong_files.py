@@ -107,3 +107,19 @@ def test_a_name_that_no_manifest_can_spell(project, capfd):
     file = project.template(SHADER, f"{LATIN}.wgsl")
     assert main(["init", str(project.root), "--from", str(file)]) == 1
     assert "its name is not UTF-8" in capfd.readouterr().err
+
+
+@any_name
+def test_external_data_in_a_folder_whose_name_is_not_utf_8(project, capfd):
+    import onnx
+
+    from onnx_models import model_of
+
+    (plain := project.root / "plain").mkdir()
+    model = model_of("float[n,32] x", "y = MatMul(x, w)", w=(32, 32))
+    onnx.save(model, plain / "m.onnx", save_as_external_data=True)
+    latin = plain.rename(project.root / LATIN)
+    assert main(["build", str(latin / "m.onnx"), "-o", str(project.output)]) == 1
+    assert "the folder's name is not UTF-8" in capfd.readouterr().err
+    latin.rename(plain)
+    assert main(["build", str(plain / "m.onnx"), "-o", str(project.output)]) == 0

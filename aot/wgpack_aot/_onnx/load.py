@@ -42,7 +42,7 @@ def load(file: Path) -> Model:
             raise DecodeError("it has no graph, or no opset")
         _require_plain(file, proto.graph)
         task = "its external data cannot be read"
-        _refuse_pointers(file, proto)
+        _check_external_data(file, proto)
         onnx.load_external_data_for_model(proto, str(file.parent))
         task = "is not a valid model"
         weights = _take_weights(proto.graph)
@@ -62,14 +62,16 @@ def load(file: Path) -> Model:
     return Model(graph, opsets | {"": max(opset, OPSET)}, inputs, weights)
 
 
-def _refuse_pointers(file: Path, proto: onnx.ModelProto) -> None:
-    """Git LFS leaves a few lines of text in place of a file that it has not fetched."""
+def _check_external_data(file: Path, proto: onnx.ModelProto) -> None:
+    """Name the causes for which onnx's own message would mislead."""
     nodes = list(every_node(proto.graph.node))
     graphs = [proto.graph, *(graph for node in nodes for graph in graphs_in(node))]
     tensors = [tensor for graph in graphs for tensor in graph.initializer]
     tensors += [a.t for node in nodes for a in node.attribute]
     entries = (entry for tensor in tensors for entry in tensor.external_data)
     for location in sorted({e.value for e in entries if e.key == "location"}):
+        if (folder := str(file.parent)) != folder.encode(errors="replace").decode():
+            raise ValueError("the folder's name is not UTF-8, as onnx needs; rename it")
         # onnx refuses, unread, a file that lies outside the model's folder.
         data = (file.parent / location).resolve()
         if data.is_relative_to(file.parent.resolve()) and (why := why_pointer(data)):
