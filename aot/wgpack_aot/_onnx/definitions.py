@@ -29,6 +29,18 @@ def has_definition(node: onnx.NodeProto, opsets: dict[str, int]) -> bool:
     return schema is not None and bool(_versions(schema))
 
 
+def input_of_each_type(
+    node: onnx.NodeProto, inputs: Sequence[ModelValue | None], opsets: dict[str, int]
+) -> list[ModelValue | None]:
+    """Return for each output the input whose type it has, or else the first input."""
+    schema = _schema(node, opsets)
+    assert schema is not None
+    pairs = zip(schema.inputs, inputs, strict=False)
+    given = {formal.type_str: value for formal, value in pairs if value}
+    first = next(iter(inputs), None)
+    return [given.get(formal.type_str, first) for formal in schema.outputs]
+
+
 def definition(
     node: onnx.NodeProto,
     inputs: Sequence[ModelValue | None],

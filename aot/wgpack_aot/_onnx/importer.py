@@ -20,7 +20,7 @@ from .._graph.tracer import Tracer
 from .._support.errors import BuildError
 from . import folding, operators, patterns  # noqa: F401  The last two fill the tables.
 from .builder import Builder
-from .definitions import definition, has_definition
+from .definitions import definition, has_definition, input_of_each_type
 from .inlining import domain_of
 from .load import Model, graphs_in, reads
 from .operators.elementwise import as_float, as_half
@@ -215,9 +215,11 @@ class _Importer:
         g, inputs = self.g, origin.inputs
         wide = replace(origin, inputs=tuple(x and as_float(g, x) for x in inputs))
         made = self._by_definition(node, wide, count)
-        if not any(x and x.dtype == HALF for x in inputs):
-            return made
-        return [x and as_half(g, x) for x in made]
+        likes = input_of_each_type(node, inputs, self.opsets)
+        return [
+            as_half(g, x) if x and like and like.dtype == HALF else x
+            for x, like in zip(made, likes, strict=False)
+        ]
 
     def _by_definition(
         self, node: onnx.NodeProto, origin: Origin, count: int

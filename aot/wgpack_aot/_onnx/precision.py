@@ -127,6 +127,11 @@ class Precision:
             self._narrowed[data.storage] = narrow(data, checked=value.dtype != HALF)
         return self._narrowed[data.storage].reshape(data.shape)
 
+    def either(self, wide: TracedTensor, half: TracedTensor) -> TracedTensor:
+        """Return `wide`, whose place `half` takes for a reader that wants f16."""
+        self._narrowed[wide.storage] = half
+        return wide
+
     def to_reduce(self, value: ModelValue) -> ModelValue:
         """What only a reduction reads, such as a norm's squares, is part of that."""
         if value.readers != 1 or value not in self._wide:

@@ -17,8 +17,8 @@ I32: Span = -(2**31), 2**31 - 1
 # No device binds more than 4 GiB, so no tensor of i32 is longer.
 _LONGEST = 2**30
 # Each gives only elements of its first input.
-_PICKS = """Expand Flatten Gather GatherElements GatherND Identity ReduceMax ReduceMin
-    Reshape Slice Split Squeeze Tile Transpose Unsqueeze""".split()  # noqa: SIM905
+_PICKS = """Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Squeeze
+    Tile Transpose Unsqueeze""".split()  # noqa: SIM905
 # Each has its extremes where its operands have theirs.
 _MONOTONE: dict[str, Any] = {
     **{"Add": sum, "Sub": lambda ends: ends[0] - ends[1], "Mul": math.prod},

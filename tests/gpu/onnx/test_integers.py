@@ -206,6 +206,15 @@ def test_a_text_longer_than_its_table_of_positions(gpu, tmp_path):
     assert run(whole(1, 1, 1))[0].tolist() == _TABLE[1:].tolist()
 
 
+def test_the_greatest_of_no_indices_is_no_index(gpu, tmp_path):
+    lines = "four = 4 \n each = Mod(i, four) \n last = ReduceMax(each)"
+    model = model_of("int64[n] i", f"{lines} \n y = Gather(t, last)", t=_TABLE)
+    run = kernel_of(gpu, model, tmp_path)
+    np.testing.assert_array_equal(run(np.array([5, 6], "i4"))[0], _TABLE[[2]])
+    with pytest.raises(wgpack.Error, match="is out of range for a size of 4"):
+        run(np.zeros(0, "i4"))
+
+
 def test_the_check_of_an_index_takes_no_dispatch(gpu, tmp_path):
     model = model_of("int64[n] i", "y = Gather(table, i)", table=_TABLE)
     kernel = kernel_of(gpu, model, tmp_path).kernel

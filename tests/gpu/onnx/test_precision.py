@@ -108,6 +108,15 @@ def test_a_floor_under_a_logarithm(agrees):
     agrees(model_of("float[n,8] x", lines, eye=_EYE), x)
 
 
+def test_a_softmax_is_f16_only_for_a_layer(agrees, gpu):
+    x = np.arange(16, dtype="f4").reshape(2, 8) * 5
+    start = "a = MatMul(x, eye) \n shares = Softmax(a) \n"
+    agrees(model_of("float[n,8] x", start + "y = Log(shares)", eye=_EYE), x)
+    model = model_of("float[n,8] x", start + "y = MatMul(shares, eye)", eye=_EYE)
+    keys = agrees(model, x).explain(gpu.tensor(x)).keys
+    assert ["T=f16" in key for key in keys] == [False, True, True, True]
+
+
 def test_a_mask_too_low_for_f16_is_no_overflow(agrees):
     lines = """
         a = MatMul(x, eye)
@@ -269,3 +278,16 @@ def test_the_files_own_cast_rounds_inside_a_shader(agrees):
     lines = "h = Cast<to=10>(x) \n back = Cast<to=1>(h) \n y = Sub(x, back)"
     x = np.array([1.0001, 2049, 1e-9, -0.3], "f4")
     agrees(model_of("float[4] x", lines), x, tolerance=0, f16=False)
+
+
+@pytest.mark.parametrize(("tokens", "state"), [("f2", "f4"), ("f4", "f2")])
+def test_a_defined_operators_results_have_their_own_types(gpu, tmp_path, tokens, state):
+    names = {"f2": "float16", "f4": "float"}
+    line = """y, y_state = LinearAttention<q_num_heads = 1, kv_num_heads = 1, \
+        update_rule = "linear">(x, x, x, past)"""
+    inputs = f"{names[tokens]}[1,0,2] x, {names[state]}[1,1,2,2] past"
+    past = normal(1, 1, 2, 2, dtype=state)
+    run = kernel_of(gpu, model_of(inputs, line, 29), tmp_path)
+    y, present = run(np.zeros((1, 0, 2), tokens), past)
+    assert (y.dtype, present.dtype) == (tokens, state)
+    np.testing.assert_array_equal(present, past)

@@ -14,6 +14,7 @@ from ..registry import operator
 from ..values import (
     BOOL,
     FLOAT,
+    HALF,
     INT64,
     DType,
     GpuValue,
@@ -209,8 +210,14 @@ _enter_place("ArgMin")
 
 @operator("Softmax")
 def softmax(g: Builder, x: ModelValue, *, axis: int = -1) -> ModelValue:
+    """f16 would make 0 of a small share, so under `f16` only a layer reads it so."""
     data, order = g.as_it_lies(x)
-    return GpuValue(g.ops.softmax(data, axis=order.index(x.axis(axis))), x.dtype, order)
+    place = order.index(x.axis(axis))
+    made = g.ops.softmax(data, axis=place)
+    if is_half(made) and x.dtype != HALF:
+        made = g.precision.either(g.ops.softmax(_wide(g, data), axis=place), made)
+    g.precision.note_reduction()
+    return GpuValue(made, x.dtype, order)
 
 
 @operator("LogSoftmax")
