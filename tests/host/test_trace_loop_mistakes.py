@@ -16,7 +16,7 @@ STARTS = "the loop's state 0 starts as a tensor of f32 (n,), but the body return
 
 def write(project, code):
     project.manifest(MANIFEST, "f")
-    head = "from wgpack import loop\nkept = []\ndef f(ops, x, y):\n"
+    head = "import queue\nfrom wgpack import loop\ndef f(ops, x, y):\n"
     project.template(f"{head}    {code}\n".encode(), "f.py")
 
 
@@ -72,12 +72,12 @@ def write(project, code):
             "make a new tensor, as in x = x + 1",
         ),
         (
-            "loop(3, lambda i: kept.append(x + i)); return kept[0] + 1",
+            "q = queue.Queue(); loop(3, lambda i: q.put(x + i)); return q.get() + 1",
             "add: this tensor is from inside a loop, and lived for one turn; return it "
             "as state, or write it to a tensor from outside, as in rows[i] = x",
         ),
         (
-            "loop(3, kept.append); return x + kept[0]",
+            "q = queue.Queue(); loop(3, q.put); return x + q.get()",
             "add: a turn's number cannot be used after its loop",
         ),
     ],
@@ -93,13 +93,84 @@ def test_a_doubt_from_broadcasting_is_left_to_each_call(project):
     assert ["str", "the loop's state 0 has the shape "] in loop["checks"][-1]["message"]
 
 
-@pytest.mark.parametrize(("name", "line"), [("k", "k += 1"), ("y", "y = y * 2")])
-def test_a_turn_may_not_assign_to_an_outer_variable(project, name, line):
-    lines = ["k = 1", "def turn(i, x):", f"    nonlocal k, y; {line}; return x * k + y"]
-    write(project, "\n    ".join([*lines, "return loop(3, turn, x)"]))
+CHANGING = """\
+import collections, functools, itertools, logging, pathlib, random, warnings
+import numpy as np
+from wgpack import loop
+calls = 0
+
+class Schedule:
+    made = 0
+    def __init__(self): self.rate = 1
+    def __call__(self): self.rate *= 2; return self.rate
+    def count(self): Schedule.made += 1; return Schedule.made
+
+def counted():
+    global calls
+    calls += 1
+    return calls
+
+def rates():
+    yield 1
+    yield 2
+
+def f(ops, x, y):
+    k, it = 1, {}
+    def turn(i, x):
+        nonlocal k, y
+        return x * {}
+    return loop(3, turn, x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("given", "factor", "name"),
+    [
+        ("0", "(k := k + 1)", "k"),
+        ("0", "(y := y * 2)", "y"),
+        ("0", "counted()", "calls"),
+        ("[2, 1, 1]", "it.pop()", "it"),
+        ("[2, 1, 1].pop", "it()", "it"),
+        ("[]", "(it.append(0) or 1)", "it"),
+        ("{'a': [0]}", "(it['a'].append(0) or 1)", "it"),
+        ("collections.deque([1, 2, 3])", "(it.rotate() or it[0])", "it"),
+        ("iter([1, 1, 2])", "next(it)", "it"),
+        ("iter(np.arange(3.0))", "next(it)", "it"),
+        ("zip(range(3), 'abc')", "next(it)[0]", "it"),
+        ("itertools.count()", "next(it)", "it"),
+        ("itertools.cycle([1, 2])", "next(it)", "it"),
+        ("rates()", "next(it)", "it"),
+        ("(n * n for n in range(3))", "next(it)", "it"),
+        ("np.ones(1)", "np.add(it, 1, out=it)", "it"),
+        ("np.random.default_rng(0)", "it.random()", "it"),
+        ("0", "np.random.rand()", "np.random"),
+        ("0", "random.gauss()", "random"),
+        ("Schedule()", "it()", "it"),
+        ("Schedule()", "it.count()", "made"),
+    ],
+)
+def test_a_turn_may_not_change_pythons_state(project, given, factor, name):
+    project.manifest(MANIFEST, "f")
+    project.template(CHANGING.format(given, factor).encode(), "f.py")
     assert project.error().startswith(
-        f"templates/f.py:7: the loop assigns to {name}, a Python variable from outside"
+        "templates/f.py:26: the loop changes a Python value from outside, through "
+        f"{name}, "
     )
+
+
+@pytest.mark.filterwarnings("ignore:careful")
+def test_a_turn_may_read_pythons_state_and_fill_a_librarys_caches(project):
+    given = (
+        "(Schedule(), rates(), np.ones(1), functools.cache(abs), pathlib.Path('a'), "
+        "logging.getLogger('turns'), np.random.default_rng(0), [x, {'y': y}, ops])"
+    )
+    factor = (
+        "vars(it[0])['rate'] * it[2] * it[3](-2) * len(str(it[4])) * "
+        "(it[5].debug('turn') or warnings.warn('careful') or next(rates()))"
+    )
+    project.manifest(MANIFEST, "f")
+    project.template(CHANGING.format(given, factor).encode(), "f.py")
+    assert project.bundle()._kernel("f")["programs"][0]["steps"][0]["repeat"] == 3
 
 
 def test_a_writable_input_counts_as_read_at_the_end(project):

@@ -15,10 +15,8 @@ form that has fewer names:
   other turns start from what it returned.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from types import FunctionType
 from typing import Any
 
 from wgpack._spec.records import MAX_LOOP_DEPTH
@@ -55,8 +53,7 @@ def trace_loop(
     """`taken_out` is how many turns of the same loop have been traced by themselves."""
     count = unwrap(count)
     loop = _LoopTracer(tracer, count, state)
-    with _no_rebinding(body), _no_rebinding(until):
-        loop.trace(body, until)
+    loop.trace(body, until)
     clash = loop.clash()
     if clash is None and (taken_out or not loop.writes_only_at_first()):
         return loop.finish()
@@ -70,31 +67,6 @@ def trace_loop(
             "body return a copy() of each tensor, or make new ones, as in x = x + 1"
         )
     return _first_turn_apart(tracer, count, body, state, until, taken_out)
-
-
-@contextlib.contextmanager
-def _no_rebinding(function: Function | None) -> Iterator[None]:
-    """Refuse `nonlocal k; k += 1`, which would happen once and not in every turn."""
-    before = _closed_over(function)
-    yield
-    after = _closed_over(function)
-    for name, value in before.items():
-        if after.get(name) is not value:
-            raise TraceError(
-                f"the loop assigns to {name}, a Python variable from outside, but one "
-                "traced turn stands for all; make it state, write to it in place, or "
-                "work it out from the turn's number"
-            )
-
-
-def _closed_over(function: Function | None) -> dict[str, Any]:
-    values = {}
-    if isinstance(function, FunctionType):
-        cells = function.__closure__ or ()
-        for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
-            with contextlib.suppress(ValueError):  # It has no value yet.
-                values[name] = cell.cell_contents
-    return values
 
 
 def _without_state(

@@ -3,7 +3,6 @@
 trace, once for each point of the axes -> passes -> memory -> lower
 """
 
-import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
@@ -24,6 +23,7 @@ from .lower import lower
 from .memory import Placed, place
 from .model import Graph, TraceError
 from .passes import PASSES
+from .side_effects import Owns, refusing_side_effects
 from .source import ProjectPython
 from .tracer import TAKE_PART, Tracer
 
@@ -114,7 +114,7 @@ class _ProjectTracer:
                 trace.front_end(tracer)
             else:
                 with self.python.running(trace):
-                    _run(self.python.function(trace), tracer)
+                    _run(self.python.function(trace), tracer, self.python.owns)
             for run_pass in PASSES:
                 run_pass(graph, self._catalog)
             graphs[graph] = place(graph, self.stock(TAKE_PART))
@@ -128,7 +128,11 @@ class _ProjectTracer:
                 self._catalog.kernels.setdefault(call.kernel.name, call.kernel)
 
 
-def _run(function: Callable[..., Any], tracer: Tracer) -> None:
+def _run(function: Callable[..., Any], tracer: Tracer, owns: Owns) -> None:
+    def loop(count: Any, body: Any, state: Any, until: Any) -> tuple[Any, ...]:
+        with refusing_side_effects(owns, body, until):
+            return trace_loop(tracer, count, body, state, until)
+
     graph = tracer.graph
     inputs, others = tracer.arguments()
     try:
@@ -139,7 +143,7 @@ def _run(function: Callable[..., Any], tracer: Tracer) -> None:
         raise TraceError(
             f"the function must take ({', '.join(names)}): {error}"
         ) from None
-    token = loop_tracer.set(functools.partial(trace_loop, tracer))
+    token = loop_tracer.set(loop)
     try:
         tracer.finish(function(tracer.ops, *inputs, **others))
     except (Exception, SystemExit) as error:

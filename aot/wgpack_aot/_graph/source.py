@@ -191,6 +191,12 @@ class ProjectPython:
             )
         return function  # type: ignore[no-any-return]
 
+    def owns(self, module: str) -> bool:
+        """Say whether the module of this name is the project's, while that runs."""
+        return (
+            _file_of(getattr(sys.modules.get(module), "__spec__", None)) in self.files
+        )
+
     def where(self) -> Lines:
         """Return the innermost of the project's lines that are running."""
         frame: Any = sys._getframe()
