@@ -43,6 +43,15 @@ BUFFERS = {
     "read": ("y[i] = y[i] + x[i];", False),
     "read_by_pointer": ("let p = &y; (*p)[i] += x[i];", False),
     "stored_in_a_branch": ("if i > 99 { y[i] = 0; } y[i] += x[i];", False),
+    "stored_after_the_body": (
+        "var v = 0.0; for (var j = 0; j < 1; y[i] = v) { v = y[i] + x[i]; j++; }",
+        False,
+    ),
+    "stored_by_a_changing_index": (
+        "if i == 0 { var j = 0; let p = &j; y[*p] = 100;"
+        "for (; j < 15; j++) { y[*p] += x[j]; } }",
+        False,
+    ),
     "stored_elsewhere": (
         "if i == 0 { var j = 0; y[j] = 100; for (; j < 15; j++) { y[j] += x[j]; } }",
         False,

@@ -107,6 +107,8 @@ def _covers(body: Body, store: Use, read: Use) -> bool:
     """Say whether a store surely runs before a read, and is to the same place."""
     if store.value is None or read.node.start < store.value[1]:
         return False
+    if body.tokens[body.index_at(store.value[1])].text == ")":
+        return False  # The last clause of a `for` runs after the body that follows it.
     written, wanted = body.indices(store.node), body.indices(read.node)
     depth = 0
     for token in body.tokens[written.stop : wanted.start]:
@@ -117,9 +119,16 @@ def _covers(body: Body, store: Use, read: Use) -> bool:
     def spelled(indices: range) -> list[object]:
         return [body.meaning(i) or body.tokens[i].text for i in indices]
 
-    # A variable in an index, or a function, may give another value the second time.
-    may_change = any(
-        isinstance(found, Declaration) and found.keyword in ("var", "fn")
-        for found in spelled(written[1:])
-    )
-    return not may_change and spelled(written) == spelled(wanted)
+    def may_change(index: int) -> bool:
+        found, reference = body.meaning(index), body.named(index)
+        is_variable = isinstance(found, Declaration) and found.keyword in ("var", "fn")
+        return is_variable or bool(reference and reference.is_pointer)
+
+    # In an index, a variable, a function or a pointer may give another value later.
+    indices = (i for step in store.reference.path for i in _index_tokens(body, step))
+    own = (i for i in indices if i in written)
+    return not any(map(may_change, own)) and spelled(written) == spelled(wanted)
+
+
+def _index_tokens(body: Body, step: Expression) -> range:
+    return body.indices(step.operands[1]) if step.form == "index" else range(0)

@@ -59,9 +59,10 @@ class Body:
 
     def indices(self, node: Expression) -> range:
         """Return the indices of an expression's tokens."""
-        return range(
-            *(bisect.bisect_left(self._starts, at) for at in (node.start, node.end))
-        )
+        return range(self.index_at(node.start), self.index_at(node.end))
+
+    def index_at(self, position: int) -> int:
+        return bisect.bisect_left(self._starts, position)
 
     def calls(self) -> Iterator[tuple[Expression, Declaration | None]]:
         """Yield each call, with the module's declaration of its name if it has one."""
@@ -83,7 +84,7 @@ class Body:
     def reference(self, node: Expression) -> Reference | None:
         """Return what an expression is a part of. None stands for a computed value."""
         if node.form == "name":
-            return self._named(self._name_in(node))
+            return self.named(self._name_in(node))
         inner = self.reference(node.operands[0]) if _leads_inwards(node) else None
         if inner is None:
             return None
@@ -117,7 +118,8 @@ class Body:
         is_step = self._module.code.startswith(("++", "--"), operator.start)
         return Use(node, found, "update" if is_step else "load")
 
-    def _named(self, index: int) -> Reference | None:
+    def named(self, index: int) -> Reference | None:
+        """Return what the name at a token is a part of."""
         found = self.meaning(index)
         if isinstance(found, TypedName):
             is_pointer = self._module.unalias(found.type).text == "ptr"
