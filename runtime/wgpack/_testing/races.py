@@ -44,20 +44,29 @@ class Interleavings:
         """Yield an order in words, what it gives, and what it should give."""
         args, wanted = self._upload(), self._wanted
         old = args[self._source].numpy()
-        # No thread writes these values, so they show what was left alone.
-        marks = {name: _other_than(array) for name, array in wanted.items()}
+        # What each tensor starts as, which shows what was left alone. No thread writes
+        # an output's mark, and a `read_write` input must keep its own values.
+        inputs = {entry["name"] for entry in self._kernel._record["inputs"]}
+        marks = {
+            name: args[name].numpy() if name in inputs else _other_than(array)
+            for name, array in wanted.items()
+        }
         new = wanted[self._target].reshape(-1).view(old.dtype).reshape(old.shape)
         for first, cut in self._cuts(self._prepare(args)):
             early = self._run(old, marks, cut)
-            theirs = {name: _differs(early[name], marks[name]) for name in wanted}
-            done = theirs[self._target].reshape(old.shape)
+            done = _differs(early[self._target], marks[self._target]).reshape(old.shape)
             got = self._run(np.where(done, old, new), marks, cut)
+            theirs = _changed(marks, early, got)
             yield (
                 f"if {first} ran last",
                 _mix(theirs, got, wanted),
                 _mix(theirs, early, wanted),
             )
-            got = self._run(np.where(done, new, old), {}, None)
+            # The rest cannot run alone, so the first run again, on their own results.
+            # Whatever they write then does not count either.
+            after = np.where(done, new, old)
+            theirs = _changed(marks, early, self._run(after, marks, cut))
+            got = self._run(after, {}, None)
             yield f"if {first} ran first", _mix(theirs, wanted, got), wanted
 
     def _prepare(self, args: dict[str, Any]) -> Prepared:
@@ -110,6 +119,11 @@ def _first_threads(count: int, at: int) -> _Cut:
         prepared.constants.data = bytes(data)
 
     return cut
+
+
+def _changed(marks: Arrays, one: Arrays, other: Arrays) -> Arrays:
+    """Return masks of the elements that either of two runs wrote."""
+    return {n: _differs(one[n], m) | _differs(other[n], m) for n, m in marks.items()}
 
 
 def _mix(masks: Arrays, inside: Arrays, outside: Arrays) -> Arrays:

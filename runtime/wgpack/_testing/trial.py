@@ -133,12 +133,11 @@ class CaseTrial:
             if not claims:
                 continue
             apart = functools.partial(self._apart, outputs, source, target)
-            wanted = _read(self._call(kernel, apart()))
-            orders = [("as it ran", _read(self._call(kernel, shared)), wanted)]
+            wanted = self._written(kernel, apart())
+            orders = [("as it ran", self._written(kernel, shared), wanted)]
             if len(dispatches) == 1 and x.size:
-                tensors = {
-                    n: a for n, a in wanted.items() if type(outputs[n]) is Tensor
-                }
+                given = args | outputs
+                tensors = {n: a for n, a in wanted.items() if type(given[n]) is Tensor}
                 orders[:0] = Interleavings(kernel, apart, source, target, tensors)
             for order, got, expected in orders:
                 for name in got:
@@ -158,6 +157,12 @@ class CaseTrial:
         args = {n: self._gpu.zeros(t.shape, t.dtype) for n, t in tensors.items()}
         args |= {n: value for n, value in self._upload().items() if value is not None}
         return args | {target: _as_memory_of(args[source].copy(), outputs[target])}
+
+    def _written(self, kernel: Kernel, args: dict[str, Any]) -> dict[str, Any]:
+        """Call a kernel, and read its outputs and its `read_write` inputs."""
+        updated = [e["name"] for e in kernel._record["inputs"] if e["access"] != "read"]
+        given = {n: args[n] for n in updated if isinstance(args.get(n), Tensor)}
+        return {n: t.numpy() for n, t in (self._call(kernel, args) | given).items()}
 
     def _call(self, kernel: Kernel, args: dict[str, Any]) -> dict[str, Tensor]:
         outputs = _outputs(kernel, args)
@@ -224,10 +229,6 @@ def _outputs(kernel: Kernel, args: dict[str, Any]) -> dict[str, Any]:
     names = (entry["name"] for entry in kernel._record["outputs"])
     made = result if isinstance(result, tuple) else (result,)
     return dict(zip(names, made, strict=False))
-
-
-def _read(outputs: dict[str, Tensor]) -> dict[str, Any]:
-    return {name: output.numpy() for name, output in outputs.items()}
 
 
 def _as_memory_of(tensor: Tensor, like: Tensor) -> Tensor:

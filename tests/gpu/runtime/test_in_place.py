@@ -18,6 +18,7 @@ in_place.y = "x"
 inputs.x = {{ type = "f32" }}
 outputs.y = {{ type = "f32", shape = "x.shape" }}
 """
+TOTAL = 'inputs.total = { type = "f32", access = "read_write" }'
 STEPS = """
 inputs.x = { type = "f32" }
 outputs.y = { type = "f32", shape = "x.shape", start = "overwritten" }
@@ -51,6 +52,18 @@ PROJECT = {
     "manifests/trade.toml": KERNEL.format("trade", "x.size // 2"),
     "templates/trade.j2": main(
         "let i = 2u * global_idx; let a = x[i]; y[i] = x[i + 1u]; y[i + 1u] = a;"
+    ),
+    # These write a second tensor too. The first is true, and the second is not.
+    "manifests/signs.toml": KERNEL.format("signs", "x.size")
+    + 'outputs.positive = { type = "u32", shape = "x.shape" }\n'
+    + TOTAL,
+    "templates/signs.j2": main(
+        "let i = global_idx; let v = x[i]; y[i] = 1.0 - v; total[i] += v;"
+        "if v > 0.0 { positive[i] = 1u; }"
+    ),
+    "manifests/tally.toml": KERNEL.format("tally", "x.size") + TOTAL,
+    "templates/tally.j2": main(
+        "let i = global_idx; total[i] += x[i ^ 1u]; y[i] = -x[i];"
     ),
     # Its input and output are bound unalike, so the claim cannot be used.
     "manifests/pairs.toml": KERNEL.format("pairs", "x.size // 2")
@@ -259,6 +272,23 @@ def test_check_kernel_finds_a_false_claim(bundle, name, places, order):
         check_kernel(
             name, shifted, {"x": floats(1024)}, bundle=bundle, devices="normal"
         )
+
+
+def test_check_kernel_passes_a_true_claim_whose_stores_depend_on_the_input(bundle):
+    def signs(x, total):
+        return {"y": 1 - x, "positive": (x > 0).astype("u4"), "total": total + x}
+
+    case = {"x": np.arange(1024, dtype="f4") % 3, "total": floats(1024)}
+    assert check_kernel("signs", signs, case, bundle=bundle, devices="normal")
+
+
+def test_check_kernel_finds_a_false_claim_that_spoils_only_an_input(bundle):
+    def tally(x, total):
+        return {"y": -x, "total": total + x[np.arange(1024) ^ 1]}
+
+    case = {"x": np.arange(1, 1025, dtype="f4"), "total": floats(1024)}
+    with pytest.raises(AssertionError, match=r"total of .* y in place of x, if the"):
+        check_kernel("tally", tally, case, bundle=bundle, devices="normal")
 
 
 def test_check_kernel_wants_a_case_for_each_claim(bundle):
