@@ -1,6 +1,7 @@
 """Usage files that earlier releases wrote serve the calls that they recorded."""
 
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,26 @@ def test_a_file_for_a_projects_steps_and_then_a_new_one(gpu, build, tmp_path, en
         assert smaller.layer.explain(*args).keys == kept.layer.explain(*args).keys
     with pytest.raises(wgpack.MissingVariantError, match="usage file left it out"):
         smaller.layer(gpu.zeros((2, 4)), gpu.zeros((4, 8192)))
+
+
+def test_a_file_for_a_trace_and_then_a_new_one(gpu, ops, build, tmp_path):
+    project = shutil.copytree(OLD / "traced", tmp_path / "traced")
+    source, file = project / "templates/layers.py", tmp_path / "new.txt"
+    args = [gpu.tensor(np.cos(np.arange(n * 8)).reshape(n, 8)) for n in (4, 8)]
+    wanted = runpy.run_path(str(source))["layer"](ops, *args).numpy()
+    old, kept = build(project, project / "used.txt")
+    np.testing.assert_allclose(kept.layer(*args).numpy(), wanted, atol=1e-4)
+
+    file.write_text("\n".join(gpu.used_keys(kept, stamped=True)))
+    source.write_text(f"# This moves every line.\n{source.read_text()}")
+    new, smaller = build(project, file)
+    assert new.variants < old.variants / 2 and "record the file again" not in str(new)
+    assert smaller.layer.explain(*args).keys == kept.layer.explain(*args).keys
+
+    # Another step, as a release may add, although every recorded key is still baked.
+    source.write_text(source.read_text().replace("* 3", "* 3, ops.cumsum(x)"))
+    _, longer = build(project, file)
+    np.testing.assert_allclose(longer.layer(*args)[0].numpy(), wanted, atol=1e-4)
 
 
 def test_warming_passes_over_missing_stock_keys_only(gpu, ops, build):

@@ -59,9 +59,9 @@ def test_a_changed_order_of_choice_keeps_the_stock_kernels_whole(project, stock)
     stock.manifest(HEAD + SHADER.format([2, 1]), "b")
     assert kept(project) == EVERY
     assert project.build(keep_usage=file).notes[-1] == (
-        f"usage: kept every stock kernel, since stock:b[N=1] ({file}:2) is not from "
-        "this stock library; to keep less, record the file again with "
-        "gpu.used_keys(kernels, stamped=True)"
+        f"usage: kept every stock kernel, trace and model, since stock:b[N=1] "
+        f"({file}:2) was recorded with other ones; to keep less, record the file again "
+        "with gpu.used_keys(kernels, stamped=True)"
     )
 
 
