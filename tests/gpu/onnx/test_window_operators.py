@@ -7,6 +7,7 @@ import functools
 import itertools
 import json
 
+import numpy as np
 import onnx
 import onnx.parser
 import pytest
@@ -15,7 +16,7 @@ from onnx.reference import ReferenceEvaluator
 import wgpack
 import wgpack_aot
 from gpu.kernels.cases import noise
-from onnx_models import assert_agrees, bake_model, model_of
+from onnx_models import assert_agrees, bake_model, kernel_of, model_of
 
 PLANAR = "float[n, 4, h, w] x"
 SHAPES = [(1, 4, 10, 7), (3, 4, 5, 20)]
@@ -158,6 +159,13 @@ def test_resizing(compare):
         'y9 = Resize<mode = "linear">(y1, , , size)',
     ]
     compare(model_of(PLANAR, lines), images())
+
+
+def test_resizing_to_nothing_with_a_wide_filter(gpu, tmp_path):
+    lines = 's = Shape(like) \n y = Resize<mode = "linear", antialias = 1>(x, , , s)'
+    model = model_of("float[1,1,9,9] x, float[1,1,h,3] like", lines)
+    arrays = np.ones((1, 1, 9, 9), "f4"), np.ones((1, 1, 0, 3), "f4")
+    assert kernel_of(gpu, model, tmp_path)(*arrays)[0].shape == (1, 1, 0, 3)
 
 
 def test_resizing_by_scales_of_free_sizes_and_along_any_axes(compare):
