@@ -63,6 +63,8 @@ class Builder:
         # For each tensor that is some columns of another, seen as a matrix: that one,
         # the first column, the count of them, and the length of a whole row.
         self.columns: dict[SharedStorage, tuple[TracedTensor, Size, Size, Size]] = {}
+        # What has been worked out of attention's masks, which a model's layers share.
+        self.masks: dict[Any, Any] = {}
         self._arranged: dict[tuple[Any, ...], TracedTensor] = {}
 
     def require(self, test: Any, *message: Any) -> None:
@@ -137,9 +139,8 @@ class Builder:
         return int(number) if isinstance(number, bool) else number
 
     def _for_gpu(self, value: ModelValue) -> ModelValue:
-        """Making a constant again leaves its reader's kind as it is."""
-        kind, made = self.precision.kind, growth.for_gpu(value, self.apply)
-        self.precision.kind = kind
+        with self.precision.apart():
+            made = growth.for_gpu(value, self.apply)
         self.precision.note_constant(value)
         return made
 

@@ -9,7 +9,8 @@ Each f32 tensor has a `Kind`, and a node's result takes the highest among its in
 So `conv(x) * gate` is an activation, and `conv(x) + x` is as wide as the input x.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
@@ -86,6 +87,16 @@ class Precision:
     def keep(self) -> None:
         """Keep the whole of this node in f32."""
         self.kind, self.is_kept = max(self.kind, Kind.WIDE), True
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Make a constant again in f32, and leave its reader's kind as it is."""
+        before = self.kind, self.is_kept
+        self.keep()
+        try:
+            yield
+        finally:
+            self.kind, self.is_kept = before
 
     def note_constant(self, value: ModelValue) -> None:
         if self.narrows and value.dtype.kind == "f" and peak_of(value) > F16_MAX:

@@ -1,10 +1,13 @@
 """Attention is one kernel, and its masks mean what they do in ONNX Runtime."""
 
+import gc
+
 import numpy as np
 import pytest
 
 from onnx_models import assert_agrees, bake_model, feeds_of, model_of, shaders_of
 from platforms import f16_case
+from wgpack_aot._onnx.builder import Builder
 
 LOWEST = float(np.finfo("f4").min)
 HEADS = "float[b, 2, s, d] q, float[b, 2, l, d] k, float[b, 2, l, d] v"
@@ -162,3 +165,15 @@ def test_an_f16_file_that_masks_with_its_lowest_number(gpu, tmp_path, type):
     kernel = gpu.load(bake_model(model, tmp_path)).model
     # Adding -65504 in f32 rounds a score to 1/256.
     assert_agrees(gpu, kernel, model, feeds, atol=1e-2)
+
+
+def test_a_build_does_not_keep_its_model_in_memory(tmp_path):
+    lines = """
+        k = Transpose<perm=[0,1,3,2]>(q)
+        scores = MatMul(q, k)
+        masked = Add(scores, mask)
+        shares = Softmax(masked)
+        y = MatMul(shares, q)"""
+    bake_model(model_of("float[1,2,n,8] q, float[1,1,1,n] mask", lines), tmp_path)
+    gc.collect()
+    assert not any(type(x) is Builder for x in gc.get_objects())

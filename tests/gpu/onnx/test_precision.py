@@ -225,6 +225,15 @@ def test_weights_that_f16_cannot_hold_stay_f32(agrees):
     agrees(model_of("float[t,8] x", lines, **weights), normal(3, 8), tolerance=1e-4)
 
 
+def test_a_constant_that_the_gpu_makes_again_is_no_activation(agrees):
+    lines = "w = MatMul(tall, wide) \n y = Add(x, w)"
+    factors = {
+        "tall": np.full((600, 8), 300, "f4"),
+        "wide": np.full((8, 600), 301, "f4"),
+    }
+    agrees(model_of("float[1] x", lines, **factors), np.ones(1, "f4"), tolerance=0)
+
+
 # Operators that are several calls. x is near 30, where f16 has steps of 1 / 64.
 _COMPOSED = {
     "BatchNormalization": "BatchNormalization(x, one, zero, thirty, quarter)",
@@ -239,13 +248,15 @@ _COMPOSED = {
     "Pow": "Pow(x, three)",
     "AveragePool": "AveragePool<kernel_shape=[2, 2, 2]>(x)",
     "LogSoftmax": "LogSoftmax(x)",
+    "Einsum": 'Einsum<equation="abcde,abcde,b->ac">(large, x, tiny)',
+    "EinsumApart": 'Einsum<equation="abcde,b->a">(large, tiny)',
 }
 
 
 def test_an_operator_on_f16_rounds_once(gpu, tmp_path):
     """The reference is the same graph in f32, whose result is rounded."""
     x = (30 + normal(1, 3, 2, 3, 4, scale=0.4)).astype("f2")
-    vectors = {"one": 1, "zero": 0, "thirty": 30, "quarter": 0.23}
+    vectors = {"one": 1, "zero": 0, "thirty": 30, "quarter": 0.23, "tiny": 1e-4}
     lines = ["last = [-1]", "channels = [1]", "three = 3"]
     lines += [f"y_{name} = {call}" for name, call in _COMPOSED.items()]
 

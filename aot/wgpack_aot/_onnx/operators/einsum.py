@@ -8,7 +8,8 @@ from ..broadcasting import broadcast_shape
 from ..builder import Builder
 from ..layout import reshaped
 from ..registry import operator
-from ..values import ModelValue, product
+from ..values import HALF, ModelValue, product
+from .elementwise import as_float, as_half
 from .places import counting
 
 # A value, and a label for each of its axes. Those of "..." are digits.
@@ -79,10 +80,16 @@ def einsum(g: Builder, *inputs: ModelValue, equation: str) -> Any:
         result = "..." + "".join(once)
     dots = sorted({c for c in every if c.isdigit()}, reverse=True)
     result = result.replace("...", "".join(dots))
-    made, *rest = terms
+    # f16 would round between two sums, so only a single product is made in it.
+    is_summed_apart = any(
+        c not in result and sum(c in labels for _, labels in terms) == 1 for c in every
+    )
+    widens = inputs[0].dtype == HALF and (len(terms) > 2 or is_summed_apart)
+    made, *rest = [(as_float(g, x) if widens else x, labels) for x, labels in terms]
     while rest:
         term, *rest = rest
         kept = result + "".join(labels for _, labels in rest)
         made = _simplified(g, made, kept + term[1])
         made = _product(g, made, _simplified(g, term, kept + made[1]), kept)
-    return _ordered(g, _simplified(g, made, result), result)
+    total = _ordered(g, _simplified(g, made, result), result)
+    return as_half(g, total) if widens else total

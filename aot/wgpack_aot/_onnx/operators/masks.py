@@ -9,7 +9,6 @@ since f16 holds neither -1e6 nor f32's lowest.
 import math
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,15 +18,12 @@ from ..broadcasting import broadcast_shape
 from ..builder import Builder
 from ..values import BOOL, FLOAT, GpuValue, ModelValue, same
 
-# What has been worked out for each model. Its layers share their masks.
-_MADE: WeakKeyDictionary[Builder, dict[Any, Any]] = WeakKeyDictionary()
-
 
 class Masks:
     """Each method is one more step on the scores, [batch, heads, queries, keys]."""
 
     def __init__(self, g: Builder) -> None:
-        self._g, self._made = g, _MADE.setdefault(g, {})
+        self._g, self._made = g, g.masks
         self._keep: TracedTensor | None = None
         self._added: TracedTensor | None = None
         self._fill = -math.inf
