@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import inspect
+import itertools
 import os
 import runpy
 import subprocess
@@ -15,6 +16,8 @@ import pytest
 import backends  # noqa: F401 (carries the backend into an isolated test)
 import wgpack
 from platforms import WINDOWS
+
+RUNTIME = os.path.dirname(wgpack.__file__)
 
 
 def swiftshader():
@@ -51,6 +54,37 @@ def isolated(body=None, *, environment=dict):
     test.body, test.__signature__ = body, inspect.signature(body)
     test.__name__, test.__doc__ = body.__name__, body.__doc__
     return test
+
+
+def interrupted(action, point):
+    """Raise KeyboardInterrupt at the given point, and return whether it was reached.
+
+    CPython handles signals on entering a function and after a call into C.
+    """
+    points = itertools.count()
+
+    def profile(frame, event, _):
+        code = frame.f_code
+        if event not in ("call", "c_return") or not code.co_filename.startswith(
+            RUNTIME
+        ):
+            return
+        # Python ignores errors in a finalizer, and no `with` can guard the entry to
+        # its own `__exit__`.
+        if code.co_name == "__del__" or (code.co_name, event) == ("__exit__", "call"):
+            return
+        if not code.co_flags & inspect.CO_GENERATOR and next(points) == point:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(profile)
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    assert next(points) <= point, "the interrupt was swallowed"
+    return False
 
 
 @contextlib.contextmanager

@@ -1,8 +1,6 @@
 """Ctrl-C, at every point in the runtime where CPython could deliver it."""
 
-import inspect
 import itertools
-import os
 import signal
 import sys
 
@@ -11,42 +9,10 @@ import pytest
 
 import wgpack
 from backends import only_on
-from runtime_support import floats, host_buffer, isolated, raises, same
+from runtime_support import floats, host_buffer, interrupted, isolated, raises, same
 from wgpack._gpu import wgpu_native
 
-RUNTIME = os.path.dirname(wgpack.__file__)
 FAILED = "was made in a capture that is still open or failed"
-
-
-def interrupted(action, point):
-    """Raise KeyboardInterrupt at the given point, and return whether it was reached.
-
-    CPython handles signals on entering a function and after a call into C.
-    """
-    points = itertools.count()
-
-    def profile(frame, event, _):
-        code = frame.f_code
-        if event not in ("call", "c_return") or not code.co_filename.startswith(
-            RUNTIME
-        ):
-            return
-        # Python ignores errors in a finalizer, and no `with` can guard the entry to
-        # its own `__exit__`.
-        if code.co_name == "__del__" or (code.co_name, event) == ("__exit__", "call"):
-            return
-        if not code.co_flags & inspect.CO_GENERATOR and next(points) == point:
-            raise KeyboardInterrupt
-
-    try:
-        sys.setprofile(profile)
-        action()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.setprofile(None)
-    assert next(points) <= point, "the interrupt was swallowed"
-    return False
 
 
 @isolated
