@@ -94,7 +94,7 @@ def test_a_doubt_from_broadcasting_is_left_to_each_call(project):
 
 
 CHANGING = """\
-import collections, functools, itertools, logging, pathlib, random, warnings
+import collections, functools, itertools, logging, pathlib, random, sys, warnings
 import numpy as np
 from wgpack import loop
 calls = 0
@@ -145,10 +145,12 @@ def f(ops, x, y):
         ("np.random.default_rng(0)", "it.random()", "it"),
         ("0", "np.random.rand()", "np.random"),
         ("0", "random.gauss()", "random"),
+        ("open(__file__)", "len(it.readline())", "it"),
         ("Schedule()", "it()", "it"),
         ("Schedule()", "it.count()", "made"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:unclosed file")
 def test_a_turn_may_not_change_pythons_state(project, given, factor, name):
     project.manifest(MANIFEST, "f")
     project.template(CHANGING.format(given, factor).encode(), "f.py")
@@ -162,11 +164,12 @@ def test_a_turn_may_not_change_pythons_state(project, given, factor, name):
 def test_a_turn_may_read_pythons_state_and_fill_a_librarys_caches(project):
     given = (
         "(Schedule(), rates(), np.ones(1), functools.cache(abs), pathlib.Path('a'), "
-        "logging.getLogger('turns'), np.random.default_rng(0), [x, {'y': y}, ops])"
+        "logging.getLogger('turns'), random.Random(0), [x, y, ops], sys.stderr)"
     )
     factor = (
         "vars(it[0])['rate'] * it[2] * it[3](-2) * len(str(it[4])) * "
-        "(it[5].debug('turn') or warnings.warn('careful') or next(rates()))"
+        "(print(0, file=it[-1]) or it[5].debug('turn') or "
+        "warnings.warn('careful') or next(rates()))"
     )
     project.manifest(MANIFEST, "f")
     project.template(CHANGING.format(given, factor).encode(), "f.py")

@@ -5,14 +5,15 @@ first one did. So this notes what the body can reach, and looks again after the 
 Tracing a second turn would prove less: `[1, 1, 2]` gives two equal turns.
 
 It looks into the project's functions, modules, classes and objects, and into
-containers, iterators, arrays and random generators. Other objects are a library's own
-business, since they change for harmless reasons: a logger and a path both fill caches.
+containers, iterators, arrays, random generators and files that are read. Other objects
+change for harmless reasons: a logger and a path both fill caches.
 """
 
 import collections
 import contextlib
 import functools
 import gc
+import io
 import itertools
 import operator
 import pickle
@@ -81,6 +82,9 @@ def _mark(item: Any) -> Any:
     if isinstance(item, types.GeneratorType):
         frame = item.gi_frame
         return frame and frame.f_lasti
+    if isinstance(item, io.IOBase):
+        with contextlib.suppress(OSError, ValueError):  # It is closed, or is a pipe.
+            return not item.writable() and item.tell()
     if isinstance(item, itertools.count):
         return repr(item)
     return isinstance(item, Iterator) and operator.length_hint(item)
@@ -99,6 +103,8 @@ def _parts(item: Any, owns: Owns) -> _Parts:
             if owns(item.__module__)
             else []
         )
+    if isinstance(item, io.IOBase):
+        return []  # Printing changes its buffers.
     if isinstance(item, _HOLDERS) or owns(type(item).__module__):
         # Python makes an object's dict when it is first asked for.
         getattr(item, "__dict__", None)
