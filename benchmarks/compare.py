@@ -21,6 +21,7 @@ BENCHMARKS = {
     "dispatch": "runtime.versus_dispatch",
     "call_cost": "runtime.call_cost",
     "baked_cost": "runtime.baked_cost",
+    "transfers": "runtime.transfers",
     "dense": "kernels.dense",
     "nbits": "kernels.versus_nbits",
     "bandwidth": "kernels.bandwidth",
@@ -29,9 +30,11 @@ BENCHMARKS = {
     "blur": "kernels.blur",
     "llm": "llm.decode",
     "models": "models.versus",
+    "streams": "models.streams",
     "cliffs": "kernels.cliffs",
     "start_up": "runtime.start_up",
     "warm": "runtime.warm_up",
+    "growth": "runtime.growth",
 }
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 

@@ -44,6 +44,15 @@ def webgpu_device() -> Any:
     return devices[0]
 
 
+def plain_session(path: Path, provider: Mapping[str, str]) -> Any:
+    """Return a session that takes and gives arrays of any shape, with no capture."""
+    options = ort.SessionOptions()
+    options.add_provider_for_devices([webgpu_device()], {**BEST_OPTIONS, **provider})
+    session = ort.InferenceSession(path, options)
+    session.disable_fallback()
+    return session
+
+
 class Peer:
     """One session with its inputs and outputs bound on the GPU.
 

@@ -5,13 +5,13 @@ Only its own side's library is imported, since that counts towards its start.
 """
 
 import pickle
-import re
 import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from benchmarks.common.resident import peak_mib
 from benchmarks.models.cases import Array, Files
 
 Run = Callable[[Mapping[str, Array]], Array]
@@ -31,14 +31,9 @@ def _ours(path: Path, kernel: str, runtime: Mapping[str, Any]) -> Run:
 
 
 def _theirs(path: Path, provider: Mapping[str, str]) -> Run:
-    import onnxruntime
+    from benchmarks.common.ort_peer import plain_session
 
-    from benchmarks.common.ort_peer import BEST_OPTIONS, webgpu_device
-
-    options = onnxruntime.SessionOptions()
-    options.add_provider_for_devices([webgpu_device()], {**BEST_OPTIONS, **provider})
-    session = onnxruntime.InferenceSession(path, options)
-    session.disable_fallback()
+    session = plain_session(path, provider)
 
     def run(inputs: Mapping[str, Array]) -> Array:
         output: Array = session.run(None, inputs)[0]
@@ -65,15 +60,7 @@ def work(files: Files, opening: Mapping[str, Any]) -> dict[str, Any]:
             outputs[1, length] = output
     outputs[most, 0] = run(model.inputs(most))
     time.sleep(0.15)  # For one more sample of the GPU's memory.
-    return {"first": first, "stream": stream, "outputs": outputs, "host": _peak_mib()}
-
-
-def _peak_mib() -> int | None:
-    """Only Linux tells it. Its `ru_maxrss` would count the parent's memory too."""
-    if sys.platform != "linux":
-        return None
-    found = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(found[1]) // 1024 if found else None
+    return {"first": first, "stream": stream, "outputs": outputs, "host": peak_mib()}
 
 
 if __name__ == "__main__":

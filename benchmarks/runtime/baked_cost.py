@@ -79,11 +79,12 @@ def main() -> int:
                 results.add("A baked function of 100 steps, in ms", row)
                 replay, seen, new = (timing.median for timing in times.values())
                 work = f"100 steps of `{name}` on {backend}"
-                ratio, extra = seen / replay, (new - replay) * 1e3
                 results.target(
-                    f"{work}, seen: times a replay", ratio, 1.2, at_most=True
+                    f"{work}, seen: times a replay", seen / replay, 1.2, at_most=True
                 )
-                results.target(f"{work}, new: ms over a replay", extra, 5, at_most=True)
+                if name == "distinct":
+                    work += ", new: µs over a seen shape, for each dispatch"
+                    results.target(work, (new - seen) * 1e6 / STEPS, 10, at_most=True)
     return results.finish()
 
 

@@ -52,6 +52,7 @@ class Work:
     shapes: Callable[[int], Sequence[tuple[int, ...]]]
     reference: Callable[..., Array]
     options: tuple[tuple[str, int], ...] = ()
+    target: int = 50  # The most µs for a call with a new shape.
 
 
 WORK = {
@@ -64,6 +65,7 @@ WORK = {
         lambda n: [(1, n, 1, WIDTH)] * 3 + [(1, 1, 1024, WIDTH)] * 2,
         _attention,
         (("past", 0),),
+        target=120,
     ),
 }
 
@@ -132,18 +134,16 @@ def main() -> int:
     # A software adapter's threads take the caller's core, and a wall clock counts it.
     in_software = gpus["wgpu"].device.adapter.info["adapter_type"] == "CPU"
     clock = time.thread_time if in_software else time.perf_counter
-    slowest: dict[str, float] = {}
     for name in WORK:
         row: Row = {"kernel": f"`{name}`"}
         for backend, gpu in gpus.items():
             with results.case(f"{name} on {backend}"):
                 times = call_times(gpu, name, clock)
                 row |= {f"{kind}, {backend}": spread(t) for kind, t in times.items()}
-                slowest[backend] = max(slowest.get(backend, 0), times["new"].median)
+                work = f"`{name}` with a new shape on {backend}, µs"
+                micros = times["new"].median * 1e6
+                results.target(work, micros, WORK[name].target, at_most=True)
         results.add("A call with a new shape and a seen one, in µs", row)
-    for backend, seconds in slowest.items():
-        work = f"a call with a new shape on {backend}, the slowest kernel's µs"
-        results.target(work, seconds * 1e6, 120, at_most=True)
     for backend, gpu in gpus.items():
         with results.case(f"in place on {backend}"):
             times = in_place_times(gpu, 1 << (12 if args.small else 25))

@@ -1,0 +1,210 @@
+"""Published models as applications call them: arrays in and out, each call a new shape.
+
+Each side has a process of its own. All warm up together on a few other shapes, and are
+then timed one at a time. The card is not spun up, since an application's is not either.
+ORT's WebGPU provider gets the options that were right and quickest on a few more
+shapes. Outputs are checked against ORT's CPU provider at three shapes of the stream.
+"""
+
+import argparse
+import contextlib
+import multiprocessing
+import statistics
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import wgpack
+from benchmarks.common.harness import BACKENDS, Timing, machine
+from benchmarks.common.results import FAILURES, Results, Row, parser, spread
+from benchmarks.models import callers
+from benchmarks.models.callers import ORT, Job, Side
+from benchmarks.models.published import PUBLISHED
+
+# The most of ORT's time that a call may take, and the most seconds for a first call.
+SHARE_OF_ORT = {"detector": 0.5, "recognizer": 0.5}
+FIRST_CALL = {"detector": 0.8}
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A side's process, and the warm-up that was begun in it."""
+
+    side: Side
+    process: ProcessPoolExecutor
+    warmed: Future[None]
+
+
+def _processes(count: int = 1) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+
+
+def _bake(job: Job) -> None:
+    """The builder keeps its cache beside the bundle, so a second run is quicker."""
+    import wgpack_aot
+
+    wgpack_aot.build(job.onnx, job.bundle)
+
+
+def _expect(job: Job) -> None:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 2
+    session = onnxruntime.InferenceSession(job.onnx, options)
+    for shape in job.checked:
+        np.savez(job.expected(shape), *session.run(None, job.inputs(shape)))
+
+
+def _job(name: str, args: argparse.Namespace) -> Job:
+    model, home = PUBLISHED[name], args.out / "published"
+    few = 1 if args.small else 5
+    length = args.length or (3 if args.small else model.length)
+    shapes = model.shuffled(small=args.small)
+    warm_up, trial, rest = shapes[:few], shapes[few : 2 * few], shapes[2 * few :]
+    (home / name).mkdir(parents=True, exist_ok=True)
+    onnx = model.fetch(args.models or home)
+    return Job(name, onnx, home / name, warm_up, trial, rest[:length])
+
+
+def _peer_sides(*, small: bool) -> list[Side]:
+    from benchmarks.common.ort_peer import PENDING
+
+    values = PENDING[:1] if small else PENDING
+    return [Side(ORT, layout, n) for layout in ("NHWC", "NCHW") for n in values]
+
+
+def _quickest(job: Job, peers: Sequence[Caller], results: Results) -> list[Caller]:
+    """Return the quickest of ORT's settings that is right, and end the others."""
+    medians: dict[Caller, float] = {}
+    for peer in peers:
+        row: Row = {"model": PUBLISHED[job.name].title, "side": str(peer.side)}
+        try:
+            peer.warmed.result()
+            times, _ = peer.process.submit(callers.time_calls, job, job.trial).result()
+        except (
+            Exception
+        ) as error:  # It is no failure of ours, if another setting works.
+            row["why"] = " ".join(str(error).split())[:200]
+            results.add("ORT's settings that fail on a published model", row)
+        else:
+            medians[peer] = statistics.median(times)
+            results.add("_ORT's settings", row | {"ms": medians[peer] * 1e3})
+    if peers and not medians:
+        results.add(
+            FAILURES, {"case": f"{job.name} on ORT", "error": "no setting works"}
+        )
+    best = sorted(medians, key=medians.__getitem__)[:1]
+    for peer in peers:
+        if peer not in best:
+            peer.process.shutdown()
+    return best
+
+
+def _time_stream(job: Job, caller: Caller) -> Row:
+    caller.warmed.result()
+    submit = caller.process.submit
+    times, error = submit(callers.time_calls, job, job.stream).result()
+    row: Row = {"model": PUBLISHED[job.name].title, "side": str(caller.side)}
+    row |= {"shapes": len(times), "a new shape": spread(Timing.of(times), 1e-3)}
+    row |= {"mean": statistics.fmean(times) * 1e3, "slowest": max(times) * 1e3}
+    if caller.side.name != ORT:
+        seen, _ = submit(callers.time_calls, job, job.stream, seen=True).result()
+        replay = submit(callers.time_replay, job).result()
+        row["shape seen"] = statistics.median(seen) * 1e3
+        row["replay at one shape"] = replay.median * 1e3
+    return row | {"_error": error, "_seconds": times}
+
+
+def _time_streams(job: Job, sides: Sequence[Caller], results: Results) -> None:
+    medians: dict[str, float] = {}
+    for caller in sides:
+        with results.case(f"{job.name} on {caller.side}"), caller.process:
+            row = _time_stream(job, caller)
+            results.add("Published models, arrays in and out, in ms", row)
+            medians[caller.side.name] = row["a new shape"]["median"]
+    theirs = medians.pop(ORT, None)
+    if theirs and job.name in SHARE_OF_ORT:
+        for backend, ours in medians.items():
+            work = f"the {job.name} with new shapes on {backend}, times ORT's time"
+            results.target(work, ours / theirs, SHARE_OF_ORT[job.name], at_most=True)
+
+
+def _time_first_call(job: Job, side: Side, results: Results) -> None:
+    with tempfile.TemporaryDirectory() as cache, _processes() as process:
+        task = process.submit(callers.time_first_call, job, side, cache)
+        opening, first = task.result()
+    row: Row = {"model": PUBLISHED[job.name].title, "side": str(side)}
+    row |= {"opening the device and the model": opening, "the first call": first}
+    results.add("A first call with an empty driver cache, in s", row)
+    if side.name != ORT:
+        work = f"the {job.name}'s first call on {side}, with an empty driver cache, s"
+        results.target(work, first, FIRST_CALL[job.name], at_most=True)
+
+
+def _start(
+    jobs: Sequence[Job], sides: Sequence[Side], stack: contextlib.ExitStack
+) -> Mapping[str, list[Caller]]:
+    """Bake and warm up, and return each model's callers once all are idle."""
+    started: dict[str, list[Caller]] = {job.name: [] for job in jobs}
+
+    def start(job: Job, side: Side) -> None:
+        process = stack.enter_context(_processes())
+        warmed = process.submit(callers.warm_up, job, side)
+        started[job.name].append(Caller(side, process, warmed))
+
+    ours = [side for side in sides if side.name != ORT]
+    with _processes(2 * len(jobs)) as pool:
+        bakes = [(job, pool.submit(_bake, job)) for job in jobs if ours]
+        references = [pool.submit(_expect, job) for job in jobs]
+        for job in jobs:
+            for side in sides:
+                if side not in ours:
+                    start(job, side)
+        for job, bake in bakes:
+            bake.result()
+            for side in ours:
+                start(job, side)
+        for reference in references:
+            reference.result()
+    wait([caller.warmed for own in started.values() for caller in own])
+    return started
+
+
+def main() -> int:
+    options = parser(__doc__)
+    add, usual = options.add_argument, ["wgpu", "Dawn", ORT]
+    add("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(PUBLISHED)}")
+    add("--backends", nargs="+", choices=[*BACKENDS, ORT], default=usual)
+    add("--length", type=int, help="the most shapes in a stream")
+    add("--models", type=Path, metavar="FOLDER", help="where the .onnx files are kept")
+    args = options.parse_args()
+    if unknown := set(args.names) - set(PUBLISHED):
+        options.error(f"no model is called {min(unknown)}")
+    if args.length is not None and args.length < 1:
+        options.error("--length must be 1 or more")
+
+    results = Results(args.out / "streams.json", machine(wgpack.Runtime()))
+    jobs = [_job(name, args) for name in dict.fromkeys(args.names or PUBLISHED)]
+    sides = [Side(name) for name in args.backends if name != ORT]
+    sides += _peer_sides(small=args.small) if ORT in args.backends else []
+    with contextlib.ExitStack() as stack:
+        started = _start(jobs, sides, stack)
+        for job in jobs:
+            ours = [caller for caller in started[job.name] if caller.side.name != ORT]
+            peers = [caller for caller in started[job.name] if caller not in ours]
+            chosen = ours + _quickest(job, peers, results)
+            _time_streams(job, chosen, results)
+            for caller in chosen if job.name in FIRST_CALL else ():
+                with results.case(f"{job.name} on {caller.side}, a first call"):
+                    _time_first_call(job, caller.side, results)
+    return results.finish()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
