@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import wgpack
-from bundles import Parts
 from onnx_models import assert_agrees, bake_model, feeds_of, model_of, shaders_of
 
 
@@ -162,7 +161,8 @@ def test_a_size_that_rounding_cannot_change_stays_plain(gpu, tmp_path):
     """
     model = model_of("float[n] x", lines, table=(37,))
     path = bake_model(model, tmp_path)
-    assert "rounding" not in Parts(path.read_bytes()).container["requires"]
+    own = repr(wgpack.Bundle.open(path)._kernel("model"))
+    assert not any(f"'{form}'" in own for form in ("ceil", "floor", "to_f32"))
     kernel = gpu.load(path).model
     for n in 1, 37, 90:
         assert_agrees(gpu, kernel, model, feeds_of(model, n=n))
