@@ -26,7 +26,7 @@ from wgpack._gpu.raw import BindGroup
 
 KERNELS = Path(__file__).resolve().parents[2] / "examples" / "first-kernels"
 SAMPLES = 10
-WARM_UP = 2500  # rounds: more than any cache has entries
+WARM_UP = 10_000  # rounds: more than any cache has entries
 # Room for the pool to meet a rare size. It is fixed, so longer runs find smaller leaks.
 ALLOWANCES = {
     "resident KiB": 4096,
@@ -120,7 +120,7 @@ def sample(gpu: wgpack.Runtime) -> Sample:
         "GPU buffers": buffers,
         "bind groups": groups + sum(type(o) is BindGroup for o in gc.get_objects()),
         "other wgpu objects": objects["total"]["count"] - buffers - groups,
-        "cache entries": len(engine.calls) + len(engine._bound),
+        "cache entries": len(engine.planned) + len(engine.runner._bound),
     }
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -32,10 +32,6 @@ class Lru(Generic[K, V]):
             with contextlib.suppress(KeyError):  # Another thread has just cleared it.
                 self._entries.popitem(last=False)
         return value
-
-    def discard_if(self, test: Callable[[K], bool]) -> None:
-        for key in [key for key in self._entries if test(key)]:
-            del self._entries[key]
 
     def clear(self) -> None:
         self._entries.clear()

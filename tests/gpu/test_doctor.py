@@ -38,7 +38,8 @@ def test_it_describes_the_device_and_saves_its_profile(gpu, tmp_path):
     assert list(profile) == ["features", "limits"]
     has_subgroups = bool({"subgroup", "subgroups"} & gpu.device.features)
     assert ("subgroups" in profile["features"]) == has_subgroups
-    assert read_profile(tmp_path / "here.json") == gpu._engine.facts
+    read, facts = read_profile(tmp_path / "here.json"), gpu._engine.facts
+    assert (read.features, read.limits) == (facts.features, facts.limits)
     assert profile["limits"]["max-buffer-size"] == gpu.device.limits["max-buffer-size"]
 
 

@@ -106,6 +106,27 @@ def test_a_read_that_does_not_block_keeps_its_place(gpu, lab):
         later.numpy()
 
 
+def test_reads_that_end_out_of_order_raise_their_own_faults(gpu, lab):
+    first, second = (lab.root(gpu.tensor([-1.0])).numpy_async() for _ in range(2))
+    with pytest.raises(wgpack.Error, match="-1 has no root"):
+        second.result()
+    later = lab.root(gpu.tensor([-8.0]))
+    with pytest.raises(wgpack.Error, match="-1 has no root"):
+        first.result()
+    with pytest.raises(wgpack.Error, match="-8 has no root"):
+        later.numpy()
+    assert lab.root(gpu.tensor([4.0])).item() == 2
+
+
+def test_closing_raises_a_fault_that_nobody_read(gpu, bundle):
+    for kind, end in [(wgpack.Error, list), (StopIteration, lambda: next(iter(())))]:
+        with pytest.raises(kind), wgpack.Runtime(gpu.device) as own:
+            own.load(bundle).root(own.tensor([-1.0]))
+            end()
+        with pytest.raises(wgpack.Error, match="the runtime is closed"):
+            own.wait()
+
+
 def test_a_dropped_read_hides_nothing(gpu, lab):
     spoiled = lab.root(gpu.tensor([-4.0]))
     spoiled.numpy_async()

@@ -106,7 +106,7 @@ def test_a_repeated_prompt_makes_no_bind_groups(gpu, bundle, weights):
     fresh = wgpack.Runtime(gpu.device)
     model = Model(fresh, bundle, weights, capacity=CAPACITY)
     first = model.prefill(TEXT[:20])
-    with watching(fresh._engine._backend, "bind_group") as made:
+    with watching(fresh._engine.core.backend, "bind_group") as made:
         for _ in range(3):
             model.reset()
             assert model.prefill(TEXT[:20]) == first
@@ -122,7 +122,7 @@ def test_nothing_is_created_after_the_first_decoded_token(
     for kind in kinds:
         # The runtime makes bind groups without the device's method.
         is_raw = kind == "bind_group"
-        owner = type(gpu._engine._backend if is_raw else gpu.device)
+        owner = type(gpu._engine.core.backend if is_raw else gpu.device)
         method = kind if is_raw else f"create_{kind}"
         create = getattr(owner, method)
 

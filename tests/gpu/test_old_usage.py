@@ -72,6 +72,7 @@ def test_a_file_for_a_trace_and_then_a_new_one(gpu, ops, build, tmp_path):
     wanted = runpy.run_path(str(source))["layer"](ops, *args).numpy()
     old, kept = build(project, project / "used.txt")
     np.testing.assert_allclose(kept.layer(*args).numpy(), wanted, atol=1e-4)
+    gpu.warm(kept, (project / "used.txt").read_text().splitlines())
 
     file.write_text("\n".join(gpu.used_keys(kept, stamped=True)))
     source.write_text(f"# This moves every line.\n{source.read_text()}")

@@ -11,6 +11,7 @@ import pytest
 import wgpack
 from random_functions import numpy_loop
 from runtime_support import floats, raises, same, watching
+from wgpack._replay.loops import flattened
 from wgpack.testing import check_kernel
 
 SOURCE = Path(__file__).parent / "traced_loops" / "templates" / "turns.py"
@@ -77,8 +78,9 @@ def test_on_small_devices_with_poisoned_memory(bundle):
 def test_a_write_to_an_outer_tensor_copies_only_its_row(gpu, bundle):
     tensors = [gpu.tensor(array) for array in arrays(3)]
     kernel = gpu.load(bundle).collects_rows
-    plan = kernel._plan(kernel._name(tuple(tensors), {"count": 4}))
-    assert all(temp.operand.shape != (4, 3) for temp in plan.temps)
+    call = flattened(kernel._plan(kernel._name(tuple(tensors), {"count": 4})))
+    scratch = call.plan.scratch(call.sizes)
+    assert scratch and tensors[1].nbytes not in scratch
 
 
 def test_a_turns_checks_name_their_line(gpu, bundle):
@@ -111,7 +113,7 @@ def test_the_conjugate_gradients_example(capsys):
     assert len(rows) == 3
     assert all(ours == theirs < 200 and error < 1e-5 for ours, theirs, error in rows)
     gpu = names["gpu"]
-    with watching(gpu._engine, "read", "start_reading") as reads:
+    with watching(gpu._engine.host, "read", "start_reading") as reads:
         x, turns = names["solve"](gpu.tensor(np.eye(3)), gpu.zeros((3, 1)))
     assert not reads
     same(x, np.zeros((3, 1)))  # One turn more would divide 0 by 0.

@@ -34,7 +34,11 @@ def tune(gpu, project, capsys):
     """Run the command, and return its status, its errors and the table's calls."""
 
     def run(*calls, more=()):
-        words = ["tune", str(project.root), f"--backend={gpu._engine._backend.name}"]
+        words = [
+            "tune",
+            str(project.root),
+            f"--backend={gpu._engine.core.backend.name}",
+        ]
         status = main([*words, *(f"--call={call}" for call in calls), *more])
         files = list(project.root.glob("tuning/*"))
         calls = tomllib.loads(files[0].read_text("utf-8")).get("calls") if files else []

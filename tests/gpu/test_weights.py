@@ -60,11 +60,11 @@ def check(gpu, library, shift=0, rows=(0, ROWS - 2)):
 def test_an_array_is_stored_and_uploaded_once(project, fresh, monkeypatch):
     assert project.output.stat().st_size < 100_000
     assert weights(project).stat().st_size == 256 + ROWS * 4096
-    sizes, write = [], fresh._engine._queue.write
+    sizes, write = [], fresh._engine.core.queue.write
     monkeypatch.setattr(
-        fresh._engine._queue,
+        fresh._engine.core.queue,
         "write",
-        lambda b, at, d: (sizes.append(len(d)), write(b, at, d)),
+        lambda block, d: (sizes.append(len(d)), write(block, d)),
     )
     one, other = fresh.load(project.output), fresh.load(project.output)
     assert sizes == []

@@ -6,9 +6,9 @@ import json
 import msgpack
 import pytest
 
+from planning import selector_for
 from projects import SCALE
 from wgpack import MissingVariantError
-from wgpack._select.choose import select
 from wgpack._spec.expressions import Operand
 from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
 
@@ -80,7 +80,8 @@ def chosen(bundle, type, size, features, threads):
     )
     x = Operand(0, type, int(type[1:]) // 8, (size,))
     try:
-        return [op.shader.key for op in select(bundle, "k", {"x": x}, [x], device).ops]
+        ops = selector_for(bundle, device).plan("k", {"x": x}).plan.ops
+        return [op.key for op in ops]
     except MissingVariantError:
         return None
 
@@ -107,7 +108,7 @@ def test_a_call_outside_the_usage_is_told_the_key_that_it_would_have_used(projec
     x = Operand(0, "f16", 2, (8,))
     device = DeviceFacts(frozenset(["shader-f16", "subgroups"]), BASELINE_LIMITS)
     with pytest.raises(MissingVariantError) as caught:
-        select(pruned, "k", {"x": x}, [x], device)
+        selector_for(pruned, device).plan("k", {"x": x})
     assert str(caught.value).endswith(
         "To bake it, add k.fast[T=f16] to the usage file and rebuild."
     )

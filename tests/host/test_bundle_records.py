@@ -8,9 +8,9 @@ import pytest
 
 import wgpack
 from bundles import Parts, forge, nested
+from planning import selector_for
 from runtime_support import only_our_errors, raises
 from wgpack import Bundle, BundleError
-from wgpack._select.choose import select
 from wgpack._spec.expressions import Operand, Scope
 from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
 from wgpack_aot._cli.inspect import diff
@@ -154,7 +154,7 @@ def test_an_output_that_numpy_might_not_hold(shape, reason):
 def plan(bundle, name, shape):
     x = Operand(0, "f32", 4, shape)
     device = DeviceFacts(frozenset(["subgroups"]), BASELINE_LIMITS)
-    return select(bundle, name, {"x": x}, [x], device)
+    return selector_for(bundle, device).plan(name, {"x": x})
 
 
 def test_forged_bundles_raise_only_our_errors():

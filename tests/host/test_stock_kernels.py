@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import wgpack
+from planning import selector_for
 from stock_calls import calls
-from wgpack._select.choose import Selector
 from wgpack._spec.expressions import Operand
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
@@ -48,7 +48,7 @@ SMALL_UNITS = [
 def test_every_kernel_has_a_program_for_the_baseline_device(stock, type_, features):
     """Even where the driver limits loops, as old Mesa does."""
     device = DeviceFacts(frozenset(features), BASELINE_LIMITS, most_iterations=60_000)
-    selector = Selector(stock, device)
+    selector = selector_for(stock, device)
     planned = set()
     for m, n in itertools.product(SIZES, repeat=2):
         for name, args in calls(type_, m, n) if (m + 32) * (n + 32) < 1 << 26 else ():
@@ -59,7 +59,7 @@ def test_every_kernel_has_a_program_for_the_baseline_device(stock, type_, featur
                     args[arg] = Operand(len(given), element, ITEMSIZE[element], shape)
                     given.append(args[arg])
             if all(operand.nbytes <= 64 << 20 for operand in given):
-                selector.plan(name, args, given)  # raises if nothing fits
+                selector.plan(name, args)  # raises if nothing fits
                 planned.add(name)
     assert planned == set(stock.kernels())
 
@@ -76,14 +76,14 @@ def test_an_encoder_layer_takes_few_dispatches(stock, type_, units):
     """The sizes are MiniLM-L6's, whose six layers must leave room in 60 dispatches."""
     limits = BASELINE_LIMITS | {"max-compute-workgroup-storage-size": 48 << 10}
     features = frozenset(["shader-f16", "subgroups", *units])
-    selector = Selector(stock, DeviceFacts(features, limits))
+    selector = selector_for(stock, DeviceFacts(features, limits))
 
     def count(name, **shapes):
         given = {
             arg: Operand(i, type_, ITEMSIZE[type_], shape)
             for i, (arg, shape) in enumerate(shapes.items())
         }
-        return len(selector.plan(name, given, list(given.values())).ops)
+        return len(selector.plan(name, given).plan.ops)
 
     weights = [(384, 1152), (384, 384), (384, 1536), (1536, 384)]
     lengths = [1, 2, 4, 5, 17, 64, 128, 129, 256, 257, 400, 512]

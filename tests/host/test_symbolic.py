@@ -30,8 +30,7 @@ CALLS = [
 def at_run_time(value):
     names = Names()
     expr = ExpressionWriter(names, None)(value)
-    term = Scope({}, names.lets).term(expr, "it")
-    return lambda call: term(dict(call))
+    return lambda call: Scope(dict(call), names.lets).evaluate(expr, "it")
 
 
 def random_tree(rng, depth):

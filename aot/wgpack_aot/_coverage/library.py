@@ -11,10 +11,9 @@ kernels that can run it. Any other such key is *outdated*. It does not say which
 was called, since steps come and go, so it keeps every stock kernel, trace and model.
 """
 
-import re
 from collections.abc import Iterable
 
-from wgpack._spec.keys import STOCK_PREFIX, split_key
+from wgpack._spec.keys import STOCK_PREFIX, is_fused, split_key
 from wgpack._spec.records import LibraryRecord
 
 from .._expand.jobs import Variant, limits
@@ -23,8 +22,6 @@ from .._read.steps import reached
 from .._support.cache import fingerprint
 from .usage import Usage
 
-# Its name ends in a digest of its code, as in fused_add_tanh_0bb38a057f.
-_FUSED = re.compile(r"fused_\w*_[0-9a-f]{10}")
 _ADVICE = (
     "to keep less, record the file again with gpu.used_keys(kernels, stamped=True)"
 )
@@ -82,7 +79,7 @@ class StockLibrary:
         return keys, [f"usage: kept {what}; {_ADVICE}"] if whole else []
 
     def _takes_stamp(self, name: str) -> bool:
-        return name.startswith(self._prefix) or bool(_FUSED.fullmatch(name))
+        return name.startswith(self._prefix) or is_fused(name)
 
     def _callers(self, name: str) -> list[str]:
         """Return the kernels that can run this one's shaders, which includes itself."""

@@ -18,7 +18,7 @@ _LOOP_KEYS = (
     *("repeat", "turn", "state", "let", "checks", "scratch"),
     *("test", "until", "steps", "when"),
 )
-# The private stock kernels that `wgpack._select.gates` calls.
+# The private stock kernels that the runtime calls for a loop with `until`.
 IMPLIED = "steps/loop_gate", "steps/loop_move"
 
 

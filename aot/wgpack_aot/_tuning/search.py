@@ -15,6 +15,7 @@ from wgpack._spec.expressions import Operand
 from wgpack._spec.keys import split_key
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.records import TuningEntry
+from wgpack._spec.tape import Moving
 
 from .._coverage.candidates import Candidate, list_candidates
 from .._expand.jobs import Variant
@@ -107,6 +108,9 @@ class Search:
 
 def _written(value: Any) -> Any:
     if isinstance(value, Operand):
-        type = value.type if value.type in ITEMSIZE else ANY_STRUCT
-        return TensorSpec(type, value.shape)
-    return list(value) if isinstance(value, tuple) else value
+        element = value.type if value.type in ITEMSIZE else ANY_STRUCT
+        return TensorSpec(element, tuple(map(int, value.shape)))
+    if isinstance(value, tuple):
+        return [*map(_written, value)]
+    # A size or a number that moves from call to call gives its present value.
+    return value.present if type(value) is Moving else value

@@ -17,7 +17,6 @@ from .race import Runner
 # A timed replay repeats the call until it is this long, so that waiting weighs little.
 _SAMPLE_SECONDS = 0.005
 _MOST_REPEATS = 1024
-_serial = itertools.count()
 
 
 class Trials:
@@ -79,7 +78,8 @@ class Trials:
     def swaps(self, lookup: Any) -> list[Any]:
         """Return the tuned choices that the call would make, the outermost last."""
         kernel = self._kernel(lookup)
-        return list(kernel._plan(kernel._name((), self._turns[0])).swaps)
+        args = kernel._name((), self._turns[0])
+        return list(kernel._selector.explain(self._call.kernel, args)[1].swaps)
 
     def disagreement(self, lookup: Any) -> str | None:
         """Say how the results differ from the manifest's choice's, if they do."""
@@ -110,11 +110,7 @@ class Trials:
         return run
 
     def _kernel(self, lookup: Any) -> Any:
-        kernel = self._library._passing_over(self._call.kernel, frozenset())
-        kernel._selector.lookup = lookup
-        # Calls are cached by this token, and each lookup may choose differently.
-        kernel._token = f"trial {next(_serial)}"
-        return kernel
+        return self._library._under(self._call.kernel, lookup=lookup)
 
     def _upload(self) -> dict[str, Any]:
         tensors = {name: self._gpu.tensor(a) for name, a in self._arrays.items()}
@@ -123,11 +119,11 @@ class Trials:
     def _results(self, lookup: Any) -> dict[str, arrays.Array]:
         args, engine = self._upload(), self._gpu._engine
         # Otherwise a variant that writes nothing could inherit the right answer.
-        engine.poison = True
+        engine.core.poison = True
         try:
             result = self._kernel(lookup)(**args)
         finally:
-            engine.poison = False
+            engine.core.poison = False
         made = result if isinstance(result, tuple) else (result,)
         tensors = {name: args.get(name) for name in self._written}
         tensors |= zip(self._outputs, made, strict=False)

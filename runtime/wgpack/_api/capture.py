@@ -7,8 +7,9 @@ from types import TracebackType
 from typing import Any
 
 from .._errors import Error
+from .._replay.captures import Replay
 from .._replay.engine import Engine
-from .._replay.sequence import CommandSequence
+from .._replay.recorder import Recorder
 from .._replay.timing import StepTime
 
 
@@ -27,13 +28,13 @@ class Capture:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._state: _Unready | CommandSequence = _Unready.NEW
+        self._state: _Unready | Replay = _Unready.NEW
 
     def __enter__(self) -> Capture:
         self._engine.enter_outside_capture("start a capture")
         if self._state is not _Unready.NEW:
             raise Error("a capture is recorded only once")
-        self._recorder = self._engine.new_recorder()
+        self._recorder = Recorder(self._engine.core.pool)
         self._recorder.install()
         self._state = _Unready.RECORDING
         # With no call after this, Ctrl-C cannot leave a capture open for good.
@@ -50,11 +51,11 @@ class Capture:
         recorder.is_open, self._state = False, _Unready.FAILED
         del self._recorder
         if kind is None:
-            self._state = self._engine.finish(recorder)
+            self._state = self._engine.captures.finish(recorder)
 
     def replay(self) -> None:
         """Submit the recorded calls, after all earlier work. This does not wait."""
-        self._engine.replay(self._sequence("replay"))
+        self._finished("replay").replay()
 
     def encode(self, encoder: Any) -> None:
         """Add the recorded calls to the host's `GPUCommandEncoder`.
@@ -62,20 +63,20 @@ class Capture:
         Earlier calls are submitted first. The encoder's work sees scalars as they are
         now, and tensors as they are when the host submits it.
         """
-        sequence, device = self._sequence("encode"), self._engine.device
+        finished, device = self._finished("encode"), self._engine.device
         if not hasattr(encoder, "begin_compute_pass"):
             raise Error(
                 f"encode needs a GPUCommandEncoder, but got {type(encoder).__name__}"
             )
         if getattr(encoder, "_device", device) is not device:
             raise Error("the encoder belongs to another device")
-        self._engine.encode(sequence, encoder)
+        finished.encode(encoder)
 
     def profile(self) -> list[StepTime]:
         """Replay once, and return the GPU time of each dispatch."""
-        return self._engine.profile(self._sequence("profile"))
+        return self._finished("profile").profile()
 
-    def _sequence(self, action: str) -> CommandSequence:
+    def _finished(self, action: str) -> Replay:
         self._engine.enter_outside_capture(action)
         if isinstance(self._state, _Unready):
             raise Error(f"cannot {action} a capture that {self._state.value}")

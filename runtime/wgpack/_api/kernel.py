@@ -1,26 +1,28 @@
 """Kernels as callables.
 
-A call is planned once for each combination of its tensors' types and shapes and its
-other arguments' values. A call like an earlier one goes straight to the engine.
+A call like an earlier one, in its tensors' types and shapes and its other arguments'
+values, goes straight to the engine. Any other first has its numbers worked out.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
 from typing import Any
 
 import numpy as np
 
-from .._errors import Error
-from .._gpu.memory import Block
+from .._gpu.blocks import Block
+from .._gpu.memory import Lease
+from .._replay.adjustable import Adjustable
 from .._replay.engine import Engine
-from .._replay.lower import Recipes, lower
-from .._replay.prepared import Prepared
+from .._replay.loops import flattened
+from .._replay.recorder import Recorder
+from .._replay.runner import weight_of
+from .._replay.sharing import copied_first
 from .._select.choose import Selector
 from .._select.explain import Explanation, explain
-from .._select.plan import Plan
-from .._select.tuning import Lookup
-from .._spec.expressions import Operand
+from .._select.join import Context
+from .._select.plan import Call
 from .._spec.records import KernelRecord
 from .._spec.textures import FORMATS
 from .dtypes import DTYPES, struct_dtype
@@ -31,6 +33,10 @@ from .texture import Texture
 
 _ON_DEVICE = frozenset([Tensor, Texture])
 _SELF_KEYED = (int, str, type(None))
+# An output's position among the arguments, if it is one; or else its class, signature
+# and dtype. Two struct dtypes can have one layout, so in place of the dtype may stand
+# the position of the argument to take it from.
+_Output = tuple[int | None, Any, Any, Any]
 
 
 def _cache_key(value: Any) -> Any:
@@ -54,63 +60,29 @@ def _cache_key(value: Any) -> Any:
     return kind is np.ndarray, _cache_key(plain)
 
 
-class _PlannedCall:
-    """What every call with the same key shares."""
-
-    def __init__(self, named: dict[str, Any], plan: Plan, prepared: Prepared) -> None:
-        self.prepared, self.keys = prepared, tuple(plan.shader_keys())
-        # For each output: its position among the arguments, if it is one, its class and
-        # signature, and its dtype or else the position of the argument to take that
-        # from. Two struct dtypes can have one layout.
-        self.outputs: list[tuple[int | None, Any, Any, Any]] = []
-        for name, o in plan.outputs.items():
-            if o.slot < len(plan.given):
-                self.outputs.append(([*named].index(name), None, None, None))
-                continue
-            if o.type in FORMATS:
-                channel = DTYPES[FORMATS[o.type].element]
-                self.outputs.append((None, Texture, (o.type, o.shape), channel))
-                continue
-            layout = plan.structs.get(o.type)
-            dtype = struct_dtype(layout) if layout else DTYPES.get(o.type)
-            source: Any = dtype
-            if dtype is None:
-                types = [type(v) is Operand and v.type for v in named.values()]
-                source = types.index(o.type)
-            self.outputs.append((None, Tensor, (o.type, o.shape), source))
+def _present(named: dict[str, Any]) -> dict[str, Any]:
+    """Return arguments with the present value of each scalar."""
+    if Scalar not in map(type, named.values()):
+        return named
+    return {k: v.value if type(v) is Scalar else v for k, v in named.items()}
 
 
-def _skeleton(plan: Plan, prepared: Prepared) -> object:
-    return list(plan.outputs.values()), prepared.skeleton()
-
-
-class _ScalarCall(_PlannedCall):
-    """A recorded call that uses scalars, and is planned again when they change."""
-
-    def __init__(
-        self,
-        named: dict[str, Any],
-        prepare: Callable[[], tuple[Plan, Prepared]],
-        scalars: list[Scalar],
-    ) -> None:
-        self._prepare, self._scalars = prepare, scalars
-        self.applied = self.version()
-        plan, prepared = prepare()
-        super().__init__(named, plan, prepared)
-        self._skeleton = _skeleton(plan, prepared)
-
-    def version(self) -> object:
-        return [scalar._version for scalar in self._scalars]
-
-    def prepare_again(self) -> Prepared:
-        plan, prepared = self._prepare()
-        if _skeleton(plan, prepared) != self._skeleton:
-            values = ", ".join(repr(scalar.value) for scalar in self._scalars)
-            raise Error(
-                f"{prepared.title}: with its scalars at {values} the call needs other "
-                "shaders or shapes than were captured: capture it again"
+def _outputs_of(call: Call, named: dict[str, Any]) -> list[_Output]:
+    plan, outputs = call.plan, list[_Output]()
+    for (name, slot, kind), shape in zip(plan.outputs, call.shapes, strict=True):
+        if slot < len(plan.names):
+            outputs.append(([*named].index(name), None, None, None))
+        elif kind in FORMATS:
+            outputs.append(
+                (None, Texture, (kind, shape), DTYPES[FORMATS[kind].element])
             )
-        return prepared
+        else:
+            layout = plan.structs.get(kind)
+            source: Any = struct_dtype(layout) if layout else DTYPES.get(kind)
+            if source is None:
+                source = [getattr(v, "type", None) for v in named.values()].index(kind)
+            outputs.append((None, Tensor, (kind, shape), source))
+    return outputs
 
 
 class Kernel:
@@ -121,17 +93,16 @@ class Kernel:
     def __init__(
         self,
         engine: Engine,
-        recipes: Recipes,
+        context: Context,
         name: str,
         used: set[str],
-        lookup: Lookup | None,
-        passed_over: frozenset[str] = frozenset(),
+        token: object = None,
     ) -> None:
-        self._selector = Selector(recipes.bundle, engine.facts, passed_over, lookup)
-        self._engine, self._recipes, self._used = engine, recipes, used
-        self._record: KernelRecord = recipes.bundle._kernel(name)
+        self._engine, self._selector = engine, Selector(context)
+        self._record: KernelRecord = context.rules.recipes.bundle._kernel(name)
+        self._used = used
         # By content, so that the engine's cache keeps no library or bundle alive.
-        self._token = " ".join([recipes.bundle.digest, name, *sorted(passed_over)])
+        self._token = token or f"{context.rules.recipes.bundle.digest} {name}"
         self._name = Namer(name, self._record)
         self.__name__ = name
         self.__signature__ = signature_of(self._record)
@@ -161,17 +132,25 @@ class Kernel:
                 parts.append((value, value._version))
         key = tuple(parts)
         if scalars and recorder:
-            call: Any = recorder.adjustables.get(key)
-            call = call or self._with_scalars(self._name(args, kwargs), scalars)
-        elif (call := engine.calls.get(key)) is None:
-            named = self._name(args, kwargs)
-            call = engine.calls.put(key, _PlannedCall(named, *self._prepare(named)))
-        self._used.update(call.keys)
-        made = engine.issue(call.prepared, leases, recorder)
-        if scalars and recorder:
-            recorder.adjustables[key] = call
+            made, recipes = self._record_with(
+                scalars, key, args, kwargs, leases, recorder
+            )
+        else:
+            if (planned := engine.planned.get(key)) is None:
+                named = self._name(args, kwargs)
+                with engine.core.lock:
+                    call = self._plan(named)
+                    planned = [call, _outputs_of(call, named), None]
+                    engine.planned.put(key, planned, weight_of(call))
+            call, recipes, noted_in = planned
+            made = engine.calls.issue(call, leases, recorder)
+            if noted_in is not self._used:
+                with engine.core.lock:
+                    self._used |= call.keys()
+                # A loop may plan further turns on a later run.
+                planned[2] = None if call.plan.has_loops else self._used
         outputs = []
-        for position, kind, signature, source in call.outputs:
+        for position, kind, signature, source in recipes:
             if position is not None:
                 outputs.append(values[position])
             else:
@@ -181,40 +160,40 @@ class Kernel:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Return the programs, keys, views and grids of a call, without running it."""
-        plan, prepared = self._prepare(self._name(args, kwargs))
+        call, context = self._selector.explain(
+            self.__name__, _present(self._name(args, kwargs))
+        )
         tensors = [v for v in (*args, *kwargs.values()) if type(v) in _ON_DEVICE]
         blocks = [tensor._lease.block for tensor in tensors]
-        staged = self._engine.staged(prepared, blocks)
+        staged = self._engine.calls.staged(call.plan, blocks)
         copies = {blocks[slot]: Block(None, 0) for slot in staged}
         blocks = [copies.get(block, block) for block in blocks]
-        slots = prepared.routine_for(blocks).copied
+        slots = copied_first(call.plan, blocks)
         starts = {i: block.start for i, block in enumerate(blocks) if i not in slots}
-        copied = [prepared.arguments[slot][0] for slot in sorted({*slots, *staged})]
-        return explain(plan, starts, copied)
+        copied = [call.plan.names[slot] for slot in sorted({*slots, *staged})]
+        return explain(call, flattened(call), context, starts, copied)
 
-    def _plan(self, named: dict[str, Any], adjustable: bool = False) -> Plan:
-        values, given = named, []
-        for name, value in named.items():
-            if type(value) is Operand:
-                given.append(value)
-            elif type(value) is Scalar:
-                values = values | {name: value.value}
-        return self._selector.plan(self.__name__, values, given, adjustable)
+    def _plan(self, named: dict[str, Any]) -> Call:
+        return self._selector.plan(self.__name__, _present(named))
 
-    def _prepare(
-        self, named: dict[str, Any], *, adjustable: bool = False
-    ) -> tuple[Plan, Prepared]:
-        plan = self._plan(named, adjustable)
-        names = [name for name, value in named.items() if isinstance(value, Operand)]
-        recipes = self._recipes
-        return plan, lower(self.__name__, plan, names, recipes, adjustable=adjustable)
-
-    def _with_scalars(
-        self, named: dict[str, Any], scalars: list[Scalar]
-    ) -> _ScalarCall:
-        return _ScalarCall(
-            named, lambda: self._prepare(named, adjustable=True), scalars
-        )
+    def _record_with(
+        self,
+        scalars: list[Scalar],
+        key: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        leases: list[Lease],
+        recorder: Recorder,
+    ) -> tuple[list[Lease], list[_Output]]:
+        """Record a call that is planned again whenever its scalars change."""
+        engine, named = self._engine, self._name(args, kwargs)
+        with engine.core.lock:
+            known = recorder.adjustables.get(key)
+            call = known or Adjustable(functools.partial(self._plan, named), scalars)
+            made = engine.calls.issue(call.call, leases, recorder)
+            recorder.adjustables[key] = call
+            self._used |= call.call.keys()
+        return made, _outputs_of(call.planned, named)
 
     def __repr__(self) -> str:
         return f"<wgpack.Kernel {self.__name__}{self.__signature__}>"

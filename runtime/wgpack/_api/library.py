@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from .._bundle.reader import Bundle
 from .._errors import Error
 from .._replay.engine import Engine
-from .._replay.lower import Recipes
 from .._select.tuning import nearest_entry
 from .kernel import Kernel
 from .naming import suggest
@@ -27,10 +28,10 @@ class Library:
         self._engine, self._bundle = engine, bundle
         # Mapped now, so that a later build may remove the file.
         self._weights = bundle._weights
-        self._recipes = Recipes(bundle, engine)
         self._used: set[str] = set()
         tuning = bundle._tuning(engine.adapter_name)
-        self._lookup = functools.partial(nearest_entry, tuning) if tuning else None
+        lookup = functools.partial(nearest_entry, tuning) if tuning else None
+        self._context = engine.context(bundle, lookup)
         self.__doc__ = f"A loaded bundle. Its kernels: {', '.join(self)}."
 
     def __getattr__(self, name: str) -> Kernel:
@@ -44,13 +45,14 @@ class Library:
             if name not in self:
                 hint = suggest(str(name), list(self))
                 raise _UnknownKernel(f"the bundle has no kernel {name}; {hint}")
-            kernel = Kernel(self._engine, self._recipes, name, self._used, self._lookup)
+            kernel = Kernel(self._engine, self._context, name, self._used)
             self.__dict__[name] = kernel
         return kernel
 
-    def _passing_over(self, name: str, keys: frozenset[str]) -> Kernel:
-        """Return a kernel that chooses as if these variants had not been baked."""
-        return Kernel(self._engine, self._recipes, name, self._used, self._lookup, keys)
+    def _under(self, name: str, **rules: Any) -> Kernel:
+        """Return a kernel that chooses under other rules, as tests and tuning need."""
+        context = replace(self._context, rules=replace(self._context.rules, **rules))
+        return Kernel(self._engine, context, name, self._used, object())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._bundle.kernels())

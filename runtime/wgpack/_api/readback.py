@@ -36,14 +36,14 @@ class Readback:
 
     def done(self) -> bool:
         """Say, without waiting, whether `result()` would return at once."""
-        return not self._pending or self._engine.advance(self._pending)
+        return not self._pending or self._engine.host.advance(self._pending)
 
     def result(self) -> NDArray[Any]:
         """Return the array, after waiting for the GPU if it is not `done()`."""
         if self._array is None:
             while not self.done():
-                self._engine.drain()
-            self._engine.report_log(self._watch)
+                self._engine.host.drain()
+            self._engine.core.log.report(self._watch)
             self._array = self._finish()
         return self._array
 

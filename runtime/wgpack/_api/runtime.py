@@ -11,15 +11,16 @@ from numpy.typing import ArrayLike
 from .._bundle.reader import Bundle
 from .._errors import Error
 from .._gpu.adapter import BackendName, request_device
+from .._gpu.blocks import Block
 from .._gpu.flags import STORAGE
-from .._replay.engine import Engine, check_process
-from .._spec.keys import STAMP_MARK, is_key, split_key
+from .._replay.core import check_process
+from .._replay.engine import POOL_BYTES, Engine
+from .._spec.keys import STAMP_MARK, is_fused, is_key, split_key
 from .capture import Capture
 from .dtypes import as_dtype
 from .host_data import pattern_of
 from .library import Library
 from .scalar import Scalar, plain_value
-from .stock import StockKernels
 from .tensor import Tensor, TypeLike, checked_signature, dimensions, filled, uploaded
 from .texture import Texture, new_texture, wrap_texture
 
@@ -30,6 +31,16 @@ if TYPE_CHECKING:
 ShapeLike = int | Sequence[int]
 
 
+def _may_be_outdated(bundle: Bundle, key: str) -> bool:
+    return is_key(key) and (bundle._is_stock(key) or is_fused(split_key(key)[0]))
+
+
+def _operators(engine: Engine) -> Library:
+    library = Library(engine, engine.calls.stock)
+    library._used = engine.calls.used
+    return library
+
+
 class Runtime:
     """Runs baked kernels on the host's wgpu device, or on one of its own.
 
@@ -38,7 +49,10 @@ class Runtime:
 
     `indirect` says how a count on the GPU sizes a dispatch: "always" by indirect
     dispatch, "never" by launching its bound behind a guard, or "auto" by whichever
-    is faster for that bound. `pool_bytes` is the most free memory kept for reuse.
+    is faster for that bound.
+
+    `pool_bytes` is the most memory of dropped tensors that is kept for reuse. Calls'
+    scratch is kept as well, unless it passes a `pool_bytes` below the default.
     """
 
     __module__ = "wgpack"
@@ -52,7 +66,7 @@ class Runtime:
         backend: BackendName | None = None,
         robust: bool = True,
         indirect: Literal["auto", "always", "never"] = "auto",
-        pool_bytes: int = 1 << 30,
+        pool_bytes: int = POOL_BYTES,
     ) -> None:
         if indirect not in ("auto", "always", "never"):
             raise Error(
@@ -71,9 +85,8 @@ class Runtime:
         check_process()
         if device is None:
             device = request_device(backend, robust=robust)
-        self._engine = Engine(
-            device, indirect, pool_bytes, StockKernels, poison=self._poisons
-        )
+        self._engine = engine = Engine(device, indirect, pool_bytes, self._poisons)
+        engine.load_operators = _operators
 
     @property
     def device(self) -> Any:
@@ -105,7 +118,7 @@ class Runtime:
         self._engine.enter()
         element = as_dtype(dtype)
         signature = checked_signature(self._engine, dimensions(shape), element)
-        lease = self._engine.zeros(math.prod(signature[1]) * element.itemsize)
+        lease = self._engine.calls.zeros(math.prod(signature[1]) * element.itemsize)
         return Tensor(self._engine, lease, signature, element)
 
     def full(
@@ -144,7 +157,8 @@ class Runtime:
         nbytes = math.prod(signature[1]) * element.itemsize
         offset = plain_value(offset)
         self._check_range(buffer, offset, nbytes)
-        return Tensor(engine, engine.wrap(buffer, offset, nbytes), signature, element)
+        lease = engine.host.wrap(Block(buffer, nbytes, offset))
+        return Tensor(engine, lease, signature, element)
 
     def scalar(self, value: float | Sequence[float]) -> Scalar:
         """Return a stand-in for a number, which `set` changes between replays."""
@@ -157,11 +171,11 @@ class Runtime:
 
     def flush(self) -> None:
         """Submit the calls and writes that are batched."""
-        self._engine.flush()
+        self._engine.host.flush()
 
     def wait(self) -> None:
         """Submit what is batched, and wait until the GPU has done it all."""
-        self._engine.wait()
+        self._engine.host.wait()
 
     def warm(
         self, library: Any, keys: Iterable[str] | None = None, *, threads: int = 8
@@ -169,12 +183,12 @@ class Runtime:
         """Compile pipelines in parallel: those of `keys`, or all of a library's.
 
         `keys` may be the lines of a usage file. Variants that this device cannot run
-        are skipped, and so are stock keys that the library lacks, since those change
-        from one release to the next.
+        are skipped, and so are stock and fused keys that the library lacks, since
+        those change from one release to the next.
         """
         engine = self._engine
         engine.enter()
-        recipes = self._own(library)._recipes
+        recipes = self._own(library)._context.rules.recipes
         bundle = recipes.bundle
         keys = bundle.keys() if keys is None else keys
         if isinstance(keys, str) or not isinstance(keys, Iterable):
@@ -186,11 +200,11 @@ class Runtime:
         usable = [
             recipe
             for key in filter(None, lines)
-            if key in bundle or not (is_key(key) and bundle._is_stock(key))
+            if key in bundle or not _may_be_outdated(bundle, key)
             if engine.facts.lacks(bundle._variant(key)) is None
             for recipe in recipes.every_form(key)
         ]
-        engine.warm(usable, threads)
+        engine.core.pipelines.warm(usable, threads)
 
     def used_keys(self, library: Any, *, stamped: bool = False) -> list[str]:
         """Return the shader keys that calls have chosen: what a usage file lists.
@@ -202,7 +216,9 @@ class Runtime:
         """
         own = self._own(library)
         stamps = own._bundle._library()["stamps"] if stamped else {}
-        used = own._used | self._engine.used_stock_keys(own._bundle.digest)
+        used, calls = set(own._used), self._engine.calls
+        if calls.used and calls.stock.digest == own._bundle.digest:
+            used |= calls.used
         return [
             f"{key}  {STAMP_MARK}{stamp}"
             if (stamp := stamps.get(split_key(key)[0]))
@@ -211,14 +227,18 @@ class Runtime:
         ]
 
     def close(self) -> None:
-        """Finish all work and drop the caches. The device is left as it is."""
+        """Finish all work, drop the caches, and raise any fault that was not read.
+
+        The device is left as it is.
+        """
         self._engine.close()
 
     def __enter__(self) -> Runtime:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *rest: object) -> None:
+        # A fault must not take the place of the error that ends the block.
+        self._engine.close(reports=kind is None)
 
     def _own(self, library: Any) -> Library:
         if not isinstance(library, Library) or library._engine is not self._engine:

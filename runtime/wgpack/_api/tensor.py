@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._errors import Error
-from .._gpu.memory import Lease
+from .._gpu.memory import Lease, PartLease
 from .._replay.engine import Engine
-from .._replay.parts import PartLease
 from .._spec.shapes import MAX_TENSOR_RANK, overflows_though_empty
 from . import indexing
 from .dtypes import as_dtype, type_name
@@ -82,13 +81,15 @@ class Tensor(OnDevice, Operators):
     def numpy(self, *, out: Any = None) -> NDArray[Any]:
         """Wait for earlier work, and copy the data to a new array or to `out`."""
         lease, into, finish = self._plan_read(out)
-        self._engine.read(lease, into)
+        self._engine.host.read(lease, into)
         return finish()
 
     def numpy_async(self, *, out: Any = None) -> Readback:
         """Start what `numpy` does, without waiting. Later work does not affect it."""
         lease, into, finish = self._plan_read(out)
-        return Readback(self._engine, *self._engine.start_reading(lease, into), finish)
+        return Readback(
+            self._engine, *self._engine.host.start_reading(lease, into), finish
+        )
 
     def _plan_read(
         self, out: Any
@@ -125,7 +126,7 @@ class Tensor(OnDevice, Operators):
             raise Error(
                 f"write needs the shape {list(self.shape)}, but got {list(array.shape)}"
             )
-        self._engine.write(self._lease, bytes_of(convert(array, self._dtype)))
+        self._engine.host.write(self._lease, bytes_of(convert(array, self._dtype)))
 
     def reshape(self, *shape: Any) -> Tensor:
         """Return the same memory under another shape, of which one size may be -1."""
@@ -144,9 +145,9 @@ class Tensor(OnDevice, Operators):
         if out is not None and getattr(out, "_signature", None) != self._signature:
             raise Error(f"copy: out must be like {self!r}, but got {out!r}")
         if out is not None:
-            self._engine.copy(self._lease, out._lease, self.nbytes)
+            self._engine.calls.copy(self._lease, out._lease, self.nbytes)
             return out
-        lease = self._engine.copy(self._lease, None, self.nbytes)
+        lease = self._engine.calls.copy(self._lease, None, self.nbytes)
         return Tensor(self._engine, lease, self._signature, self._dtype)
 
     def buffer(self) -> Any:
@@ -155,7 +156,7 @@ class Tensor(OnDevice, Operators):
         The data is `nbytes` long from `offset`; the buffer may be longer.
         """
         self._engine.enter_outside_capture("hand out a buffer")
-        return self._engine.hand_out(self._lease, self.nbytes)
+        return self._engine.host.hand_out(self._lease, self.nbytes)
 
     def __len__(self) -> int:
         return indexing.length(self.shape)
@@ -201,7 +202,8 @@ class Tensor(OnDevice, Operators):
             uploaded(engine, o, self._dtype) if isinstance(o, np.ndarray) else o
             for o in operands
         ]
-        return engine.stock.kernel(kernel)(*arguments, out=out)
+        engine.operators = engine.operators or engine.load_operators(engine)
+        return engine.operators[kernel](*arguments, out=out)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -228,7 +230,7 @@ def uploaded(engine: Engine, data: ArrayLike, dtype: TypeLike | None) -> Tensor:
     engine.enter()
     array, element = as_array(data, None if dtype is None else as_dtype(dtype))
     signature = checked_signature(engine, dimensions(array.shape), element)
-    lease = engine.upload(bytes_of(convert(array, element)))
+    lease = engine.host.upload(bytes_of(convert(array, element)))
     return Tensor(engine, lease, signature, element)
 
 
@@ -237,5 +239,7 @@ def filled(
 ) -> Tensor:
     nbytes = math.prod(signature[1]) * dtype.itemsize
     is_plain = not nbytes or not any(pattern)
-    lease = engine.zeros(nbytes) if is_plain else engine.fill(pattern, nbytes)
+    lease = (
+        engine.calls.zeros(nbytes) if is_plain else engine.host.fill(pattern, nbytes)
+    )
     return Tensor(engine, lease, signature, dtype)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._errors import Error
 from .._gpu.backend import is_texture
+from .._gpu.blocks import TextureBlock
 from .._gpu.memory import Lease
 from .._gpu.texels import pitch_of
 from .._replay import blits
@@ -53,10 +54,12 @@ class Texture(OnDevice):
         engine.enter_outside_capture("read a texture")
         array = np.empty(self.shape, self._dtype)
         rows = array.reshape(-1).view(np.uint8).reshape(-1, type.row_bytes)
-        pieces = engine.transfer(blits.prepare_readback, (type,), [self._lease], None)
+        pieces = engine.calls.transfer(
+            blits.prepare_readback, (type,), [self._lease], None
+        )
         for slab, lease in zip(blits.host_slabs(type), pieces, strict=True):
             padded = np.empty((slab.rows, pitch_of(type)), np.uint8)
-            engine.read(lease, bytes_of(padded))
+            engine.host.read(lease, bytes_of(padded))
             rows[: slab.rows], rows = padded[:, : type.row_bytes], rows[slab.rows :]
         return array
 
@@ -102,7 +105,7 @@ class Texture(OnDevice):
     def texture(self) -> Any:
         """Submit earlier work and hand out the `GPUTexture`, which is never reused."""
         self._engine.enter_outside_capture("hand out a texture")
-        return self._engine.hand_out(self._lease, self._type.nbytes)
+        return self._engine.host.hand_out(self._lease, self._type.nbytes)
 
     def __eq__(self, other: object) -> bool:
         # A silent False would pass for a mask of zeros.
@@ -123,7 +126,7 @@ class Texture(OnDevice):
     def _blit(self, target: str, given: list[Lease]) -> list[Lease]:
         engine, how = self._engine, (self._type, "texture", target, bool(given))
         leases = [self._lease, *given]
-        return engine.transfer(blits.prepare_blit, how, leases, engine.enter())
+        return engine.calls.transfer(blits.prepare_blit, how, leases, engine.enter())
 
 
 def new_texture(engine: Engine, data: ArrayLike | Tensor, format: str) -> Texture:
@@ -149,7 +152,7 @@ def wrap_texture(engine: Engine, texture: Any) -> Texture:
         raise Error("a wrapped texture cannot be multisampled")
     found = TextureType(format, texture.dimension, (width, height, depth))
     dtype = DTYPES[FORMATS[format].element]
-    lease = engine.wrap_texture(texture, found)
+    lease = engine.host.wrap(TextureBlock(texture, found))
     return Texture(engine, lease, (format, found.shape), dtype)
 
 
@@ -194,13 +197,13 @@ def _store(
         source = texels if _is_aligned(texels, type) else texels.copy()
         how = type, "tensor", "texture", bool(given)
         leases = [source._lease, *given]
-        return engine.transfer(blits.prepare_blit, how, leases, engine.enter())
+        return engine.calls.transfer(blits.prepare_blit, how, leases, engine.enter())
     rows = texels.reshape(-1).view(np.uint8).reshape(-1, type.row_bytes)
     leases, padding = [], pitch_of(type) - type.row_bytes
     for slab in blits.host_slabs(type):
         piece, rows = rows[: slab.rows], rows[slab.rows :]
         padded = np.pad(piece, [(0, 0), (0, padding)]) if padding else piece
-        leases.append(engine.upload(bytes_of(padded)))
+        leases.append(engine.host.upload(bytes_of(padded)))
     # Like a tensor's, this upload happens once even inside a capture.
     upload = type, bool(given)
-    return engine.transfer(blits.prepare_upload, upload, [*leases, *given], None)
+    return engine.calls.transfer(blits.prepare_upload, upload, [*leases, *given], None)

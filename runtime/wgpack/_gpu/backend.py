@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
 from .._errors import Error
+from .._ops import Dispatch
 from .._spec.fold import round_up
 from .._spec.limits import facts_of
 from .._spec.textures import SamplerKind, TextureKind
 from . import forks
-from .commands import Compute
 from .failures import host_resource_error
 from .flags import COMPUTE_STAGE, MAP_READ
 
@@ -73,8 +73,9 @@ class Backend:
         # Whether an indirect dispatch may see num_workgroups as zeros.
         self.hides_indirect_grids = self.info.get("backend_type") == "D3D12"
         # wgpu calls the feature "subgroup", and refuses the directive that others need.
-        self.takes_standard_text = "subgroups" in device.features
-        self.facts = facts_of({*device.features, *self._more_features()}, device.limits)
+        is_standard = "subgroups" in device.features
+        facts = facts_of({*device.features, *self._more_features()}, device.limits)
+        self.facts = dataclasses.replace(facts, takes_standard_text=is_standard)
         mesa = re.search(r"Mesa (\d+)\.(\d+)", self.info.get("description", ""))
         if self.is_software and mesa and (int(mesa[1]), int(mesa[2])) < (26, 1):
             # It ends a thread's loops after 65,535 iterations in all. Manifests count
@@ -134,19 +135,19 @@ class Backend:
     def new_encoder(self) -> Any:
         return self.device.create_command_encoder()
 
-    def encode_pass(self, compute_pass: Any, run: Sequence[Compute]) -> None:
+    def encode_pass(self, compute_pass: Any, run: Sequence[Dispatch]) -> None:
         current = None
         for command in run:
             if command.pipeline is not current:
                 current = command.pipeline
                 compute_pass.set_pipeline(current)
-            compute_pass.set_bind_group(0, command.group)
-            if command.indirect is None:
-                compute_pass.dispatch_workgroups(*command.grid)
+            compute_pass.set_bind_group(0, command.group, list(command.offsets))
+            if command.is_indirect:
+                block = command.memory[-1]
+                offset = block.offset + command.grid_offset
+                compute_pass.dispatch_workgroups_indirect(block.buffer, offset)
             else:
-                compute_pass.dispatch_workgroups_indirect(
-                    command.indirect, command.indirect_offset
-                )
+                compute_pass.dispatch_workgroups(*command.value.grid)
 
     def submission(self, finished: Any) -> Callable[[], None]:
         """Return a function that submits a command buffer."""

@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._errors import Error
-from .commands import Command, Compute
+from .._ops import Dispatch
+from .commands import Command
 
 # Both leave room for the groups that only queued work still holds.
 _BUDGET = 24_576
@@ -29,8 +30,8 @@ def _counted(make: Callable[[], Any]) -> Any:
     return group
 
 
-def unbound(commands: Sequence[Command]) -> list[Compute]:
-    return [c for c in commands if isinstance(c, Compute) and c.group is None]
+def unbound(commands: Sequence[Command]) -> list[Dispatch]:
+    return [c for c in commands if isinstance(c, Dispatch) and c.group is None]
 
 
 def bind_for_host(commands: Sequence[Command]) -> None:

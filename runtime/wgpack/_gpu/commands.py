@@ -1,70 +1,29 @@
-"""Commands on buffers and textures, and encoding them."""
+"""Encoding commands, which are operations on blocks, with their dispatches bound."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from .._spec.fold import Grid
-from .texels import Fill, TexelCopy
+from .._ops import Clear, Copy, Dispatch
+from .._spec.fold import round_up
+from .texels import encode_fill, encode_move
+
+Command = Dispatch | Copy | Clear
+PassEncoder = Callable[[Any, Sequence[Dispatch]], None]
 
 
-@dataclass(slots=True)
-class Compute:
-    """A dispatch of `grid`, or of what the buffer `indirect` holds."""
-
-    key: str
-    pipeline: Any
-    group: Any
-    grid: Grid
-    indirect: Any = None
-    indirect_offset: int = 0
-    lines: tuple[str, ...] = ()  # For profiles.
-    # Where `group` is None, which `bind_budget` explains.
-    make_group: Callable[[], Any] | None = None
-
-    def bound(self) -> "Compute":
-        """Return this dispatch with a bind group, if only for one encoding."""
-        make = self.make_group
-        return replace(self, group=make()) if make and self.group is None else self
-
-
-@dataclass(slots=True)
-class Transfer:
-    """A copy between buffers, or with no source a clear."""
-
-    source: Any
-    source_offset: int
-    target: Any
-    target_offset: int
-    size: int
-
-    @property
-    def key(self) -> str:
-        return "(clear)" if self.source is None else "(copy)"
-
-    def encode(self, encoder: Any) -> None:
-        if self.source is None:
-            encoder.clear_buffer(self.target, self.target_offset, self.size)
-        else:
-            encoder.copy_buffer_to_buffer(
-                self.source,
-                self.source_offset,
-                self.target,
-                self.target_offset,
-                self.size,
-            )
-
-
-Command = Compute | Transfer | TexelCopy | Fill
-PassEncoder = Callable[[Any, Sequence[Compute]], None]
+def with_group(command: Dispatch) -> Dispatch:
+    """Return a dispatch with a bind group, if only for one encoding."""
+    make = command.make_group
+    return replace(command, group=make()) if make and command.group is None else command
 
 
 def encode(encoder: Any, commands: Sequence[Command], fill: PassEncoder) -> None:
     """Encode commands, giving each run of dispatches one compute pass."""
-    run: list[Compute] = []
+    run: list[Dispatch] = []
     for command in (*commands, None):
-        if isinstance(command, Compute):
-            run.append(command.bound() if command.group is None else command)
+        if type(command) is Dispatch:
+            run.append(with_group(command) if command.group is None else command)
             continue
         if run:
             compute_pass = encoder.begin_compute_pass()
@@ -74,4 +33,18 @@ def encode(encoder: Any, commands: Sequence[Command], fill: PassEncoder) -> None
                 compute_pass.end()
             run = []
         if command is not None:
-            command.encode(encoder)
+            encode_transfer(encoder, command)
+
+
+def encode_transfer(encoder: Any, command: Any) -> None:
+    """Encode a copy or a clear."""
+    source, target, size = command.memory[0], command.memory[-1], command.value
+    if type(command) is Clear and target.texture:
+        encode_fill(encoder, command.filler, target)
+    elif type(command) is Clear:
+        encoder.clear_buffer(target.buffer, target.offset, round_up(size, 4))
+    elif type(size) is int:
+        ends = source.buffer, source.offset, target.buffer, target.offset
+        encoder.copy_buffer_to_buffer(*ends, round_up(size, 4))
+    else:
+        encode_move(encoder, source, target, size)

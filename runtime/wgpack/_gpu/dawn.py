@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 
 from .._spec.textures import FORMATS, TextureKind
 from .backend import Backend, Fault, PendingRead, Pieces
-from .dawn_encoder import Encoder
 from .dawn_start import EXTRAS, unchecked_devices
 from .flags import (
     COMPUTE_STAGE,
@@ -25,6 +24,7 @@ from .flags import (
     MAP_WRITE,
     TEXTURE_USAGES,
 )
+from .host_copy import copy_bytes
 from .raw import RawBackend, copy_pieces, interruption
 
 SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
@@ -184,9 +184,6 @@ class RawDawn(Dawn, RawBackend):
             raise RuntimeError(_outcome.message)
         return result
 
-    def new_encoder(self) -> Encoder:
-        return Encoder(self._api, self.device)
-
     def write(self, buffer: Any, offset: int, data: bytes | memoryview) -> None:
         if len(data) < _LARGE_WRITE:
             super().write(buffer, offset, data)
@@ -200,7 +197,8 @@ class RawDawn(Dawn, RawBackend):
                 stage = self.create_buffer(_STAGE_BYTES, MAP_WRITE | COPY_SRC)
             self._await(self._map(stage, _STAGE_BYTES, MAP_WRITE))
             mapped = self._lib.wgpuBufferGetMappedRange(stage._internal, 0, len(piece))
-            self._ffi.memmove(self._checked(mapped), piece, len(piece))
+            target = memoryview(self._ffi.buffer(self._checked(mapped), len(piece)))
+            copy_bytes(target, memoryview(piece), stage)
             self._lib.wgpuBufferUnmap(stage._internal)
             encoder = self.new_encoder()
             encoder.copy_buffer_to_buffer(stage, 0, buffer, offset + start, len(piece))
@@ -231,7 +229,7 @@ class RawDawn(Dawn, RawBackend):
     def _copy_out(self, staging: Any, size: int, into: Pieces) -> None:
         lib, handle = self._lib, staging._internal
         mapped = lib.wgpuBufferGetConstMappedRange(handle, 0, size)
-        copy_pieces(self._ffi, self._checked(mapped), into)
+        copy_pieces(self._ffi, self._checked(mapped), staging, into)
         lib.wgpuBufferUnmap(handle)
 
     def _checked(self, mapped: Any) -> Any:

@@ -2,26 +2,15 @@
 
 import contextlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from .._lru import Lru
+from .._ops import Recipe
 from .._spec.textures import Kind, layout_of
 from .backend import Backend
 from .failures import device_error
 from .flags import COMPUTE_STAGE
-
-
-@dataclass(frozen=True, slots=True)
-class Recipe:
-    """All that a pipeline is made from: a shader's text and its bindings' kinds."""
-
-    text: str
-    kinds: tuple[Kind, ...]
-    # Only a label, so that keys with the same text share a pipeline.
-    key: str = field(compare=False)
-    # The shader's boolean overrides to set to true.
-    switches: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -41,8 +30,11 @@ class Pipelines:
     def get(self, recipe: Recipe) -> Pipeline:
         return self._compiled.get(recipe) or self._compile(recipe)
 
+    def __contains__(self, recipe: Recipe) -> bool:
+        return self._compiled.get(recipe) is not None
+
     def warm(self, recipes: Iterable[Recipe], threads: int) -> None:
-        missing = [r for r in dict.fromkeys(recipes) if not self._compiled.get(r)]
+        missing = [r for r in dict.fromkeys(recipes) if r not in self]
         if min(threads, len(missing)) > 1 and self._backend.is_thread_safe:
             # Longest first, so that no slow shader is left to compile alone at the end.
             missing.sort(key=lambda recipe: -len(recipe.text))

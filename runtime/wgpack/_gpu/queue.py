@@ -3,21 +3,28 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .._ops import Copy
 from .._spec.fold import round_up
 from .backend import Backend, PendingRead, Pieces, staged_size
-from .commands import Command, Transfer, encode
+from .blocks import Block
+from .commands import Command, encode
 from .failures import device_error
-from .flags import COPY_DST, MAP_READ
+from .flags import COPY_DST, COPY_SRC, MAP_READ
 
 _BATCH = 128
 # Bounds on what the host may run ahead by. A submit counts as several commands.
 _MAX_IN_FLIGHT = 16384
 _SUBMIT_WEIGHT = 32
 _MAX_STAGED_BYTES = 64 << 20
-TRANSFER_CHUNK = 16 << 20
+TRANSFER_CHUNK, READ_CHUNK = 16 << 20, 64 << 20
+# Writes of up to this size can wait in the batch, as copies from a buffer of that one.
+_SMALL_WRITE, _BATCHED_BYTES = 16 << 10, 256 << 10
 
-# A buffer, an offset in it, and the host's memory to fill from there.
-ReadRange = tuple[Any, int, memoryview]
+# One of this size is submitted at once, so that it travels while the host goes on.
+_LARGE_WRITE = 1 << 20
+
+# Where to read from, and the host's memory to fill.
+ReadRange = tuple[Block, memoryview]
 
 
 class Queue:
@@ -34,6 +41,9 @@ class Queue:
         self._in_flight = self._staged = 0
         self._unsubmitted_writes = False
         self._readback: Any = None
+        # The data of the batch's small writes, and the buffer that they copy it from.
+        self._batched = bytearray()
+        self._relay: Any = None
 
     def add(self, commands: Sequence[Command]) -> None:
         self._pending += commands
@@ -44,6 +54,8 @@ class Queue:
         """Submit the batch and then `also`, which no failure leaves behind in it."""
         commands = [*self._pending, *also]
         self._upload_deferred()
+        if self._batched:
+            self._upload(self._relay, 0, bytes(self._batched))
         if commands or self._unsubmitted_writes:
             try:
                 finished = self.finish(self.record(commands))
@@ -83,6 +95,7 @@ class Queue:
             # With no call between these two, Ctrl-C neither loses nor repeats a batch.
             self._pending = []
             send()
+            self._batched = bytearray()
             self._backend.check()
         except Exception as error:
             raise device_error("submitting commands", error) from error
@@ -103,16 +116,38 @@ class Queue:
         except Exception as error:
             raise device_error("waiting for the GPU", error) from error
 
-    def write(self, buffer: Any, offset: int, data: bytes | memoryview) -> None:
+    def write(self, block: Block, data: bytes | memoryview) -> None:
+        is_small = (
+            0 < len(data) <= min(_SMALL_WRITE, _BATCHED_BYTES - len(self._batched))
+        )
+        if self._pending and is_small and not block.exposed:
+            return self._write_in_batch(block, data)
         # A write lands before all of the next submit, so earlier commands go first.
         self.flush_commands()
-        for start in range(0, len(data), TRANSFER_CHUNK):
-            chunk = data[start : start + TRANSFER_CHUNK]
-            if len(chunk) % 4:
-                chunk = bytes(chunk).ljust(round_up(len(chunk), 4), b"\0")
-            self._upload(buffer, offset + start, chunk)
+        words = len(data) - len(data) % 4
+        if words < len(data):
+            self._upload(block.buffer, block.offset + words, _padded(data[words:]))
+        for start in range(0, words, TRANSFER_CHUNK):
+            chunk = data[start : min(start + TRANSFER_CHUNK, words)]
+            self._upload(block.buffer, block.offset + start, chunk)
             if self._staged > _MAX_STAGED_BYTES:
                 self.drain()
+        if len(data) >= _LARGE_WRITE:
+            self.flush()
+        return None
+
+    def _write_in_batch(self, block: Block, data: bytes | memoryview) -> None:
+        """Keep a write's place among the batch's commands, with no submit."""
+        if self._relay is None:
+            try:
+                self._relay = self._backend.create_buffer(
+                    _BATCHED_BYTES, COPY_SRC | COPY_DST
+                )
+            except Exception as error:
+                raise device_error("uploading", error) from error
+        source = Block(self._relay, len(data), len(self._batched))
+        self._batched += _padded(data)
+        self.add([Copy((source, block), len(data))])
 
     def write_unordered(self, buffer: Any, offset: int, data: bytes) -> None:
         """Write to a range that no command has used. Neighbours share one upload."""
@@ -145,7 +180,7 @@ class Queue:
         """Submit copies to one staging buffer, and return what `finish_read` takes."""
         pieces: Pieces = []
         size = 0
-        for _, _, into in ranges:
+        for _, into in ranges:
             pieces.append((size, into))
             size += round_up(len(into), 4)
         # Taken out while mapped, so that an interrupted read cannot leave it so.
@@ -158,10 +193,8 @@ class Queue:
             raise device_error("reading", error) from error
         self.flush(
             [
-                Transfer(buffer, offset, staging, start, round_up(len(into), 4))
-                for (buffer, offset, into), (start, _) in zip(
-                    ranges, pieces, strict=True
-                )
+                Copy((source, Block(staging, 0, start)), len(into))
+                for (source, into), (start, _) in zip(ranges, pieces, strict=True)
             ]
         )
         self._in_flight = self._staged = 0
@@ -197,4 +230,8 @@ class Queue:
         self._readback = read.staging
 
     def close(self) -> None:
-        self._pending, self._deferred, self._readback = [], [], None
+        self._pending, self._deferred, self._readback, self._relay = [], [], None, None
+
+
+def _padded(data: bytes | memoryview) -> bytes:
+    return bytes(data).ljust(round_up(len(data), 4), b"\0")

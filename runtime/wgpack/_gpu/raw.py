@@ -10,8 +10,10 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .backend import Backend, BufferRange, Pieces
-from .commands import Compute
+from .._ops import Dispatch
+from .backend import Backend, BufferRange, Pieces, staged_size
+from .host_copy import copy_bytes
+from .raw_encoder import Encoder
 
 
 class _Interruption(threading.local):
@@ -68,6 +70,14 @@ class RawBackend(Backend):
         fields = {"entryCount": count, "entries": array}
         return new("WGPUBindGroupDescriptor *", fields), array, list(array)
 
+    def new_encoder(self) -> Encoder:
+        return Encoder(self._api, self.device)
+
+    def write(self, buffer: Any, offset: int, data: bytes | memoryview) -> None:
+        where = self.device.queue._internal, buffer._internal, offset
+        with self._ffi.from_buffer(data) as source:
+            self._api.libf.wgpuQueueWriteBuffer(*where, source, len(data))
+
     def submission(self, finished: Any) -> Callable[[], None]:
         """Return a submit that runs no Python, so that Ctrl-C cannot land inside it."""
         queue = self.device.queue._internal
@@ -75,8 +85,8 @@ class RawBackend(Backend):
             self._lib.wgpuQueueSubmit, queue, 1, [finished._internal]
         )
 
-    def encode_pass(self, compute_pass: Any, run: Sequence[Compute]) -> None:
-        lib, null, handle = self._lib, self._ffi.NULL, compute_pass._internal
+    def encode_pass(self, compute_pass: Any, run: Sequence[Dispatch]) -> None:
+        lib, handle = self._lib, compute_pass._internal
         set_pipeline = lib.wgpuComputePassEncoderSetPipeline
         set_group = lib.wgpuComputePassEncoderSetBindGroup
         direct = lib.wgpuComputePassEncoderDispatchWorkgroups
@@ -86,15 +96,19 @@ class RawBackend(Backend):
             if command.pipeline is not current:
                 current = command.pipeline
                 set_pipeline(handle, current._internal)
-            set_group(handle, 0, command.group._internal, 0, null)
-            if command.indirect is None:
-                x, y, z = command.grid
-                direct(handle, x, y, z)
+            offsets = command.offsets
+            set_group(handle, 0, command.group._internal, len(offsets), offsets)
+            if command.is_indirect:
+                block = command.memory[-1]
+                indirect(
+                    handle, block.buffer._internal, block.offset + command.grid_offset
+                )
             else:
-                indirect(handle, command.indirect._internal, command.indirect_offset)
+                x, y, z = command.value.grid
+                direct(handle, x, y, z)
 
 
-def copy_pieces(ffi: Any, mapped: Any, into: Pieces) -> None:
-    address = ffi.cast("char *", mapped)
+def copy_pieces(ffi: Any, mapped: Any, staging: Any, into: Pieces) -> None:
+    source = memoryview(ffi.buffer(mapped, staged_size(into)))
     for start, piece in into:
-        ffi.memmove(piece, address + start, len(piece))
+        copy_bytes(piece, source[start : start + len(piece)], staging)

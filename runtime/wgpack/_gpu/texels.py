@@ -1,11 +1,11 @@
 """Commands that move a texture's texels."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from .._spec.fold import round_up
 from .._spec.textures import TextureType
+from .blocks import Block, TextureBlock
 
 # In a copy, a buffer's rows lie a multiple of this many bytes apart.
 ROW_ALIGNMENT = 256
@@ -37,56 +37,36 @@ def slabs(type: TextureType, most_rows: int) -> Iterator[Slab]:
 
 
 class Move(NamedTuple):
-    """Which end of a copy is a texture, its texels, and their place in a buffer."""
+    """A copy's texels, and their place in the buffer at its other end."""
 
-    texture: Literal["source", "target", "both"]
     slab: Slab
     offset: int = 0
     pitch: int = 0
 
 
-@dataclass(slots=True)
-class TexelCopy:
-    """`start` is where the buffer's memory starts, if either end is one."""
-
-    source: Any
-    target: Any
-    start: int
-    move: Move
-    key = "(copy)"
-
-    def encode(self, encoder: Any) -> None:
-        end, slab, offset, pitch = self.move
-        rows = {
-            "offset": self.start + offset,
-            "bytes_per_row": pitch,
-            "rows_per_image": slab.size[1],
-        }
-        source, target = (
-            {"texture": resource, "origin": slab.origin}
-            if end in (side, "both")
-            else {"buffer": resource, **rows}
-            for side, resource in (("source", self.source), ("target", self.target))
-        )
-        if end == "both":
-            encoder.copy_texture_to_texture(source, target, slab.size)
-        elif end == "source":
-            encoder.copy_texture_to_buffer(source, target, slab.size)
-        else:
-            encoder.copy_buffer_to_texture(source, target, slab.size)
+def encode_move(
+    encoder: Any, source: Block, target: Block, move: Move | TextureType
+) -> None:
+    """Encode a copy with a texture at one end or both. A type stands for all of one."""
+    slab, offset, pitch = (
+        move if isinstance(move, Move) else Move(Slab((0, 0, 0), move.size))
+    )
+    rows = {"bytes_per_row": pitch, "rows_per_image": slab.size[1]}
+    ends = [
+        {"texture": end.buffer, "origin": slab.origin}
+        if end.texture
+        else {"buffer": end.buffer, "offset": end.offset + offset, **rows}
+        for end in (source, target)
+    ]
+    if source.texture and target.texture:
+        encoder.copy_texture_to_texture(*ends, slab.size)
+    elif source.texture:
+        encoder.copy_texture_to_buffer(*ends, slab.size)
+    else:
+        encoder.copy_buffer_to_texture(*ends, slab.size)
 
 
-@dataclass(slots=True)
-class Fill:
-    """WebGPU cannot clear a texture, so this copies one buffer all over it."""
-
-    texture: Any
-    type: TextureType
-    filler: Any
-    key = "(clear)"
-
-    def encode(self, encoder: Any) -> None:
-        pitch = pitch_of(self.type)
-        for slab in slabs(self.type, FILLER_BYTES // pitch):
-            move = Move("target", slab, 0, pitch)
-            TexelCopy(self.filler, self.texture, 0, move).encode(encoder)
+def encode_fill(encoder: Any, filler: Block, target: TextureBlock) -> None:
+    pitch = pitch_of(target.texture)
+    for slab in slabs(target.texture, FILLER_BYTES // pitch):
+        encode_move(encoder, filler, target, Move(slab, 0, pitch))

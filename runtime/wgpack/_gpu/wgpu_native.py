@@ -180,7 +180,7 @@ class RawWgpu(Wgpu, RawBackend):
         if _outcomes[ticket] != lib.WGPUMapAsyncStatus_Success:
             raise RuntimeError("a buffer could not be mapped")
         mapped = lib.wgpuBufferGetConstMappedRange(handle, 0, size)
-        copy_pieces(self._ffi, mapped, into)
+        copy_pieces(self._ffi, mapped, staging, into)
         _outcomes[ticket] = _UNMAPPED
         lib.wgpuBufferUnmap(handle)
 

@@ -1,130 +1,138 @@
-"""Binding a placed recording to buffers, which gives commands."""
+"""Binding: giving each dispatch its pipeline, its bind group and its uniforms' place.
+
+A tensor's block is bound whole, and uniforms at a dynamic offset in a page. So a bind
+group depends on neither's size or place, and a new shape finds those of the last one.
+"""
 
 import functools
 import math
+import os
+import weakref
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
-from .._gpu.backend import Backend
 from .._gpu.bind_budget import within_budget
-from .._gpu.commands import Command, Compute, Transfer
 from .._gpu.failures import device_error
-from .._gpu.memory import Block, Lease, Pool
-from .._gpu.pipelines import Pipelines
-from .._gpu.texels import Fill, Move, TexelCopy
-from .._spec.fold import round_up
-from .placement import Placement
-from .recording import (
-    Blit,
-    Copy,
-    Fixed,
-    FromConstants,
-    FromSlot,
-    FromTexture,
-    Recording,
-    Run,
-    Stage,
-    StandIn,
-)
+from .._ops import Clear, Dispatch, Launch, Recipe, Stage
+from .cache import Cache
+from .core import Core
 
-# A buffer and an offset.
-_Address = tuple[Any, int]
-# The dispatch of each stage on each set of addresses. Equal calls share one.
-Dispatches = dict[tuple[Stage, tuple[_Address, ...]], Compute]
+_MAX_GROUPS = 8192
+# A page counts for one group for each of these bytes, since its groups keep it alive.
+_PAGE_BYTES_A_GROUP = 2048
+_MOST_COMPILING_THREADS = 16
 
 
 class Binder:
-    def __init__(
-        self, backend: Backend, pool: Pool, pipelines: Pipelines, indirect: str
-    ) -> None:
-        self._backend, self._pool, self._pipelines = backend, pool, pipelines
-        usual = backend.direct_bound
+    def __init__(self, core: Core, indirect: str) -> None:
+        self._core, self._backend = core, core.backend
+        usual = core.backend.direct_bound
         self._direct_bound = {"auto": usual, "always": -1, "never": math.inf}[indirect]
+        self._groups = Cache(_MAX_GROUPS)
+        self.clear = self._groups.clear
+        core.pool.caches.append(weakref.ref(self._groups))
 
-    def bind(
-        self,
-        recording: Recording,
-        placement: Placement,
-        given: Iterable[tuple[int, Block]],
-        taken: Sequence[Lease],
-    ) -> tuple[list[Command], Dispatches]:
-        """`given` has the caller's slots, and `taken` the placement's buffers."""
-        addresses = {slot: (b.buffer, b.offset) for slot, b in given}
-        for slot, (number, offset) in placement.places.items():
-            addresses[slot] = taken[number].block.buffer, offset
-        for slot, buffer in recording.arrays.items():
-            addresses[slot] = buffer, 0
-        clears = {}
-        for number, wanted in placement.clears.items():
-            clears[number] = [taken[i].block.clear(nbytes) for i, nbytes in wanted]
-        commands: list[Command] = [*clears.pop(0, ())]
-        dispatches: Dispatches = {}
-        for number, op in enumerate(recording.ops):
-            commands += clears.get(number, ())
-            where = tuple(map(addresses.__getitem__, op.slots))
-            if isinstance(op, Run):
-                key = op.stage, where
-                if (dispatch := dispatches.get(key)) is None:
-                    dispatches[key] = dispatch = self._dispatch(op.stage, where)
-                    dispatch.lines = op.lines
-                elif dispatch.lines != op.lines:
-                    dispatch = replace(dispatch, lines=op.lines)
-                commands.append(dispatch)
-            elif isinstance(op, Blit):
-                commands.append(self._blit(op, where))
+    def bind(self, ops: list[Any], groups: dict[Any, Any] | None = None) -> list[Any]:
+        """Bind operations that are on blocks, and return those that have work to do.
+
+        With `groups`, they share bind groups only with each other.
+        """
+        known = self._groups if groups is None else groups
+        self._store([op.value for op in ops if type(op) is Dispatch])
+        commands, is_compiled = [], False
+        for op in ops:
+            if type(op) is not Dispatch:
+                if type(op) is Clear and op.memory[0].texture:
+                    op.filler = self._core.pool.filler()
+                if getattr(op, "value", None) != 0:
+                    commands.append(op)
+                continue
+            launch, stage = op.value, op.stage
+            if not launch.grid[0] and not launch.is_adjustable:
+                continue
+            pinned = launch if launch.is_adjustable else launch.pinned
+            if (
+                bound := known.get(key := (stage, launch.page, op.memory, pinned))
+            ) is None:
+                if not is_compiled:
+                    is_compiled = self._compile_if_missing(op, ops)
+                bound = self._make(op)
+                if groups is None:
+                    self._groups.put(
+                        key, bound, 1, [block.whole for block in op.memory]
+                    )
+                else:
+                    groups[key] = bound
+            op.pipeline, op.group, op.make_group = bound
+            if stage.is_counted:
+                offsets = {"block": launch.start, "grid": op.grid_offset}
+                op.offsets = tuple(map(offsets.__getitem__, stage.dynamic))
+                op.is_indirect = self._is_indirect(stage, launch)
             else:
-                source = where[0] if isinstance(op, Copy) else (None, 0)
-                target, size = where[-1], round_up(op.nbytes, 4)
-                commands.append(Transfer(source[0], source[1], *target, size))
-        return commands, dispatches
+                op.offsets = (launch.start,) * len(stage.dynamic)
+            commands.append(op)
+        return commands
 
-    def _blit(self, op: Blit, where: tuple[_Address, ...]) -> Command:
-        if not isinstance(op.move, Move):
-            return Fill(where[0][0], op.move, self._pool.filler())
-        # A texture's offset is 0.
-        (source, start), (target, offset) = where
-        return TexelCopy(source, target, start + offset, op.move)
+    def compile(self, recipes: Iterable[Recipe]) -> None:
+        threads = min(os.cpu_count() or 1, _MOST_COMPILING_THREADS)
+        self._core.pipelines.warm(recipes, threads)
 
-    def _dispatch(self, stage: Stage, where: tuple[_Address, ...]) -> Compute:
-        if stage.in_place:
-            stage = stage.on(where)
-        constants = stage.constants
-        if constants.place is None:
-            constants.place = self._pool.store(constants.data)
-        page, start = constants.place
+    def _compile_if_missing(self, op: Dispatch, ops: Sequence[Any]) -> bool:
+        """If one shader has not been compiled, compile all such in parallel."""
+        if is_missing := _stage_of(op).recipe not in self._core.pipelines:
+            busy = (op for op in ops if type(op) is Dispatch and op.value.grid[0])
+            self.compile(_stage_of(op).recipe for op in busy)
+        return is_missing
+
+    def _store(self, launches: list[Launch]) -> None:
+        """Upload, at once, the data that has not been."""
+        if new := dict.fromkeys([each for each in launches if each.page is None]):
+            page, start = self._core.pool.store(b"".join([each.data for each in new]))
+            if not start:
+                self._groups.put(page, None, page.size // _PAGE_BYTES_A_GROUP)
+            for launch in new:
+                launch.start, launch.page = start, page
+                start += len(launch.data)
+
+    def _make(self, op: Dispatch) -> tuple[Any, Any, Any]:
+        """Return a pipeline, and a bind group or else what makes one."""
+        core, backend, launch = self._core, self._backend, op.value
+        stage, sizes = _stage_of(op), launch.pinned and launch.pinned[0]
+        largest = backend.facts.largest_tensor
+        bind: Any = backend.bind_group
         ranges: list[Any] = []
-        for binding in stage.bindings:
-            if isinstance(binding, FromSlot):
-                buffer, offset = where[binding.position]
-                ranges.append((buffer, offset + binding.offset, binding.size))
-            elif isinstance(binding, FromConstants):
-                ranges.append((page, start + binding.offset, binding.size))
-            elif isinstance(binding, Fixed):
-                ranges.append((binding.buffer, 0, binding.size))
-            elif isinstance(binding, StandIn):
-                ranges.append((self._pool.stand_in(*binding), 0, binding.size))
-            elif isinstance(binding, FromTexture):
-                ranges.append((where[binding.position][0], binding.kind))
+        for kind, at, size in stage.sources:
+            if kind == "tensor":
+                block = op.memory[at]
+                size = sizes[at] if sizes else min(block.size, largest)
+                ranges.append((block.buffer, block.offset, size + -size % 4))
+            elif kind in ("block", "number"):
+                ranges.append(
+                    (launch.page, at + launch.start * (kind == "number"), size)
+                )
+            elif kind == "grid":
+                ranges.append((op.memory[at].buffer, op.memory[at].offset, size))
+            elif kind == "stand-in":
+                ranges.append((core.pool.stand_in(at, size), 0, size))
+            elif kind == "log":
+                ranges.append(core.log.binding())
             else:
-                ranges.append(binding)
-        backend = self._backend
-        bind = backend.bind_resources if stage.textured else backend.bind_group
-        key, pipeline = stage.recipe.key, self._pipelines.get(stage.recipe)
+                how, bind = stage.recipe.kinds[len(ranges)], backend.bind_resources
+                ranges.append((op.memory[at].buffer, how) if kind == "texture" else how)
+        pipeline = core.pipelines.get(stage.recipe)
         make = functools.partial(bind, pipeline.layout, ranges)
         try:
             group = within_budget(make) if backend.is_lavapipe else make()
         except Exception as error:
-            raise device_error(f"binding {key}", error) from error
-        indirect = where[-1][0] if stage.counted and self._is_indirect(stage) else None
-        dispatch = Compute(
-            key, pipeline.handle, group, stage.grid, indirect, stage.grid_offset
-        )
-        if group is None:
-            dispatch.make_group = make
-        return dispatch
+            raise device_error(f"binding {op.key}", error) from error
+        return pipeline.handle, group, make if group is None else None
 
-    def _is_indirect(self, stage: Stage) -> bool:
+    def _is_indirect(self, stage: Stage, launch: Launch) -> bool:
         if self._backend.hides_indirect_grids and not stage.reads_grid:
             return False  # it would unfold the grid wrongly
-        return math.prod(stage.grid) > self._direct_bound
+        return math.prod(launch.grid) > self._direct_bound
+
+
+def _stage_of(op: Dispatch) -> Stage:
+    stage = op.stage
+    return stage.at([block.start for block in op.memory]) if stage.in_place else stage

@@ -1,4 +1,4 @@
-"""Recordings that copy between textures, tensors and the host.
+"""Calls that copy between textures, tensors and the host.
 
 A tensor's rows are dense, whereas a copy needs them a multiple of 256 bytes apart. But
 every nth row of a tensor does lie so, for some n up to 256. Each of those n sets of
@@ -11,10 +11,10 @@ from collections.abc import Iterator
 
 from .._gpu.queue import TRANSFER_CHUNK
 from .._gpu.texels import ROW_ALIGNMENT, Move, Slab, pitch_of, slabs
+from .._ops import Copy
+from .._select.plan import Call, Recording, Space
 from .._spec.fold import ceil_div
 from .._spec.textures import TextureType
-from .prepared import Prepared
-from .recording import Blit, Recording, Space, texture_space, whole_copy
 
 _MAX_PADDED_BYTES = 64 << 20
 _MAX_SHUTTLE_ROWS = 2048
@@ -25,43 +25,41 @@ def host_slabs(type: TextureType) -> list[Slab]:
     return list(slabs(type, TRANSFER_CHUNK // pitch_of(type)))
 
 
-def prepare_upload(type: TextureType, target_given: bool) -> Prepared:
+def prepare_upload(type: TextureType, target_given: bool) -> Call:
     """Its arguments are a padded buffer for each of `host_slabs`, then any target."""
-    pieces, pitch = host_slabs(type), pitch_of(type)
-    arguments = [("the data", slab.rows * pitch) for slab in pieces]
-    recording = Recording([None] * len(pieces))
-    target = recording.add_slot(None if target_given else texture_space(type))
-    for slot, slab in enumerate(pieces):
-        recording.ops.append(Blit((slot, target), Move("target", slab, 0, pitch)))
+    pieces, pitch, recording = host_slabs(type), pitch_of(type), Recording()
+    sources = [recording.add(slab.rows * pitch, None) for slab in pieces]
+    target = recording.add(type, None if target_given else Space())
+    for slot, slab in zip(sources, pieces, strict=True):
+        recording.ops.append(Copy((slot, target), Move(slab, 0, pitch)))
+    names = ["the data"] * len(pieces)
     if target_given:
-        return Prepared("write", [*arguments, ("the texture", 0)], recording, [])
-    return Prepared("texture", arguments, recording, [target])
+        return recording.call("write", [*names, "the texture"], [])
+    return recording.call("texture", names, [target])
 
 
-def prepare_readback(type: TextureType) -> Prepared:
+def prepare_readback(type: TextureType) -> Call:
     """Its results are a padded buffer for each of `host_slabs`."""
-    recording, pitch = Recording([None]), pitch_of(type)
+    recording, pitch = Recording([None], [type]), pitch_of(type)
     for slab in host_slabs(type):
-        slot = recording.add_slot(Space(slab.rows * pitch, cleared=False))
-        recording.ops.append(Blit((0, slot), Move("source", slab, 0, pitch)))
-    results = range(1, len(recording.slots))
-    return Prepared("numpy", [("the texture", 0)], recording, results)
+        slot = recording.add(slab.rows * pitch)
+        recording.ops.append(Copy((0, slot), Move(slab, 0, pitch)))
+    return recording.call("numpy", ["the texture"], range(1, len(recording.sizes)))
 
 
 def prepare_blit(
     type: TextureType, source: str, target: str, target_given: bool
-) -> Prepared:
+) -> Call:
     """Prepare a copy whose ends are each a "texture" or a "tensor"."""
-    made = texture_space(type) if target == "texture" else Space(type.nbytes, False)
-    recording = Recording([None, None if target_given else made])
+    sizes = [type if end == "texture" else type.nbytes for end in (source, target)]
+    recording = Recording([None, None if target_given else Space()], sizes)
     if source == target:
-        recording.ops.append(whole_copy(0, 1, type))
+        recording.ops.append(Copy((0, 1), type))
     else:
         _add_rows(recording, type, to_texture=target == "texture")
-    names = ["source", "target"] if source == target else [source, target]
-    arguments = [(f"the {name}", type.nbytes) for name in names]
-    results = [] if target_given else [1]
-    return Prepared("copy", arguments[: 1 + target_given], recording, results)
+    ends = ["source", "target"] if source == target else [source, target]
+    names = [f"the {end}" for end in ends[: 1 + target_given]]
+    return recording.call("copy", names, [] if target_given else [1])
 
 
 def _add_rows(recording: Recording, type: TextureType, to_texture: bool) -> None:
@@ -69,10 +67,10 @@ def _add_rows(recording: Recording, type: TextureType, to_texture: bool) -> None
     row, pitch = type.row_bytes, pitch_of(type)
     sets = ROW_ALIGNMENT // math.gcd(row, ROW_ALIGNMENT)
 
-    def link(buffer: int, texture: int, inward: bool, slab: Slab, *rows: int) -> Blit:
+    def link(buffer: int, texture: int, inward: bool, slab: Slab, *rows: int) -> Copy:
         """Copy into the texture, or out of it. `rows` is their offset and pitch."""
         slots = (buffer, texture) if inward else (texture, buffer)
-        return Blit(slots, Move("target" if inward else "source", slab, *rows))
+        return Copy(slots, Move(slab, *rows))
 
     if sets == 1:
         whole = Slab((0, 0, 0), type.size)
@@ -81,11 +79,11 @@ def _add_rows(recording: Recording, type: TextureType, to_texture: bool) -> None
     pieces = list(
         slabs(type, min(_MAX_PADDED_BYTES // pitch, _MAX_SHUTTLE_ROWS * sets))
     )
-    padded = recording.add_slot(Space(pieces[0].rows * pitch, cleared=False))
+    padded = recording.add(pieces[0].rows * pitch)
     size = type.size[0], ceil_div(pieces[0].rows, sets), 1
-    shuttle = recording.add_slot(texture_space(TextureType(type.format, "2d", size)))
+    shuttle = recording.add(TextureType(type.format, "2d", size))
 
-    def regroup(start: int, rows: int) -> Iterator[Blit]:
+    def regroup(start: int, rows: int) -> Iterator[Copy]:
         for first in range(min(sets, rows)):
             part = Slab((0, 0, 0), (size[0], ceil_div(rows - first, sets), 1))
             dense = part, start + first * row, sets * row

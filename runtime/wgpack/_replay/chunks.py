@@ -17,8 +17,8 @@ _CHUNKS_AHEAD = 4
 
 
 class Chunks:
-    def __init__(self, commands: Sequence[Command]) -> None:
-        starts = [0, *range(FIRST_CHUNK, len(commands) - FIRST_CHUNK, _CHUNK)]
+    def __init__(self, commands: Sequence[Command], first: int = FIRST_CHUNK) -> None:
+        starts = [0, *range(first, len(commands) - first, _CHUNK)]
         spans = zip(starts, [*starts[1:], len(commands)], strict=True)
         self._chunks = [commands[a:b] for a, b in spans if b > a]
         # Open encoders that hold the first chunks of the next run.

@@ -1,155 +1,219 @@
-"""Placing a recording's spaces in buffers. Needs no device, and takes linear time.
+"""Placing a plan's spaces in buffers. Needs no device, and takes linear time.
 
 A space lives from the first operation that uses it to the last. A *tenant* is what
-occupies a buffer for a while: one space, or a pack of them.
+occupies a buffer for a while: one space, or a pack of them. A *home* is a buffer, as
+large as its largest tenant, so one placement serves all sizes that are not far apart.
 
-1. Results, which the caller keeps, get a buffer each.
+1. Results, which the caller keeps, get a home each.
 2. Small spaces that must start as zeros are packed side by side, so that one clear
    serves them all. WebGPU lets no operation read and write one buffer, so two spaces
    that meet in an operation go into different packs.
-3. Each tenant, in order of birth, takes the smallest free buffer that it fits. A
-   texture takes a free one of its own type.
+3. Each tenant, in order of birth, takes the smallest free home that it fits, or else
+   the largest. A texture takes one of its own type. A step's own scratch has homes
+   apart, so that another choice for the step moves nothing else.
 
-A clear ends a compute pass, so that of a buffer's first tenant is moved to the start.
+A clear ends a compute pass, so that of a home's first tenant is moved to the start.
 """
+
+from __future__ import annotations
 
 import bisect
 import heapq
-from collections.abc import Collection
+import operator
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
-from .._gpu.memory import size_class
+from .._gpu.blocks import Part
+from .._gpu.memory import ALIGNMENT
+from .._ops import Clear, Op, Size
+from .._select.plan import Call, Plan
+from .._spec.tape import getter
 from .._spec.textures import TextureType
-from .recording import Recording, Space
 
 # From this size, memory of its own costs more than a clear of its own.
 _PACK_BELOW = 64 << 10
 # A full pack can die and give up its buffer, so equal calls meet equal places again.
 _PACK_MEMBERS = 256
+_MAX_PLACEMENTS = 16  # For one plan.
+_SIZE = operator.attrgetter("size")
+
+# With "apart" no two spaces share a buffer, so that each can be poisoned.
+Style = Literal["packed", "unpacked", "apart"]
 
 
-@dataclass(slots=True)
-class Placement:
-    """The sizes of the buffers to take, and what goes where. Results come first."""
+class Scratch(Protocol):
+    """Where homes come from."""
 
-    sizes: list[int | TextureType] = field(default_factory=list)
-    # For a slot: the buffer's number and an offset.
-    places: dict[int, tuple[int, int]] = field(default_factory=dict)
-    # For an operation's number: the buffers to clear before it, and by how many bytes.
-    clears: dict[int, list[tuple[int, int]]] = field(default_factory=dict)
+    def take(self, name: Hashable, size: Size) -> Any:
+        """Return the memory of this name, which has at least this size."""
 
-    def add_buffer(self, nbytes: int, texture: TextureType | None = None) -> int:
-        self.sizes.append(texture or size_class(nbytes))
-        return len(self.sizes) - 1
-
-    def add_clear(self, before: int, buffer: int, nbytes: int) -> None:
-        self.clears.setdefault(before, []).append((buffer, nbytes))
+    def constants(self, blocks: Sequence[Any]) -> Sequence[Any]:
+        """Return the memory that stands for baked constants."""
 
 
 @dataclass(eq=False, slots=True)
 class _Tenant:
     birth: int
     cleared: bool
+    # Only tenants of one kind share homes: inner or not, and any texture's type.
+    kind: tuple[bool, TextureType | None]
+    # Its place among a call's sizes, which those of the packs follow.
+    number: int
+    size: Any
     death: int = 0
-    nbytes: int = 0
-    offsets: dict[int, int] = field(default_factory=dict)
+    # For a pack, each slot's offset and room.
+    members: dict[int, tuple[int, int]] = field(default_factory=dict)
 
 
-def place(
-    recording: Recording, results: Collection[int], *, apart: bool = False
-) -> Placement:
-    """With `apart` no two spaces share a buffer, so that each can be poisoned."""
-    placement = Placement()
-    if apart:
-        others = [slot for slot, space in enumerate(recording.slots) if space]
-        results = dict.fromkeys([*results, *others])
-    for slot in results:
-        space = recording.slots[slot]
-        assert space is not None
-        buffer = placement.add_buffer(space.nbytes, space.texture)
-        placement.places[slot] = buffer, 0
-        if space.cleared and space.nbytes:
-            placement.add_clear(0, buffer, space.nbytes)
-    if recording.slots.count(None) + len(results) == len(recording.slots):
-        return placement
-    uses: dict[int, list[int]] = {}
-    for number, op in enumerate(recording.ops):
-        for slot in op.slots:
-            if recording.slots[slot] and slot not in placement.places:
-                uses.setdefault(slot, []).append(number)
-    _share_textures(recording, uses, placement)
-    if uses:
-        _share_buffers(_tenants(recording, uses), placement)
+@dataclass(eq=False, slots=True)
+class _Home:
+    size: Any
+    tenants: list[_Tenant]
+
+
+def placement_of(call: Call, style: Style) -> Placement:
+    """Return a placement that suits a call's sizes, making it only if none does."""
+    plan, sizes = call.plan, call.sizes
+    key: tuple[Any, ...] = (style,)
+    if plan.scratch:
+        own: Any = plan.scratch(sizes)
+        if TextureType in map(type, own):
+            key += own
+        else:
+            key += sum(own).bit_length() // 2, *map(_room, plan.cleared(sizes))
+    if (placement := plan.derived.get(key)) is None:
+        if len(plan.derived) >= _MAX_PLACEMENTS:
+            plan.derived.clear()
+        placement = plan.derived[key] = Placement(plan, sizes, style)
     return placement
 
 
-def _share_textures(
-    recording: Recording, uses: dict[int, list[int]], placement: Placement
-) -> None:
-    """Place the textures, and take them out of `uses`."""
-    occupied: dict[TextureType, list[tuple[int, int]]] = {}
-    for slot in [s for s in uses if (space := recording.slots[s]) and space.texture]:
-        space, numbers = recording.slots[slot], uses.pop(slot)
-        assert space and space.texture
-        heap = occupied.setdefault(space.texture, [])
-        if heap and heap[0][0] < numbers[0]:
-            texture, clear_before = heapq.heappop(heap)[1], numbers[0]
-        else:
-            texture, clear_before = placement.add_buffer(0, space.texture), 0
-        heapq.heappush(heap, (numbers[-1], texture))
-        placement.places[slot] = texture, 0
-        if space.cleared:
-            placement.add_clear(clear_before, texture, space.nbytes)
+def _room(nbytes: int) -> int:
+    """Return a space's room in a pack, or 0 if it is too large for one."""
+    return max(1 << (nbytes - 1).bit_length(), ALIGNMENT) * (nbytes < _PACK_BELOW)
 
 
-def _tenants(recording: Recording, uses: dict[int, list[int]]) -> list[_Tenant]:
-    """Return the tenants in order of birth. `uses` has each slot's operations."""
+class Placement:
+    """Memory comes in this order: the caller's, its own, homes, constants and parts."""
+
+    def __init__(self, plan: Plan, sizes: Sequence[Size], style: Style) -> None:
+        tenants = _tenants(plan, sizes, style == "packed")
+        self._packs = [tenant.size for tenant in tenants if tenant.members]
+        homes = _share(tenants, style == "apart")
+        # Scratch textures come from the pool, as results do, since it keeps all types.
+        pooled = [h for h in homes if h.tenants[0].kind[1] and style != "unpacked"]
+        self.own = getter([*plan.results, *(h.tenants[0].number for h in pooled)])
+        # With the largest first, other plans' homes of one name have like sizes.
+        homes = sorted((home for home in homes if home not in pooled), key=_rank)
+        outer = sum(not home.tenants[0].kind[0] for home in homes)
+        self._homes = [
+            (i if i < outer else outer - i - 1, getter([t.number for t in h.tenants]))
+            for i, h in enumerate(homes)
+        ]
+        self._lay_out(plan, pooled + homes)
+
+    def _lay_out(self, plan: Plan, homes: list[_Home]) -> None:
+        spaces: Any = plan.spaces
+        given = [slot for slot, space in enumerate(spaces) if space is None]
+        at = {slot: i for i, slot in enumerate([*given, *plan.results])}
+        # Before each operation: the memory to clear, and the number of its size.
+        clears = {0: [(at[s], s) for s in plan.results if spaces[s].cleared]}
+        first, parts = len(at), dict[int, tuple[int, int, int]]()
+        for place, home in enumerate(homes, first):
+            for tenant in home.tenants:
+                at[tenant.number] = place
+                parts |= {slot: (place, *how) for slot, how in tenant.members.items()}
+                if tenant.cleared:
+                    before = 0 if tenant is home.tenants[0] else tenant.birth
+                    clears.setdefault(before, []).append((place, tenant.number))
+        arrays = {i: s.array for i, s in enumerate(spaces) if s and s.array}
+        self._arrays, self._parts = list(arrays.values()), list(parts.values())
+        at |= {s: i for i, s in enumerate([*arrays, *parts], first + len(homes))}
+        # Each operation, what picks its memory, and the place of its value.
+        self._steps: list[tuple[Op, Callable[[Any], Any], int]] = []
+        for number, op in enumerate([*plan.ops, None]):
+            for place, size in clears.get(number, ()):
+                self._steps.append((_CLEAR, getter([place]), len(plan.ops) + size))
+            if op is not None:
+                self._steps.append((op, getter([at[s] for s in op.memory]), number))
+
+    def ops(
+        self, call: Call, taken: Sequence[Any], scratch: Scratch, level: int = 0
+    ) -> list[Op]:
+        """Return a call's operations on its memory, with the clears that they need.
+
+        `taken` has the arguments, and then memory for each size that `own` picks.
+        A loop's turns, at the next `level`, have other homes than what is around them.
+        """
+        memory, sizes = list(taken), (*call.sizes, *self._packs)
+        for name, tenants in self._homes:
+            memory.append(scratch.take((level, name), max(tenants(sizes))))
+        if self._arrays or self._parts:
+            memory += scratch.constants(self._arrays)
+            memory += [Part(memory[i], at, room, True) for i, at, room in self._parts]
+        values = (*call.values, *sizes)
+        return [op.on(pick(memory), values[i]) for op, pick, i in self._steps]
+
+
+_CLEAR = Clear((), 0)
+
+
+def _rank(home: _Home) -> tuple[bool, int]:
+    return home.tenants[0].kind[0], -getattr(home.size, "nbytes", home.size)
+
+
+def _tenants(plan: Plan, sizes: Sequence[Size], packs: bool) -> list[_Tenant]:
+    """Return the tenants in order of birth."""
+    uses: dict[int, list[int]] = {}
+    for number, op in enumerate(plan.ops):
+        for slot in op.memory:
+            if (space := plan.spaces[slot]) and not space.array:
+                uses.setdefault(slot, []).append(number)
+    for slot in plan.results:
+        uses.pop(slot, None)
     tenants: list[_Tenant] = []
     open_packs: list[_Tenant] = []
     tenant_of: dict[int, _Tenant] = {}
+    numbered = len(sizes)
     for slot, numbers in uses.items():
-        space = recording.slots[slot]
-        assert isinstance(space, Space)
-        packs = space.cleared and space.nbytes < _PACK_BELOW
-        tenant = None
-        if packs:
-            met = {tenant_of.get(s) for n in numbers for s in recording.ops[n].slots}
-            tenant = next((pack for pack in open_packs if pack not in met), None)
-        if tenant is None:
-            tenant = _Tenant(numbers[0], space.cleared)
-            tenants.append(tenant)
-            if packs:
+        (cleared, is_inner, _), size = plan.spaces[slot], sizes[slot]  # type: ignore[misc]
+        texture = size if isinstance(size, TextureType) else None
+        tenant: Any = _Tenant(numbers[0], cleared, (is_inner, texture), slot, size)
+        if room := packs and cleared and isinstance(size, int) and _room(size):
+            met = {tenant_of.get(s) for n in numbers for s in plan.ops[n].memory}
+            if pack := next((pack for pack in open_packs if pack not in met), None):
+                tenant = pack
+            else:
+                tenant.number, tenant.size, numbered = numbered, 0, numbered + 1
                 open_packs.append(tenant)
-        tenant_of[slot] = tenant
-        tenant.offsets[slot] = tenant.nbytes
-        tenant.nbytes += size_class(space.nbytes) if packs else space.nbytes
-        tenant.death = max(tenant.death, numbers[-1])
-        if len(tenant.offsets) == _PACK_MEMBERS:
-            open_packs.remove(tenant)
+            tenant.members[slot] = tenant.size, room
+            tenant.size += room
+            if len(tenant.members) == _PACK_MEMBERS:
+                open_packs.remove(tenant)
+        if len(tenant.members) <= 1:
+            tenants.append(tenant)
+        tenant_of[slot], tenant.death = tenant, max(tenant.death, numbers[-1])
     return tenants
 
 
-def _share_buffers(tenants: list[_Tenant], placement: Placement) -> None:
-    occupied: list[tuple[int, int]] = []  # a heap of (last use, buffer)
-    free: dict[int, list[int]] = {}
-    free_sizes: list[int] = []  # sorted; there are only a few hundred size classes
-    for tenant in tenants:
-        while occupied and occupied[0][0] < tenant.birth:
-            buffer = heapq.heappop(occupied)[1]
-            size = placement.sizes[buffer]
-            assert isinstance(size, int)
-            if size not in free:
-                bisect.insort(free_sizes, size)
-            free.setdefault(size, []).append(buffer)
-        best = bisect.bisect_left(free_sizes, tenant.nbytes)
-        if best == len(free_sizes):
-            buffer, clear_before = placement.add_buffer(tenant.nbytes), 0
+def _share(tenants: list[_Tenant], apart: bool) -> list[_Home]:
+    homes: list[_Home] = []
+    occupied: list[tuple[int, int, _Home]] = []  # a heap, by last use
+    free: dict[Hashable, list[_Home]] = {}  # for each kind, by size
+    for order, tenant in enumerate(tenants):
+        while occupied and occupied[0][0] < tenant.birth and not apart:
+            home = heapq.heappop(occupied)[2]
+            bisect.insort(free.setdefault(home.tenants[0].kind, []), home, key=_SIZE)
+        if spare := free.get(tenant.kind):
+            best = min(
+                bisect.bisect_left(spare, tenant.size, key=_SIZE), len(spare) - 1
+            )
+            # Of equal ones the last, so that taking it moves few others.
+            home = spare.pop(bisect.bisect(spare, spare[best].size, key=_SIZE) - 1)
+            home.size = max(home.size, tenant.size)
         else:
-            buffer, clear_before = free[free_sizes[best]].pop(), tenant.birth
-            if not free[free_sizes[best]]:
-                del free[free_sizes.pop(best)]
-        heapq.heappush(occupied, (tenant.death, buffer))
-        if tenant.cleared:
-            placement.add_clear(clear_before, buffer, tenant.nbytes)
-        for slot, offset in tenant.offsets.items():
-            placement.places[slot] = buffer, offset
+            homes.append(home := _Home(tenant.size, []))
+        home.tenants.append(tenant)
+        heapq.heappush(occupied, (tenant.death, order, home))
+    return homes

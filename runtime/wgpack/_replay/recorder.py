@@ -8,24 +8,13 @@ import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any
 
-from .._gpu.memory import Block, Lease, Pool, TextureBlock
-from .prepared import Prepared, Routine
-from .recording import Recording
-
-
-class Adjustable(Protocol):
-    """A recorded call whose numbers may change between replays."""
-
-    prepared: Prepared
-    # What `version` returned when `prepared` was last made right.
-    applied: object
-
-    def version(self) -> object: ...
-
-    def prepare_again(self) -> Prepared:
-        """Plan with the present numbers. Only constants and grids will differ."""
+from .._gpu.blocks import Block, TextureBlock
+from .._gpu.memory import Lease, Pool
+from .._select.plan import Call, Recording
+from .adjustable import Adjustable
+from .loops import flattened
 
 
 class Recorder:
@@ -41,6 +30,8 @@ class Recorder:
         # For each texture that the host has too, the argument that it was given as.
         self.names: dict[Any, str] = {}
         self._slots: dict[Block, int] = {}
+        # Equal calls share their turns' uniforms.
+        self._flat: dict[Call, Call] = {}
 
     def install(self) -> None:
         """Make this known to the running context, which uses it while it is open."""
@@ -50,25 +41,25 @@ class Recorder:
     def knows(self, block: Block) -> bool:
         return block in self._slots
 
-    def add(self, routine: Routine, leases: Sequence[Lease]) -> list[Lease]:
-        """Record a routine, and return leases for its results, with no memory yet."""
-        numbers = self.recording.extend(
-            routine.recording, [self._slot(lease) for lease in leases]
-        )
+    def add(self, call: Call, leases: Sequence[Lease]) -> list[Lease]:
+        """Record a call, and return leases for its results, with no memory yet."""
+        if call.plan.has_loops:
+            call = self._flat.get(call) or self._flat.setdefault(call, flattened(call))
+        slots = self.recording.extend(call, [self._slot(lease) for lease in leases])
         results = []
-        for slot in (numbers[slot] for slot in routine.results):
-            space = self.recording.slots[slot]
-            assert space is not None
-            type = space.texture
-            block = TextureBlock(None, type) if type else Block(None, space.nbytes)
+        for slot in (slots[slot] for slot in call.plan.results):
+            size = self.recording.sizes[slot]
+            block = (
+                Block(None, size) if isinstance(size, int) else TextureBlock(None, size)
+            )
             results.append(Lease(self._pool, block))
-            self._slots[results[-1].block] = slot
+            self._slots[block] = slot
             self.made[slot] = weakref.ref(results[-1])
         return results
 
     def _slot(self, lease: Lease) -> int:
         if lease.block not in self._slots:
-            slot = self.recording.add_slot(None)
+            slot = self.recording.add(0, None)
             self.given[slot] = lease
             self._slots[lease.block] = slot
         return self._slots[lease.block]

@@ -1,32 +1,60 @@
-"""What to do about an input that shares its buffer with something that a call writes.
+"""What to do about arguments that share a buffer, and those that a call cannot use.
 
 WebGPU lets no dispatch bind one buffer both read-only and read-write, so the rule is to
-copy the input first. There are two exceptions. The call may be done with the input
-before it first writes. Or the dispatch that first writes may be the last to read it,
-and be able to work in place, which needs both to start at the same byte.
+copy an input first if the call writes to its buffer. There are two exceptions. The call
+may be done with the input before it first writes. Or the dispatch that first writes may
+be the last to read it, and be able to work in place, which needs both to start at the
+same byte.
 """
 
+import itertools
 from collections.abc import Sequence
 
-from .._spec.textures import TextureType
-from .recording import (
-    Copy,
-    Operation,
-    Recording,
-    Run,
-    Space,
-    texture_space,
-    whole_copy,
-    written,
-)
+from .._errors import Error
+from .._gpu.blocks import Block, TextureBlock
+from .._gpu.flags import COPY_DST, COPY_SRC
+from .._ops import Copy, Dispatch, Loop, Op, written
+from .._select.plan import Call, Plan, Recording
+
+# An input's slot, a written one in the same buffer, and whether they start together.
+_Shared = tuple[int, int, bool]
 
 
-def needs_copy(ops: Sequence[Operation], source: int, target: int, level: bool) -> bool:
+def copied_first(plan: Plan, blocks: Sequence[Block]) -> tuple[int, ...]:
+    """Return the inputs that must be copied before the call writes to their buffers."""
+    shared: tuple[_Shared, ...] = ()
+    for target in plan.written:
+        root, offset = blocks[target].root, blocks[target].offset
+        for source in plan.inputs:
+            if blocks[source].root is root:
+                shared += ((source, target, blocks[source].offset == offset),)
+    if shared and shared not in plan.derived:
+        needed = {pair[0] for pair in shared if _needs_copy(plan.ops, *pair)}
+        plan.derived[shared] = tuple(sorted(needed))
+    return plan.derived[shared] if shared else ()
+
+
+def with_copies(call: Call, inputs: tuple[int, ...], blocks: Sequence[Block]) -> Call:
+    """Return a call that works on copies of these inputs."""
+    if inputs not in call.derived:
+        plan, given = call.plan, list(range(len(blocks)))
+        copying = Recording([None] * len(given), list(call.sizes[: len(given)]))
+        for slot in inputs:
+            size = blocks[slot].texture or call.sizes[slot]
+            given[slot] = copying.add(size)
+            copying.ops.append(Copy((slot, given[slot]), size))
+        slots = copying.extend(call, given)
+        results = [slots[slot] for slot in plan.results]
+        call.derived[inputs] = copying.call(plan.title, plan.names, results)
+    return call.derived[inputs]  # type: ignore[no-any-return]
+
+
+def _needs_copy(ops: Sequence[Op], source: int, target: int, level: bool) -> bool:
     """`level` says whether the two slots start at the same byte."""
     is_spoiled = False
     for op in ops:
         writes = target in written(op)
-        if source in op.slots and (
+        if source in op.memory and (
             is_spoiled or (writes and not (level and _overwrites(op, source, target)))
         ):
             return True
@@ -34,20 +62,58 @@ def needs_copy(ops: Sequence[Operation], source: int, target: int, level: bool) 
     return False
 
 
-def _overwrites(op: Operation, source: int, target: int) -> bool:
+def _overwrites(op: Op, source: int, target: int) -> bool:
     """Say whether every binding of `source` can give way to one of `target`."""
-    if not isinstance(op, Run):
+    if not isinstance(op, Dispatch):
         return False
-    allowed = {p.source for p in op.stage.in_place if op.slots[p.target] == target}
-    return all(i in allowed for i, slot in enumerate(op.slots) if slot == source)
+    allowed = {p.source for p in op.stage.in_place if op.memory[p.target] == target}
+    return all(i in allowed for i, slot in enumerate(op.memory) if slot == source)
 
 
-def add_copy(recording: Recording, slot: int, size: int | TextureType) -> int:
-    """Copy a slot to new memory, and return the copy's slot."""
-    if isinstance(size, TextureType):
-        copy = recording.add_slot(texture_space(size))
-        recording.ops.append(whole_copy(slot, copy, size))
-    else:
-        copy = recording.add_slot(Space(size, cleared=False))
-        recording.ops.append(Copy((slot, copy), size))
-    return copy
+def check_apart(plan: Plan, blocks: Sequence[Block], *, staged: bool = False) -> None:
+    """Refuse written arguments that meet. `staged` ones may share a buffer."""
+    for i, j in itertools.combinations(plan.written, 2):
+        a, b = blocks[i], blocks[j]
+        # No dispatch may bind one buffer both read-only and read-write.
+        if a.overlaps(b) or (not staged and a.root is b.root and plan.read & {i, j}):
+            raise Error(
+                f"{plan.title}: {plan.names[i]} and {plan.names[j]} are both written, "
+                f"so they cannot share {'memory' if a.overlaps(b) else 'a buffer'}"
+            )
+
+
+def check_usages(call: Call, blocks: Sequence[Block | None]) -> None:
+    """Refuse the host's memory where WebGPU would refuse it only at the submit."""
+    names = [f"{call.plan.title}: {name}" for name in call.plan.names]
+    _check_usages(call, [*zip(names, blocks, strict=True)])
+
+
+def _check_usages(call: Call, given: Sequence[tuple[str, Block | None]]) -> None:
+    for op, value in zip(call.plan.ops, call.values, strict=True):
+        ends = [given[slot] if slot < len(given) else ("", None) for slot in op.memory]
+        if isinstance(op, Loop):
+            for (phase, _), turn in value.samples.items():
+                _check_usages(turn, [ends[i] for i in op.phases[phase]])
+        elif isinstance(op, Dispatch):
+            for source, kind in zip(
+                op.stage.sources, op.stage.recipe.kinds, strict=True
+            ):
+                what, block = (
+                    ends[source.at] if source.kind == "texture" else ("", None)
+                )
+                if isinstance(block, TextureBlock):
+                    is_sampled = getattr(kind, "access", "") == "sampled"
+                    block.require_usage(*(_SAMPLED if is_sampled else _STORED), what)
+        elif op.writes and value != 0:
+            needs = _COPY_NEEDS if isinstance(op, Copy) else [(COPY_DST, "zeroed")]
+            for (what, block), (usage, purpose) in zip(ends, needs, strict=True):
+                if isinstance(block, TextureBlock):
+                    flag = "COPY_SRC" if usage == COPY_SRC else "COPY_DST"
+                    block.require_usage(flag, purpose, what)
+                elif block:
+                    block.require(usage, purpose)
+
+
+_SAMPLED = "TEXTURE_BINDING", "sampled"
+_STORED = "STORAGE_BINDING", "bound as storage"
+_COPY_NEEDS = [(COPY_SRC, "copied"), (COPY_DST, "copied to")]

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from .._errors import Error
 from .._gpu.backend import Backend
-from .._gpu.commands import Command, Compute
+from .._gpu.blocks import Block
+from .._gpu.commands import Command, encode_transfer, with_group
 from .._gpu.failures import device_error
 from .._gpu.flags import COPY_SRC, QUERY_RESOLVE
 from .._gpu.memory import Pool
 from .._gpu.queue import Queue
+from .._ops import Dispatch
 
 # Each timed pass opens two command buffers, and Metal loses the device past 4,096.
 _PER_SUBMIT = 256
@@ -41,7 +43,7 @@ def time_commands(
     for start in range(0, len(commands), _PER_SUBMIT):
         part = commands[start : start + _PER_SUBMIT]
         spans = _SPAN.iter_unpack(_timestamps(part, backend, pool, queue))
-        dispatches = [command for command in part if isinstance(command, Compute)]
+        dispatches = [command for command in part if isinstance(command, Dispatch)]
         times += [
             StepTime(dispatch.key, (end - begin) * seconds_per_tick, dispatch.lines)
             for dispatch, (begin, end) in zip(dispatches, spans, strict=False)
@@ -60,8 +62,8 @@ def _timestamps(
         queries = device.create_query_set(type="timestamp", count=2 * len(commands))
         encoder = device.create_command_encoder()
         for command in commands:
-            if not isinstance(command, Compute):
-                command.encode(encoder)
+            if not isinstance(command, Dispatch):
+                encode_transfer(encoder, command)
                 continue
             compute_pass = encoder.begin_compute_pass(
                 timestamp_writes={
@@ -70,7 +72,7 @@ def _timestamps(
                     "end_of_pass_write_index": used + 1,
                 }
             )
-            backend.encode_pass(compute_pass, [command.bound()])
+            backend.encode_pass(compute_pass, [with_group(command)])
             compute_pass.end()
             used += 2
         if used:
@@ -79,5 +81,5 @@ def _timestamps(
     except Exception as error:
         raise device_error("encoding a profile", error) from error
     queue.submit(finished, len(commands))
-    queue.finish_read(*queue.start_read([(resolved, 0, memoryview(ticks))]))
+    queue.finish_read(*queue.start_read([(Block(resolved, 0), memoryview(ticks))]))
     return ticks

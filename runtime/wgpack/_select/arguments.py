@@ -1,11 +1,6 @@
-"""Checking a call's arguments against a kernel's interface.
+"""Checking a call's arguments against a kernel's interface, and making its tensors."""
 
-What follows from the kinds of the arguments, such as the axes that are types, is
-settled once in an `Interface`. Each call then has only its sizes and numbers checked.
-"""
-
-from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import Error
 from .._spec.expressions import Operand, Scope
@@ -20,23 +15,13 @@ from .._spec.layout import (
 )
 from .._spec.limits import DeviceFacts
 from .._spec.params import number_type, param_value
-from .._spec.records import (
-    Check,
-    KernelRecord,
-    OutputRecord,
-    ParamRecord,
-    UniformRecord,
-)
-from .._spec.terms import Known, Term, Values
+from .._spec.records import AxisRecord, Check, Expr, KernelRecord, OutputRecord
+from .._spec.tape import call, extreme
 from .._spec.textures import FORMATS
 from . import textures
-from .plan import Count, Plan
+from .choice import Choice, Count
 
-# Adds a tensor to the plan, or checks the one that was given, and returns it.
-TensorMaker = Callable[[Values, Plan, Any], Operand]
-
-# These have so few values that each may have an interface of its own.
-_FEW_VALUED = frozenset([type(None), bool, str])
+_SIZES = ITEMSIZE | {name: format.itemsize for name, format in FORMATS.items()}
 
 
 def argument_names(kernel: KernelRecord) -> list[str]:
@@ -44,230 +29,183 @@ def argument_names(kernel: KernelRecord) -> list[str]:
     return [entry["name"] for group in groups for entry in group]
 
 
-def kinds_of(args: dict[str, Any]) -> list[Hashable]:
-    """Return all that an `Interface` may assume of the arguments."""
-    kinds: list[Any] = [*args]
-    for value in args.values():
-        if type(value) is Operand:
-            kinds.append(value.kind)
-        else:
-            kinds.append(value if type(value) in _FEW_VALUED else type(value))
-    return kinds
+def derived_axes(axes: list[AxisRecord]) -> dict[str, Expr]:
+    return {axis["name"]: axis["from"] for axis in axes if axis["from"] is not None}
 
 
-def checker_of(checks: list[Check], scope: Scope) -> Callable[[Values], None]:
-    """Return a function that raises the message of the first check that fails."""
-    complaint = scope.first_false(
-        [(c["test"], "a check", c["message"]) for c in checks]
-    )
-
-    def run(values: Values) -> None:
-        if (message := complaint(values)) is not None:
-            parts = [scope.term(part, "a message")(values) for part in message]
+def run_checks(checks: list[Check], scope: Scope) -> None:
+    for check in checks:
+        if not scope.evaluate(check["test"], "a check"):
+            parts = [scope.evaluate(part, "a message") for part in check["message"]]
             raise Error("".join(map(str, parts)))
 
-    return run
+
+class Tensors(NamedTuple):
+    """Makes a kernel's outputs and scratch."""
+
+    device: DeviceFacts
+    # The element type and item size of each name that is a type, or an axis of them.
+    elements: dict[str, tuple[str, int]]
+
+    def element(self, declared: str, scope: Scope) -> tuple[str, int]:
+        if declared in self.elements:
+            return self.elements[declared]
+        type = scope.evaluate(declared, f"the type {declared}")
+        if type in self.elements:
+            return self.elements[type]
+        if type not in _SIZES:
+            raise Error(f"{type!r} is not an element type")
+        return type, _SIZES[type]
+
+    def make(
+        self, entry: OutputRecord, scope: Scope, choice: Choice, given: Any = None
+    ) -> Operand:
+        """Add a tensor to the choice, or check the one that was given."""
+        name = entry["name"]
+        if "texture" in entry:
+            return textures.make_texture(entry, scope, choice, given)
+        type, itemsize = self.element(entry["type"], scope)
+        shape = scope.shape(entry["shape"], f"the shape of {name}")
+        if given is None:
+            array = entry.get("array")
+            return choice.allocate(type, itemsize, shape, entry["start"], array)
+        if (
+            not isinstance(given, Operand)
+            or given.slot < 0
+            or (given.type, given.shape) != (type, shape)
+        ):
+            wanted = Operand(0, type, itemsize, shape)
+            raise Error(f"{name} must be {wanted}, but got {given!r}")
+        return given
+
+    def add_scratch(
+        self, entries: list[OutputRecord], scope: Scope, choice: Choice
+    ) -> None:
+        for entry in entries:
+            kind = "constant" if "array" in entry else "scratch"
+            title = f"the {kind} {entry.get('label') or entry['name']}"
+            tensor = self.make({**entry, "name": title}, scope, choice)
+            if self.is_too_large(tensor):
+                self.device.check_size(title, tensor.nbytes)
+            scope.values[entry["name"]] = tensor
+
+    def is_too_large(self, tensor: Operand) -> bool:
+        """A texture's limits are on its sides, and have been checked."""
+        return tensor.type not in FORMATS and tensor.nbytes > self.device.largest_tensor
 
 
 class Interface:
-    """A kernel's arguments, for calls of the same kinds as `args`.
-
-    It adds what those kinds decide to the scope, and refuses kinds that do not fit.
-    """
+    """One call's arguments, as a scope. Making it checks their kinds alone."""
 
     def __init__(
-        self, kernel: KernelRecord, args: dict[str, Any], scope: Scope
+        self, kernel: KernelRecord, args: dict[str, Any], device: DeviceFacts
     ) -> None:
-        self._kernel, self._scope = kernel, scope
+        self._kernel, self._args = kernel, args
+        self._values = args.copy()
+        self._lets = kernel["let"] | derived_axes(kernel["axes"])
+        self.scope = Scope(self._values, self._lets, device.limits)
         self._structs = {n: struct_type(s) for n, s in kernel["structs"].items()}
-        self._layouts = {self._structs[n]: s for n, s in kernel["structs"].items()}
-        self._types = element_types(kernel)
-        # For each axis that is a type, the first argument that has it.
-        self.typed_by: dict[str, tuple[str, Operand]] = {}
-        numbers = self._settle_inputs(args)
-        self._params = self._settle_params(args)
-        self._settle_uniforms(args)
-
-        self._textures = [entry for entry in kernel["inputs"] if "texture" in entry]
-        self._numbers = [(name, self._element(type, scope)) for name, type in numbers]
-        self._uniforms = [
-            (u, self._element(u["type"], scope), scope.term(u["name"], u["name"]))
-            for u in kernel["uniforms"]
-            if not u["gpu"] and self._needs_check(u, args.get(u["name"]))
-        ]
-        self._run_checks = checker_of(kernel["checks"], scope)
-        self._counts = [
-            (u["name"], u["default"], scope.count(u["max"], f"the max of {u['name']}"))
-            for u in kernel["uniforms"]
-            if u["gpu"]
-        ]
-        self._row_counts = {
-            u["name"]: scope.count(u["each"], f"the each of {u['name']}")
-            for u in kernel["uniforms"]
-            if "each" in u
+        self._elements = {
+            type: (type, ITEMSIZE[type]) for type in element_types(kernel)
         }
-        self._derived_types = [
-            (entry["name"], self._element(entry["type"], scope))
-            for entry in kernel["inputs"]
-            if entry["type"] in scope.lets and args.get(entry["name"]) is not None
-        ]
+        for name, struct in self._structs.items():
+            self._elements[name] = struct, kernel["structs"][name]["size"]
+        self.tensors = Tensors(device, self._elements)
+        # For each axis that is a type, the first argument that has it.
+        self.typed_by: dict[str, str] = {}
+        self._numbers = self._take_inputs()
+        for param in kernel["params"]:
+            self._values[param["name"]] = param_value(param, args.get(param["name"]))
+        for uniform in kernel["uniforms"]:
+            name, value = uniform["name"], args.get(uniform["name"])
+            if value is None and uniform["default"] is None:
+                raise Error(f"the argument {name} is missing")
+            if value is None:
+                self._values[name] = frozen(uniform["default"])
+            self._values[f"{name}.on_gpu"] = type(value) in (Operand, Count)
 
-    # For each call.
-
-    def bind(self, args: dict[str, Any], plan: Plan) -> Values:
-        """Return a call's values, with an operand for each number that is an input."""
-        values: Values = args.copy()
-        if self._layouts:
-            plan.structs |= self._layouts
-        for entry in self._textures:
-            texture = args[entry["name"]]
-            textures.checked_type(entry, texture.type, texture.shape)
-        for param in self._params:
-            values[param["name"]] = param_value(param, args[param["name"]])
-        for name, element in self._numbers:
-            type, number = element(values)[0], args[name]
+    def check(self) -> None:
+        """Check sizes and numbers. Numbers for tensors, and counts, become operands."""
+        kernel, values, scope = self._kernel, self._values, self.scope
+        for entry in kernel["inputs"]:
+            if "texture" in entry:
+                texture = values[entry["name"]]
+                textures.check_shape(entry, texture.type, texture.shape)
+        for name, declared in self._numbers:
+            (type, size), number = self.tensors.element(declared, scope), values[name]
             if type not in ITEMSIZE:
                 raise Error(f"{name} must be a Tensor of {type}, but got {number!r}")
-            values[name] = plan.constant(type, number, pack_number(name, type, number))
-        return values
-
-    def check(self, values: Values) -> None:
-        for uniform, element, value in self._uniforms:
-            given, form = value(values), (element(values)[0], uniform["length"])
-            # The commonest kind needs no packing to be seen to fit.
-            if form != ("u32", 1) or type(given) is not int or given >> 32:
-                pack_values(uniform["name"], *form, given)
-        self._run_checks(values)
-        for name, default, most in self._counts:
-            given = values.get(name)
-            count = default if given is None else given
-            bound = min(most(values), U32_MAX)
-            if rows := self._row_counts.get(name):
-                each = values[f"{name}.each"] = _each(name, count, rows(values))
+            data = call(pack_number, name, type, number)
+            values[name] = Operand(-1, type, size, (), number, data)
+        for uniform in kernel["uniforms"]:
+            name, length = uniform["name"], uniform["length"]
+            # A type or length that hangs on a free axis is checked when it is packed.
+            if (
+                self._args.get(name) is not None
+                and not (uniform["gpu"] or "shape" in uniform)
+                and not self._is_open(uniform["type"])
+                and isinstance(length, int)
+            ):
+                type = self.tensors.element(uniform["type"], scope)[0]
+                if not _plainly_fits(type, length, values[name]):
+                    call(pack_values, name, type, length, values[name])
+        run_checks(kernel["checks"], scope)
+        for uniform in (uniform for uniform in kernel["uniforms"] if uniform["gpu"]):
+            name, count = uniform["name"], values[uniform["name"]]
+            most = scope.count(uniform["max"], f"the max of {name}")
+            bound = most if most <= U32_MAX else U32_MAX
+            if "each" in uniform:
+                rows = scope.count(uniform["each"], f"the each of {name}")
+                each = values[f"{name}.each"] = _each(name, count, rows)
                 count = count if each is None else bound
             values[name] = _count(name, count, bound)
 
-    def check_derived_types(self, values: Values) -> None:
-        for name, element in self._derived_types:
-            if (got := values[name].type) != (wanted := element(values)[0]):
-                raise Error(f"{name} must be {wanted}, but got {got}")
+    def add_outputs(self, choice: Choice) -> None:
+        kernel, values, tensors = self._kernel, self._values, self.tensors
+        for name, declared in ((e["name"], e["type"]) for e in kernel["inputs"]):
+            if declared in self._lets and (got := values[name]):
+                wanted = tensors.element(declared, self.scope)[0]
+                if got.type != wanted:
+                    raise Error(f"{name} must be {wanted}, but got {got.type}")
+        for entry in kernel["outputs"]:
+            name, given = entry["name"], self._args.get(entry["name"])
+            output = tensors.make(entry, self.scope, choice, given)
+            values[name] = choice.outputs[name] = output
+            if tensors.is_too_large(output):
+                tensors.device.check_size(f"{name}, {output},", output.nbytes)
+            if entry["start"] == "zeroed" and given is not None:
+                choice.clear(output)
+        choice.structs = {t: kernel["structs"][n] for n, t in self._structs.items()}
 
-    # Once.
-
-    def scratch_maker(
-        self, entry: OutputRecord, scope: Scope, device: DeviceFacts
-    ) -> Callable[[Values, Plan], Operand]:
-        """Return the maker of a scratch tensor, which messages call by its label."""
-        kind = "constant" if "array" in entry else "scratch"
-        title = f"the {kind} {entry.get('label') or entry['name']}"
-        make = self.tensor_maker({**entry, "name": title}, scope)
-
-        def make_within_limits(values: Values, plan: Plan) -> Operand:
-            tensor = make(values, plan, None)
-            if tensor.nbytes > device.largest_tensor:
-                textures.check_size(device, title, tensor)
-            return tensor
-
-        return make_within_limits
-
-    def tensor_maker(self, entry: OutputRecord, scope: Scope) -> TensorMaker:
-        """Return the maker of an output or scratch tensor."""
-        name, start, array = entry["name"], entry["start"], entry.get("array")
-        shape_of = scope.shape(entry["shape"], f"the shape of {name}")
-        if "texture" in entry:
-            return textures.texture_maker(entry, shape_of, scope)
-        element = self._element(entry["type"], scope)
-        settled = element.value if isinstance(element, Known) else None
-
-        def make(values: Values, plan: Plan, given: Any) -> Operand:
-            type, itemsize = settled or element(values)
-            shape = shape_of(values)
-            if given is None:
-                return plan.allocate(type, itemsize, shape, start, array)
-            if (
-                not isinstance(given, Operand)
-                or given.slot < 0
-                or (given.type, given.shape) != (type, shape)
-            ):
-                wanted = Operand(0, type, itemsize, shape)
-                raise Error(f"{name} must be {wanted}, but got {given!r}")
-            return given
-
-        return make
-
-    def _element(self, declared: str, scope: Scope) -> Term:
-        """Return a term for the element type and item size of a declared type."""
-        if declared in self.typed_by:
-            operand = self.typed_by[declared][1]
-            return Known((operand.type, operand.itemsize))
-        elements = {type: (type, size) for type, size in ITEMSIZE.items()}
-        elements |= {name: (name, f.itemsize) for name, f in FORMATS.items()}
-        for name, type in self._structs.items():
-            elements[name] = type, self._layouts[type]["size"]
-        if declared in self._types or declared in self._structs:
-            return Known(elements[declared])
-        term = scope.term(declared, f"the type {declared}")
-
-        def element(values: Values) -> tuple[str, int]:
-            if (type := term(values)) not in elements:
-                raise Error(f"{type!r} is not an element type")
-            return elements[type]
-
-        return element
-
-    def _settle_inputs(self, args: dict[str, Any]) -> list[tuple[str, str]]:
+    def _take_inputs(self) -> list[tuple[str, str]]:
         """Return the name and declared type of each input that is a number."""
-        known, numbers = self._scope.known, []
+        numbers = []
         for entry in self._kernel["inputs"]:
-            name, value = entry["name"], args.get(entry["name"])
+            name, value = entry["name"], self._args.get(entry["name"])
             if "texture" in entry or textures.is_texture(value):
                 if textures.check_input(entry, value):
-                    self._match_type(name, entry["type"], args[name])
+                    self._match_type(name, entry["type"], self._args[name])
             elif isinstance(value, Operand):
                 self._match_type(name, entry["type"], value)
-                known[f"{name}.rank"] = value.rank
-                if value.slot >= 0:
-                    known[f"{name}.number"] = None
-                elif entry["access"] != "read":
+                if value.slot < 0 and entry["access"] != "read":
                     raise Error(f"{name} is written to, so it cannot be a number")
             elif isinstance(value, int | float) and entry["access"] == "read":
-                known[f"{name}.rank"] = 0
                 numbers.append((name, entry["type"]))
             elif value is not None:
                 raise Error(f"{name} must be a Tensor, but got {value!r}")
             elif entry["optional"]:
-                known[name] = None
+                self._values[name] = None
             else:
                 raise Error(f"the input {name} is missing")
         for name, declared in numbers:
             if self._is_open(declared):
-                type = self._number_type(declared, args)
+                type = self._number_type(declared)
                 self._match_type(name, declared, Operand(-1, type, ITEMSIZE[type], ()))
         return numbers
 
-    def _settle_params(self, args: dict[str, Any]) -> list[ParamRecord]:
-        """Return the params that each call must have checked."""
-        varying = []
-        for param in self._kernel["params"]:
-            if type(value := args.get(param["name"])) in _FEW_VALUED:
-                self._scope.known[param["name"]] = param_value(param, value)
-            elif (param["type"], type(value)) not in (("int", int), ("float", float)):
-                varying.append(param)
-        return varying
-
-    def _settle_uniforms(self, args: dict[str, Any]) -> None:
-        known = self._scope.known
-        for uniform in self._kernel["uniforms"]:
-            name, value = uniform["name"], args.get(uniform["name"])
-            if value is None and uniform["default"] is None:
-                raise Error(f"the argument {name} is missing")
-            if value is None and not uniform["gpu"]:
-                known[name] = frozen(uniform["default"])
-            known[f"{name}.on_gpu"] = isinstance(value, Operand | Count)
-
     def _is_open(self, declared: str) -> bool:
         """Whether a declared type is an axis that nothing has decided yet."""
-        decided = self._types, self._structs, self.typed_by, self._scope.lets
+        decided = self._elements, self._values, self._lets
         return not any(declared in names for names in decided)
 
     def _match_type(self, name: str, declared: str, operand: Operand) -> None:
@@ -275,39 +213,37 @@ class Interface:
             named = (n for n, type in self._structs.items() if type == operand.type)
             is_plain = operand.type in ITEMSIZE and operand.type not in self._structs
             fallback = operand.type if is_plain or operand.type in FORMATS else "struct"
-            self._scope.known[declared] = next(named, fallback)
-            self.typed_by[declared] = name, operand
-        elif declared not in self._scope.lets:  # else `check_derived_types` does it
-            wanted = self._element(declared, self._scope)({})[0]
+            self._values[declared] = next(named, fallback)
+            self._elements[declared] = operand.type, operand.itemsize
+            self.typed_by[declared] = name
+        elif declared not in self._lets:  # else `add_outputs` does it
+            wanted = self.tensors.element(declared, self.scope)[0]
             if operand.type != wanted:
                 first = self.typed_by.get(declared)
-                like = f", like {first[0]}" if first else ""
+                like = f", like {first}" if first else ""
                 raise Error(f"{name} must be {wanted}{like}, but got {operand.type}")
 
-    def _number_type(self, axis: str, args: dict[str, Any]) -> str:
+    def _number_type(self, axis: str) -> str:
         """Choose a type where only numbers were given for an axis."""
         baked = [
             v for a in self._kernel["axes"] if a["name"] == axis for v in a["values"]
         ]
         inputs = [e["name"] for e in self._kernel["inputs"] if e["type"] == axis]
-        floats = any(isinstance(args.get(name), float) for name in inputs)
+        floats = any(isinstance(self._args.get(name), float) for name in inputs)
         return number_type(baked, floats)
 
-    def _needs_check(self, uniform: UniformRecord, value: Any) -> bool:
-        """A type or length that hangs on a free axis is checked when it is packed."""
-        is_float = (uniform["type"], uniform["length"]) == ("f32", 1)
-        if value is None or (is_float and type(value) in (int, float)):
-            return False
-        if "shape" in uniform:  # Only its field says how it is laid out.
-            return False
-        settled = self._types, self._scope.known, self._scope.lets
-        has_type = any(uniform["type"] in names for names in settled)
-        return has_type and type(uniform["length"]) is int
+
+def _plainly_fits(type: str, length: int, value: Any) -> bool:
+    """The commonest uniforms need no packing to be seen to fit."""
+    if length != 1 or not isinstance(value, int | float):
+        return False
+    is_word = type == "u32" and isinstance(value, int)
+    return type == "f32" or (is_word and 0 <= value <= U32_MAX)
 
 
 def _each(name: str, value: Any, rows: int) -> Operand | None:
     """Return `value` if it is a tensor of one count for each row, and not just one."""
-    if isinstance(value, Count) or type(value) is int:
+    if isinstance(value, Count) or value.__class__ is int:
         return None
     if isinstance(value, Operand) and value.type == "u32" and value.size in (1, rows):
         return None if value.size == 1 else value
@@ -318,12 +254,12 @@ def _each(name: str, value: Any, rows: int) -> Operand | None:
 
 
 def _count(name: str, value: Any, most: int) -> int | Count:
-    if type(value) is int:
+    if value.__class__ is int:
         if not 0 <= value <= most:
             raise Error(f"{name} must be from 0 to {most}, but got {value}")
         return value
     if isinstance(value, Count):
-        return Count(value.operand, min(value.max, most))
+        return Count(value.operand, extreme(min, value.max, most))
     if isinstance(value, Operand) and (value.type, value.size) == ("u32", 1):
         return Count(value, most)
     raise Error(

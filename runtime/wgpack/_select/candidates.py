@@ -1,231 +1,177 @@
-"""A program's candidates, and trying one of them on a call."""
+"""Choosing one call's program and variant.
 
-from __future__ import annotations
+A candidate is a program with a value for each free axis. They are tried in the
+manifest's order, and the first that fits the call and the device is the choice.
+"""
 
-import functools
 import itertools
-import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from .._spec.expressions import Scope
 from .._spec.keys import shader_key
-from .._spec.records import AxisRecord, Expr, ProgramRecord
-from .._spec.terms import Values
-from .arguments import Interface
-from .launch import Launcher
-from .plan import Plan
+from .._spec.records import AxisRecord, ProgramRecord
+from .arguments import Interface, derived_axes
+from .choice import Choice, Invocation, Step
+from .launch import add_dispatch
+from .recipes import Recipes
 from .rejections import (
     Excluded,
     FalseCondition,
     LeftOut,
     Misfit,
-    Missed,
     Rejection,
-    StepMissed,
     UnbakedValue,
 )
-from .reuse import Selecting
-from .steps import Steps
+from .steps import add_steps
+from .tuning import Lookup
 from .views import Views
 
 
-@dataclass(frozen=True, slots=True)
-class Context:
-    """What all the candidates of a kernel share."""
+@dataclass(frozen=True)
+class Rules:
+    """What to choose from, and how."""
 
-    selector: Selecting
-    kernel: str
-    interface: Interface
-
-
-def derived_axes(axes: list[AxisRecord]) -> dict[str, Expr]:
-    return {axis["name"]: axis["from"] for axis in axes if axis["from"] is not None}
-
-
-def baked_axes(
-    axes: list[AxisRecord], values: Mapping[str, Any], interface: Interface
-) -> dict[str, Any]:
-    """Return each axis's baked value that equals the call's, or raise `Misfit`."""
-    chosen = {}
-    for axis in axes:
-        name, baked = axis["name"], axis["values"]
-        if (value := values[name]) not in baked:
-            typed_by = interface.typed_by.get(name)
-            origin = typed_by[0] if typed_by else axis["from"]
-            source = origin if isinstance(origin, str) else None
-            raise Misfit(UnbakedValue(name, value, baked, source, bool(typed_by)))
-        chosen[name] = baked[baked.index(value)]
-    return chosen
+    recipes: Recipes
+    # Keys to treat as if they had not been baked.
+    passed_over: Collection[str] = ()
+    lookup: Lookup | None = None
+    # Whether to choose as if no usage file had left a variant out.
+    as_if_whole: bool = False
+    # Whether to keep the reason for each candidate that is passed over, and the views.
+    explains: bool = False
 
 
-class SettledProgram:
-    """A program's candidates, each made when it is first tried."""
-
-    def __init__(self, context: Context, record: ProgramRecord, scope: Scope) -> None:
-        self._context, self.record = context, record
-        self._scope = scope = scope.child(
-            {}, record["let"] | derived_axes(record["axes"])
-        )
-        # The values of each free axis.
-        self.free = {
-            axis["name"]: axis["values"]
-            for axis in record["axes"]
-            if axis["name"] not in scope.known and axis["name"] not in scope.lets
-        }
-        self._candidates: dict[tuple[Any, ...], SettledCandidate] = {}
-        self._count = math.prod(map(len, self.free.values()))
-        # All of them in order, once all have been made.
-        self._all: list[SettledCandidate] = []
-
-    def candidates(self) -> Iterable[SettledCandidate]:
-        if self._all:
-            return self._all
-        each = map(self.candidate, itertools.product(*self.free.values()))
-        if len(self._candidates) < self._count:
-            return each
-        self._all = list(each)
-        return self._all
-
-    def candidate(self, point: tuple[Any, ...]) -> SettledCandidate:
-        """Return the candidate with these values of the free axes."""
-        if point not in self._candidates:
-            scope = self._scope.child(dict(zip(self.free, point, strict=True)), {})
-            self._candidates[point] = SettledCandidate(
-                self._context, self.record, scope
-            )
-        return self._candidates[point]
-
-
-class SettledCandidate:
-    """A program with a value for each free axis."""
-
-    def __init__(self, context: Context, program: ProgramRecord, scope: Scope) -> None:
-        self._context, self._program, self._scope = context, program, scope
-        self._derived = {
-            name: scope.term(name, f"the axis {name}")
-            for name in (axis["name"] for axis in program["axes"])
-            if name not in scope.known
-        }
-        key = self._key(scope.known)
-        self._tests = [
-            (c["test"], f"`{c['text']}`", Rejection(key, FalseCondition(c["text"])))
-            for c in program["when"]
-        ]
-        # It gives the rejection for the first condition that is false, if one is.
-        self.refusal = scope.first_false(self._tests)
-        # By the values of the program's own derived axes.
-        self._outcomes: dict[tuple[Any, ...], _Work | Rejection] = {}
-
-    @functools.cached_property
-    def firm_refusal(self) -> Callable[[Values], Rejection | None]:
-        """Like `refusal`, without the conditions that are only preferences."""
-        pairs = zip(self._tests, self._program["when"], strict=True)
-        return self._scope.first_false([t for t, c in pairs if not c.get("prefer")])
-
-    def has(self, axes: Mapping[str, Any]) -> bool:
-        return axes.items() <= self._scope.known.items()
-
-    def attempt(self, values: Values, plan: Plan, depth: int) -> str | Rejection:
-        """Add a call that it does not refuse, and return its key or say why not."""
-        point: tuple[Any, ...] = ()
-        if self._derived:
-            point = tuple([term(values) for term in self._derived.values()])
-        work = self._outcomes.get(point) or self._settle(point)
-        return work if isinstance(work, Rejection) else work.add(values, plan, depth)
-
-    def _settle(self, point: tuple[Any, ...]) -> _Work | Rejection:
-        program, context = self._program, self._context
-        asked = self._scope.known | dict(zip(self._derived, point, strict=True))
-        outcome: _Work | Rejection
-        try:
-            axes = baked_axes(program["axes"], asked, context.interface)
-            scope = self._scope.child(axes, {}) if point else self._scope
-            for condition in program["exclude"]:
-                if scope.evaluate(condition["test"], f"`{condition['text']}`"):
-                    raise Misfit(Excluded(condition["text"]))
-            device = context.selector.device
-            if lack := device.lacks({"features": program["needs"], "limits": {}}):
-                raise Misfit(lack)
-            outcome = _Work(context, self._key(axes), program, scope)
-        except Misfit as misfit:
-            outcome = Rejection(self._key(asked), misfit.reason)
-            if point and isinstance(misfit.reason, UnbakedValue):
-                return outcome  # not kept, since such values have no end
-        return self._outcomes.setdefault(point, outcome)
-
-    def _key(self, values: Mapping[str, Any]) -> str:
-        """Spell a key from the axes that are among `values`."""
-        names = (axis["name"] for axis in self._program["axes"])
-        axes = {name: values[name] for name in names if name in values}
-        return shader_key(self._context.kernel, self._program["name"], axes)
-
-
-class _Work:
-    """A program with a value for every axis: its scratch, and its dispatch or steps."""
+class Candidates:
+    """One call of a kernel, to be added to `choice`."""
 
     def __init__(
-        self, context: Context, key: str, program: ProgramRecord, scope: Scope
+        self, rules: Rules, task: Invocation, args: dict[str, Any], choice: Choice
     ) -> None:
-        selector = context.selector
-        self._key, bundle = key, selector.bundle
-        self._scratch = [
-            (
-                entry["name"],
-                context.interface.scratch_maker(entry, scope, selector.device),
-            )
-            for entry in program["scratch"]
-        ]
-        steps = program["steps"]
-        self._steps = steps and Steps(selector, context.interface, steps, scope)
-        self._views: Views | None = None
-        self._launcher: Launcher | None = None
-        if program["steps"] is not None:
-            return
-        features = selector.device.features
-        if key in bundle and key not in selector.passed_over:
-            variant = bundle._variant(key)
-            self._views = Views(variant["bindings"], program, scope, features)
-            self._lack = selector.device.lacks(variant)
-            self._launcher = Launcher(
-                bundle,
-                key,
-                program,
-                scope,
-                self._views,
-                selector.device.most_iterations,
-            )
-        elif selector.as_if_whole and (outline := bundle._left_out(key)):
-            self._views = Views(outline["bindings"], program, scope, features)
-            self._lack = selector.device.lacks(outline)
-        else:
-            raise Misfit(LeftOut())
+        self._rules, self._task, self._args, self._choice = rules, task, args, choice
+        self._bundle, self._device = rules.recipes.bundle, rules.recipes.device
+        self._kernel = self._bundle._kernel(task.name)
+        self._interface = Interface(self._kernel, args, self._device)
 
-    def add(self, values: Values, plan: Plan, depth: int) -> str | Rejection:
-        mark = plan.mark() if self._scratch or self._steps else None
-        if self._scratch:
-            # A let may use scratch, and the next candidate has scratch of its own.
-            values = values.copy()
-            for name, make in self._scratch:
-                values[name] = make(values, plan)
+    def add_outputs(self) -> bool:
+        """Check the arguments, and say whether the kernel's own axes are baked."""
+        interface, axes = self._interface, self._kernel["axes"]
+        values, derived = interface.scope.values, derived_axes(axes)
         try:
-            if self._views is None:
-                try:
-                    if self._steps:
-                        self._steps.add(values, plan, depth)
-                except Missed as missed:
-                    raise Misfit(StepMissed(missed.miss)) from None
-                return self._key
-            self._views.fit(values)
-            if self._lack:
-                raise Misfit(self._lack)
+            self._baked([axis for axis in axes if axis["name"] in values], values)
+            interface.check()
+            values |= {n: interface.scope.evaluate(n, f"the axis {n}") for n in derived}
+            values |= self._baked([a for a in axes if a["name"] in values], values)
         except Misfit as misfit:
-            if mark:
-                plan.undo(mark)
-            return Rejection(self._key, misfit.reason)
-        if self._launcher:
-            plan.ops.append(self._launcher.launch(values))
-        else:
-            plan.left_out.append(self._key)
-        return self._key
+            asked = {a["name"]: values[a["name"]] for a in axes if a["name"] in values}
+            key = shader_key(self._task.name, "", asked)
+            self._choice.rejections.append(Rejection(key, misfit.reason))
+            return False
+        interface.add_outputs(self._choice)
+        return True
+
+    def choose(self) -> None:
+        task, choice = self._task, self._choice
+        choice.key = None
+        if not self.add_outputs():
+            return
+        spaces = len(choice.spaces)
+        each = itertools.islice(enumerate(self._each(), 1), task.start, None)
+        for following, (program, scope) in each:
+            try:
+                self._add(program, scope)
+            except Misfit as misfit:
+                del choice.spaces[spaces:]
+                if self._rules.explains:
+                    key = self._key(program, scope)
+                    choice.rejections.append(Rejection(key, misfit.reason))
+                continue
+            if not task.only:
+                choice.otherwise = self._again(task._replace(start=following))
+                self._look_up()
+            return
+
+    def _each(self) -> Iterator[tuple[ProgramRecord, Scope]]:
+        outer, only = self._interface.scope, self._task.only
+        for program in self._kernel["programs"]:
+            if only and program["name"] != only[0]:
+                continue
+            own = [a for a in program["axes"] if a["name"] not in outer.values]
+            scope = outer.child({}, program["let"] | derived_axes(own))
+            free = {a["name"]: a["values"] for a in own if a["from"] is None}
+            for point in itertools.product(*free.values()):
+                inner = scope.child(dict(zip(free, point, strict=True)), {})
+                if not only:
+                    yield program, inner
+                elif all(inner.get(name) == value for name, value in only[1]):
+                    yield program, inner
+                    return
+
+    def _add(self, program: ProgramRecord, scope: Scope) -> None:
+        """Add a candidate to the choice, or raise `Misfit`."""
+        rules, choice, device = self._rules, self._choice, self._device
+        # A test that passes over variants is to reach all that a table could.
+        prefers = not (rules.passed_over or self._task.only)
+        for test in (t for t in program["when"] if prefers or not t.get("prefer")):
+            if not scope.evaluate(test["test"], f"`{test['text']}`"):
+                raise Misfit(FalseCondition(test["text"]))
+        names = [axis["name"] for axis in program["axes"]]
+        scope.values |= {n: scope.evaluate(n, f"the axis {n}") for n in names}
+        scope.values |= self._baked(program["axes"], scope.values)
+        for test in program["exclude"]:
+            if scope.evaluate(test["test"], f"`{test['text']}`"):
+                raise Misfit(Excluded(test["text"]))
+        if lack := device.lacks({"features": program["needs"], "limits": {}}):
+            raise Misfit(lack)
+        key, tensors = self._key(program, scope), self._interface.tensors
+        if program["steps"] is not None:
+            tensors.add_scratch(program["scratch"], scope, choice)
+            add_steps(program["steps"], scope, tensors, choice)
+            choice.key = key
+            return
+        is_baked = key in self._bundle and key not in rules.passed_over
+        outline: Any = rules.as_if_whole and self._bundle._left_out(key)
+        if not (variant := self._bundle._variant(key) if is_baked else outline):
+            raise Misfit(LeftOut())
+        tensors.add_scratch(program["scratch"], scope, choice)
+        views = Views(variant["bindings"], program, scope, device.features)
+        if lack := device.lacks(variant):
+            raise Misfit(lack)
+        if is_baked:
+            add_dispatch(
+                rules.recipes, key, program, scope, views, choice, rules.explains
+            )
+        choice.key, choice.is_left_out = key, not is_baked
+
+    def _look_up(self) -> None:
+        lookup, key = self._rules.lookup, self._choice.key
+        if lookup and key and (entry := lookup(key, self._interface.scope.values)):
+            only = entry["program"], tuple(entry["axes"].items())
+            tuned = self._again(self._task._replace(start=0, only=only))
+            self._choice.tuned = tuned, entry["call"]
+
+    def _again(self, task: Invocation) -> Step:
+        return Step(task, self._args, tuple(range(self._choice.given)))
+
+    def _baked(
+        self, axes: list[AxisRecord], values: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Return each axis's baked value that equals the call's, or raise `Misfit`."""
+        chosen = {}
+        for axis in axes:
+            name, baked = axis["name"], axis["values"]
+            if (value := values[name]) not in baked:
+                typed_by = self._interface.typed_by.get(name)
+                origin = typed_by or axis["from"]
+                source = origin if isinstance(origin, str) else None
+                raise Misfit(UnbakedValue(name, value, baked, source, bool(typed_by)))
+            chosen[name] = baked[baked.index(value)]
+        return chosen
+
+    def _key(self, program: ProgramRecord, scope: Scope) -> str:
+        """Spell a key from the axes that have been settled."""
+        settled = self._interface.scope.values, scope.values
+        names = [axis["name"] for axis in program["axes"]]
+        axes = {n: values[n] for values in settled for n in names if n in values}
+        return shader_key(self._task.name, program["name"], axes)

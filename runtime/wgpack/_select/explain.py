@@ -3,8 +3,10 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from .. import _ops
 from .._spec.keys import split_key
-from .plan import Launch, Plan, ShaderCall
+from .join import Context
+from .plan import Call
 from .wording import word_rejection
 
 
@@ -68,32 +70,35 @@ class Explanation:
 
 
 def explain(
-    plan: Plan, starts: Mapping[int, Hashable], copied: Sequence[str]
+    call: Call,
+    flat: Call,
+    context: Context,
+    starts: Mapping[int, Hashable],
+    copied: Sequence[str],
 ) -> Explanation:
-    """`starts` is equal for the slots of arguments that start at the same byte."""
+    """`flat` is the call with its loops written out.
 
-    def overwritten(shader: ShaderCall) -> tuple[str, ...]:
-        places = [o and starts.get(o.slot, o.slot) for o in shader.operands]
-        pairs = shader.overwritable()
-        return tuple(p.name for p in pairs if places[p.source] == places[p.target])
-
-    dispatches = tuple(
-        Dispatch(
-            *split_key(op.shader.key)[:2],
-            op.shader.key,
-            {name: shape for name, (shape, _) in op.views.items()},
-            op.grid,
-            op.planner.key if op.planner else None,
-            overwritten(op.shader),
-            op.lines,
-        )
-        for op in plan.ops
-        if isinstance(op, Launch)
-    )
-    shapes = {name: operand.shape for name, operand in plan.outputs.items()}
-    tuned = {s: f"{s.key} in place of {s.default}, as for {s.call}" for s in plan.swaps}
+    `starts` is equal for the slots of arguments that start at the same byte.
+    """
+    dispatches = []
+    for op, launch in zip(flat.plan.ops, flat.values, strict=True):
+        if isinstance(op, _ops.Dispatch) and not op.stage.is_planner:
+            stage = op.stage
+            at = [starts.get(slot, slot) for slot in op.memory]
+            over = tuple(p.name for p in stage.in_place if at[p.source] == at[p.target])
+            kernel, program, _ = split_key(op.key)
+            views, grid, planner = launch.views, launch.grid, stage.planner
+            dispatches.append(
+                Dispatch(kernel, program, op.key, views, grid, planner, over, op.lines)
+            )
+    names = (name for name, _, _ in call.plan.outputs)
+    shapes = dict(zip(names, call.shapes, strict=True))
+    tuned = {
+        s: f"{s.key} in place of {s.default}, as for {s.call}" for s in context.swaps
+    }
     taken = {swap.key for swap in tuned}
-    rejected = tuple(word_rejection(r) for r in plan.rejected if r.key not in taken)
+    words = (word_rejection(r) for r in context.rejected if r.key not in taken)
+    rejected = tuple(dict.fromkeys(words))
     return Explanation(
-        dispatches, shapes, rejected, tuple(tuned.values()), tuple(copied)
+        tuple(dispatches), shapes, rejected, tuple(tuned.values()), tuple(copied)
     )

@@ -1,156 +1,150 @@
-"""Turning a chosen variant into a dispatch: its uniforms and grid."""
+"""Turning a chosen variant into a dispatch: its grid and uniforms, and any planner."""
 
 from typing import Any
 
-from .._bundle.reader import Bundle
 from .._errors import Error
-from .._spec.expressions import Scope
-from .._spec.fold import U32_MAX, ceil_div, fold, unfolded
-from .._spec.layout import Packer, pack_uniforms
+from .._spec.expressions import Operand, Scope
+from .._spec.fold import U32_MAX, ceil_div, fold, round_up, unfolded
 from .._spec.records import (
     Expr,
     Layout,
     ProgramRecord,
     Sizing,
-    VariantRecord,
     grid_block_of,
-    in_place_bindings,
     sizing_of,
 )
-from .._spec.terms import Term, Values
+from .._spec.tape import call
 from .._spec.tree import unpack
 from .bounds import Range, upper_bound
-from .plan import Count, Launch, Overwrite, ShaderCall
+from .choice import Choice, Count
+from .recipes import Recipes
+from .stages import Bindings
 from .views import Views
 
 _PER_DIMENSION = "max-compute-workgroups-per-dimension"
 
 
-class Launcher:
-    """Makes the dispatches of one variant, for calls whose views have been fitted."""
+def add_dispatch(
+    recipes: Recipes,
+    key: str,
+    program: ProgramRecord,
+    scope: Scope,
+    views: Views,
+    choice: Choice,
+    explains: bool,
+) -> None:
+    """Add a variant's work to a choice, for a call that its views fit."""
+    variant, limit = recipes.bundle._variant(key), scope.limits[_PER_DIMENSION]
+    in_threads, sides = program["unit"] == "threads", variant.get("unfolded")
+    unit: Any = variant["workgroup_size"] if in_threads else 1
+    if sides:
+        unit = tuple(sides) if in_threads else (1, 1, 1)
+    exprs = unpack(program["work"])[1] if sides else [program["work"]]
+    what, sizing = f"the number of {program['unit']}", sizing_of(program)
+    counts: dict[str, Any] = {}
+    given: dict[str, Expr] = {}
+    if sizing is not None:
+        bindings = recipes.bundle._variant(sizing["key"])["bindings"]
+        counts = {
+            b["name"]: scope.get(b["name"]) for b in bindings if b["kind"] == "read"
+        }
+        given = {f"given.{i}": expr for i, expr in enumerate(sizing["given"])}
+    scope = scope.child({f"{name}.clamped": False for name in counts}, given)
+    if (most := recipes.device.most_iterations) and "iterations" in program:
+        _check_iterations(program["iterations"], scope, most)
 
-    def __init__(
-        self,
-        bundle: Bundle,
-        key: str,
-        program: ProgramRecord,
-        scope: Scope,
-        views: Views,
-        most_iterations: int | None,
-    ) -> None:
-        variant = bundle._variant(key)
-        self._key, self._views, self._limit = key, views, scope.limits[_PER_DIMENSION]
-        self._unit = variant["workgroup_size"] if program["unit"] == "threads" else 1
-        # For an unfolded grid, a unit and a count of work for each side.
-        self._units = sides = variant.get("unfolded")
-        if sides and program["unit"] != "threads":
-            self._units = [1, 1, 1]
-        works = unpack(program["work"])[1] if sides else [program["work"]]
-        self._what = what = f"the number of {program['unit']}"
-        self._in_place = tuple(
-            Overwrite(variant["bindings"][source]["name"], source, target)
-            for source, target in in_place_bindings(variant).items()
+    grid_block, planned = grid_block_of(variant), None
+    if choice.skipping and not grid_block:
+        raise ValueError(f"{key} has no grid block to skip it by")
+    if sizing and grid_block and Count in map(type, counts.values()):
+        values = {name: scope.evaluate(name, what) for name in given}
+        ranges = _ranges(values, counts)
+        for name, expr in sizing["values"].items():
+            call(upper_bound, expr, ranges, name)
+        works = [call(upper_bound, expr, ranges, what) for expr in exprs]
+        values |= {"limit": limit, "unit": unit}
+        planned = _add_planner(
+            recipes, sizing, values, counts, ranges, grid_block, choice
         )
-        self._planner: _Planner | None = None
-        sized: dict[str, Expr] = {}
-        if (sizing := sizing_of(program)) is not None:
-            planner = bundle._variant(sizing["key"])
-            counts = [b["name"] for b in planner["bindings"] if b["kind"] == "read"]
-            given = {f"given.{i}": expr for i, expr in enumerate(sizing["given"])}
-            scope = scope.child({f"{name}.clamped": False for name in counts}, given)
-            sized = sizing["values"]
-            if any(scope.known[f"{name}.on_gpu"] for name in counts):
-                terms = {name: scope.term(name, what) for name in given}
-                self._planner = _Planner(sizing, planner, works, counts, terms, what)
-        self._works = [scope.count(work, what) for work in works]
-        self._iterations = None
-        if most_iterations and "iterations" in program:
-            count = scope.count(program["iterations"], "the number of iterations")
-            self._iterations = count, most_iterations
+    else:
+        works = [scope.count(expr, what) for expr in exprs]
+    if sides:
+        grid = unfolded(works, unit, limit)
+    else:
+        workgroups = ceil_div(work := works[0], unit)
+        if work > U32_MAX or workgroups * unit > U32_MAX + 1:
+            raise Error(f"{what} is {work}, which does not fit u32")
+        grid = fold(workgroups, limit)
+        scope.values |= {"grid.workgroups": workgroups, "grid.threads": work}
+    scope.values |= zip(("grid.x", "grid.y", "grid.z"), grid, strict=True)
 
-        def block(layout: Layout) -> Term:
-            names = (field["name"] for field in layout["fields"])
-            fields = [(views.field(n) or sized.get(n, n), n) for n in names]
-            pack, numbers = Packer(layout).pack, scope.several(fields)
-            return lambda values: pack(numbers(values))
+    def fields(layout: Layout) -> list[Any]:
+        sized = sizing["values"] if sizing else {}
+        return [
+            scope.evaluate(sized.get(name, name), name) if value is None else value
+            for name in (field["name"] for field in layout["fields"])
+            for value in [views.field(name)]
+        ]
 
-        self._uniforms = block(variant["uniforms"])
-        layout = grid_block_of(variant)
-        self._grid_block = block(layout) if layout and not self._planner else None
-
-    def launch(self, values: Values) -> Launch:
-        if self._iterations:
-            _check_iterations(values, *self._iterations)
-        unit, planner = self._unit, None
-        if self._planner is None:
-            works = [term(values) for term in self._works]
-        else:
-            units = tuple(self._units) if self._units else unit
-            works, planner = self._planner.plan(values, self._limit, units)
-        if self._units:
-            grid = unfolded(works, self._units, self._limit)
-        else:
-            workgroups = ceil_div(work := works[0], unit)
-            if work > U32_MAX or workgroups * unit > U32_MAX + 1:
-                raise Error(f"{self._what} is {work}, which does not fit u32")
-            grid = fold(workgroups, self._limit)
-            values["grid.workgroups"], values["grid.threads"] = workgroups, work
-        values["grid.x"], values["grid.y"], values["grid.z"] = grid
-        views = self._views
-        operands, uniforms = views.operands(values), self._uniforms(values)
-        shader = ShaderCall(self._key, operands, uniforms, self._in_place)
-        block = self._grid_block(values) if self._grid_block else None
-        return Launch(shader, grid, values[views], block, planner)
+    tensors = variant["bindings"][: -1 - bool(grid_block)]
+    bound = Bindings(recipes, key, [scope.get(b["name"]) for b in tensors])
+    bound.add_block(variant["uniforms"], fields(variant["uniforms"]))
+    traits: dict[str, Any] = {"reads_grid": variant.get("reads_grid", False)}
+    if sizing and grid_block and planned:
+        traits |= {"is_counted": True, "planner": sizing["key"]}
+        bound.add_grid(planned, grid_block["size"])
+    elif grid_block:
+        traits["grid_block"] = len(bound.sources)
+        bound.add_block(grid_block, fields(grid_block))
+    shapes = (
+        {name: view[0] for name, view in views.fitted.items()} if explains else None
+    )
+    bound.add_to(choice, grid, shapes, **traits)
 
 
-def _check_iterations(values: Values, count: Term, most: int) -> None:
+def _check_iterations(expr: Expr, scope: Scope, most: int) -> None:
     """A count on the GPU is taken at its greatest."""
+    values, lets = scope.needed_by(expr)
     greatest = {k: v.max if isinstance(v, Count) else v for k, v in values.items()}
-    if (needed := count(greatest)) > most:
+    needed = Scope(greatest, lets, scope.limits).count(expr, "the number of iterations")
+    if needed > most:
         raise Error(
-            f"a thread may need {needed:,} loop iterations, and this Mesa driver "
+            f"a thread may need {int(needed):,} loop iterations, and this Mesa driver "
             f"silently ends loops soon after {most:,}; make the call smaller, or use "
             "a GPU, or Mesa 26.1 or later"
         )
 
 
-class _Planner:
-    """Sizes a dispatch for which some count is on the GPU."""
+def _ranges(given: dict[str, Any], counts: dict[str, Any]) -> dict[str, Range]:
+    """Return the range of each name that a planner reads."""
+    ranges: dict[str, Range] = {}
+    for name, value in given.items():
+        if not isinstance(value, int) or not 0 <= value <= U32_MAX:
+            raise Error(f"{value!r} is combined with a GPU count, but is not a u32")
+        ranges[name] = value + 0, value + 0
+    for name, count in counts.items():
+        on_gpu = isinstance(count, Count)
+        ranges[name] = (0, count.max) if on_gpu else (count, count)
+        ranges[f"{name}.clamped"] = 0, int(on_gpu)
+    return ranges
 
-    def __init__(
-        self,
-        sizing: Sizing,
-        variant: VariantRecord,
-        works: list[Expr],
-        counts: list[str],
-        given: dict[str, Term],
-        what: str,
-    ) -> None:
-        self._sizing, self._layout = sizing, variant["uniforms"]
-        self._works, self._what = works, what
-        self._counts, self._given = counts, given
 
-    def plan(
-        self, values: Values, limit: int, unit: int | tuple[int, ...]
-    ) -> tuple[list[int], ShaderCall]:
-        """Return bounds on the work, and the planner that will find it on the GPU."""
-        inputs: dict[str, Any] = {"limit": limit, "unit": unit}
-        ranges: dict[str, Range] = {}
-        for name, term in self._given.items():
-            inputs[name] = value = term(values)
-            if not isinstance(value, int) or not 0 <= value <= U32_MAX:
-                raise Error(f"{value!r} is combined with a GPU count, but is not a u32")
-            ranges[name] = int(value), int(value)
-        operands = []
-        for name in self._counts:
-            count = values[name]
-            on_gpu = isinstance(count, Count)
-            operands.append(count.operand if on_gpu else None)
-            ranges[name] = (0, count.max) if on_gpu else (count, count)
-            ranges[f"{name}.clamped"] = 0, int(on_gpu)
-            inputs[f"{name}.low"], inputs[f"{name}.high"] = ranges[name]
-        for name, expr in self._sizing["values"].items():
-            upper_bound(expr, ranges, name)
-        uniforms = pack_uniforms(self._layout, inputs.__getitem__)
-        planner = ShaderCall(self._sizing["key"], tuple(operands), uniforms)
-        return [upper_bound(w, ranges, self._what) for w in self._works], planner
+def _add_planner(
+    recipes: Recipes,
+    sizing: Sizing,
+    values: dict[str, Any],
+    counts: dict[str, Any],
+    ranges: dict[str, Range],
+    grid_block: Layout,
+    choice: Choice,
+) -> Operand:
+    """Add the shader that sizes a dispatch, and return the block that it writes."""
+    for name in counts:
+        values[f"{name}.low"], values[f"{name}.high"] = ranges[name]
+    block = choice.allocate("u32", 4, (round_up(grid_block["size"], 256) // 4,))
+    operands = [c.operand if isinstance(c, Count) else None for c in counts.values()]
+    bound = Bindings(recipes, sizing["key"], [*operands, block])
+    layout = recipes.bundle._variant(sizing["key"])["uniforms"]
+    bound.add_block(layout, [values[field["name"]] for field in layout["fields"]])
+    bound.add_to(choice, (1, 1, 1), None, is_planner=True)
+    return block

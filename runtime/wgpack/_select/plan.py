@@ -1,178 +1,172 @@
-"""What selection decides for a call, as plain data that needs no device."""
+"""What selection decides, as plain data that needs no device.
 
-from collections.abc import Hashable, Iterator
+A `Plan` is what stays from one shape to the next, and a `Call` is a plan with one
+shape's numbers. Operations name memory by slot. A slot is the caller's, or a `Space`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._spec.expressions import Operand
-from .._spec.fold import Grid
+from .._ops import Dispatch, Loop, Op, Size, written
 from .._spec.records import Layout
-from .rejections import Rejection
+from .._spec.tape import getter
 
 
-@dataclass(slots=True)
-class Count:
-    """A value that lives on the GPU, and the most that it may be."""
+class Space(NamedTuple):
+    """Memory that a plan needs. If `cleared`, it starts as zeros on every run."""
 
-    operand: Operand
-    max: int
-
-    def __repr__(self) -> str:
-        return repr(self.operand)
-
-
-@dataclass(slots=True)
-class Temp:
-    """A tensor that the call allocates: an output or scratch."""
-
-    operand: Operand
-    cleared: bool
-    array: str | None = None  # The checksum of a constant, which is there already.
+    cleared: bool = False
+    # Whether it is a step's own, and so may come and go with that step's choice.
+    is_inner: bool = False
+    # For a baked constant, its checksum and size, and in a plan its block.
+    array: Any = None
 
 
-@dataclass(slots=True)
-class Zero:
-    """A clear of a loop's next state, or of a given output that starts zeroed."""
-
-    operand: Operand
-
-
-@dataclass(slots=True)
-class Copied:
-    """A copy of a loop's state to where it must end."""
-
-    source: Operand
-    target: Operand
-
-
-class Gate(NamedTuple):
-    """Where a loop's gate writes a dispatch's grid block, or zeros to skip it."""
-
-    blocks: Operand
-    offset: int
-
-
-class Overwrite(NamedTuple):
-    """An input whose memory may be an output's too, and the two's bindings."""
-
-    name: str
-    source: int
-    target: int
-
-
-@dataclass(slots=True)
-class ShaderCall:
-    """One shader's arguments, with an operand or None for each storage binding."""
-
-    key: str
-    operands: tuple[Operand | None, ...]
-    uniforms: bytes
-    in_place: tuple[Overwrite, ...] = ()
-
-    def overwritable(self) -> Iterator[Overwrite]:
-        """Yield those of `in_place` whose tensors match, element for element."""
-        for pair in self.in_place:
-            a, b = self.operands[pair.source], self.operands[pair.target]
-            if (
-                a
-                and b
-                and a.slot >= 0
-                and a.size == b.size
-                and a.nbytes == b.nbytes > 0
-            ):
-                yield pair
-
-
-@dataclass(slots=True)
-class Launch:
-    """One dispatch. With a planner, `grid` covers the most that it could ask for."""
-
-    shader: ShaderCall
-    grid: Grid
-    # Each view's shape and strides.
-    views: dict[str, Any]
-    # Made on the host, unless a planner makes it or the kernel takes no GPU count.
-    grid_block: bytes | None
-    planner: ShaderCall | None
-    # Equal for dispatches that differ only in their slots.
-    family: Hashable = field(default=None, compare=False)
-    # In a loop with `until`, this takes the place of `grid_block` and `planner`.
-    gate: Gate | None = None
-    # Set for the gates and planners in such a loop.
-    never_skipped: bool = False
-    lines: tuple[str, ...] = ()  # Of traced functions, the outermost first.
-
-
-Op = Launch | Zero | Copied
-
-
-@dataclass(frozen=True, slots=True)
-class Swap:
-    """A tuned choice: the manifest's key, the one in its place, and the timed call."""
-
-    default: str
-    key: str
-    call: str
-
-
-@dataclass(slots=True)
+@dataclass(eq=False)
 class Plan:
-    """A call's work.
+    """`names` are those of the first slots, and `results` become new tensors."""
 
-    Slots number the caller's tensors and then `temps`. A number that stands for a
-    tensor has slot -1 - i, and its bytes are `constants[i]`.
-    """
+    title: str
+    names: Sequence[str]
+    spaces: list[Space | None]
+    ops: list[Op]
+    results: Sequence[int] = ()
+    # Each output's name, slot and type, and the layouts of those that are structs.
+    outputs: Sequence[tuple[str, int, str]] = ()
+    structs: Mapping[str, Layout] = field(default_factory=dict)
+    # What is worked out from it when it runs: placements, and plans that copy first.
+    derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
-    given: list[Operand]
-    temps: list[Temp] = field(default_factory=list)
-    constants: list[bytes] = field(default_factory=list)
-    ops: list[Op] = field(default_factory=list)
-    outputs: dict[str, Operand] = field(default_factory=dict)
-    structs: dict[str, Layout] = field(default_factory=dict)
-    rejected: list[Rejection] = field(default_factory=list)
-    swaps: list[Swap] = field(default_factory=list)
-    # The keys that it would use, had a usage file not left them out.
-    left_out: list[str] = field(default_factory=list)
-    # What `reuse` knows of the steps so far, or None if each must be chosen afresh.
-    chosen: dict[Hashable, Any] | None = field(default=None, compare=False)
-    # The turns of all its loops, and the status of the open loop that has `until`.
-    turns: int = 0
-    status: Operand | None = None
+    @functools.cached_property
+    def written(self) -> list[int]:
+        """The arguments that it may write."""
+        given = len(self.names)
+        return sorted({s for op in self.ops for s in written(op) if s < given})
 
-    def mark(self) -> list[int]:
-        """Return the present state, for `undo`."""
-        return list(map(len, self._growing()))
-
-    def undo(self, mark: list[int]) -> None:
-        if self.chosen:
-            self.chosen.clear()  # They may refer to the constants that go.
-        for items, length in zip(self._growing(), mark, strict=True):
-            del items[length:]
-
-    def _growing(self) -> tuple[list[Any], ...]:
-        return self.temps, self.constants, self.ops, self.swaps, self.left_out
-
-    def shader_keys(self) -> list[str]:
-        keys = []
+    @functools.cached_property
+    def read(self) -> set[int]:
+        """The arguments that it may bind read-only."""
+        read: set[int] = set()
         for op in self.ops:
-            if isinstance(op, Launch):
-                keys.append(op.shader.key)
-                if op.planner:
-                    keys.append(op.planner.key)
-        return keys
+            read |= set(op.memory).difference(() if type(op) is Loop else written(op))
+        return read.intersection(range(len(self.names)))
 
-    def allocate(
-        self,
-        type: str,
-        itemsize: int,
-        shape: tuple[int, ...],
-        start: str,
-        array: str | None = None,
-    ) -> Operand:
-        operand = Operand(len(self.given) + len(self.temps), type, itemsize, shape)
-        self.temps.append(Temp(operand, start != "overwritten", array))
-        return operand
+    @functools.cached_property
+    def inputs(self) -> list[int]:
+        """The arguments that it only reads."""
+        return sorted(self.read.difference(self.written))
 
-    def constant(self, type: str, number: float, data: bytes) -> Operand:
-        self.constants.append(data)
-        return Operand(-len(self.constants), type, len(data), (), number)
+    @functools.cached_property
+    def keys(self) -> set[str]:
+        return {op.key for op in self.ops if type(op) is Dispatch}
+
+    @functools.cached_property
+    def has_loops(self) -> bool:
+        return Loop in map(type, self.ops)
+
+    @functools.cached_property
+    def scratch(self) -> Callable[[Sequence[Size]], tuple[Size, ...]] | None:
+        """What picks the sizes of its scratch, if it has any."""
+        return getter(slots) if (slots := self._scratch(cleared=False)) else None
+
+    @functools.cached_property
+    def cleared(self) -> Callable[[Sequence[Any]], tuple[int, ...]]:
+        """What picks the sizes of the scratch that starts as zeros."""
+        return getter(self._scratch(cleared=True))
+
+    def _scratch(self, cleared: bool) -> list[int]:
+        own = ((slot, space) for slot, space in enumerate(self.spaces) if space)
+        slots = [i for i, space in own if not space.array and space.cleared >= cleared]
+        return [slot for slot in slots if slot not in self.results]
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """A plan, with a size for each slot, a value for each operation, and shapes."""
+
+    plan: Plan
+    sizes: Sequence[Size]
+    values: Sequence[Any]
+    shapes: Sequence[tuple[int, ...]] = ()
+    # What is worked out from it when it runs, as for a plan.
+    derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def keys(self) -> set[str]:
+        """Return the keys of its shaders, with those of the turns planned so far."""
+        loops = (
+            zip(self.plan.ops, self.values, strict=True) if self.plan.has_loops else ()
+        )
+        return self.plan.keys.union(*(v.keys() for op, v in loops if type(op) is Loop))
+
+    def ops_on(self, slots: Sequence[Any]) -> list[Op]:
+        """Return the operations with their values, and with these for their slots."""
+        return [
+            op.on(tuple([slots[slot] for slot in op.memory]), value)
+            for op, value in zip(self.plan.ops, self.values, strict=True)
+        ]
+
+
+@dataclass(slots=True)
+class Recording:
+    """A call in the making, whose operations hold their own values."""
+
+    spaces: list[Space | None] = field(default_factory=list)
+    sizes: list[Size] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+
+    def add(self, size: Size, space: Space | None = Space()) -> int:  # noqa: B008
+        """Return a new slot, which with no space is the caller's."""
+        self.spaces.append(space)
+        self.sizes.append(size)
+        return len(self.sizes) - 1
+
+    def extend(self, call: Call, given: Sequence[int]) -> list[int]:
+        """Append a call whose arguments are `given`, and return its slots' numbers."""
+        own = call.sizes[len(given) :], call.plan.spaces[len(given) :]
+        slots = [*given, *map(self.add, *own)]
+        self.ops += call.ops_on(slots)
+        return slots
+
+    def call(self, title: str, names: Sequence[str], results: Sequence[int]) -> Call:
+        plan = Plan(title, names, self.spaces, self.ops, results)
+        return Call(plan, self.sizes, [op.value for op in self.ops])
+
+
+def share_planners(
+    ops: list[Op],
+    identity: Callable[[Any], Hashable],
+    buffers: Mapping[int, Hashable],
+) -> list[Op]:
+    """Drop each planner that would repeat an earlier one on unchanged counts.
+
+    `identity` is equal for launches that do the same, or None. `buffers` names the
+    buffer of each slot that may overlap another slot.
+    """
+    kept: list[Op] = []
+    # For a planner and its counts, the grid block that is still right.
+    valid: dict[Hashable, int] = {}
+    # For some memory, the entries of `valid` that a write to it would spoil.
+    readers: dict[Hashable, list[Hashable]] = {}
+    replaced: dict[int, int] = {}
+    for op in ops:
+        if type(op) is Dispatch and op.stage.is_planner and identity(op.value):
+            *counts, block = op.memory
+            key = op.stage.recipe, op.stage.sources, identity(op.value), *counts
+            if key in valid:
+                replaced[block] = valid[key]
+                continue
+            valid[key] = block
+            for slot in counts:
+                readers.setdefault(buffers.get(slot, slot), []).append(key)
+        elif valid or replaced:
+            if not replaced.keys().isdisjoint(op.memory):
+                op = op.on(tuple([replaced.get(s, s) for s in op.memory]), op.value)
+            for slot in written(op):
+                for spoiled in readers.pop(buffers.get(slot, slot), ()):
+                    valid.pop(spoiled, None)
+        kept.append(op)
+    return kept

@@ -1,102 +1,78 @@
-"""Adding a program's steps to a plan.
+"""Adding a program's steps, and a loop's turns, to a choice.
 
-Loops are unrolled here, so all that follows sees a plain list of operations. Each state
-has two buffers, its `last` and a spare, which the turns write alternately. They start
-with the one that leaves the final turn writing `last`, and the first turn reads `first`
-where it lies, so nothing is copied.
+Each state of a loop has two buffers, its `last` and a spare, which the turns write
+alternately. They start with the one that leaves the final turn writing `last`, and the
+first turn reads `first` where it lies, so nothing is copied.
 """
 
-from __future__ import annotations
-
 import itertools
-from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._errors import Error
-from .._spec.expressions import Operand, Scope
-from .._spec.records import LoopRecord, StateRecord, StepRecord
-from .._spec.terms import Values
-from .arguments import Interface, checker_of
-from .gates import Gates
-from .plan import Copied, Launch, Plan, Zero
-from .reuse import Selecting, add_repeatable
+from .._ops import Until
+from .._spec.expressions import Operand, Scope, strings_in
+from .._spec.records import Expr, LoopRecord, StateRecord, StepRecord
+from .arguments import Tensors, run_checks
+from .choice import Choice, Invocation, Repeat, Skipping, step_of
 
-# Every turn is planned, so this bounds the time and memory that one call can take.
-MAX_UNROLLED = 2**18
-# So few steps seldom repeat, and remembering them would slow each new shape.
-_FEW_STEPS = 8
 _Records = list[StepRecord | LoopRecord]
 
 
-class Steps:
-    """A list of calls and loops. `repeated` says that a call may run it many times."""
+@dataclass(frozen=True)
+class Looping:
+    """The task of a loop or of a turn. Its arguments are the outer names it reads."""
 
-    def __init__(
-        self,
-        selector: Selecting,
-        interface: Interface,
-        records: _Records,
-        scope: Scope,
-        repeated: bool = False,
-    ) -> None:
-        uses = Counter(r.get("call") for r in records if len(records) > _FEW_STEPS)
-        rest: Iterator[Any] = iter(records)
-        self._steps: list[tuple[Any, _Call | _Loop]] = []
-        for record in rest:
-            step: _Call | _Loop
-            if name := record.get("call"):
-                step = _Call(selector, record, scope, repeated or uses[name] > 1)
-                what = f"the step {name}"
-            else:
-                test = list(itertools.islice(rest, record["test"]))
-                body = list(itertools.islice(rest, record["steps"]))
-                step = _Loop(selector, interface, record, test, body, scope)
-                what = "a loop"
-            when = scope.term(record["when"], f"the `when` of {what}")
-            self._steps.append((when, step))
-
-    def add(self, values: Values, plan: Plan, depth: int) -> None:
-        for when, step in self._steps:
-            if when(values):
-                step.add(values, plan, depth)
+    # Enough to tell it from every other loop.
+    identity: tuple[int, str]
+    skipping: Skipping | None
+    is_turn: bool
+    record: LoopRecord = field(compare=False, repr=False)
+    steps: _Records = field(compare=False, repr=False)
+    lets: dict[str, Expr] = field(compare=False, repr=False)
+    tensors: Tensors = field(compare=False, repr=False)
 
 
-class _Call:
-    def __init__(
-        self, selector: Selecting, record: StepRecord, scope: Scope, repeated: bool
-    ) -> None:
-        self._selector, self._repeated = selector, repeated
-        self._name, self._names = record["call"], list(record["args"])
-        self._lines = tuple(record.get("lines", ()))
-        self._origin = f" (at {', '.join(self._lines)})" if self._lines else ""
-        step = f"the step {self._name}{self._origin}"
-        self._arguments = scope.several(
-            [(e, f"{n} for {step}") for n, e in record["args"].items()]
-        )
+def add_steps(
+    records: _Records, scope: Scope, tensors: Tensors, choice: Choice
+) -> None:
+    rest: Iterator[Any] = iter(records)
+    for record in rest:
+        if name := record.get("call"):
+            if scope.evaluate(record["when"], f"the `when` of the step {name}"):
+                _add_call(record, scope, choice)
+            continue
+        steps = list(itertools.islice(rest, record["test"] + record["steps"]))
+        if scope.evaluate(record["when"], "the `when` of a loop"):
+            values, lets = scope.needed_by([record, steps])
+            identity = id(record), repr(tensors.elements)
+            task = Looping(
+                identity, choice.skipping, False, record, steps, lets, tensors
+            )
+            choice.ops.append(step_of(task, values))
 
-    def add(self, values: Values, plan: Plan, depth: int) -> None:
-        args = dict(zip(self._names, self._arguments(values), strict=True))
-        start = len(plan.ops)
-        try:
-            if self._repeated:
-                add_repeatable(self._selector, self._name, args, plan, depth + 1)
-            else:
-                self._selector.add_call(self._name, args, plan, depth + 1)
-        except Error as error:
-            raise type(error)(f"{error}{self._origin}") from None
-        for op in plan.ops[start:] if self._lines else ():
-            if type(op) is Launch:
-                op.lines = self._lines + op.lines
+
+def _add_call(record: StepRecord, scope: Scope, choice: Choice) -> None:
+    name, lines = record["call"], tuple(record.get("lines", ()))
+    origin = f" (at {', '.join(lines)})" if lines else ""
+    args = {
+        argument: scope.evaluate(expr, f"{argument} for the step {name}{origin}")
+        for argument, expr in record["args"].items()
+    }
+    choice.ops.append(step_of(Invocation(name, choice.skipping), args, lines, origin))
 
 
 class _State:
-    """Where one state of a loop lies, in one call."""
+    """Where one state of a loop lies."""
 
     def __init__(
-        self, record: StateRecord, first: Any, last: Any, count: int, plan: Plan
+        self, record: StateRecord, scope: Scope, is_odd: bool, choice: Choice
     ) -> None:
         name = record["name"]
+        first, last = (
+            scope.evaluate(e, name) for e in (record["first"], record["last"])
+        )
         if not isinstance(first, Operand):
             raise Error(f"the state {name} must start as a tensor, but got {first!r}")
         if last is not None and (
@@ -108,102 +84,82 @@ class _State:
                 f"the state {name} starts as {first}, so it cannot end in {last}"
             )
         self.record, self.first, self.last = record, first, last
-        like = first.type, first.itemsize, first.shape, "overwritten"
-        self.spare = plan.allocate(*like)
-        self._pair = last or plan.allocate(*like), self.spare
+        like = first.type, first.itemsize, first.shape
+        self.spare = choice.allocate(*like)
+        self._pair = last or choice.allocate(*like), self.spare
         # After this many turns, modulo 2, the state is in the spare. One that starts
         # in `last` has no choice, and an odd count then costs a copy.
-        self.parity = 1 if last and last.slot == first.slot else (count + 1) % 2
+        self.parity = 1 if last and last.slot == first.slot else int(not is_odd)
 
     def after(self, turns: int) -> Operand:
         return self._pair[turns % 2 == self.parity] if turns else self.first
 
 
-class _Loop:
-    def __init__(
-        self,
-        selector: Selecting,
-        interface: Interface,
-        record: LoopRecord,
-        test: _Records,
-        body: _Records,
-        scope: Scope,
-    ) -> None:
-        self._selector, self._record = selector, record
-        self._count = scope.count(record["repeat"], "a loop's number of turns")
-        self._ends = [
-            (s, scope.several([(s[key], s["name"]) for key in ("first", "last")]))
-            for s in record["state"]
-        ]
-        scope = scope.child({}, record["let"])
-        self._run_checks = checker_of(record["checks"], scope)
-        self._scratch = [
-            (entry["name"], interface.scratch_maker(entry, scope, selector.device))
-            for entry in record["scratch"]
-        ]
-        self._test = Steps(selector, interface, test, scope, repeated=True)
-        self._body = Steps(selector, interface, body, scope, repeated=True)
-        until = record["until"]
-        self._mask = scope.term(until and until["mask"], "a loop's `until`")
+def add_loop(task: Looping, args: dict[str, Any], choice: Choice) -> None:
+    record, until = task.record, task.record["until"]
+    scope = Scope(args.copy(), task.lets, task.tensors.device.limits)
+    count = scope.count(record["repeat"], "a loop's number of turns")
+    is_odd = bool(record["state"]) and count % 2 == 1
+    states = [_State(state, scope, is_odd, choice) for state in record["state"]]
+    status = [choice.allocate("u32", 4, (2,)) for _ in range(2) if until and count]
+    if count:
+        choice.ops.append(_repeat(task, scope, count, states, status))
+    for state in states:
+        first, last = state.first, state.last
+        if last is None:
+            continue
+        if until and status:
+            # It moves the state if the loop stopped with it in the wrong buffer.
+            ends = (
+                {"starts_outside": 0} if first.slot == last.slot else {"first": first}
+            )
+            how = {"status": status[not is_odd], "parity": state.parity, **ends}
+            choice.add_move(until["move"], last, spare=state.spare, **how)
+        elif (final := state.after(2 - is_odd if count else 0)).slot != last.slot:
+            if final.slot < 0:
+                name = state.record["name"]
+                raise Error(f"with no turns, the state {name} cannot be a number")
+            if choice.skipping:
+                choice.add_move(choice.skipping.move, last, first=final)
+            else:
+                choice.copy(final, last)
 
-    def add(self, values: Values, plan: Plan, depth: int) -> None:
-        count, until = self._count(values), self._record["until"]
-        plan.turns += count
-        _check_length(plan)
-        states = []
-        for record, ends in self._ends:
-            first, last = ends(values)
-            states.append(_State(record, first, last, count, plan))
-        gates = Gates(self._selector, until, plan, depth) if until and count else None
-        outer = plan.status
-        try:
-            for turn in range(count):
-                self._add_turn(turn, states, gates, values.copy(), plan, depth)
-            if gates:
-                gates.close_turn()
-        finally:
-            status, plan.status = plan.status, outer
+
+def _repeat(
+    task: Looping, scope: Scope, count: int, states: list[_State], status: list[Operand]
+) -> Repeat:
+    record, until = task.record, task.record["until"]
+    inside = [record["let"], record["checks"], record["scratch"], until, task.steps]
+    values, lets = scope.needed_by(inside)
+    skipping = Skipping(until["gate"], until["move"]) if until else task.skipping
+    turn = replace(task, skipping=skipping, is_turn=True, lets=lets | record["let"])
+    turns = []
+    for number in range(3):
         for state in states:
-            if state.last is None:
-                continue
-            if gates:
-                gates.keep(status, state.first, state.spare, state.parity, state.last)
-            elif (final := state.after(count)).slot != state.last.slot:
-                if final.slot < 0:
-                    name = state.record["name"]
-                    raise Error(f"with no turns, the state {name} cannot be a number")
-                plan.ops.append(Copied(final, state.last))
-
-    def _add_turn(
-        self,
-        turn: int,
-        states: list[_State],
-        gates: Gates | None,
-        values: Values,
-        plan: Plan,
-        depth: int,
-    ) -> None:
-        if name := self._record["turn"]:
-            values[name] = turn
-        for state in states:
-            values[state.record["name"]] = state.after(turn)
-            values[state.record["next"]] = state.after(turn + 1)
-        self._run_checks(values)
-        for name, make in self._scratch:
-            values[name] = make(values, plan)
-        self._test.add(values, plan, depth)
-        if gates:
-            gates.open_turn(self._mask(values))
-        for state in states:
-            if state.record["start"] != "overwritten":
-                plan.ops.append(Zero(state.after(turn + 1)))
-        self._body.add(values, plan, depth)
-        _check_length(plan)
+            values[state.record["name"]] = state.after(number)
+            values[state.record["next"]] = state.after(number + 1)
+        turns.append(step_of(turn, values))
+    name = record["turn"] if record["turn"] in set(strings_in([inside, lets])) else None
+    slots = tuple(operand.slot for operand in status)
+    return Repeat(count, turns, name, skipping.gate if skipping else None, slots)
 
 
-def _check_length(plan: Plan) -> None:
-    if max(plan.turns, len(plan.ops)) > MAX_UNROLLED:
-        raise Error(
-            f"its loops come to more than {MAX_UNROLLED:,} turns or dispatches; call "
-            "it several times with fewer"
-        )
+def add_turn(task: Looping, args: dict[str, Any], choice: Choice) -> None:
+    record, tensors = task.record, task.tensors
+    scope = Scope(args.copy(), task.lets, tensors.device.limits)
+    run_checks(record["checks"], scope)
+    tensors.add_scratch(record["scratch"], scope, choice)
+    add_steps(task.steps[: record["test"]], scope, tensors, choice)
+    if record["until"]:
+        mask = scope.evaluate(record["until"]["mask"], "a loop's `until`")
+        is_tensor = isinstance(mask, Operand) and mask.slot >= 0
+        if not is_tensor or (mask.type, mask.size) != ("u32", 1):
+            raise Error(
+                "a loop's `until` must be a one-element u32 tensor, as a comparison "
+                f"gives, but is {mask!r}"
+            )
+        choice.ops.append(Until((mask.slot,), choice.tape.register(None)))
+    for state in record["state"]:
+        if state["start"] != "overwritten":
+            choice.clear(args[state["next"]])
+    add_steps(task.steps[record["test"] :], scope, tensors, choice)

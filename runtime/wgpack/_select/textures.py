@@ -1,13 +1,13 @@
 """Checking a call's textures, which are operands whose type is a format."""
 
-from collections.abc import Callable, Collection
+import operator
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from .._errors import Error
 from .._spec.expressions import Operand, Scope
-from .._spec.limits import DeviceFacts
 from .._spec.records import InputRecord, OutputRecord, TextureBinding
-from .._spec.terms import Known, Term, Values
+from .._spec.tape import call
 from .._spec.textures import (
     ANY_DEVICE,
     FORMATS,
@@ -17,18 +17,12 @@ from .._spec.textures import (
     feature_for,
     texture_type,
 )
-from .plan import Plan
+from .choice import Choice, size_of
 from .rejections import Misfit, UnfitFormat
 
 
 def is_texture(value: Any) -> bool:
     return isinstance(value, Operand) and value.type in FORMATS
-
-
-def check_size(device: DeviceFacts, what: str, operand: Operand) -> None:
-    """Refuse too large a tensor. A texture's limits are on its sides."""
-    if not is_texture(operand):
-        device.check_size(what, operand.nbytes)
 
 
 def check_input(entry: InputRecord, value: Any) -> bool:
@@ -53,51 +47,56 @@ def check_input(entry: InputRecord, value: Any) -> bool:
     return declared not in FORMATS and declared not in SAMPLE_TYPES
 
 
-def checked_type(
-    entry: InputRecord | OutputRecord, format: str, shape: tuple[int, ...]
+def check_shape(
+    entry: InputRecord | OutputRecord,
+    format: str,
+    shape: tuple[int, ...],
+    limits: Mapping[str, int] | None = None,
+) -> Any:
+    """Return a texture's type, which moves if its shape does."""
+    return call(_checked, entry["name"], entry["texture"], format, shape, limits)
+
+
+def _checked(
+    name: str,
+    dimension: str,
+    format: str,
+    shape: tuple[int, ...],
+    limits: Mapping[str, int] | None,
 ) -> TextureType:
-    type = texture_type(format, shape, entry["name"])
-    if type.dimension != entry["texture"]:
+    type = texture_type(format, shape, name)
+    if type.dimension != dimension:
         raise Error(
-            f"{entry['name']} must be a {entry['texture']} texture, but the shape "
-            f"{list(shape)} is that of a {type.dimension} one"
+            f"{name} must be a {dimension} texture, but the shape {list(shape)} is "
+            f"that of a {type.dimension} one"
         )
+    if limits:
+        check_limit(type, limits, name)
     return type
 
 
-def texture_maker(
-    entry: OutputRecord, shape_of: Term, scope: Scope
-) -> Callable[[Values, Plan, Any], Operand]:
-    """As `Interface.tensor_maker`, for an output or scratch texture."""
+def make_texture(
+    entry: OutputRecord, scope: Scope, choice: Choice, given: Any
+) -> Operand:
+    """As `Tensors.make`, for an output or scratch texture."""
     name, declared = entry["name"], entry["type"]
-    format_of = Known(declared) if declared in FORMATS else scope.term(declared, name)
-
-    def make(values: Values, plan: Plan, given: Any) -> Operand:
-        format, shape = format_of(values), shape_of(values)
-        itemsize = FORMATS[format].itemsize
-        type = checked_type(entry, format, shape)
-        check_limit(type, scope.limits, name)
-        if given is None:
-            return plan.allocate(format, itemsize, shape, entry["start"])
-        if not is_texture(given) or texture_type(given.type, given.shape) != type:
-            wanted = Operand(0, format, itemsize, shape)
-            raise Error(f"{name} must be {wanted}, but got {given!r}")
-        return Operand(given.slot, format, itemsize, shape)
-
-    return make
+    format = declared if declared in FORMATS else scope.evaluate(declared, name)
+    shape = scope.shape(entry["shape"], f"the shape of {name}")
+    itemsize = FORMATS[format].itemsize
+    type = check_shape(entry, format, shape, scope.limits)
+    if given is None:
+        return choice.allocate(format, itemsize, shape, entry["start"])
+    if not is_texture(given) or int(call(operator.ne, size_of(given), type)):
+        wanted = Operand(0, format, itemsize, shape)
+        raise Error(f"{name} must be {wanted}, but got {given!r}")
+    return Operand(given.slot, format, itemsize, shape)
 
 
-def texture_fit(
-    name: str, binding: TextureBinding, features: Collection[str]
-) -> Callable[[Values], tuple[tuple[int, ...], None]]:
-    """As a view's fit: a variant suits a texture if the device can bind it that way."""
+def check_use(
+    name: str, texture: Operand, binding: TextureBinding, features: Collection[str]
+) -> None:
+    """A variant suits a texture if the device can bind it that way."""
     use = "filtered" if binding["filtered"] else binding["access"]
-
-    def fit(values: Values) -> tuple[tuple[int, ...], None]:
-        texture = values[name]
-        feature = feature_for(texture.type, use)
-        if feature != ANY_DEVICE and feature not in features:
-            raise Misfit(UnfitFormat(name, texture.type, use, feature))
-        return texture.shape, None
-
-    return fit
+    feature = feature_for(texture.type, use)
+    if feature != ANY_DEVICE and feature not in features:
+        raise Misfit(UnfitFormat(name, texture.type, use, feature))

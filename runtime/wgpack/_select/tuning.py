@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._spec.records import Tuning, TuningEntry
+from .._spec.tape import extreme
 
 # Takes the key of the manifest's choice, and the call's arguments.
 Lookup = Callable[[str, Mapping[str, Any]], TuningEntry | None]
@@ -34,6 +35,6 @@ def _distance(entry: TuningEntry, values: Mapping[str, Any]) -> float:
         sizes = getattr(value, "shape", (value,))
         for i in range(1, max(len(sizes), len(timed)) + 1):
             a, b = (max(s[-i], 1) if i <= len(s) else 1 for s in (sizes, timed))
-            ratio = max(a, b) / min(a, b)
+            ratio = extreme(max, a, b) / extreme(min, a, b)
             distance *= ratio if ratio <= _REACH else math.inf
     return distance

@@ -5,12 +5,12 @@ results. Every dispatch binds what a call of two inputs does, and no element pas
 through more than log2(inputs) of them, rounded up.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
-from .._errors import BundleError, Error
-from .._spec.expressions import Operand
-from .plan import Plan
-from .reuse import Selecting
+from .._errors import Error
+from .candidates import Candidates, Rules
+from .choice import Choice, Invocation, step_of
 
 
 def further_names(count: int) -> list[str]:
@@ -21,11 +21,16 @@ def further_names(count: int) -> list[str]:
 [THIRD] = further_names(3)
 
 
-def add_pairs(
-    selector: Selecting, name: str, args: dict[str, Any], plan: Plan
-) -> dict[str, Operand]:
-    """Add a call with further inputs to the plan, and return its output by name."""
-    kernel = selector.bundle._kernel(name)
+@dataclass(frozen=True)
+class Pairs:
+    """The task of such a call."""
+
+    name: str
+
+
+def add_pairs(rules: Rules, name: str, args: dict[str, Any], choice: Choice) -> None:
+    """Add a step for each pair."""
+    kernel = rules.recipes.bundle._kernel(name)
     left, right = (entry["name"] for entry in kernel["inputs"])
     output, shared = kernel["outputs"][0]["name"], args.copy()
     names = [left, right, *(n for n in further_names(len(args)) if n in args)]
@@ -33,22 +38,24 @@ def add_pairs(
     if None in inputs:
         raise Error(f"{name}: input {inputs.index(None) + 1} is None")
 
-    def join(start: int, end: int, into: Operand | None = None) -> Any:
+    def join(start: int, end: int, into: Any = None) -> Any:
         if end - start == 1:
             return inputs[start]
-        middle = (start + end + 1) // 2
-        pair = {left: join(start, middle), right: join(middle, end), output: into}
-        try:
-            return selector.add_call(name, shared | pair, plan, 0)[output]
-        except BundleError:
-            raise
-        except Error as error:
-            sides = (
-                f"{left} is {_span(start, middle)} and {right} is {_span(middle, end)}"
+        middle, task = (start + end + 1) // 2, Invocation(name)
+        pair = shared | {left: join(start, middle), right: join(middle, end)}
+        sides = f"{left} is {_span(start, middle)} and {right} is {_span(middle, end)}"
+        # If the pair is at fault, this step says so before the choice's own error can.
+        choice.ops.append(step_of(task, pair | {output: into}, (), f" (here {sides})"))
+        if into is None:
+            if not Candidates(rules, task, pair, choice).add_outputs():
+                raise Error(f"{name}: no variant fits this call")
+            into = choice.outputs[output]
+            choice.ops[-1] = step_of(
+                task, pair | {output: into}, (), f" (here {sides})"
             )
-            raise type(error)(f"{error} (here {sides})") from None
+        return into
 
-    return {output: join(0, len(inputs), given)}
+    choice.outputs[output] = join(0, len(inputs), given)
 
 
 def _span(start: int, end: int) -> str:

@@ -50,7 +50,7 @@ def fold(workgroups: int, limit: int) -> Grid:
             f"needs {workgroups} workgroups, but at most {most} can be dispatched "
             f"(max-compute-workgroups-per-dimension is {limit})"
         )
-    z = max(ceil_div(ceil_div(workgroups, limit), limit), 1)
+    z = ceil_div(workgroups, limit * limit)
     layer = ceil_div(workgroups, z)
-    y = max(ceil_div(layer, limit), 1)
+    y = ceil_div(layer, limit)
     return ceil_div(layer, y), y, z

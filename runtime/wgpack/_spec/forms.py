@@ -8,6 +8,7 @@ that a runtime needs to evaluate it. `tree` takes expressions apart by the same 
 from __future__ import annotations
 
 import array
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -17,12 +18,11 @@ from typing import Any, Literal
 from . import shapes
 from .fold import ceil_div
 from .records import CORE
+from .tape import MAX_INT, Moving, are_ints, bounded_int, call, extreme
 
 MAX_TUPLE = 1024
-MAX_INT = 2**128
 _TOO_LONG = f"a tuple may hold at most {MAX_TUPLE} items"
 _WHOLE = frozenset([int, bool])
-_NUMBERS = _WHOLE | {float}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +40,8 @@ class Form:
     """Whether a piece of plain text follows the operands."""
     grows: bool = True
     """Whether its value can be larger than its operands, and so must be bounded."""
+    taped: bool = False
+    """Whether a tape keeps it as one operation, since it needs plain numbers."""
     on_gpu: bool = False
     """Whether a planner can work it out, which needs its WGSL and its bounds."""
     gives: Literal["float", "tuple", "type"] | None = None
@@ -52,7 +54,7 @@ class Form:
 
 def bounded(value: Any) -> Any:
     """Stop a value that lets, each using the last twice, could double without end."""
-    if type(value) is float:
+    if type(value) in (float, Moving):
         return value
     weight = _weight(value) if type(value) is tuple else _weight((value,)) - 1
     if weight > MAX_TUPLE:
@@ -65,8 +67,7 @@ def _weight(items: tuple[Any, ...]) -> int:
     weight = len(items)
     for item in items:
         if type(item) is int:
-            if abs(item) > MAX_INT:
-                raise ValueError("an integer grew past 2**128")
+            bounded_int(item)
         elif type(item) is tuple:
             weight += _weight(item)
         elif type(item) is str:
@@ -101,7 +102,7 @@ def _reshape(tensor: Any, shape: Any) -> Any:
 
 
 def _multiply(a: Any, b: Any) -> Any:
-    if type(a) is not int or type(b) is not int:
+    if type(a) in (tuple, str) or type(b) in (tuple, str):
         # Python repeats a tuple or a string, so the length is tested beforehand.
         for items, count in ((a, b), (b, a)):
             if isinstance(items, tuple | str) and len(items) * count > MAX_TUPLE:
@@ -121,12 +122,22 @@ def _on_integers(symbol: str, apply: Callable[[int, int], int]) -> Form:
             raise TypeError(f"{symbol} needs integers")
         return apply(a, b)
 
-    return Form(symbol, checked, 2, 2, capability="bits")
+    return Form(symbol, checked, 2, 2, taped=True, capability="bits")
 
 
 def _shift_left(a: int, b: int) -> int:
-    # One bit too many is enough for the evaluator to refuse the result.
-    return a << min(b, MAX_INT.bit_length())
+    # One bit too many is enough to refuse the result.
+    return bounded_int(a << min(b, MAX_INT.bit_length()))
+
+
+def _index(items: Any, index: Any) -> Any:
+    """Looking a number up needs no guard on which one it is."""
+    is_table = type(index) is Moving and type(items) is tuple and are_ints(items)
+    return call(operator.getitem, items, index) if is_table else items[index]
+
+
+def _next_pow2(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
 
 
 def _log2(n: Any) -> int:
@@ -140,7 +151,7 @@ def _to_f32(number: float) -> float:
 
 
 def _product(items: tuple[Any, ...]) -> Any:
-    if not _NUMBERS.issuperset(map(type, items)):
+    if not all(isinstance(item, int | float) for item in items):
         raise TypeError("prod needs numbers")
     return math.prod(items)
 
@@ -150,7 +161,7 @@ def _on_shapes(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def checked(*args: Any) -> Any:
         for arg in args:
-            if type(arg) is not tuple or not _WHOLE.issuperset(map(type, arg)):
+            if type(arg) is not tuple or not all(isinstance(n, int) for n in arg):
                 raise TypeError(f"{function.__name__} needs tuples of integers")
         return function(*args)
 
@@ -183,7 +194,7 @@ _SYNTAX = _by_name(
     Form("in", lambda item, items: item in items, 2, 2, grows=False),
     Form("not", operator.not_, on_gpu=True, grows=False),
     Form("neg", operator.neg, grows=False),
-    Form("index", operator.getitem, 2, 2, grows=False),
+    Form("index", _index, 2, 2, grows=False),
     Form("slice", lambda items, a, b, step: items[a:b:step], 4, 4, grows=False),
     Form("if", _by_scope, 3, 3, on_gpu=True),
     Form("and", _by_scope, 2, 2, on_gpu=True),
@@ -201,15 +212,15 @@ FUNCTIONS = _by_name(
     Form("broadcast", shapes.broadcast, 1, None, grows=False),
     Form("broadcast_strides", _on_shapes(shapes.broadcast_strides), 2, 2),
     Form("can_broadcast", shapes.can_broadcast, 1, None, grows=False),
-    Form("ceil", math.ceil, capability="rounding"),
+    Form("ceil", math.ceil, taped=True, capability="rounding"),
     Form("ceil_div", ceil_div, 2, 2, on_gpu=True, grows=False),
-    Form("floor", math.floor, capability="rounding"),
+    Form("floor", math.floor, taped=True, capability="rounding"),
     Form("len", len, grows=False),
-    Form("log2", _log2, grows=False, capability="bits"),
-    Form("max", max, 1, None, on_gpu=True, grows=False),
+    Form("log2", _log2, grows=False, taped=True, capability="bits"),
+    Form("max", functools.partial(extreme, max), 1, None, on_gpu=True, grows=False),
     Form("merge", _on_shapes(shapes.merge), 1, None),
-    Form("min", min, 1, None, on_gpu=True, grows=False),
-    Form("next_pow2", lambda n: 1 << max(n - 1, 0).bit_length()),
+    Form("min", functools.partial(extreme, min), 1, None, on_gpu=True, grows=False),
+    Form("next_pow2", _next_pow2, taped=True),
     Form("permute", shapes.permute, 2, 2),
     Form("prod", _product),
     Form("put", shapes.put, 3, 3, capability="put"),
@@ -220,11 +231,11 @@ FUNCTIONS = _by_name(
     Form("slice_shape", shapes.slice_shape, 4, 4),
     Form("slice_starts", shapes.slice_starts, 4, 4),
     Form("sorted", lambda items: tuple(sorted(items)), grows=False),
-    Form("sqrt", math.sqrt, gives="float"),
+    Form("sqrt", math.sqrt, taped=True, gives="float"),
     Form("strides", _on_shapes(shapes.strides)),
     Form("sum", sum),
     Form("times", shapes.times, 2, 2),
-    Form("to_f32", _to_f32, gives="float", capability="rounding"),
+    Form("to_f32", _to_f32, taped=True, gives="float", capability="rounding"),
     Form("wrap_axes", shapes.wrap_axes, 2, 2),
 )
 

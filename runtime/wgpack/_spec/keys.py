@@ -11,6 +11,12 @@ STOCK_PREFIX = "stock:"
 # In a usage file, what comes between a stock key and the stamp of its library.
 STAMP_MARK = "# stock "
 _KEY = re.compile(r"[\w:.@]+\[[^\[\]]*\]")
+# Its name ends in a digest of its code, as in fused_add_tanh_0bb38a057f.
+_FUSED = re.compile(r"fused_\w*_[0-9a-f]{10}")
+
+
+def is_fused(kernel: str) -> bool:
+    return _FUSED.fullmatch(kernel) is not None
 
 
 def spell(value: AxisValue) -> str:

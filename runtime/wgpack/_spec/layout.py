@@ -32,7 +32,7 @@ INT_RANGE = {
     **{f"i{bits}": (-(1 << bits - 1), (1 << bits - 1) - 1) for bits in (8, 16, 32)},
     **{f"u{bits}": (0, (1 << bits) - 1) for bits in (8, 16, 32)},
 }
-_CODE = {
+CODES = {
     **{"f32": "f", "f16": "e", "i32": "i", "u32": "I"},
     # A number that stands for a c64 is its real part.
     **{"u8": "B", "i8": "b", "u16": "H", "i16": "h", "c64": "f4x"},
@@ -82,10 +82,10 @@ def pack_number(name: str, type: str, value: Any) -> bytes:
     elif not isinstance(value, int | float):
         raise Error(f"{name} must be a number ({type}), but got {value!r}")
     try:
-        return struct.pack("<" + _CODE[type], value)
+        return struct.pack("<" + CODES[type], value)
     except (OverflowError, struct.error):
         # Too large a float rounds to infinity, as it does in NumPy and on the GPU.
-        return struct.pack("<" + _CODE[type], math.inf if value > 0 else -math.inf)
+        return struct.pack("<" + CODES[type], math.inf if value > 0 else -math.inf)
 
 
 def pack_values(name: str, type: str, length: int, value: Any) -> bytes:
@@ -94,39 +94,6 @@ def pack_values(name: str, type: str, length: int, value: Any) -> bytes:
         wanted = "one number" if length == 1 else f"{length} numbers"
         raise Error(f"{name} must be {wanted}, but got {value!r}")
     return b"".join(pack_number(name, type, item) for item in values)
-
-
-class Packer:
-    """Packs blocks of one layout, as `pack_uniforms` does but in a single call."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._layout, fields = layout, layout["fields"]
-        codes, end = ["<"], 0
-        self._is_flat = not any("shape" in field for field in fields)
-        for field in fields if self._is_flat else ():
-            type, length, offset = field["type"], field["length"], field["offset"]
-            codes.append(f"{offset - end}x{length}{_CODE[type]}")
-            end = offset + length * ITEMSIZE[type]
-        self._struct = struct.Struct("".join(codes) + f"{layout['size'] - end}x")
-        lengths = enumerate(field["length"] for field in fields)
-        self._vectors = [(i, slice(i, i + 1), n) for i, n in lengths if n > 1][::-1]
-
-    def pack(self, values: list[Any]) -> bytes:
-        """Pack a value for each field."""
-        numbers = values.copy() if self._vectors else values
-        for i, place, length in self._vectors:
-            value = values[i]
-            numbers[place] = (
-                value if type(value) is tuple and len(value) == length else ()
-            )
-        try:
-            if self._is_flat:
-                return self._struct.pack(*numbers)
-        except (OverflowError, struct.error):
-            pass  # Some value needs converting, or an error that names it.
-        names = (field["name"] for field in self._layout["fields"])
-        named = dict(zip(names, values, strict=True))
-        return pack_uniforms(self._layout, named.__getitem__)
 
 
 def pack_uniforms(

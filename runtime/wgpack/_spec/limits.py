@@ -75,6 +75,8 @@ class DeviceFacts:
     lowered: Mapping[str, str] = field(default_factory=dict)
     # The loop iterations that a thread may run, where the driver limits them.
     most_iterations: int | None = None
+    # Whether it takes a shader as browsers do, with `enable subgroups`.
+    takes_standard_text: bool = False
 
     def at_baseline(self, name: str, why: str) -> "DeviceFacts":
         """Return these facts, with one limit no higher than WebGPU's default."""
@@ -92,6 +94,12 @@ class DeviceFacts:
     @functools.cached_property
     def largest_tensor(self) -> int:
         return min(self.limits[name] for name in _SIZE_LIMITS) // 4 * 4
+
+    @functools.cached_property
+    def alignment(self) -> int:
+        """An offset that is a multiple of this suits any binding."""
+        kinds = "storage", "uniform"
+        return max(self.limits[f"min-{kind}-buffer-offset-alignment"] for kind in kinds)
 
     def check_size(self, what: str, nbytes: int) -> None:
         for name in _SIZE_LIMITS:

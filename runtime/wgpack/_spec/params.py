@@ -6,6 +6,7 @@ from typing import Any
 from .._errors import Error
 from .layout import ITEMSIZE, SPELLED_OUT, frozen
 from .records import GIVEN_NONE, ParamRecord
+from .tape import are_ints
 
 _PARAM_KINDS = {
     "int": "an integer",
@@ -27,14 +28,14 @@ def param_value(param: ParamRecord, value: Any) -> Any:
         return None
     match kind:
         case "int":
-            fits = type(value) is int
+            fits = value.__class__ is int
         case "float":
-            fits = type(value) in (int, float)
+            fits = value.__class__ in (int, float)
         case "bool":
             fits = isinstance(value, int) and value in (0, 1)
         case "ints":
-            value = (value,) if type(value) is int else value
-            fits = type(value) is tuple and all(type(item) is int for item in value)
+            value = (value,) if value.__class__ is int else value
+            fits = type(value) is tuple and are_ints(value)
         case "dtype":
             value = SPELLED_OUT.get(value, value) if type(value) is str else value
             fits = type(value) is str and value in ITEMSIZE

@@ -86,8 +86,8 @@ class VariantRecord(TypedDict):
     plan: Layout | None
     poison: NotRequired[bool]  # Whether the source declares POISON_OVERRIDE.
     in_place: NotRequired[dict[str, str]]  # For an input, the output that may be it.
-    # Whether the source can take its grid from the grid block. The first release's
-    # sources take it from num_workgroups alone.
+    # Whether the source can take its grid from the grid block, and not only from
+    # num_workgroups.
     reads_grid: NotRequired[bool]
     log: NotRequired[list[Message]]  # What the shader may say.
     # Set if it can fault outside a debug bake, so that `limits` counts the log.
@@ -285,7 +285,7 @@ class Index(TypedDict):
     stock: NotRequired[Any]
 
 
-# The capability that stands for all of format 1 as it was first released.
+# The capability that every bundle of format 1 requires.
 CORE: Final = "core"
 # The uniform block that holds a folded grid and its clamped counts: the name of its
 # binding, and the key of its layout in a variant.

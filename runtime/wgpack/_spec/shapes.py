@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from .tape import call
+
 Shape = tuple[int, ...]
 
 MAX_TENSOR_RANK = 32
@@ -17,7 +19,7 @@ def overflows_though_empty(shape: Shape) -> bool:
 def as_shape(value: Any) -> Shape:
     shape = value if isinstance(value, tuple) else (value,)
     for dim in shape:
-        if type(dim) is not int or dim < 0:
+        if dim.__class__ is not int or dim < 0:
             raise ValueError(f"{value!r} is not a shape")
     if len(shape) > MAX_TENSOR_RANK:
         raise ValueError(f"a shape may have at most {MAX_TENSOR_RANK} dimensions")
@@ -102,18 +104,31 @@ def wrap_axes(axes: Shape, rank: int) -> Shape:
 
 
 def times(a: Shape, b: Shape) -> Shape:
-    return tuple(int(x) * int(y) for x, y in zip(a, b, strict=True))
+    return tuple(_whole(x) * _whole(y) for x, y in zip(a, b, strict=True))
 
 
-def _ranges(shape: Shape, starts: Shape, ends: Shape, steps: Shape) -> list[range]:
-    cuts = [slice(*cut) for cut in zip(starts, ends, steps, strict=True)]
-    cuts += [slice(None)] * (len(shape) - len(cuts))
-    return [range(dim)[cut] for dim, cut in zip(shape, cuts, strict=True)]
+def _whole(number: Any) -> Any:
+    return number if number.__class__ is int else call(int, number)
 
 
-def slice_starts(shape: Shape, starts: Shape, ends: Shape, steps: Shape) -> Shape:
-    return tuple(r.start if r else 0 for r in _ranges(shape, starts, ends, steps))
+def _sliced(measure: Any, shape: Shape, *cuts: Shape) -> Shape:
+    """Measure what each size keeps, given the starts, ends and steps of the first."""
+    each = [*zip(*cuts, strict=True)]
+    each += [None] * (len(shape) - len(each))  # type: ignore[list-item]
+    return tuple(measure(size, cut) for size, cut in zip(shape, each, strict=True))
 
 
-def slice_shape(shape: Shape, starts: Shape, ends: Shape, steps: Shape) -> Shape:
-    return tuple(len(r) for r in _ranges(shape, starts, ends, steps))
+def _first(size: int, cut: Shape) -> int:
+    return next(iter(range(size)[slice(*cut)]), 0)
+
+
+def _length(size: int, cut: Shape) -> int:
+    return len(range(size)[slice(*cut)])
+
+
+def slice_starts(shape: Shape, *cuts: Shape) -> Shape:
+    return _sliced(lambda n, cut: call(_first, n, cut) if cut else 0, shape, *cuts)
+
+
+def slice_shape(shape: Shape, *cuts: Shape) -> Shape:
+    return _sliced(lambda n, cut: call(_length, n, cut) if cut else n, shape, *cuts)

@@ -120,10 +120,12 @@ def check_limit(type: TextureType, limits: Mapping[str, int], what: str) -> None
 
 
 _ACCESS = {"write": "write-only", "read": "read-only", "read_write": "read-write"}
-_BUFFER_TYPES = {
-    "read": "read-only-storage",
-    "read_write": "storage",
-    "uniform": "uniform",
+# Uniforms are bound at dynamic offsets, so one bind group serves every shape.
+_BUFFER_LAYOUTS: dict[str, dict[str, Any]] = {
+    "read": {"type": "read-only-storage"},
+    "read_write": {"type": "storage"},
+    "uniform": {"type": "uniform", "has_dynamic_offset": True},
+    "uniforms as storage": {"type": "read-only-storage", "has_dynamic_offset": True},
 }
 _SAMPLES = {"f32": "unfilterable-float", "u32": "uint", "i32": "sint"}
 
@@ -168,7 +170,7 @@ Kind = str | TextureKind | SamplerKind
 def layout_of(kind: Kind) -> dict[str, Any]:
     """Return a binding's part of an entry in a bind group's layout."""
     if isinstance(kind, str):
-        return {"buffer": {"type": _BUFFER_TYPES[kind]}}
+        return {"buffer": _BUFFER_LAYOUTS[kind].copy()}
     return kind.layout()
 
 
@@ -179,4 +181,5 @@ def kind_of(binding: Binding) -> Kind:
     if binding["kind"] == "sampler":
         s = binding["sampler"]
         return SamplerKind(s["filter"], tuple(s["address"]))
-    return binding["kind"]
+    is_block = binding["kind"] == "read" and not binding["stride"]
+    return "uniforms as storage" if is_block else binding["kind"]

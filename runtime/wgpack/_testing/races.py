@@ -16,13 +16,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._api.kernel import Kernel
-from .._replay.prepared import Prepared
-from .._replay.recording import FromConstants
+from .._bundle.reader import Bundle
+from .._ops import Dispatch, Launch, Stage
+from .._replay.adjustable import with_own_launches
+from .._select.plan import Call
 from .._spec.records import grid_block_of
 
 Arrays = dict[str, NDArray[Any]]
-# What launches only the first threads or workgroups of a prepared call.
-_Cut = Callable[[Prepared], None]
+# What launches only the first threads or workgroups of a dispatch.
+_Cut = Callable[[Launch], None]
 _THREADS, _WORD = "grid.threads", struct.Struct("<I")
 
 
@@ -31,13 +33,14 @@ class Interleavings:
 
     def __init__(
         self,
+        bundle: Bundle,
         kernel: Kernel,
         upload: Callable[[], dict[str, Any]],
         source: str,
         target: str,
         wanted: Arrays,
     ) -> None:
-        self._kernel, self._upload = kernel, upload
+        self._bundle, self._kernel, self._upload = bundle, kernel, upload
         self._source, self._target, self._wanted = source, target, wanted
 
     def __iter__(self) -> Iterator[tuple[str, Arrays, Arrays]]:
@@ -69,35 +72,41 @@ class Interleavings:
             got = self._run(after, {}, None)
             yield f"if {first} ran first", _mix(theirs, wanted, got), wanted
 
-    def _prepare(self, args: dict[str, Any]) -> Prepared:
-        return self._kernel._prepare(self._kernel._name((), args))[1]
+    def _prepare(self, args: dict[str, Any]) -> Call:
+        with self._kernel._engine.core.lock:
+            return with_own_launches(self._kernel._plan(self._kernel._name((), args)))
 
     def _run(self, source: NDArray[Any], outputs: Arrays, cut: _Cut | None) -> Arrays:
         args = self._upload()
         for name, array in (outputs | {self._source: source}).items():
             args[name].write(array)
-        prepared = self._prepare(args)
+        call = self._prepare(args)
         if cut:
-            cut(prepared)
+            cut(_last_dispatch(call)[1])
         leases = [value._lease for value in args.values() if hasattr(value, "_lease")]
-        self._kernel._engine.issue(prepared, leases, None)
+        self._kernel._engine.calls.issue(call, leases, None)
         return {name: args[name].numpy() for name in self._wanted}
 
-    def _cuts(self, prepared: Prepared) -> Iterator[tuple[str, _Cut]]:
-        stage = prepared.runs[-1].stage
-        for count in _places(math.prod(stage.grid)):
-            if count <= stage.grid[0]:  # The first row of a folded grid.
+    def _cuts(self, call: Call) -> Iterator[tuple[str, _Cut]]:
+        stage, launch = _last_dispatch(call)
+        for count in _places(math.prod(launch.grid)):
+            if count <= launch.grid[0]:  # The first row of a folded grid.
                 yield f"the first {count} workgroups", _first_workgroups(count)
-        variant = self._kernel._recipes.bundle._variant(stage.recipe.key)
+        variant = self._bundle._variant(stage.recipe.key)
         # The uniforms and the grid block are the last of a shader's own bindings.
         layouts = [variant["uniforms"], *filter(None, [grid_block_of(variant)])]
-        own = stage.bindings[: len(variant["bindings"])]
-        for layout, binding in zip(layouts, own[-len(layouts) :], strict=True):
+        own = stage.sources[: len(variant["bindings"])]
+        for layout, source in zip(layouts, own[-len(layouts) :], strict=True):
             offsets = [f["offset"] for f in layout["fields"] if f["name"] == _THREADS]
-            if offsets and isinstance(binding, FromConstants):
-                at = binding.offset + offsets[0]
-                for count in _places(*_WORD.unpack_from(prepared.constants.data, at)):
+            if offsets and source.kind == "block":
+                at = source.at + offsets[0]
+                for count in _places(*_WORD.unpack_from(launch.data, at)):
                     yield f"the first {count} threads", _first_threads(count, at)
+
+
+def _last_dispatch(call: Call) -> tuple[Stage, Launch]:
+    pairs = zip(call.plan.ops, call.values, strict=True)
+    return [(op.stage, launch) for op, launch in pairs if type(op) is Dispatch][-1]
 
 
 def _places(total: int) -> list[int]:
@@ -105,18 +114,17 @@ def _places(total: int) -> list[int]:
 
 
 def _first_workgroups(count: int) -> _Cut:
-    def cut(prepared: Prepared) -> None:
-        stage = prepared.runs[-1].stage
-        stage.grid, stage.counted = (count, 1, 1), False
+    def cut(launch: Launch) -> None:
+        launch.grid = count, 1, 1
 
     return cut
 
 
 def _first_threads(count: int, at: int) -> _Cut:
-    def cut(prepared: Prepared) -> None:
-        data = bytearray(prepared.constants.data)
+    def cut(launch: Launch) -> None:
+        data = bytearray(launch.data)
         _WORD.pack_into(data, at, count)
-        prepared.constants.data = bytes(data)
+        launch.data = bytes(data)
 
     return cut
 

@@ -62,7 +62,8 @@ class CaseTrial:
         while pending:
             hidden = pending.pop()
             kernel = self._kernels.get((self._device, hidden)) or self._kernels.put(
-                (self._device, hidden), self._library._passing_over(self._name, hidden)
+                (self._device, hidden),
+                self._library._under(self._name, passed_over=hidden),
             )
             try:
                 explanation = kernel.explain(**args)
@@ -138,7 +139,9 @@ class CaseTrial:
             if len(dispatches) == 1 and x.size:
                 given = args | outputs
                 tensors = {n: a for n, a in wanted.items() if type(given[n]) is Tensor}
-                orders[:0] = Interleavings(kernel, apart, source, target, tensors)
+                orders[:0] = Interleavings(
+                    self._bundle, kernel, apart, source, target, tensors
+                )
             for order, got, expected in orders:
                 for name in got:
                     where = (

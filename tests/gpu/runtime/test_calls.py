@@ -173,7 +173,7 @@ def test_a_wrong_call_is_refused_before_anything_is_issued(gpu, lab, ops, call):
     names = {"lab": lab, "ops": ops, "np": np, "one": gpu.zeros(1)}
     names |= {"x": gpu.zeros((2, 3)), "i": gpu.zeros((2, 3), "i32")}
     with (
-        watching(gpu._engine._queue, "add", "submit", "write_unordered") as calls,
+        watching(gpu._engine.core.queue, "add", "submit", "write_unordered") as calls,
         raises(WRONG_CALLS[call]),
     ):
         eval(call, names)
@@ -319,7 +319,7 @@ def test_a_loop_makes_all_its_bind_groups_on_the_first_pass(fresh, lab_bundle):
         return live[-1].numpy()
 
     one_pass()
-    with watching(fresh._engine._backend, "bind_group") as made:
+    with watching(fresh._engine.core.backend, "bind_group") as made:
         for _ in range(3):
             np.testing.assert_array_equal(one_pass(), floats(64) + 4)
     assert not made["bind_group"]

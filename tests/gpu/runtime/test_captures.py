@@ -172,8 +172,8 @@ def test_a_replay_creates_nothing_and_repacks_only_what_changed(gpu, lab):
             x = lab.head(lab.affine(x, gain=scalar), n=count)
     with (
         watching(gpu.device, *CREATORS) as made,
-        watching(gpu._engine._backend, "bind_group") as bound,
-        watching(gpu.device.queue, "write_buffer") as written,
+        watching(gpu._engine.core.backend, "bind_group") as bound,
+        watching(gpu._engine.core.backend, "write") as written,
         watching(Selector, "plan") as planned,
     ):
         step.replay()
@@ -183,7 +183,7 @@ def test_a_replay_creates_nothing_and_repacks_only_what_changed(gpu, lab):
         step.replay()
         step.replay()
     assert not made and not bound
-    assert len(written["write_buffer"]) == len(planned["plan"]) == 1
+    assert len(written["write"]) == len(planned["plan"]) == 1
     same(x, floats(8) * 4)
 
 
@@ -193,9 +193,9 @@ def test_eager_calls_are_cached_pooled_and_batched(fresh, lab_bundle):
         x = lab.affine(x, shift=1.0)
     with (
         watching(fresh.device, *CREATORS) as made,
-        watching(fresh._engine._backend, "bind_group") as bound,
+        watching(fresh._engine.core.backend, "bind_group") as bound,
         watching(Selector, "plan") as planned,
-        watching(fresh._engine._queue, "submit") as submitted,
+        watching(fresh._engine.core.queue, "submit") as submitted,
     ):
         for _ in range(996):
             x = lab.affine(x, shift=1.0)
@@ -253,7 +253,7 @@ def test_work_in_flight_is_bounded(fresh, lab_bundle, monkeypatch):
         for _ in range(50):
             lab.visit(hits, n=1)
     for issue in (step.replay, lambda: [lab.visit(hits, n=1) for _ in range(50)]):
-        with watching(fresh._engine._queue, "wait") as calls:
+        with watching(fresh._engine.core.queue, "wait") as calls:
             for _ in range(40):
                 issue()
         assert 4 <= len(calls["wait"]) < 20
@@ -324,7 +324,7 @@ def test_equal_calls_share_bind_groups(fresh, lab_bundle):
     def groups_for(calls):
         x = fresh.zeros(4)
         with (
-            watching(fresh._engine._backend, "bind_group") as made,
+            watching(fresh._engine.core.backend, "bind_group") as made,
             fresh.capture() as step,
         ):
             for _ in range(calls):

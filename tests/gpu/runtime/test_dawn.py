@@ -113,7 +113,7 @@ def test_an_error_reaches_only_the_thread_that_caused_it(fresh, monkeypatch):
     """wgpudawn would raise it in the first thread to make any call."""
     buffer, x = host_buffer(fresh.device, floats(4)), fresh.tensor(floats(4))
     buffer.destroy()
-    backend, results = fresh._engine._backend, []
+    backend, results = fresh._engine.core.backend, []
     other = wgpack.Runtime(fresh.device)
 
     def fail_and_let_another_thread_in(buffer, probe=backend._try_binding):

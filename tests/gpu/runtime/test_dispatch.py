@@ -31,7 +31,7 @@ def test_one_capture_serves_every_count(gpu, lab_bundle, indirect, encoder):
         with runtime.capture() as step:
             hits = runtime.zeros(most, "u32")
             lab.visit(hits, n=lab.total(wanted))
-        with watching(runtime._engine._queue, "start_read") as reads:
+        with watching(runtime._engine.core.queue, "start_read") as reads:
             for count in counts:
                 wanted.write([count])
                 step.replay()
@@ -43,7 +43,7 @@ def test_one_capture_serves_every_count(gpu, lab_bundle, indirect, encoder):
     assert bool(calls["set_pipeline"]) == (encoder == "public")
     if encoder == "public":
         seen = len(calls["dispatch_workgroups_indirect"])
-        is_direct = most <= runtime._engine._binder._direct_bound
+        is_direct = most <= runtime._engine.binder._direct_bound
         assert seen == 0 if is_direct else seen >= len(counts)
 
 
@@ -52,20 +52,20 @@ def test_which_counts_are_dispatched_indirectly(gpu, lab_bundle, indirect):
     runtime = wgpack.Runtime(gpu.device, indirect=indirect)
     lab, count = runtime.load(lab_bundle), runtime.tensor([3], "u32")
     # Each element is a workgroup, and "auto" launches up to this many directly.
-    bound = runtime._engine._backend.direct_bound
+    bound = runtime._engine.core.backend.direct_bound
     small, large = runtime.zeros(4, "u32"), runtime.zeros(bound + 1, "u32")
     with runtime.capture() as step:
         for hits in (small, large):
             lab.visit(hits, n=count)
     visits = [command for command in step._state._commands if command.key == "visit[]"]
     expected = {"auto": [False, True], "always": [True] * 2, "never": [False] * 2}
-    assert [c.indirect is not None for c in visits] == expected[indirect]
+    assert [c.is_indirect for c in visits] == expected[indirect]
     # An indirect dispatch ignores the host's grid, in the fast encoder too.
     for command in visits:
-        command.grid = (1, 1, 1)
+        command.value.grid = (1, 1, 1)
     step.replay()
     for hits, command in zip((small, large), visits, strict=True):
-        assert hits.numpy().sum() == (1 if command.indirect is None else 3)
+        assert hits.numpy().sum() == (3 if command.is_indirect else 1)
 
 
 def test_the_encoders_agree(gpu, lab_bundle):
@@ -126,7 +126,9 @@ def test_none_of_16_777_217_workgroups_is_lost(fresh, lab_bundle):
 def test_the_planner_folds_as_the_host_does(gpu, lab_bundle):
     """The planner runs by itself here, so that it can be given any limit."""
     bundle, device, key = wgpack.Bundle.open(lab_bundle), gpu.device, "visit@plan[]"
-    pipeline = gpu._engine._pipelines.get(gpu.load(bundle)._recipes[key])
+    pipeline = gpu._engine.core.pipelines.get(
+        gpu.load(bundle)._context.rules.recipes[key]
+    )
     random = np.random.default_rng(3)
     cases = [(65535, 1, n) for n in (0, 1, 65535, 65536, 2**24 + 1, 2**31)]
     cases += [(65535, 256, 2**32 - 1), (2**31 - 1, 1, 2**31), (1, 1, 1)]
@@ -149,7 +151,7 @@ def test_the_planner_folds_as_the_host_does(gpu, lab_bundle):
         encoder = device.create_command_encoder()
         compute = encoder.begin_compute_pass()
         compute.set_pipeline(pipeline.handle)
-        compute.set_bind_group(0, group)
+        compute.set_bind_group(0, group, [0])
         compute.dispatch_workgroups(1)
         compute.end()
         device.queue.submit([encoder.finish()])

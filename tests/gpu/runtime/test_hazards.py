@@ -213,10 +213,10 @@ def test_objects_that_the_collector_frees(lab_bundle):
         )
     batched = lab.affine(gpu.tensor(floats(64)), gain=5.0)
     engine = gpu._engine
-    for cache in (engine.calls, engine._bound, engine._pipelines):
+    for cache in (engine.planned, engine.runner, engine.binder, engine.core.pipelines):
         cache.clear()
     del lab
-    engine._pool.collect(keep=0)
+    engine.core.pool.collect(keep=0)
     gc.collect()
     step.replay()
     same(z, floats(64) + 1)
@@ -278,7 +278,7 @@ def test_a_failed_allocation(lab_bundle):
     column, row = gpu.zeros((4096, 1)), gpu.zeros(4096)
     same(lab.affine(x), floats(64))
     ops.add(column, row).numpy()
-    gpu._engine._pool.collect(keep=0)
+    gpu._engine.core.pool.collect(keep=0)
     gpu.wait()
     software = gpu.device.adapter.info["adapter_type"] == "CPU"
     # Dawn's tests run on Mesa 26, which crashes when it cannot map memory.
@@ -355,7 +355,7 @@ def test_a_lost_device(lab_bundle):
     for thread in threads:
         thread.start()
     running.wait()
-    with gpu._engine._lock:  # no check could help in the middle of a submit
+    with gpu._engine.core.lock:  # no check could help in the middle of a submit
         gpu.device.destroy()
     for thread in threads:
         thread.join(60)
@@ -372,7 +372,7 @@ def test_a_wait_that_is_cut_short(lab_bundle):
     """wgpu's poll thread is made to act instead of polling, so the wait cannot end."""
 
     def wait_during(gpu, action):
-        gpu._engine._backend._spins = False
+        gpu._engine.core.backend._spins = False
         once = threading.Thread(target=action)
         with pytest.MonkeyPatch.context() as patch:
             poller = gpu.device._poller

@@ -7,7 +7,7 @@ import wgpack
 import wgpack_aot
 from platforms import needs
 from runtime_support import floats, host_buffer, read_floats, same, watching
-from wgpack._gpu.commands import Transfer
+from wgpack._gpu import commands as encoding
 from wgpack.testing import check_kernel
 
 KERNEL = """
@@ -108,15 +108,15 @@ def run(request, gpu):
         explained = len(kernel.explain(*args, **kwargs).copied)
         gpu.flush()
         if request.param == "eager":
-            with watching(Transfer, "encode") as calls:
+            with watching(encoding, "encode_transfer") as calls:
                 kernel(*args, **kwargs)
                 gpu.flush()
-            commands = [args[0] for args, _ in calls["encode"]]
+            commands = [args[1] for args, _ in calls["encode_transfer"]]
         else:
             with gpu.capture() as step:
                 kernel(*args, **kwargs)
             step.replay()
-            commands = step._sequence("count").live_commands()
+            commands = step._state.live_commands()
         copies = [command.key for command in commands].count("(copy)")
         assert copies == explained or kernel.__name__ == "chain"
         return copies

@@ -83,7 +83,7 @@ def test_in_a_callback_from_wgpu():
     """On a real GPU the thread that reads polls, and so runs the callback itself."""
     gpu = wgpack.Runtime()
     x = gpu.tensor(floats(8))
-    gpu._engine._backend._spins, wgpu_native._SPIN_SECONDS = True, 60
+    gpu._engine.core.backend._spins, wgpu_native._SPIN_SECONDS = True, 60
 
     def profile(frame, event, _):
         if (frame.f_code.co_name, event) == ("on_mapped", "call"):

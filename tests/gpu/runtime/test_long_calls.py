@@ -8,7 +8,8 @@ import pytest
 import wgpack
 from runtime_support import floats, isolated, same, watching
 from wgpack._gpu import bind_budget
-from wgpack._replay.engine import calls
+from wgpack._replay import engine, runner
+from wgpack._select.resolve import Resolver
 
 STEPS = 70
 
@@ -34,12 +35,54 @@ def bundle(bake):
 def test_equal_steps_are_chosen_and_bound_once(gpu, bundle):
     kernel, x = gpu.load(bundle).chain, gpu.tensor(floats(5))
     with (
-        watching(kernel._selector, "add_call") as chosen,
-        watching(gpu._engine._backend, "bind_group") as bound,
+        watching(Resolver, "_select") as chosen,
+        watching(gpu._engine.core.backend, "bind_group") as bound,
     ):
         out = kernel(x, a=1.0, b=2.0)
     same(out, floats(5) + 105)
-    assert len(chosen["add_call"]) < 6 and len(bound["bind_group"]) < 6
+    assert len(chosen["_select"]) < 6 and len(bound["bind_group"]) < 6
+
+
+def test_a_new_shape_chooses_binds_and_allocates_nothing(fresh, bundle):
+    kernel = fresh.load(bundle).chain
+    for size in (1000, 996):
+        kernel(fresh.tensor(floats(size)), a=1.0, b=2.0)
+    backend = fresh._engine.core.backend
+    for size in range(600, 1000, 44):
+        with (
+            watching(Resolver, "resolve") as chosen,
+            watching(backend, "bind_group", "create_buffer", "write") as calls,
+        ):
+            out = kernel(fresh.tensor(floats(size)), a=1.0, b=2.0)
+            fresh.flush()
+        # The tensor, and then all of the call's uniforms.
+        assert not chosen and [*calls] == ["write"] and len(calls["write"]) == 2
+        same(out, floats(size) + 105)
+        del out
+
+
+def test_a_call_compiles_its_shaders_together(fresh, first_bundle):
+    x, count = fresh.zeros(9), fresh.tensor([4], "u32")
+    with watching(fresh._engine.core.pipelines, "warm") as calls:
+        for _ in range(2):
+            fresh.load(first_bundle).scale_then_negate(x, count, alpha=2.0)
+    assert len(calls["warm"]) == 1 and len(fresh._engine.core.pipelines._compiled) == 3
+
+
+@pytest.mark.parametrize(
+    ("pool_bytes", "allocates"), [(1 << 19, False), (1 << 18, True)]
+)
+def test_scratch_is_kept_unless_it_passes_pool_bytes(
+    gpu, bundle, monkeypatch, pool_bytes, allocates
+):
+    monkeypatch.setattr(engine, "POOL_BYTES", 1 << 19)
+    with wgpack.Runtime(gpu.device, pool_bytes=pool_bytes) as own:
+        kernel, x = own.load(bundle).chain, own.zeros(1 << 18)
+        kernel(x, a=1.0, b=0.0, out=x)
+        with watching(own._engine.core.backend, "create_buffer") as calls:
+            kernel(x, a=1.0, b=0.0, out=x)
+        assert bool(calls) == allocates
+        same(x, np.full(1 << 18, 70))
 
 
 def test_a_long_call_keeps_its_place_among_other_work(gpu, ops, bundle):
@@ -66,7 +109,7 @@ def test_all_shapes_share_the_scratch_of_the_largest(gpu, bundle, order):
     with wgpack.Runtime(gpu.device) as own:
         kernel = own.load(bundle).chain
         tensors = [own.zeros(size) for size in sizes]
-        pool = own._engine._pool
+        pool = own._engine.core.pool
         before = set(pool._owned)
         for x in tensors * 2:
             kernel(x, a=1.0, b=0.0, out=x)
@@ -77,12 +120,13 @@ def test_all_shapes_share_the_scratch_of_the_largest(gpu, bundle, order):
 
 
 def test_the_caches_hold_a_bounded_number_of_commands(gpu, bundle, monkeypatch):
-    monkeypatch.setattr(calls, "_MAX_LONG_COMMANDS", 3 * STEPS)
+    monkeypatch.setattr(engine, "MAX_KEPT_OPS", 5 * STEPS)
+    monkeypatch.setattr(runner, "MAX_KEPT_OPS", 5 * STEPS)
     with wgpack.Runtime(gpu.device) as own:
         kernel = own.load(bundle).chain
         for size in range(1, 9):
             same(kernel(own.tensor(floats(size)), a=1.0, b=0.0), floats(size) + 35)
-            assert max(len(own._engine.calls), len(own._engine._bound)) <= 3
+            assert max(len(own._engine.planned), len(own._engine.runner._bound)) <= 3
 
 
 COUNT_UP = {
@@ -122,7 +166,7 @@ def test_every_way_to_run_past_the_budget_of_bind_groups(
     monkeypatch.setattr(bind_budget, "_BUDGET", 10)
     monkeypatch.setattr(bind_budget, "_MOST_FOR_A_HOST", 300)
     with wgpack.Runtime(gpu.device) as own:
-        own._engine._backend.is_lavapipe = True
+        own._engine.core.backend.is_lavapipe = True
         kernel, x = own.load(count_up_bundle).count_up, own.zeros(100)
         steps = [own.capture() for _ in range(2)]
         for step in steps:

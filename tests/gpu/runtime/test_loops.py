@@ -7,6 +7,8 @@ import wgpack
 import wgpack_aot
 from platforms import f16_case
 from runtime_support import floats, raises, same, watching
+from wgpack._replay import loops
+from wgpack._select import turns
 from wgpack.testing import check_kernel
 
 X_TO_OUT = """
@@ -76,6 +78,14 @@ FILES = {
     "manifests/climb.toml": f"""{X_TO_OUT}{GOAL}
         [[steps]]
         repeat = "n"
+        {STATE}{UNTIL}
+        steps = [{{ call = "affine", args = {{ x = "v", y = "w", b = 1 }} }}]
+    """,
+    "manifests/climb_slowly.toml": f"""{X_TO_OUT}{GOAL}
+        [[steps]]
+        repeat = "n"
+        turn = "i"
+        checks = [{{ test = "i < 5000", message = "turn {{i}} is too late" }}]
         {STATE}{UNTIL}
         steps = [{{ call = "affine", args = {{ x = "v", y = "w", b = 1 }} }}]
     """,
@@ -154,12 +164,21 @@ def climb(x, n, goal):
     return x
 
 
-def test_turns_see_their_number(bundle):
-    def horner(x, n):
-        for i in range(n):
-            x = x * 2 + ((i << 1 ^ 5) & 3)
-        return x
+def horner(x, n):
+    for i in range(n):
+        x = x * 2 + ((i << 1 ^ 5) & 3)
+    return x
 
+
+def nested(x, n, goal):
+    for i in range(n):
+        if x[0] >= goal:
+            break
+        x = climb(x, 4, 3 * i + 3) + 100 * (i // 2)
+    return x
+
+
+def test_turns_see_their_number(bundle):
     cases = [{"x": floats(size), "n": n} for size in (0, 41) for n in range(5)]
     check_kernel("horner", horner, cases, bundle=bundle)
 
@@ -167,10 +186,12 @@ def test_turns_see_their_number(bundle):
 def test_state_swaps_between_two_buffers_with_no_copy(gpu, mine):
     x = gpu.tensor(floats(9))
     for n in (1, 6, 7):
-        named = mine.horner._name((x,), {"n": n})
-        recording = mine.horner._prepare(named)[1].routine.recording
-        assert [type(op).__name__ for op in recording.ops] == ["Run"] * n
-        assert len({slot for op in recording.ops for slot in op.slots}) == min(n + 1, 3)
+        with gpu.capture() as step:
+            out = mine.horner(x, n=n)
+        commands = step._state.live_commands()
+        assert [command.key for command in commands] == ["affine[]"] * n
+        blocks = {block for command in commands for block in command.memory}
+        assert len(blocks) == min(n + 1, 3) and out._lease.block in blocks
 
 
 def test_the_result_is_the_state_at_which_it_stopped(bundle):
@@ -207,16 +228,9 @@ def test_a_skipped_turn_clears_nothing_and_takes_counts_on_the_gpu(bundle):
 
 
 def test_loops_nest(bundle):
-    def reference(x, n, goal):
-        for i in range(n):
-            if x[0] >= goal:
-                break
-            x = climb(x, 4, 3 * i + 3) + 100 * (i // 2)
-        return x
-
     goals = (0, 3, 4, 7, 110, 999)
     cases = [{"x": floats(30), "n": 5, "goal": goal} for goal in goals]
-    check_kernel("nested", reference, cases, bundle=bundle)
+    check_kernel("nested", nested, cases, bundle=bundle)
 
 
 @pytest.mark.parametrize("type", ["u32", f16_case("f16")])
@@ -237,14 +251,55 @@ def test_a_replay_stops_where_its_data_says(gpu, mine):
 
 
 def test_nothing_is_read_back_and_equal_turns_share_their_bind_groups(gpu, mine):
-    x, backend = gpu.tensor(floats(11)), gpu._engine._backend
+    x, backend = gpu.tensor(floats(11)), gpu._engine.core.backend
     with (
-        watching(gpu._engine, "read", "start_reading") as reads,
+        watching(gpu._engine.host, "read", "start_reading") as reads,
         watching(backend, "bind_group") as made,
     ):
         out = mine.climb(x, n=1000, goal=777)
     same(out, floats(11) + 777)
     assert not reads and 0 < len(made["bind_group"]) < 40
+
+
+def test_a_generous_count_costs_nothing(gpu, mine):
+    x = gpu.tensor(floats(11))
+    for goal in (0, 1, 84, 85, 86, 87, 1000, 1001):
+        with watching(gpu._engine.core.queue, "submit") as calls:
+            same(mine.climb(x, n=10**12 + goal % 3, goal=goal), floats(11) + goal)
+        assert sum(args[1] for args, _ in calls["submit"]) < 3 * goal + 1500
+
+
+@pytest.mark.parametrize("n", [5, 6, 7, 8, 17, 18, 40])
+def test_a_loop_gives_the_same_in_pieces(fresh, bundle, monkeypatch, n):
+    monkeypatch.setattr(loops, "_PIECE", 4)
+    monkeypatch.setattr(loops, "_GATED_PIECE", 4)
+    monkeypatch.setattr(turns, "_KEPT", 5)
+    monkeypatch.setattr(turns, "_EARLY", 3)
+    mine, x, count = fresh.load(bundle), floats(30), fresh.tensor([30], "u32")
+    cases = [(mine.horner, {"n": n}, horner(x, n))]
+    for goal in (0, 4, 7, 110, 999):
+        how = {"n": n, "goal": goal}
+        cases += [
+            (mine.climb, how, climb(x, n, goal)),
+            (mine.climb_some, how | {"count": count}, climb(x, n, goal)),
+            (mine.nested, how, nested(x, n, goal)),
+        ]
+    tensor = fresh.tensor(x)
+    for kernel, how, expected in cases:
+        with fresh.capture() as step:
+            replayed = kernel(tensor, **how)
+        for _ in range(2):
+            step.replay()
+            same(replayed, expected)
+            same(kernel(tensor, **how), expected)
+
+
+def test_a_turn_that_is_planned_late_is_refused_only_if_it_may_run(gpu, mine):
+    x = gpu.tensor(floats(3))
+    same(mine.climb_slowly(x, n=10**9, goal=100), floats(3) + 100)
+    with raises("climb_slowly: turn 5000 is too late"):
+        mine.climb_slowly(x, n=10**9, goal=6000)
+    same(mine.climb_slowly(x, n=5000, goal=6000), floats(3) + 5000)
 
 
 def test_a_skipped_shader_has_its_grid_without_num_workgroups(bundle):
@@ -262,11 +317,12 @@ def test_bad_counts_are_refused(gpu, mine):
         mine.horner(x, n=-1)
     with raises("horner: turn 40 overflows"):
         mine.horner(x, n=50)
-    with raises(
-        "horner: its loops come to more than 262,144 turns or dispatches; call it "
-        "several times with fewer"
-    ):
-        mine.horner(x, n=2**40)
+    too_long = raises(
+        "climb: its loops come to more than 8,388,608 dispatches, too many to capture "
+        "or explain; call it directly"
+    )
+    with too_long, gpu.capture():
+        mine.climb(x, n=2**40, goal=5)
     with raises(
         "fibonacci: stock:greater: out must be a tensor of u32 [2], but got a "
         "tensor of u32 [1]"

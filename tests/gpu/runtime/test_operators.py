@@ -211,3 +211,10 @@ def test_a_trace_has_the_same_operators(gpu, ops, bake):
     for results in (scope["f"](ops, x), gpu.load(path).f(x)):
         for got, expected in zip(results, wanted, strict=True):
             same(got, expected)
+
+
+def test_no_cast_is_advised_for_a_tensor_that_is_written(gpu):
+    t = gpu.tensor([1, 2], "u8")
+    with pytest.raises(wgpack.MissingVariantError) as caught:
+        t += 1
+    assert "cast" not in str(caught.value)

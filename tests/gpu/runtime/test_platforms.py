@@ -70,7 +70,7 @@ def test_d3d12_launches_the_first_releases_shaders_directly(
     same(y, [1, 2, 0])
     assert bodies.numpy()["age"].tolist() == [1, 1, 0]
     commands = step._state.live_commands()
-    indirect = [c.key.split("[")[0] for c in commands if getattr(c, "indirect", None)]
+    indirect = [c.key.split("[")[0] for c in commands if getattr(c, "is_indirect", 0)]
     assert indirect == (["head"] if api == "D3D12" else ["drift", "head"])
 
 
@@ -79,7 +79,7 @@ def test_a_long_profile_opens_few_passes_at_a_time(fresh, lab_bundle):
     with fresh.capture() as step:
         for _ in range(2100):
             lab.visit(hits, n=1)
-    with watching(fresh._engine._queue, "submit") as calls:
+    with watching(fresh._engine.core.queue, "submit") as calls:
         assert len(step.profile()) == hits.item() == 2100
     assert max(args[1] for args, _ in calls["submit"]) <= 256
 

@@ -67,7 +67,7 @@ def test_reading_into_an_array(gpu, blocking):
 
 def test_reads_see_their_own_moment_and_never_wait(fresh):
     x = fresh.tensor(floats(100))
-    with watching(fresh._engine._backend, "wait", "read") as calls:
+    with watching(fresh._engine.core.backend, "wait", "read") as calls:
         reads = []
         for _ in range(4):
             reads.append(x.numpy_async())
@@ -81,7 +81,7 @@ def test_reads_see_their_own_moment_and_never_wait(fresh):
 
 
 def test_result_waits_and_large_reads_go_in_chunks(gpu):
-    data = np.random.default_rng(0).integers(0, 256, queue.TRANSFER_CHUNK + 7, "u1")
+    data = np.random.default_rng(0).integers(0, 256, queue.READ_CHUNK + 7, "u1")
     assert np.array_equal(gpu.tensor(data)[1:].numpy_async().result(), data[1:])
 
 
@@ -142,3 +142,15 @@ def test_reads_that_are_dropped_or_outlive_their_device():
     for read in (pending, mapped, late):
         with pytest.raises(wgpack.Error, match="lost"):
             read.result()
+
+
+def test_small_arrays_in_and_one_out_take_one_submit(fresh):
+    ops, queue = fresh.load(), fresh._engine.core.queue
+    total = fresh.zeros(8)
+    with watching(queue, "submit") as calls:
+        for i in range(3):  # Later uploads find earlier calls in the batch.
+            a, b, c = (fresh.tensor(floats(8) + k + i) for k in range(3))
+            total += ops.where(a > 3, b, c)
+        expected = sum(floats(8) + i + 1 + (floats(8) + i <= 3) for i in range(3))
+        same(total, expected)
+    assert len(calls["submit"]) == 1

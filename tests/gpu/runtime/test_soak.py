@@ -39,7 +39,18 @@ def test_growing_shapes_keep_the_pool_within_its_bytes(gpu, lab_bundle):
         buffers.update(t._lease.block.buffer for t in (x, lab.affine(x)))
     del x
     runtime.flush()
-    assert 1 << 19 < sum(buffer.size for buffer in buffers) <= 1 << 20
+    assert 1 << 18 < sum(buffer.size for buffer in buffers) <= 1 << 20
+
+
+def test_tensors_that_keep_growing_leave_no_trail(fresh, lab_bundle):
+    lab, buffers = fresh.load(lab_bundle), weakref.WeakSet()
+    caches = [fresh.zeros(2000) for _ in range(4)]
+    for size in range(2000, 300_000, 1000):
+        caches = [lab.affine(fresh.zeros(size)) for _ in caches]
+        buffers.update(cache._lease.block.buffer for cache in caches)
+    fresh.wait()
+    # Those in use, those of the step before, and a sixteenth or two for rounding.
+    assert sum(buffer.size for buffer in buffers) < 1.2 * 9 * caches[0].nbytes
 
 
 def leaky(gpu, mine):

@@ -139,7 +139,7 @@ def test_shapes(gpu):
 
 def test_reshape_shares_memory_and_copy_does_not(gpu):
     x = gpu.tensor(floats(6))
-    with watching(gpu._engine._pool, "take") as calls:
+    with watching(gpu._engine.core.pool, "take") as calls:
         views = x.reshape(2, 3), x.reshape((-1, 3)), x.reshape([2, -1])
     assert not calls
     duplicate = x.copy()
@@ -188,9 +188,9 @@ def test_python_protocols(gpu):
 
 def test_large_transfers_go_in_chunks(fresh):
     data = np.random.default_rng(0).integers(0, 256, (33 << 20) + 1, np.uint8)
-    with watching(fresh._engine._backend, "write") as calls:
+    with watching(fresh._engine.core.backend, "write") as calls:
         tensor = fresh.tensor(data)
-    assert [len(args[2]) >> 20 for args, _ in calls["write"]] == [16, 16, 1]
+    assert [len(args[2]) >> 20 for args, _ in calls["write"]] == [0, 16, 16, 1]
     assert np.array_equal(tensor.numpy(), data)
 
 

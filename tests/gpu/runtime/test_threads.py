@@ -126,7 +126,7 @@ def test_a_dead_thread_passes_its_capture_to_no_other(gpu, lab):
 
 def test_a_read_that_waits_holds_up_no_other_thread(fresh, lab_bundle, monkeypatch):
     lab, x = fresh.load(lab_bundle), fresh.tensor(floats(8))
-    backend, read = fresh._engine._backend, fresh._engine._backend.read
+    backend, read = fresh._engine.core.backend, fresh._engine.core.backend.read
 
     def slow_read(*arguments):
         monkeypatch.undo()

@@ -5,8 +5,11 @@ have declared the hook. One of steps needs no declaration: it passes the tensor 
 perhaps reshaped, which keeps each element's index, and those callees are copied too.
 """
 
+import contextlib
+from types import SimpleNamespace
+
+from wgpack import Error
 from wgpack._spec.expressions import Scope
-from wgpack._spec.terms import Known
 
 from ..._read.model import KernelDecl, Program
 from ..._read.names import one_or_many
@@ -148,13 +151,25 @@ def _slots(step: Step, program: Program, tensor: str) -> dict[str, bool]:
     return {name: len(among) == 1 for name, among in options.items() if tensor in among}
 
 
+class _AnySize:
+    """A size that is not known, so that no test of it has an answer."""
+
+    def _refuse(self, *other: object) -> bool:
+        raise TypeError("the size is not known")
+
+    __eq__ = __bool__ = _refuse
+
+
 def _is_ruled_out(call: Call, program: Program) -> bool:
     """Say whether the call's types, ranks and params keep it from a program."""
     known = known_of(call)
     for name, arg in call.args.items():
         if isinstance(arg, Value) and isinstance(arg.shape, tuple):
-            known[f"{name}.rank"] = len(arg.shape)
+            shape = tuple(_AnySize() for _ in arg.shape)
+            known[name] = SimpleNamespace(rank=len(shape), shape=shape)
     scope = Scope(known, program.names.lets)
-    needed = program.when[: len(program.when) - len(program.prefer)]
-    tests = (scope.term(test.expr, "a test") for test in needed)
-    return any(isinstance(test, Known) and not test.value for test in tests)
+    for test in program.when[: len(program.when) - len(program.prefer)]:
+        with contextlib.suppress(Error):  # Only a call can tell.
+            if not scope.evaluate(test.expr, "a test"):
+                return True
+    return False

@@ -1,6 +1,6 @@
-"""A command encoder for Dawn without the descriptors and records of wgpudawn's own.
+"""A command encoder without the descriptors and records of wgpu's and wgpudawn's own.
 
-It has only the methods that `commands.encode` calls. Like wgpudawn's objects, these
+It has only the methods that `commands.encode` calls. Like their objects, these
 keep their handles as `_internal`, which is all that `RawBackend` reads.
 """
 
@@ -24,7 +24,7 @@ class _Pass(_Handle):
 
 
 class Encoder(_Handle):
-    """Dawn keeps the errors of all its methods until `finish`."""
+    """The errors of all its methods are kept until `finish`."""
 
     __slots__ = ()
 
@@ -49,7 +49,7 @@ class Encoder(_Handle):
         copy = self._api.lib.wgpuCommandEncoderCopyBufferToBuffer
         copy(self._internal, source._internal, start, target._internal, offset, size)
 
-    # These are rare, and wgpudawn's own read nothing of an encoder but its handle.
+    # These are rare, and the backends' own read nothing of an encoder but its handle.
 
     def copy_buffer_to_texture(self, *arguments: Any) -> None:
         self._api.GPUCommandEncoder.copy_buffer_to_texture(self, *arguments)

@@ -1,0 +1,102 @@
+"""Blocks: places in buffers, and textures."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._errors import Error
+from .._ops import Size
+from .._spec.textures import TextureType
+from .flags import COPY_SRC, TEXTURE_USAGES
+
+
+class Block:
+    """A place in a buffer. Until its capture ends, a new tensor's has no buffer."""
+
+    __slots__ = (
+        *("__weakref__", "buffer", "exposed", "kind"),
+        *("offset", "reusable", "seniority", "size"),
+    )
+    texture: TextureType | None = None
+    # Among a pool's blocks, greater for one that was made earlier.
+    seniority: int
+
+    def __init__(self, buffer: Any, size: int, offset: int = 0) -> None:
+        self.buffer, self.size, self.offset = buffer, size, offset
+        # What the pool keeps it under.
+        self.kind: Size = size
+        # The host has the buffer too, so it may map or destroy it at any time.
+        self.exposed = False
+        # False once the host has the buffer, or commands that use it.
+        self.reusable = True
+
+    @property
+    def whole(self) -> Block:
+        """The block that this is, or is a part of."""
+        return self
+
+    @property
+    def root(self) -> object:
+        """What two blocks have in common if they share a buffer."""
+        return self.whole if self.buffer is None else self.buffer
+
+    @property
+    def start(self) -> tuple[object, int]:
+        """What two blocks have in common if they start at the same byte."""
+        return self.root, self.offset
+
+    def overlaps(self, other: Block) -> bool:
+        return (
+            self.root is other.root
+            and self.offset < other.offset + other.size
+            and other.offset < self.offset + self.size
+        )
+
+    def require(self, usage: int, purpose: str) -> None:
+        if self.buffer is not None and not self.buffer.usage & usage:
+            flag = "COPY_SRC" if usage == COPY_SRC else "COPY_DST"
+            raise Error(f"a wrapped buffer needs the usage {flag} to be {purpose}")
+
+
+class TextureBlock(Block):
+    """A whole texture, which stands where another block has its buffer."""
+
+    texture: TextureType
+
+    def __init__(self, texture: Any, type: TextureType) -> None:
+        super().__init__(texture, type.nbytes)
+        self.kind = self.texture = type
+
+    def require_usage(self, flag: str, purpose: str, what: str) -> None:
+        if self.buffer is not None and not self.buffer.usage & TEXTURE_USAGES[flag]:
+            raise Error(f"{what} needs the usage {flag} to be {purpose}")
+
+
+class Part(Block):
+    """A range of a block. Equal ranges are equal, so that they share cached work."""
+
+    __slots__ = ("fills_words", "whole")
+
+    def __init__(self, whole: Block, start: int, size: int, is_last: bool) -> None:
+        self.whole, self.buffer = whole, whole.buffer  # type: ignore[misc]
+        self.offset, self.size = whole.offset + start, size
+        self.exposed = whole.exposed
+        # Whether no word of it is shared with another part of the tensor.
+        self.fills_words = start % 4 == 0 and (is_last or size % 4 == 0)
+
+    def is_addressable(self, alignment: int) -> bool:
+        # What an open capture made has no buffer yet, and a slot only as a whole.
+        has_place = self.buffer is not None and self.offset % alignment == 0
+        return has_place and self.fills_words
+
+    def is_copyable(self, usage: int) -> bool:
+        return self.is_addressable(4) and bool(self.buffer.usage & usage)
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not Part:
+            return False
+        mine = self.whole, self.offset, self.size
+        return mine == (other.whole, other.offset, other.size)
+
+    def __hash__(self) -> int:
+        return hash((self.whole, self.offset, self.size))

@@ -1,0 +1,154 @@
+"""Turning a recorder into commands that are bound for good, and replaying those."""
+
+from typing import Any
+
+from .._gpu import forks
+from .._gpu.bind_budget import bind_for_host
+from .._gpu.blocks import Block
+from .._gpu.commands import Command
+from .._gpu.flags import COPY_DST, COPY_SRC
+from .._gpu.memory import Lease, size_class
+from .._ops import Clear, Copy, Dispatch
+from .._select.plan import share_planners
+from .bind import Binder
+from .chunks import Chunks
+from .core import Core
+from .placement import Placement
+from .recorder import Recorder
+from .scratch import Leases
+from .timing import StepTime, time_commands
+
+
+class Captures:
+    def __init__(self, core: Core, binder: Binder) -> None:
+        self._core, self._binder = core, binder
+
+    def finish(self, recorder: Recorder) -> "Replay":
+        """Compile, place and bind all that a stopped recorder has."""
+        core, recording = self._core, recorder.recording
+        core.enter()
+        given = {slot: lease.block for slot, lease in recorder.given.items()}
+        starts = {slot: block.start for slot, block in given.items()}
+        # Other threads go on meanwhile, since this needs no lock.
+        self._binder.compile(
+            op.stage.at([starts.get(slot, slot) for slot in op.memory]).recipe
+            if op.stage.in_place
+            else op.stage.recipe
+            for op in recording.ops
+            if type(op) is Dispatch and (op.value.grid[0] or op.value.is_adjustable)
+        )
+        held = {slot: lease for slot, ref in recorder.made.items() if (lease := ref())}
+        roots = {slot: block.root for slot, block in given.items()}
+        recording.ops = share_planners(
+            recording.ops,
+            lambda launch: not launch.is_adjustable and launch.data,
+            roots,
+        )
+        call = recording.call("", [], list(held))
+        placement = Placement(
+            call.plan, call.sizes, "apart" if core.poison else "packed"
+        )
+        with core.lock:
+            for buffer in {block.buffer for block in given.values() if block.exposed}:
+                core.backend.probe(buffer, recorder.names.get(buffer, "a texture"))
+            taken = [core.take(size_class(size)) for size in placement.own(call.sizes)]
+            memory = [*given.values(), *(lease.block for lease in taken)]
+            ops = placement.ops(call, memory, scratch := Leases(core.take))
+            commands = self._binder.bind(ops, {})
+            # A result that is read before any replay must not show old data.
+            results = [lease.block for lease in taken[: len(held)]]
+            clears = [Clear((b,), b.texture or b.buffer.size) for b in results]
+            core.queue.flush(self._binder.bind(clears))
+        # Only now that nothing can fail do the caller's tensors get their memory.
+        for lease, result in zip(held.values(), taken, strict=False):
+            lease.block, result.block = result.block, lease.block
+        leases = [*recorder.given.values(), *held.values(), *taken[len(held) :]]
+        return Replay(core, commands, leases + scratch.leases, recorder)
+
+
+class Replay:
+    """A finished capture."""
+
+    def __init__(
+        self,
+        core: Core,
+        commands: list[Command],
+        leases: list[Lease],
+        recorder: Recorder,
+    ) -> None:
+        self._core, self._names = core, recorder.names
+        self._commands, self._leases = commands, leases
+        self._adjustables = [a for a in recorder.adjustables.values() if a.launches]
+        self._exposed: list[Any] = []
+        self._exposures = 0
+        self._chunks: Chunks | None = Chunks(self.live_commands())
+        forks.holders.add(self)
+
+    def live_commands(self) -> list[Command]:
+        return [c for c in self._commands if type(c) is not Dispatch or c.value.grid[0]]
+
+    def replay(self) -> None:
+        with self._core.lock:
+            chunks = self._refresh()
+            chunks.submit(self._core.queue)
+            chunks.encode_ahead(self._core.queue)
+
+    def encode(self, encoder: Any) -> None:
+        with self._core.lock:
+            self._refresh()
+            bind_for_host(self._commands)
+            before, after = self._pin_scalars()
+            self._core.queue.flush()
+            for lease in self._leases:
+                lease.block.whole.reusable = (
+                    False  # the host may submit after this dies
+                )
+            self._core.queue.record([*before, *self.live_commands(), *after], encoder)
+
+    def profile(self) -> list[StepTime]:
+        core = self._core
+        with core.lock:
+            self._refresh()
+            return time_commands(
+                self.live_commands(), core.backend, core.pool, core.queue
+            )
+
+    def _refresh(self) -> Chunks:
+        """Check the host's buffers, and bring changed scalars up to date."""
+        core = self._core
+        if self._exposures != core.pool.exposures:
+            blocks = (lease.block for lease in self._leases)
+            self._exposed = list({b.buffer: None for b in blocks if b.exposed})
+            self._exposures = core.pool.exposures
+        for buffer in self._exposed:
+            core.backend.probe(buffer, self._names.get(buffer, "a texture"))
+        for call in self._adjustables:
+            call.adjust(core.queue, self._forget_chunks)
+        if self._chunks is None:
+            self._chunks = Chunks(self.live_commands())
+        return self._chunks
+
+    def _forget_chunks(self) -> None:
+        self._chunks = None
+
+    def _pin_scalars(self) -> tuple[list[Copy], list[Copy]]:
+        """Return commands that swap in the present uniforms, and swap them out again.
+
+        Before the host submits, the scalars may be set for another encode or replay,
+        whose uniforms would not match the grids encoded here.
+        """
+        data = b"".join(call.data for call in self._adjustables)
+        before: list[Copy] = []
+        after: list[Copy] = []
+        if not data:
+            return before, after
+        store = self._core.pool.create_buffer(2 * len(data), COPY_SRC | COPY_DST)
+        self._core.queue.write_unordered(store, 0, data)
+        offset = 0
+        for place in (call.place for call in self._adjustables):
+            size = place.size
+            present, saved = (Block(store, size, offset + at) for at in (0, len(data)))
+            before += Copy((place, saved), size), Copy((present, place), size)
+            after.append(Copy((saved, place), size))
+            offset += size
+        return before, after

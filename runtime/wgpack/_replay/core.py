@@ -1,0 +1,82 @@
+"""What all of an engine's jobs share: the device's objects, the lock and the guards."""
+
+import os
+import threading
+from typing import Any
+
+from .._errors import Error
+from .._gpu import forks
+from .._gpu.adapter import backend_for
+from .._gpu.blocks import Block
+from .._gpu.memory import Lease, Pool
+from .._gpu.pipelines import Pipelines
+from .._gpu.queue import Queue
+from .._ops import Clear, Size
+from .log import Log
+from .recorder import Recorder, open_recorder
+
+_FORKED = (
+    "the GPU cannot be used after fork: start worker processes with "
+    'multiprocessing\'s "spawn" method'
+)
+# NaN as an f32 and as two f16.
+_POISON = b"\xc1\xff"
+_first_pid: int | None = None
+
+
+def check_process() -> None:
+    """Refuse to go on in a forked child, where the driver's threads are gone."""
+    global _first_pid
+    _first_pid = _first_pid or os.getpid()
+    if os.getpid() != _first_pid:
+        raise Error(_FORKED)
+
+
+class Core:
+    """With `poison`, memory starts as NaN wherever nothing promises zeros."""
+
+    def __init__(self, device: Any, pool_bytes: int, poison: bool) -> None:
+        self.backend = backend = backend_for(device)
+        if backend.is_inherited():
+            raise Error(_FORKED)
+        # It orders all use of what is here, and of the plans that calls keep.
+        self.lock = threading.RLock()
+        self.is_closed, self.poison = False, poison
+        self.queue = Queue(backend)
+        self.pool = Pool(backend, self.queue, pool_bytes)
+        self.pipelines = Pipelines(backend)
+        self.log = Log(self.pool, self.queue, self.lock)
+        forks.watch()
+
+    def enter(self) -> Recorder | None:
+        """Check that the runtime is usable, and return the caller's open capture."""
+        if os.getpid() != _first_pid:
+            check_process()
+        if self.is_closed:
+            raise Error("the runtime is closed")
+        self.log.note_work()
+        return open_recorder(self.pool)
+
+    def enter_outside_capture(self, action: str) -> None:
+        if self.enter() is not None:
+            raise Error(f"cannot {action} inside a capture, which runs nothing")
+
+    def take(self, size: Size) -> Lease:
+        lease = self.pool.take(size)
+        if self.poison and (block := lease.block).texture:
+            self.queue.add([Clear((block,), size, self.pool.filler(_POISON))])
+        elif self.poison:
+            self.queue.write(block, _POISON * (block.buffer.size // 2))
+        return lease
+
+    def usable(self, lease: Lease, what: str, recorder: Recorder | None) -> Block:
+        block = lease.block
+        if lease.pool is not self.pool:
+            raise Error(f"{what} belongs to another Runtime")
+        if block.buffer is None and not (recorder and recorder.knows(block.whole)):
+            raise Error(f"{what} was made in a capture that is still open or failed")
+        if block.exposed:
+            self.backend.probe(block.buffer, what)
+            if recorder:
+                recorder.names.setdefault(block.buffer, what)
+        return block

@@ -1,0 +1,75 @@
+"""The boundary between the public classes and the device."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from .._bundle.reader import Bundle
+from .._errors import Error
+from .._gpu import forks
+from .._select.candidates import Rules
+from .._select.join import Context
+from .._select.recipes import Recipes
+from .._select.tuning import Lookup
+from .arrays import Arrays
+from .bind import Binder
+from .cache import Cache
+from .calls import Calls
+from .captures import Captures
+from .core import Core, check_process
+from .host import Host
+from .runner import MAX_KEPT_OPS, Runner
+
+POOL_BYTES = 1 << 30
+
+
+class Engine:
+    """An object for each job. Each uses only those that are made before it."""
+
+    # Only tensors use these: the library behind their operators, and what loads it.
+    operators: Any = None
+    load_operators: Callable[[Any], Any]
+
+    def __init__(
+        self, device: Any, indirect: str, pool_bytes: int, poison: bool
+    ) -> None:
+        self.core = core = Core(device, pool_bytes, poison)
+        self.device, self.facts = device, core.backend.facts
+        self.adapter_name = core.backend.adapter_name()
+        self.enter, self.enter_outside_capture = core.enter, core.enter_outside_capture
+        # What kernels have planned, by their arguments. All kernels share one bound.
+        self.planned = Cache(MAX_KEPT_OPS)
+        self.arrays = Arrays(core)
+        self.binder = Binder(core, indirect)
+        most_scratch = pool_bytes if pool_bytes < POOL_BYTES else None
+        self.runner = Runner(core, self.binder, most_scratch)
+        self.calls = Calls(core, self.runner)
+        self.host = Host(core, self.calls)
+        self.captures = Captures(core, self.binder)
+        forks.holders.add(self)
+
+    def context(self, bundle: Bundle, lookup: Lookup | None) -> Context:
+        """Return what the planners of a bundle's kernels need."""
+        recipes = Recipes(bundle, self.facts, self.core.poison)
+        log = self.core.log.enroller(bundle, self.facts)
+        return Context(Rules(recipes, (), lookup), self.arrays.uploader(bundle), log)
+
+    def close(self, reports: bool = True) -> None:
+        core = self.core
+        if core.is_closed:
+            return
+        check_process()
+        with core.lock:
+            watch = None
+            with contextlib.suppress(Error):  # a lost device has nothing to finish
+                watch = self.host.settle()
+            try:
+                if watch and reports:
+                    core.log.report(watch)
+            finally:
+                core.is_closed, self.operators = True, None
+                core.pool.close()
+                core.queue.close()
+                for job in (self.planned, self.binder, self.runner, self.calls):
+                    job.clear()
+                core.pipelines.clear()

@@ -1,0 +1,135 @@
+"""Memory as the host sees it: uploads, reads, waits, wrapping and handing out."""
+
+from typing import Any
+
+from .._gpu.backend import PendingRead
+from .._gpu.blocks import Block
+from .._gpu.flags import COPY_DST, COPY_SRC
+from .._gpu.memory import Lease, PartLease, size_class
+from .._gpu.queue import READ_CHUNK, ReadRange
+from .._ops import Clear
+from .._spec.fold import round_up
+from .calls import Calls
+from .core import Core
+from .log import Watch
+
+
+class Host:
+    def __init__(self, core: Core, calls: Calls) -> None:
+        self._core, self._calls = core, calls
+        self._lock, self._queue, self._log = core.lock, core.queue, core.log
+
+    def upload(self, data: memoryview) -> Lease:
+        with self._lock:
+            lease = self._core.take(size_class(len(data)))
+            self._queue.write(lease.block, data)
+        return lease
+
+    def fill(self, pattern: bytes, nbytes: int) -> Lease:
+        """Return new memory that repeats `pattern`, which is whole words."""
+        return self._calls.fill(self.upload(memoryview(pattern)), len(pattern), nbytes)
+
+    def write(self, lease: Lease, data: memoryview) -> None:
+        with self._lock:
+            block = self._core.usable(lease, "the tensor", None)
+            block.require(COPY_DST, "written")
+            if isinstance(lease, PartLease) and not lease.block.fills_words:
+                self._calls.put_back(self.upload(data), lease)
+            else:
+                self._queue.write(block, data)
+            if block.exposed:
+                self._queue.flush()
+
+    def read(self, lease: Lease, into: memoryview) -> None:
+        """Copy out what a block holds now. Other threads go on while this waits."""
+        with self._lock:
+            self._core.usable(lease, "the tensor", None).require(COPY_SRC, "read")
+            if len(into) > READ_CHUNK:
+                # Another thread could write to the tensor between two chunks.
+                lease = self._calls.copy(lease, None, len(into))
+        watch = self._log.watch()
+        for ranges in _in_chunks(lease.block, into, watch):
+            with self._lock:
+                started = self._queue.start_read(ranges)
+            self._queue.finish_read(*started)
+        self._log.report(watch)
+
+    def start_reading(
+        self, lease: Lease, into: memoryview
+    ) -> tuple[list[PendingRead], Watch]:
+        """Begin to copy out what a block holds now, for `advance` to finish."""
+        with self._lock:
+            block = self._core.usable(lease, "the tensor", None)
+            block.require(COPY_SRC, "read")
+            watch = self._log.watch()
+            chunks = _in_chunks(block, into, watch)
+            return list(map(self._queue.start_pending_read, chunks)), watch
+
+    def advance(self, pending: list[PendingRead]) -> bool:
+        """Finish and remove the reads whose data has come. Say if that is all."""
+        self._core.enter()
+        with self._lock:
+            while pending and self._queue.attempt_read(pending[0]):
+                self._queue.recycle(pending.pop(0))
+            return not pending
+
+    def flush(self) -> None:
+        self._core.enter()
+        with self._lock:
+            self._core.pool.collect()
+            self._queue.flush()
+
+    def drain(self) -> None:
+        """Wait for all work so far, and leave its faults to a read."""
+        self.flush()
+        self._queue.wait()
+
+    def wait(self) -> None:
+        self._log.report(self.settle())
+
+    def settle(self) -> Watch:
+        """Wait for all work so far, and return what the log has to say of it."""
+        self._core.enter()
+        with self._lock:
+            self._core.pool.collect()
+            watch = self._log.watch()
+            started = watch.ranges and self._queue.start_read(watch.ranges)
+            self._queue.flush()
+        if started:
+            self._queue.finish_read(*started)
+        else:
+            self._queue.wait()
+        return watch
+
+    def wrap(self, block: Block) -> Lease:
+        """Lease the host's own buffer or texture."""
+        pool = self._core.pool
+        with self._lock:
+            pool.collect()
+            self._core.backend.probe(block.buffer, "the texture")
+            pool.expose(block)
+        return Lease(pool, block)
+
+    def hand_out(self, lease: Lease, nbytes: int) -> Any:
+        if isinstance(lease, PartLease):
+            nbytes, lease = lease.whole_bytes, lease.whole
+        with self._lock:
+            what = "the texture" if lease.block.texture else "the tensor"
+            block, used = self._core.usable(lease, what, None), round_up(nbytes, 4)
+            if not block.exposed:
+                # Past the tensor's end lies whatever the buffer held before.
+                if not block.texture and (rest := block.buffer.size - used) > 0:
+                    self._queue.add([Clear((Block(block.buffer, rest, used),), rest)])
+                self._core.pool.expose(block)
+            self._queue.flush()
+        return block.buffer
+
+
+def _in_chunks(block: Block, into: memoryview, watch: Watch) -> list[list[ReadRange]]:
+    """Return the ranges of each submit of a read. The last has the log's head too."""
+    chunks = [
+        [(Block(block.buffer, 0, block.offset + at), into[at : at + READ_CHUNK])]
+        for at in range(0, len(into), READ_CHUNK)
+    ]
+    last = [*(chunks.pop() if chunks else ()), *watch.ranges]
+    return [*chunks, last] if last else chunks

@@ -1,0 +1,110 @@
+"""Filling a shader's bindings, which makes a dispatch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._ops import Dispatch, InPlace, Source, Stage
+from .._spec.expressions import Operand
+from .._spec.fold import U32_MAX, Grid, round_up
+from .._spec.records import Layout, in_place_bindings
+from .._spec.textures import SamplerKind, TextureKind
+from .choice import Choice
+from .packing import Data
+from .recipes import Recipes
+
+
+class Bindings:
+    """One dispatch's bindings: `operands`, and then the blocks that are added."""
+
+    def __init__(
+        self, recipes: Recipes, key: str, operands: Sequence[Operand | None]
+    ) -> None:
+        self._recipes, self._operands = recipes, operands
+        self._recipe, self._variant = recipes[key], recipes.bundle._variant(key)
+        self._data = Data(recipes.device.alignment)
+        self.sources: list[Source] = []
+        self._memory: list[Operand] = []
+        self._writes: list[int] = []
+        self._numbers: list[Any] = []
+        for binding, operand in enumerate(operands):
+            self.sources.append(self._source(binding, operand))
+
+    def add_block(self, layout: Layout, values: Sequence[Any]) -> None:
+        start = self._data.add_block(layout, values)
+        self.sources.append(Source("block", start, layout["size"]))
+
+    def add_grid(self, block: Operand, size: int) -> None:
+        self.sources.append(Source("grid", len(self._memory), size))
+        self._memory.append(block)
+
+    def add_to(self, choice: Choice, grid: Grid, views: Any, **traits: Any) -> None:
+        """Add the dispatch, after a copy of each input that it would spoil."""
+        if "log" in self._variant:
+            self._add_log()
+        in_place = self._share(choice)
+        # Such a shader measures its bindings, or may count on them to stop its reads.
+        is_exact = "unfolded" in self._variant or "arrayLength" in self._recipe.text
+        sizes = tuple([operand.nbytes for operand in self._memory]) if is_exact else ()
+        pinned = (sizes, *self._numbers) if sizes or self._numbers else None
+        launch = self._data.launch(choice.tape, grid, pinned, views)
+        sources, writes = tuple(self.sources), tuple(self._writes)
+        stage = Stage(self._recipe, sources, writes, in_place, **traits)
+        slots = tuple([operand.slot for operand in self._memory])
+        choice.ops.append(Dispatch(slots, launch, stage))
+
+    def _source(self, binding: int, operand: Operand | None) -> Source:
+        kind = self._recipe.kinds[binding]
+        if isinstance(kind, SamplerKind):
+            return Source("sampler")
+        is_texture = isinstance(kind, TextureKind)
+        if operand is None or not (is_texture or operand.nbytes):
+            return self._stand_in(binding)
+        if operand.slot < 0:
+            size = max(int(operand.nbytes), 4)
+            self._numbers.append(operand.data)
+            return Source("number", self._data.add_bytes(operand.data, size), size)
+        if getattr(kind, "access", kind) in ("write", "read_write"):
+            self._writes.append(len(self._memory))
+        self._memory.append(operand)
+        return Source("texture" if is_texture else "tensor", len(self._memory) - 1)
+
+    def _stand_in(self, number: int) -> Source:
+        binding = self._variant["bindings"][number]
+        # Writable bindings may not overlap, so each has a stand-in of its own.
+        which = number if binding["kind"] == "read_write" else -1
+        return Source("stand-in", which, round_up(binding["stride"], 4))
+
+    def _add_log(self) -> None:
+        """Its block is the dispatch's number in the log, and each tensor's size."""
+        sizes = [operand.nbytes if operand else 0 for operand in self._operands]
+        words = 0, *[size if size <= U32_MAX else U32_MAX for size in sizes]
+        field: Any = {"name": "log", "type": "u32", "length": len(words), "offset": 0}
+        size = round_up(4 + 4 * len(self.sources), 16)
+        self.sources.append(Source("log"))
+        self.add_block({"size": size, "fields": [field]}, [words])
+
+    def _share(self, choice: Choice) -> tuple[InPlace, ...]:
+        """Return the inputs that may be overwritten, and copy others that would be."""
+        memory, pairs = self._memory, []
+        for number, output in in_place_bindings(self._variant).items():
+            source, target = self.sources[number], self.sources[output]
+            if source.kind == target.kind == "tensor":
+                a, b = memory[source.at], memory[target.at]
+                if a.itemsize == b.itemsize and a.size == b.size:
+                    name = self._variant["bindings"][number]["name"]
+                    how = (
+                        self._stand_in(number),
+                        self._recipes.in_place_switches(number),
+                    )
+                    pairs.append(InPlace(name, source.at, target.at, *how))
+        safe = [
+            p.source for p in pairs if memory[p.source].slot == memory[p.target].slot
+        ]
+        targets = [memory[position].slot for position in self._writes]
+        for i, operand in enumerate(memory):
+            if operand.slot in targets and i not in safe and i not in self._writes:
+                memory[i] = choice.allocate(
+                    operand.type, operand.itemsize, operand.shape
+                )
+                choice.copy(operand, memory[i])
+        return tuple(pairs)
