@@ -130,9 +130,23 @@ class Launch:
 
 
 @dataclass(slots=True)
-class Dispatch:
+class Op:
     memory: tuple[Any, ...]
-    value: Any  # A Launch.
+    value: Any
+
+    @property
+    def writes(self) -> Sequence[int]:
+        """The positions in its memory that it may write."""
+        return [len(self.memory) - 1]
+
+    def on(self, memory: tuple[Any, ...], value: Any) -> Op:
+        return type(self)(memory, value)
+
+
+@dataclass(slots=True)
+class Dispatch(Op):
+    """Its value is a `Launch`."""
+
     stage: Stage
     lines: tuple[str, ...] = ()  # Of traced functions, the outermost first.
     # Whether a loop's gate has dealt with it, and where that wrote its grid block.
@@ -158,60 +172,37 @@ class Dispatch:
         return Dispatch(memory, value, stage, lines, self.is_gated, self.grid_offset)
 
 
-@dataclass(slots=True)
-class Copy:
-    """A copy from the first of its memory to the second."""
+class Copy(Op):
+    """A copy of a `Size` from the first of its memory to the second, or of a `Move`."""
 
-    memory: tuple[Any, ...]
-    value: Any  # A Size, or a Move between a texture and a buffer.
-    key, writes = "(copy)", (1,)
-
-    def on(self, memory: tuple[Any, ...], value: Any) -> Copy:
-        return Copy(memory, value)
+    __slots__ = ()
+    key = "(copy)"
 
 
 @dataclass(slots=True)
-class Clear:
-    memory: tuple[Any, ...]
-    value: Any  # A Size.
+class Clear(Op):
     # WebGPU cannot clear a texture, so this buffer is copied all over it.
     filler: Any = None
-    key, writes = "(clear)", (0,)
-
-    def on(self, memory: tuple[Any, ...], value: Any) -> Clear:
-        return Clear(memory, value)
+    key = "(clear)"
 
 
 @dataclass(slots=True)
-class Loop:
-    """A loop, each turn of which is a call with a plan of its own.
+class Loop(Op):
+    """Its value is its `Turns`. With `until`, its memory ends with its two statuses."""
 
-    Under `until`, the last two of its memory take turns to hold its status.
-    """
-
-    memory: tuple[Any, ...]
-    value: Any  # Its Turns.
     # The positions of a turn's arguments: the first's, the odd ones' and the even.
     phases: Sequence[Sequence[int]]
-    writes: Sequence[int]
+    writes: Sequence[int] = ()
 
     def on(self, memory: tuple[Any, ...], value: Any) -> Loop:
         return Loop(memory, value, self.phases, self.writes)
 
 
-@dataclass(slots=True)
-class Until:
+class Look(Op):
     """The place in a turn at which its mask, which is its memory, is looked at."""
 
-    memory: tuple[Any, ...]
-    value: Any
+    __slots__ = ()
     writes = ()
-
-    def on(self, memory: tuple[Any, ...], value: Any) -> Until:
-        return Until(memory, value)
-
-
-Op = Dispatch | Copy | Clear | Loop | Until
 
 
 def written(op: Op) -> list[Any]:

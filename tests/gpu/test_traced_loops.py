@@ -79,7 +79,7 @@ def test_a_write_to_an_outer_tensor_copies_only_its_row(gpu, bundle):
     tensors = [gpu.tensor(array) for array in arrays(3)]
     kernel = gpu.load(bundle).collects_rows
     call = flattened(kernel._plan(kernel._name(tuple(tensors), {"count": 4})))
-    scratch = call.plan.scratch(call.sizes)
+    scratch = [call.sizes[slot] for slot in call.plan.scratch]
     assert scratch and tensors[1].nbytes not in scratch
 
 

@@ -51,7 +51,7 @@ class Capture:
         recorder.is_open, self._state = False, _Unready.FAILED
         del self._recorder
         if kind is None:
-            self._state = self._engine.captures.finish(recorder)
+            self._state = Replay(self._engine.core, self._engine.binder, recorder)
 
     def replay(self) -> None:
         """Submit the recorded calls, after all earlier work. This does not wait."""

@@ -12,17 +12,16 @@ from typing import Any
 import numpy as np
 
 from .._gpu.blocks import Block
-from .._gpu.memory import Lease
 from .._replay.adjustable import Adjustable
 from .._replay.engine import Engine
 from .._replay.loops import flattened
-from .._replay.recorder import Recorder
 from .._replay.runner import weight_of
 from .._replay.sharing import copied_first
 from .._select.choose import Selector
 from .._select.explain import Explanation, explain
-from .._select.join import Context
 from .._select.plan import Call
+from .._select.rules import Rules
+from .._spec.layout import struct_type
 from .._spec.records import KernelRecord
 from .._spec.textures import FORMATS
 from .dtypes import DTYPES, struct_dtype
@@ -67,42 +66,21 @@ def _present(named: dict[str, Any]) -> dict[str, Any]:
     return {k: v.value if type(v) is Scalar else v for k, v in named.items()}
 
 
-def _outputs_of(call: Call, named: dict[str, Any]) -> list[_Output]:
-    plan, outputs = call.plan, list[_Output]()
-    for (name, slot, kind), shape in zip(plan.outputs, call.shapes, strict=True):
-        if slot < len(plan.names):
-            outputs.append(([*named].index(name), None, None, None))
-        elif kind in FORMATS:
-            outputs.append(
-                (None, Texture, (kind, shape), DTYPES[FORMATS[kind].element])
-            )
-        else:
-            layout = plan.structs.get(kind)
-            source: Any = struct_dtype(layout) if layout else DTYPES.get(kind)
-            if source is None:
-                source = [getattr(v, "type", None) for v in named.values()].index(kind)
-            outputs.append((None, Tensor, (kind, shape), source))
-    return outputs
-
-
 class Kernel:
     """A baked kernel. Inputs are positional or named; all else is by name."""
 
     __module__ = "wgpack"
 
     def __init__(
-        self,
-        engine: Engine,
-        context: Context,
-        name: str,
-        used: set[str],
-        token: object = None,
+        self, engine: Engine, rules: Rules, name: str, used: set[str], own: bool = False
     ) -> None:
-        self._engine, self._selector = engine, Selector(context)
-        self._record: KernelRecord = context.rules.recipes.bundle._kernel(name)
-        self._used = used
+        """With rules of its `own`, it shares no planned call with other kernels."""
+        self._engine, self._selector, self._used = engine, Selector(rules), used
+        self._record: KernelRecord = rules.bundle._kernel(name)
         # By content, so that the engine's cache keeps no library or bundle alive.
-        self._token = token or f"{context.rules.recipes.bundle.digest} {name}"
+        self._token = object() if own else f"{rules.bundle.digest} {name}"
+        layouts = self._record["structs"].values()
+        self._dtypes = DTYPES | {struct_type(s): struct_dtype(s) for s in layouts}
         self._name = Namer(name, self._record)
         self.__name__ = name
         self.__signature__ = signature_of(self._record)
@@ -131,24 +109,29 @@ class Kernel:
                 scalars.append(value)
                 parts.append((value, value._version))
         key = tuple(parts)
+        planned: Any
         if scalars and recorder:
-            made, recipes = self._record_with(
-                scalars, key, args, kwargs, leases, recorder
-            )
-        else:
-            if (planned := engine.planned.get(key)) is None:
-                named = self._name(args, kwargs)
-                with engine.core.lock:
-                    call = self._plan(named)
-                    planned = [call, _outputs_of(call, named), None]
-                    engine.planned.put(key, planned, weight_of(call))
-            call, recipes, noted_in = planned
-            made = engine.calls.issue(call, leases, recorder)
-            if noted_in is not self._used:
-                with engine.core.lock:
-                    self._used |= call.keys()
-                # A loop may plan further turns on a later run.
-                planned[2] = None if call.plan.has_loops else self._used
+            named = self._name(args, kwargs)
+            with engine.core.lock:
+                plan = functools.partial(self._plan, named)
+                recorded = recorder.adjustables.get(key) or Adjustable(plan, scalars)
+            planned = [recorded.call, self._outputs(recorded.planned, named), None]
+        elif (planned := engine.planned.get(key)) is None:
+            named = self._name(args, kwargs)
+            with engine.core.lock:
+                call = self._plan(named)
+                planned = [call, self._outputs(call, named), None]
+                engine.planned.put(key, planned, weight_of(call))
+        call, recipes, noted_in = planned
+        made = engine.calls.issue(call, leases, recorder)
+        if scalars and recorder:
+            recorder.adjustables[key] = recorded
+        if call.plan.loops:  # It may have planned further turns just now.
+            with engine.core.lock:
+                self._used |= call.keys()
+        elif noted_in is not self._used:
+            self._used |= call.plan.keys
+            planned[2] = self._used
         outputs = []
         for position, kind, signature, source in recipes:
             if position is not None:
@@ -160,9 +143,8 @@ class Kernel:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Return the programs, keys, views and grids of a call, without running it."""
-        call, context = self._selector.explain(
-            self.__name__, _present(self._name(args, kwargs))
-        )
+        named = _present(self._name(args, kwargs))
+        call, account = self._selector.explain(self.__name__, named)
         tensors = [v for v in (*args, *kwargs.values()) if type(v) in _ON_DEVICE]
         blocks = [tensor._lease.block for tensor in tensors]
         staged = self._engine.calls.staged(call.plan, blocks)
@@ -171,29 +153,25 @@ class Kernel:
         slots = copied_first(call.plan, blocks)
         starts = {i: block.start for i, block in enumerate(blocks) if i not in slots}
         copied = [call.plan.names[slot] for slot in sorted({*slots, *staged})]
-        return explain(call, flattened(call), context, starts, copied)
+        return explain(call, flattened(call), account, starts, copied)
 
     def _plan(self, named: dict[str, Any]) -> Call:
         return self._selector.plan(self.__name__, _present(named))
 
-    def _record_with(
-        self,
-        scalars: list[Scalar],
-        key: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        leases: list[Lease],
-        recorder: Recorder,
-    ) -> tuple[list[Lease], list[_Output]]:
-        """Record a call that is planned again whenever its scalars change."""
-        engine, named = self._engine, self._name(args, kwargs)
-        with engine.core.lock:
-            known = recorder.adjustables.get(key)
-            call = known or Adjustable(functools.partial(self._plan, named), scalars)
-            made = engine.calls.issue(call.call, leases, recorder)
-            recorder.adjustables[key] = call
-            self._used |= call.call.keys()
-        return made, _outputs_of(call.planned, named)
+    def _outputs(self, call: Call, named: dict[str, Any]) -> list[_Output]:
+        outputs: list[_Output] = []
+        for (name, slot, kind), shape in zip(call.plan.outputs, call.shapes):  # noqa: B905
+            if slot < len(call.plan.names):
+                outputs.append(([*named].index(name), None, None, None))
+            elif kind in FORMATS:
+                dtype = DTYPES[FORMATS[kind].element]
+                outputs.append((None, Texture, (kind, shape), dtype))
+            elif kind in self._dtypes:
+                outputs.append((None, Tensor, (kind, shape), self._dtypes[kind]))
+            else:
+                types = [getattr(value, "type", None) for value in named.values()]
+                outputs.append((None, Tensor, (kind, shape), types.index(kind)))
+        return outputs
 
     def __repr__(self) -> str:
         return f"<wgpack.Kernel {self.__name__}{self.__signature__}>"

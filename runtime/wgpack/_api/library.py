@@ -31,7 +31,7 @@ class Library:
         self._used: set[str] = set()
         tuning = bundle._tuning(engine.adapter_name)
         lookup = functools.partial(nearest_entry, tuning) if tuning else None
-        self._context = engine.context(bundle, lookup)
+        self._rules = engine.rules(bundle, lookup)
         self.__doc__ = f"A loaded bundle. Its kernels: {', '.join(self)}."
 
     def __getattr__(self, name: str) -> Kernel:
@@ -45,14 +45,15 @@ class Library:
             if name not in self:
                 hint = suggest(str(name), list(self))
                 raise _UnknownKernel(f"the bundle has no kernel {name}; {hint}")
-            kernel = Kernel(self._engine, self._context, name, self._used)
+            kernel = Kernel(self._engine, self._rules, name, self._used)
             self.__dict__[name] = kernel
         return kernel
 
     def _under(self, name: str, **rules: Any) -> Kernel:
         """Return a kernel that chooses under other rules, as tests and tuning need."""
-        context = replace(self._context, rules=replace(self._context.rules, **rules))
-        return Kernel(self._engine, context, name, self._used, object())
+        return Kernel(
+            self._engine, replace(self._rules, **rules), name, self._used, True
+        )
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._bundle.kernels())

@@ -188,8 +188,8 @@ class Runtime:
         """
         engine = self._engine
         engine.enter()
-        recipes = self._own(library)._context.rules.recipes
-        bundle = recipes.bundle
+        rules = self._own(library)._rules
+        bundle = rules.bundle
         keys = bundle.keys() if keys is None else keys
         if isinstance(keys, str) or not isinstance(keys, Iterable):
             raise Error(f"warm needs a list of keys, but got {keys!r}")
@@ -202,7 +202,7 @@ class Runtime:
             for key in filter(None, lines)
             if key in bundle or not _may_be_outdated(bundle, key)
             if engine.facts.lacks(bundle._variant(key)) is None
-            for recipe in recipes.every_form(key)
+            for recipe in rules.every_form(key)
         ]
         engine.core.pipelines.warm(usable, threads)
 

@@ -55,7 +55,7 @@ class Texture(OnDevice):
         array = np.empty(self.shape, self._dtype)
         rows = array.reshape(-1).view(np.uint8).reshape(-1, type.row_bytes)
         pieces = engine.calls.transfer(
-            blits.prepare_readback, (type,), [self._lease], None
+            blits.prepare_readback, (type,), [self._lease], at_once=True
         )
         for slab, lease in zip(blits.host_slabs(type), pieces, strict=True):
             padded = np.empty((slab.rows, pitch_of(type)), np.uint8)
@@ -126,7 +126,7 @@ class Texture(OnDevice):
     def _blit(self, target: str, given: list[Lease]) -> list[Lease]:
         engine, how = self._engine, (self._type, "texture", target, bool(given))
         leases = [self._lease, *given]
-        return engine.calls.transfer(blits.prepare_blit, how, leases, engine.enter())
+        return engine.calls.transfer(blits.prepare_blit, how, leases)
 
 
 def new_texture(engine: Engine, data: ArrayLike | Tensor, format: str) -> Texture:
@@ -197,7 +197,7 @@ def _store(
         source = texels if _is_aligned(texels, type) else texels.copy()
         how = type, "tensor", "texture", bool(given)
         leases = [source._lease, *given]
-        return engine.calls.transfer(blits.prepare_blit, how, leases, engine.enter())
+        return engine.calls.transfer(blits.prepare_blit, how, leases)
     rows = texels.reshape(-1).view(np.uint8).reshape(-1, type.row_bytes)
     leases, padding = [], pitch_of(type) - type.row_bytes
     for slab in blits.host_slabs(type):
@@ -206,4 +206,6 @@ def _store(
         leases.append(engine.host.upload(bytes_of(padded)))
     # Like a tensor's, this upload happens once even inside a capture.
     upload = type, bool(given)
-    return engine.calls.transfer(blits.prepare_upload, upload, [*leases, *given], None)
+    return engine.calls.transfer(
+        blits.prepare_upload, upload, [*leases, *given], at_once=True
+    )

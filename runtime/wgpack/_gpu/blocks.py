@@ -7,7 +7,7 @@ from typing import Any
 from .._errors import Error
 from .._ops import Size
 from .._spec.textures import TextureType
-from .flags import COPY_SRC, TEXTURE_USAGES
+from . import flags
 
 
 class Block:
@@ -52,10 +52,12 @@ class Block:
             and other.offset < self.offset + self.size
         )
 
-    def require(self, usage: int, purpose: str) -> None:
-        if self.buffer is not None and not self.buffer.usage & usage:
-            flag = "COPY_SRC" if usage == COPY_SRC else "COPY_DST"
-            raise Error(f"a wrapped buffer needs the usage {flag} to be {purpose}")
+    def require(self, flag: str, purpose: str, what: str = "") -> None:
+        """Refuse the host's memory if it lacks a usage. `what` names a texture."""
+        usages = flags.TEXTURE_USAGES if self.texture else vars(flags)
+        if self.buffer is not None and not self.buffer.usage & usages[flag]:
+            what = what if self.texture else "a wrapped buffer"
+            raise Error(f"{what} needs the usage {flag} to be {purpose}")
 
 
 class TextureBlock(Block):
@@ -66,10 +68,6 @@ class TextureBlock(Block):
     def __init__(self, texture: Any, type: TextureType) -> None:
         super().__init__(texture, type.nbytes)
         self.kind = self.texture = type
-
-    def require_usage(self, flag: str, purpose: str, what: str) -> None:
-        if self.buffer is not None and not self.buffer.usage & TEXTURE_USAGES[flag]:
-            raise Error(f"{what} needs the usage {flag} to be {purpose}")
 
 
 class Part(Block):

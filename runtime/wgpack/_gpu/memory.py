@@ -258,17 +258,25 @@ class Pool:
         self.drop_scratch()
         self.collect(keep=0)
 
-    def grow_scratch(self, name: Hashable, size: Size) -> Block:
-        """Put a block for a `size_class` in the place of any that has this name."""
-        if outgrown := self.scratch.pop(name, None):
-            self._drop(outgrown)
-        lease = self.take(size)
-        block, lease.block = lease.block, Block(None, 0)
-        self.scratch[name] = block
-        return block
+    def take_scratch(self, name: Hashable, size: Size) -> Block:
+        """Return the block of this name, after replacing it if it does not do.
 
-    def drop_scratch(self) -> None:
-        while self.scratch:
+        Calls run one after another, so all of them can share these. A call of a new
+        shape then meets the same blocks, and with them its bind groups.
+        """
+        if block := self.scratch.get(name):
+            is_buffer = isinstance(size, int) and not block.texture
+            if block.kind == size or (is_buffer and block.kind > size):  # type: ignore[operator]
+                return block
+            self._drop(self.scratch.pop(name))
+            # What has grown once will again, and its users are then bound anew.
+            size = size + size // 8 if isinstance(size, int) else size
+        lease = self.take(size_class(size))
+        block, lease.block = lease.block, Block(None, 0)
+        return self.scratch.setdefault(name, block)
+
+    def drop_scratch(self, keep: int = -1) -> None:
+        while self.scratch and sum(b.size for b in self.scratch.values()) > keep:
             self._drop(self.scratch.popitem()[1])
 
     def _drop(self, block: Block) -> None:

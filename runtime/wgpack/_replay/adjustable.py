@@ -15,12 +15,10 @@ from .loops import flattened
 def with_own_launches(call: Call) -> Call:
     """Return a call whose launches no other shares, so that they can be changed."""
     flat = flattened(call)
-    values = [
-        replace(value, is_adjustable=True, page=None)
-        if type(value) is Launch
-        else value
-        for value in flat.values
-    ]
+    values = list(flat.values)
+    for place, value in enumerate(values):
+        if type(value) is Launch:
+            values[place] = replace(value, is_adjustable=True, page=None)
     return Call(flat.plan, flat.sizes, values, call.shapes)
 
 
@@ -79,7 +77,7 @@ def _skeleton(call: Call) -> object:
     ops = [
         (op.memory, op.stage.recipe, op.stage.sources, op.grid_offset)
         if type(op) is Dispatch
-        else (op.memory, op.key, value)  # type: ignore[union-attr]
+        else (op.memory, type(op), value)
         for op, value in zip(call.plan.ops, call.values, strict=True)
     ]
     return call.plan.spaces, tuple(call.sizes), ops

@@ -6,14 +6,15 @@ group depends on neither's size or place, and a new shape finds those of the las
 
 import functools
 import math
+import operator
 import os
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from .._gpu.bind_budget import within_budget
 from .._gpu.failures import device_error
-from .._ops import Clear, Dispatch, Launch, Recipe, Stage
+from .._ops import Clear, Dispatch, Launch, Stage
 from .cache import Cache
 from .core import Core
 
@@ -21,6 +22,7 @@ _MAX_GROUPS = 8192
 # A page counts for one group for each of these bytes, since its groups keep it alive.
 _PAGE_BYTES_A_GROUP = 2048
 _MOST_COMPILING_THREADS = 16
+_START = operator.attrgetter("start")
 
 
 class Binder:
@@ -51,16 +53,14 @@ class Binder:
             if not launch.grid[0] and not launch.is_adjustable:
                 continue
             pinned = launch if launch.is_adjustable else launch.pinned
-            if (
-                bound := known.get(key := (stage, launch.page, op.memory, pinned))
-            ) is None:
-                if not is_compiled:
-                    is_compiled = self._compile_if_missing(op, ops)
+            key = stage, launch.page, op.memory, pinned
+            if (bound := known.get(key)) is None:
+                if not is_compiled and _stage_of(op).recipe not in self._core.pipelines:
+                    self.compile(ops)
+                    is_compiled = True
                 bound = self._make(op)
                 if groups is None:
-                    self._groups.put(
-                        key, bound, 1, [block.whole for block in op.memory]
-                    )
+                    self._groups.put(key, bound, 1, [b.whole for b in op.memory])
                 else:
                     groups[key] = bound
             op.pipeline, op.group, op.make_group = bound
@@ -73,16 +73,14 @@ class Binder:
             commands.append(op)
         return commands
 
-    def compile(self, recipes: Iterable[Recipe]) -> None:
+    def compile(self, ops: Sequence[Any], start_of: Any = _START) -> None:
+        """Compile missing shaders in parallel. `start_of` says where memory starts."""
+        each = (op for op in ops if type(op) is Dispatch)
+        busy = (op for op in each if op.value.grid[0] or op.value.is_adjustable)
         threads = min(os.cpu_count() or 1, _MOST_COMPILING_THREADS)
-        self._core.pipelines.warm(recipes, threads)
-
-    def _compile_if_missing(self, op: Dispatch, ops: Sequence[Any]) -> bool:
-        """If one shader has not been compiled, compile all such in parallel."""
-        if is_missing := _stage_of(op).recipe not in self._core.pipelines:
-            busy = (op for op in ops if type(op) is Dispatch and op.value.grid[0])
-            self.compile(_stage_of(op).recipe for op in busy)
-        return is_missing
+        self._core.pipelines.warm(
+            (_stage_of(op, start_of).recipe for op in busy), threads
+        )
 
     def _store(self, launches: list[Launch]) -> None:
         """Upload, at once, the data that has not been."""
@@ -107,9 +105,8 @@ class Binder:
                 size = sizes[at] if sizes else min(block.size, largest)
                 ranges.append((block.buffer, block.offset, size + -size % 4))
             elif kind in ("block", "number"):
-                ranges.append(
-                    (launch.page, at + launch.start * (kind == "number"), size)
-                )
+                start = launch.start if kind == "number" else 0
+                ranges.append((launch.page, start + at, size))
             elif kind == "grid":
                 ranges.append((op.memory[at].buffer, op.memory[at].offset, size))
             elif kind == "stand-in":
@@ -133,6 +130,5 @@ class Binder:
         return math.prod(launch.grid) > self._direct_bound
 
 
-def _stage_of(op: Dispatch) -> Stage:
-    stage = op.stage
-    return stage.at([block.start for block in op.memory]) if stage.in_place else stage
+def _stage_of(op: Dispatch, start_of: Any = _START) -> Stage:
+    return op.stage.at([*map(start_of, op.memory)]) if op.stage.in_place else op.stage

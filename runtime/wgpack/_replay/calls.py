@@ -16,11 +16,9 @@ from .._gpu.flags import COPY_DST, COPY_SRC
 from .._gpu.memory import Lease, PartLease
 from .._lru import Lru
 from .._ops import Copy
-from .._select.candidates import Rules
 from .._select.choose import Selector
-from .._select.join import Context
 from .._select.plan import Call, Plan, Space
-from .._select.recipes import Recipes
+from .._select.rules import Rules
 from .._spec.expressions import Operand
 from .._spec.fold import ceil_div
 from .core import Core
@@ -67,25 +65,26 @@ class Calls:
         prepare: Callable[..., Call],
         how: tuple[Hashable, ...],
         leases: list[Lease],
-        recorder: Recorder | None,
+        at_once: bool = False,
     ) -> list[Lease]:
-        """Issue what `prepare(*how)` returns."""
+        """Issue what `prepare(*how)` returns, and `at_once` even inside a capture."""
+        recorder = self._core.enter()
         if (call := self._transfers.get(key := (prepare.__name__, how))) is None:
             with self._core.lock:
                 call = self._transfers.put(key, prepare(*how))
-        return self.issue(call, leases, recorder)
+        return self.issue(call, leases, None if at_once else recorder)
 
     def zeros(self, nbytes: int) -> Lease:
-        return self.transfer(_zeros, (nbytes,), [], self._core.enter())[0]
+        return self.transfer(_zeros, (nbytes,), [])[0]
 
     def copy(self, source: Lease, target: Lease | None, nbytes: int) -> Lease:
         leases, how = [source, target] if target else [source], (nbytes, bool(target))
-        return [*leases, *self.transfer(_copy, how, leases, self._core.enter())][-1]
+        return [*leases, *self.transfer(_copy, how, leases)][-1]
 
     def fill(self, pattern: Lease, size: int, nbytes: int) -> Lease:
         """Return new memory that repeats a pattern of `size` bytes, in whole words."""
         how = size, 0, None, 0, nbytes
-        return self.transfer(self._copy_bytes, how, [pattern], self._core.enter())[0]
+        return self.transfer(self._copy_bytes, how, [pattern])[0]
 
     def put_back(self, source: Lease, part: PartLease) -> None:
         """Copy to a part, and leave the rest of its first and last words alone."""
@@ -93,17 +92,14 @@ class Calls:
             self.copy(source, part, part.nbytes)
         elif part.nbytes:
             how = part.nbytes, 0, part.whole_bytes, part.start, part.nbytes
-            self.transfer(
-                self._copy_bytes, how, [source, part.whole], self._core.enter()
-            )
+            self.transfer(self._copy_bytes, how, [source, part.whole])
 
     def staged(self, plan: Plan, blocks: Sequence[Block]) -> list[int]:
         """Return the arguments to stage."""
-        alignment = self._core.backend.facts.limits[
-            "min-storage-buffer-offset-alignment"
-        ]
-        if all(isinstance(op, Copy) and type(op.value) is int for op in plan.ops):
-            alignment = 4
+        alignment = 4
+        if not all(type(op) is Copy and type(op.value) is int for op in plan.ops):
+            limits = self._core.backend.facts.limits
+            alignment = limits["min-storage-buffer-offset-alignment"]
         staged, written = [], plan.written
         for slot, block in enumerate(blocks):
             if isinstance(block, Part):
@@ -122,11 +118,7 @@ class Calls:
             vars(self).pop(name, None)
 
     def _issue_staged(
-        self,
-        call: Call,
-        leases: list[Any],
-        staged: list[int],
-        recorder: Recorder | None,
+        self, call: Call, leases: list[Any], staged: list[int], recorder: Any
     ) -> list[Lease]:
         plan = call.plan
         blocks = [
@@ -150,13 +142,11 @@ class Calls:
         if part.block.is_copyable(COPY_SRC):
             return self.copy(part, None, part.nbytes)
         how = part.whole_bytes, part.start, None, 0, part.nbytes
-        return self.transfer(self._copy_bytes, how, [part.whole], self._core.enter())[0]
+        return self.transfer(self._copy_bytes, how, [part.whole])[0]
 
     @functools.cached_property
     def _selector(self) -> Selector:
-        recipes = Recipes(self.stock, self._core.backend.facts, self._core.poison)
-        enroll = self._core.log.enroller(self.stock, recipes.device)
-        return Selector(Context(Rules(recipes), enroll=enroll))
+        return Selector(Rules(self.stock, self._core.backend.facts))
 
     def _copy_bytes(
         self, source: int, skip: int, target: int | None, start: int, count: int

@@ -7,82 +7,51 @@ from .._gpu.bind_budget import bind_for_host
 from .._gpu.blocks import Block
 from .._gpu.commands import Command
 from .._gpu.flags import COPY_DST, COPY_SRC
-from .._gpu.memory import Lease, size_class
-from .._ops import Clear, Copy, Dispatch
+from .._gpu.memory import Lease
+from .._ops import Clear, Copy, Dispatch, Launch
 from .._select.plan import share_planners
 from .bind import Binder
 from .chunks import Chunks
 from .core import Core
-from .placement import Placement
+from .placement import placement_of
 from .recorder import Recorder
-from .scratch import Leases
 from .timing import StepTime, time_commands
 
 
-class Captures:
-    def __init__(self, core: Core, binder: Binder) -> None:
-        self._core, self._binder = core, binder
+class Replay:
+    """A finished capture. Making it compiles, places and binds what was recorded."""
 
-    def finish(self, recorder: Recorder) -> "Replay":
-        """Compile, place and bind all that a stopped recorder has."""
-        core, recording = self._core, recorder.recording
+    def __init__(self, core: Core, binder: Binder, recorder: Recorder) -> None:
+        self._core, self._names, recording = core, recorder.names, recorder.recording
         core.enter()
         given = {slot: lease.block for slot, lease in recorder.given.items()}
         starts = {slot: block.start for slot, block in given.items()}
         # Other threads go on meanwhile, since this needs no lock.
-        self._binder.compile(
-            op.stage.at([starts.get(slot, slot) for slot in op.memory]).recipe
-            if op.stage.in_place
-            else op.stage.recipe
-            for op in recording.ops
-            if type(op) is Dispatch and (op.value.grid[0] or op.value.is_adjustable)
-        )
-        held = {slot: lease for slot, ref in recorder.made.items() if (lease := ref())}
+        binder.compile(recording.ops, lambda slot: starts.get(slot, slot))
         roots = {slot: block.root for slot, block in given.items()}
-        recording.ops = share_planners(
-            recording.ops,
-            lambda launch: not launch.is_adjustable and launch.data,
-            roots,
-        )
+        recording.ops = share_planners(recording.ops, _fixed_data, roots)
+        held = {slot: lease for slot, ref in recorder.made.items() if (lease := ref())}
         call = recording.call("", [], list(held))
-        placement = Placement(
-            call.plan, call.sizes, "apart" if core.poison else "packed"
-        )
+        placement = placement_of(call, "apart" if core.poison else "packed")
+        take = core.fresh(taken := list[Lease]())
         with core.lock:
             for buffer in {block.buffer for block in given.values() if block.exposed}:
-                core.backend.probe(buffer, recorder.names.get(buffer, "a texture"))
-            taken = [core.take(size_class(size)) for size in placement.own(call.sizes)]
-            memory = [*given.values(), *(lease.block for lease in taken)]
-            ops = placement.ops(call, memory, scratch := Leases(core.take))
-            commands = self._binder.bind(ops, {})
+                core.backend.probe(buffer, self._names.get(buffer, "a texture"))
+            own = [take(None, size) for size in placement.own(call.sizes)]
+            ops = placement.ops(call, [*given.values(), *own], take)
+            self._commands: list[Command] = binder.bind(ops, {})
             # A result that is read before any replay must not show old data.
-            results = [lease.block for lease in taken[: len(held)]]
-            clears = [Clear((b,), b.texture or b.buffer.size) for b in results]
-            core.queue.flush(self._binder.bind(clears))
-        # Only now that nothing can fail do the caller's tensors get their memory.
-        for lease, result in zip(held.values(), taken, strict=False):
-            lease.block, result.block = result.block, lease.block
-        leases = [*recorder.given.values(), *held.values(), *taken[len(held) :]]
-        return Replay(core, commands, leases + scratch.leases, recorder)
-
-
-class Replay:
-    """A finished capture."""
-
-    def __init__(
-        self,
-        core: Core,
-        commands: list[Command],
-        leases: list[Lease],
-        recorder: Recorder,
-    ) -> None:
-        self._core, self._names = core, recorder.names
-        self._commands, self._leases = commands, leases
+            clears = [Clear((b,), b.texture or b.buffer.size) for b in own[: len(held)]]
+            core.queue.flush(binder.bind(clears))
+        self._leases = [*recorder.given.values(), *held.values(), *taken[len(held) :]]
         self._adjustables = [a for a in recorder.adjustables.values() if a.launches]
         self._exposed: list[Any] = []
         self._exposures = 0
         self._chunks: Chunks | None = Chunks(self.live_commands())
         forks.holders.add(self)
+        # Only now that nothing can fail do the caller's tensors get their memory.
+        for lease, result in zip(held.values(), taken, strict=False):
+            lease.block, result.block = result.block, lease.block
 
     def live_commands(self) -> list[Command]:
         return [c for c in self._commands if type(c) is not Dispatch or c.value.grid[0]]
@@ -99,19 +68,14 @@ class Replay:
             bind_for_host(self._commands)
             before, after = self._pin_scalars()
             self._core.queue.flush()
-            for lease in self._leases:
-                lease.block.whole.reusable = (
-                    False  # the host may submit after this dies
-                )
+            for lease in self._leases:  # The host may submit after this is gone.
+                lease.block.whole.reusable = False
             self._core.queue.record([*before, *self.live_commands(), *after], encoder)
 
     def profile(self) -> list[StepTime]:
-        core = self._core
-        with core.lock:
+        with self._core.lock:
             self._refresh()
-            return time_commands(
-                self.live_commands(), core.backend, core.pool, core.queue
-            )
+            return time_commands(self.live_commands(), self._core)
 
     def _refresh(self) -> Chunks:
         """Check the host's buffers, and bring changed scalars up to date."""
@@ -152,3 +116,7 @@ class Replay:
             after.append(Copy((saved, place), size))
             offset += size
         return before, after
+
+
+def _fixed_data(launch: Launch) -> bytes | None:
+    return None if launch.is_adjustable else launch.data

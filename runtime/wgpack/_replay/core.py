@@ -2,13 +2,14 @@
 
 import os
 import threading
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._errors import Error
 from .._gpu import forks
 from .._gpu.adapter import backend_for
 from .._gpu.blocks import Block
-from .._gpu.memory import Lease, Pool
+from .._gpu.memory import Lease, Pool, size_class
 from .._gpu.pipelines import Pipelines
 from .._gpu.queue import Queue
 from .._ops import Clear, Size
@@ -68,6 +69,15 @@ class Core:
         elif self.poison:
             self.queue.write(block, _POISON * (block.buffer.size // 2))
         return lease
+
+    def fresh(self, leases: list[Lease]) -> Callable[[Hashable, Size], Block]:
+        """Return a source of scratch that is new every time, and kept in `leases`."""
+
+        def take(name: Hashable, size: Size) -> Block:
+            leases.append(self.take(size_class(size)))
+            return leases[-1].block
+
+        return take
 
     def usable(self, lease: Lease, what: str, recorder: Recorder | None) -> Block:
         block = lease.block

@@ -1,21 +1,18 @@
 """The boundary between the public classes and the device."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from .._bundle.reader import Bundle
 from .._errors import Error
 from .._gpu import forks
-from .._select.candidates import Rules
-from .._select.join import Context
-from .._select.recipes import Recipes
+from .._select.rules import Rules
 from .._select.tuning import Lookup
-from .arrays import Arrays
 from .bind import Binder
 from .cache import Cache
 from .calls import Calls
-from .captures import Captures
 from .core import Core, check_process
 from .host import Host
 from .runner import MAX_KEPT_OPS, Runner
@@ -39,20 +36,18 @@ class Engine:
         self.enter, self.enter_outside_capture = core.enter, core.enter_outside_capture
         # What kernels have planned, by their arguments. All kernels share one bound.
         self.planned = Cache(MAX_KEPT_OPS)
-        self.arrays = Arrays(core)
         self.binder = Binder(core, indirect)
         most_scratch = pool_bytes if pool_bytes < POOL_BYTES else None
         self.runner = Runner(core, self.binder, most_scratch)
         self.calls = Calls(core, self.runner)
         self.host = Host(core, self.calls)
-        self.captures = Captures(core, self.binder)
         forks.holders.add(self)
 
-    def context(self, bundle: Bundle, lookup: Lookup | None) -> Context:
-        """Return what the planners of a bundle's kernels need."""
-        recipes = Recipes(bundle, self.facts, self.core.poison)
-        log = self.core.log.enroller(bundle, self.facts)
-        return Context(Rules(recipes, (), lookup), self.arrays.uploader(bundle), log)
+    def rules(self, bundle: Bundle, lookup: Lookup | None) -> Rules:
+        # It keeps each constant's block for as long as its library lives.
+        array = functools.cache(functools.partial(self.host.array, bundle))
+        enroll = functools.partial(self.core.log.enroll, bundle, self.facts)
+        return Rules(bundle, self.facts, array, enroll, self.core.poison, lookup)
 
     def close(self, reports: bool = True) -> None:
         core = self.core

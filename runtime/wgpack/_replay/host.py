@@ -1,10 +1,12 @@
 """Memory as the host sees it: uploads, reads, waits, wrapping and handing out."""
 
+import weakref
 from typing import Any
 
+from .._bundle.reader import Bundle
 from .._gpu.backend import PendingRead
 from .._gpu.blocks import Block
-from .._gpu.flags import COPY_DST, COPY_SRC
+from .._gpu.flags import COPY_DST, COPY_SRC, STORAGE
 from .._gpu.memory import Lease, PartLease, size_class
 from .._gpu.queue import READ_CHUNK, ReadRange
 from .._ops import Clear
@@ -18,12 +20,25 @@ class Host:
     def __init__(self, core: Core, calls: Calls) -> None:
         self._core, self._calls = core, calls
         self._lock, self._queue, self._log = core.lock, core.queue, core.log
+        # Baked constants by content. Libraries and planned calls keep them alive.
+        self._arrays = weakref.WeakValueDictionary[tuple[str, int], Block]()
 
     def upload(self, data: memoryview) -> Lease:
         with self._lock:
             lease = self._core.take(size_class(len(data)))
             self._queue.write(lease.block, data)
         return lease
+
+    def array(self, bundle: Bundle, checksum: str, size: int) -> Block:
+        """Return the block of a baked constant, which is uploaded only once."""
+        with self._lock:
+            if (block := self._arrays.get((checksum, size))) is None:
+                with bundle._array(checksum, size) as data:
+                    room, usage = round_up(size, 4), STORAGE | COPY_SRC | COPY_DST
+                    block = Block(self._core.pool.create_buffer(room, usage), room)
+                    self._queue.write(block, data)
+                self._arrays[checksum, size] = block
+            return block
 
     def fill(self, pattern: bytes, nbytes: int) -> Lease:
         """Return new memory that repeats `pattern`, which is whole words."""
@@ -32,7 +47,7 @@ class Host:
     def write(self, lease: Lease, data: memoryview) -> None:
         with self._lock:
             block = self._core.usable(lease, "the tensor", None)
-            block.require(COPY_DST, "written")
+            block.require("COPY_DST", "written")
             if isinstance(lease, PartLease) and not lease.block.fills_words:
                 self._calls.put_back(self.upload(data), lease)
             else:
@@ -43,7 +58,7 @@ class Host:
     def read(self, lease: Lease, into: memoryview) -> None:
         """Copy out what a block holds now. Other threads go on while this waits."""
         with self._lock:
-            self._core.usable(lease, "the tensor", None).require(COPY_SRC, "read")
+            self._core.usable(lease, "the tensor", None).require("COPY_SRC", "read")
             if len(into) > READ_CHUNK:
                 # Another thread could write to the tensor between two chunks.
                 lease = self._calls.copy(lease, None, len(into))
@@ -60,7 +75,7 @@ class Host:
         """Begin to copy out what a block holds now, for `advance` to finish."""
         with self._lock:
             block = self._core.usable(lease, "the tensor", None)
-            block.require(COPY_SRC, "read")
+            block.require("COPY_SRC", "read")
             watch = self._log.watch()
             chunks = _in_chunks(block, into, watch)
             return list(map(self._queue.start_pending_read, chunks)), watch

@@ -8,11 +8,10 @@ reset, so a read knows whether there was one since its thread's work began, whic
 reads have been dropped or have raised in other threads since.
 """
 
-import functools
 import struct
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from .._bundle.reader import Bundle
@@ -62,20 +61,14 @@ class Log:
         # `known`, for a thread that has started work and not read since.
         self._thread = threading.local()
 
-    def enroller(
-        self, bundle: Bundle, device: DeviceFacts
-    ) -> Callable[[str, tuple[str, ...]], int]:
-        """Return a function from a key and the lines that call it to their number."""
-        return functools.partial(self._enroll, bundle, device)
-
-    def _enroll(
+    def enroll(
         self, bundle: Bundle, device: DeviceFacts, key: str, lines: tuple[str, ...]
     ) -> int:
+        """Return the number with which a shader signs, where `lines` call it."""
         variant, signer = bundle._variant(key), (bundle.digest, key, lines)
         # A debug bake's log is not among a variant's limits, so it changes no choice.
-        if not (
-            "faults" in variant or has_room_for_log(variant["limits"], device.limits)
-        ):
+        has_room = has_room_for_log(variant["limits"], device.limits)
+        if "faults" not in variant and not has_room:
             raise Error(
                 f"{key} cannot be debugged on this device: a debug bake needs a "
                 "storage binding for its log, and the shader's tensors take all "

@@ -9,16 +9,17 @@ that work out the next mask count as part of the turn before.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from .._errors import Error
-from .._ops import Dispatch, Loop, Op, Until
-from .._select.plan import Call, Recording
+from .._ops import Dispatch, Look, Loop, Op, Size
+from .._select.plan import Call, Recording, Space
 from .._select.turns import Turns, phase_of
 from .._spec.expressions import Operand
+from .._spec.tape import are_ints
 from .placement import Scratch, placement_of
-from .scratch import Slots
 
 # The operations in a piece. Under `until` the host looks at the status between pieces.
 _PIECE, _GATED_PIECE = 8192, 256
@@ -49,13 +50,28 @@ def unrolled(
 def flattened(call: Call) -> Call:
     """Return a call with every turn of its loops written out."""
     plan = call.plan
-    if not plan.has_loops:
+    if not plan.loops:
         return call
     flat = Recording(list(plan.spaces), list(call.sizes))
+
+    slots: dict[Hashable, int] = {}
+
+    def take(name: Hashable, size: Size, space: Space = Space()) -> int:  # noqa: B008
+        """Stand for scratch, or for a constant's block, with a slot."""
+        if (key := (name, isinstance(size, int) or size)) not in slots:
+            slots[key] = flat.add(size, space)
+        flat.sizes[slots[key]] = max(flat.sizes[slots[key]], size)
+        return slots[key]
 
     def add(ops: list[Any]) -> None:
         for op in ops:
             if type(op) is not Unrolling:
+                if not are_ints(op.memory):
+                    own = (
+                        m if type(m) is int else take(m, 0, Space(array=m))
+                        for m in op.memory
+                    )
+                    op.memory = tuple(own)
                 flat.ops.append(op)
                 continue
             if len(flat.ops) + op.least_length > _MAX_RECORDED_OPS:
@@ -66,7 +82,7 @@ def flattened(call: Call) -> Call:
             for piece in op.pieces(list):
                 add(piece)
 
-    add(unrolled(call.ops_on(range(len(call.sizes))), Slots(flat)))
+    add(unrolled(call.ops_on(range(len(call.sizes))), take))
     return flat.call(plan.title, plan.names, plan.results)
 
 
@@ -116,13 +132,13 @@ class Unrolling:
             status = self._outer
             if self.statuses:
                 before = self.statuses[1 - turn % 2] if turn else self._outer
-                at, status = [*map(type, own)].index(Until), self.statuses[turn % 2]
+                at, status = [*map(type, own)].index(Look), self.statuses[turn % 2]
                 ops += unrolled(own[:at], scratch, level + 1, before)
                 if gate:
                     ops[opened:] = self._gated(ops[opened:], "turn", **gate)
                 gate = {"before": before, "mask": own[at].memory[0], "status": status}
                 gate["restarts"], opened, own = int(not turn), len(ops), own[at + 1 :]
-            if call.plan.has_loops:
+            if call.plan.loops:
                 own = unrolled(own, scratch, level + 1, status)
             ops += own
             turn += 1
@@ -145,7 +161,7 @@ class Unrolling:
                 table += op.value.data[at : at + size] + bytes(-size % _ALIGNMENT)
         if not waiting and "mask" not in gate:
             return ops
-        blocks = self._scratch.take((self._level, name), len(table))
+        blocks = self._scratch((self._level, name), len(table))
         result = self._gate(table, len(table), blocks, **gate)
         for op in ops:
             if id(op) in offsets:
@@ -153,12 +169,10 @@ class Unrolling:
                 op = Dispatch(memory, op.value, op.stage.gated, op.lines, True, offset)
             elif type(op) is Dispatch and op.stage.is_counted and not op.is_gated:
                 # Its planner has just written its block, which needs a gate of its own.
-                passed = self._scratch.take((self._level, "planned"), _ALIGNMENT)
+                passed = self._scratch((self._level, "planned"), _ALIGNMENT)
                 status = gate.get("status", gate["before"])
                 result += self._gate(op.memory[-1], _ALIGNMENT, passed, before=status)
-                op = Dispatch(
-                    (*op.memory[:-1], passed), op.value, op.stage, op.lines, True
-                )
+                op = replace(op, memory=(*op.memory[:-1], passed), is_gated=True)
             result.append(op)
         return result
 
@@ -167,7 +181,7 @@ class Unrolling:
     ) -> list[Any]:
         """`table` is the grid blocks: their bytes, or memory that holds them."""
         given |= {"blocks": blocks, "table": table}
-        given.setdefault("status", self._scratch.take((self._level, "status"), 8))
+        given.setdefault("status", self._scratch((self._level, "status"), 8))
         words = {"before": 2, "status": 2, "mask": 1}
         args: dict[str, Any] = {"restarts": restarts}
         memory: list[Any] = []

@@ -22,7 +22,7 @@ import heapq
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, cast
 
 from .._gpu.blocks import Part
 from .._gpu.memory import ALIGNMENT
@@ -40,16 +40,8 @@ _SIZE = operator.attrgetter("size")
 
 # With "apart" no two spaces share a buffer, so that each can be poisoned.
 Style = Literal["packed", "unpacked", "apart"]
-
-
-class Scratch(Protocol):
-    """Where homes come from."""
-
-    def take(self, name: Hashable, size: Size) -> Any:
-        """Return the memory of this name, which has at least this size."""
-
-    def constants(self, blocks: Sequence[Any]) -> Sequence[Any]:
-        """Return the memory that stands for baked constants."""
+# Given a name and a size, it returns the memory of that name, with at least that size.
+Scratch = Callable[[Hashable, Size], Any]
 
 
 @dataclass(eq=False, slots=True)
@@ -74,14 +66,16 @@ class _Home:
 
 def placement_of(call: Call, style: Style) -> Placement:
     """Return a placement that suits a call's sizes, making it only if none does."""
-    plan, sizes = call.plan, call.sizes
+    plan, sizes = call.plan, cast(Any, call.sizes)
+    spaces: Any = plan.spaces
     key: tuple[Any, ...] = (style,)
     if plan.scratch:
-        own: Any = plan.scratch(sizes)
+        own: Any = [*map(sizes.__getitem__, plan.scratch)]
         if TextureType in map(type, own):
-            key += own
+            key += tuple(own)
         else:
-            key += sum(own).bit_length() // 2, *map(_room, plan.cleared(sizes))
+            cleared = (sizes[slot] for slot in plan.scratch if spaces[slot].cleared)
+            key += sum(own).bit_length() // 2, *map(_room, cleared)
     if (placement := plan.derived.get(key)) is None:
         if len(plan.derived) >= _MAX_PLACEMENTS:
             plan.derived.clear()
@@ -148,10 +142,10 @@ class Placement:
         """
         memory, sizes = list(taken), (*call.sizes, *self._packs)
         for name, tenants in self._homes:
-            memory.append(scratch.take((level, name), max(tenants(sizes))))
-        if self._arrays or self._parts:
-            memory += scratch.constants(self._arrays)
-            memory += [Part(memory[i], at, room, True) for i, at, room in self._parts]
+            memory.append(scratch((level, name), max(tenants(sizes))))
+        memory += self._arrays
+        for home, at, room in self._parts:
+            memory.append(Part(memory[home], at, room, True))
         values = (*call.values, *sizes)
         return [op.on(pick(memory), values[i]) for op, pick, i in self._steps]
 
@@ -206,11 +200,10 @@ def _share(tenants: list[_Tenant], apart: bool) -> list[_Home]:
             home = heapq.heappop(occupied)[2]
             bisect.insort(free.setdefault(home.tenants[0].kind, []), home, key=_SIZE)
         if spare := free.get(tenant.kind):
-            best = min(
-                bisect.bisect_left(spare, tenant.size, key=_SIZE), len(spare) - 1
-            )
+            wanted = min(tenant.size, spare[-1].size)
+            best = spare[bisect.bisect_left(spare, wanted, key=_SIZE)].size
             # Of equal ones the last, so that taking it moves few others.
-            home = spare.pop(bisect.bisect(spare, spare[best].size, key=_SIZE) - 1)
+            home = spare.pop(bisect.bisect(spare, best, key=_SIZE) - 1)
             home.size = max(home.size, tenant.size)
         else:
             homes.append(home := _Home(tenant.size, []))

@@ -43,15 +43,13 @@ class Recorder:
 
     def add(self, call: Call, leases: Sequence[Lease]) -> list[Lease]:
         """Record a call, and return leases for its results, with no memory yet."""
-        if call.plan.has_loops:
+        if call.plan.loops:
             call = self._flat.get(call) or self._flat.setdefault(call, flattened(call))
         slots = self.recording.extend(call, [self._slot(lease) for lease in leases])
         results = []
         for slot in (slots[slot] for slot in call.plan.results):
-            size = self.recording.sizes[slot]
-            block = (
-                Block(None, size) if isinstance(size, int) else TextureBlock(None, size)
-            )
+            size: Any = self.recording.sizes[slot]
+            block = (Block if type(size) is int else TextureBlock)(None, size)
             results.append(Lease(self._pool, block))
             self._slots[block] = slot
             self.made[slot] = weakref.ref(results[-1])

@@ -18,7 +18,6 @@ from .core import Core
 from .loops import Unrolling, unrolled
 from .placement import Placement, Scratch, placement_of
 from .recorder import Recorder
-from .scratch import Buffers, Leases
 from .sharing import check_apart, check_usages
 
 MAX_KEPT_OPS = 1 << 16
@@ -30,9 +29,10 @@ _POLL_SECONDS = 5e-5
 
 def weight_of(call: Call) -> int:
     """Return what a cached call counts for: about its operations, and its upkeep."""
-    if not call.plan.has_loops:
-        return 32 + len(call.values)
-    return 32 + sum(getattr(value, "weight", 1) for value in call.values)
+    weight = 32 + len(call.values)
+    for place in call.plan.loops:
+        weight += call.values[place].weight
+    return weight
 
 
 class Runner:
@@ -40,7 +40,6 @@ class Runner:
 
     def __init__(self, core: Core, binder: Binder, most_scratch: int | None) -> None:
         self._core, self._binder, self._most_scratch = core, binder, most_scratch
-        self._scratch = Buffers(core.pool)
         # The commands for a call on particular blocks.
         self._bound = Cache(MAX_KEPT_OPS)
         # The latest of those that are long, which run as a capture's do.
@@ -51,16 +50,13 @@ class Runner:
         self, call: Call, leases: list[Lease], blocks: list[Block], exposed: list[Any]
     ) -> list[Lease]:
         """Return a lease for each new tensor. `exposed` are the host's buffers."""
-        core = self._core
+        core, plan = self._core, call.plan
         if core.poison:
             return self._run_poisoned(call, leases, blocks)
-        is_seen = "placed" in call.derived
-        if not is_seen:
+        if not (is_seen := "placed" in call.derived):
             placement = placement_of(call, "packed")
-            call.derived["placed"] = (
-                placement,
-                [*map(size_class, placement.own(call.sizes))],
-            )
+            sizes = [*map(size_class, placement.own(call.sizes))]
+            call.derived["placed"] = placement, sizes
         placement, sizes = call.derived["placed"]
         # Every call comes through here, and loops are quicker than comprehensions.
         taken, parts = [], [call, *blocks]
@@ -70,7 +66,9 @@ class Runner:
         # Only arguments that passed every check are ever cached.
         if (commands := self._bound.get(key := tuple(parts))) is None:
             self.check(call, leases, None)
-            commands = self._commands(call, placement, parts[1:], self._scratch)
+            commands = self._commands(
+                call, placement, parts[1:], core.pool.take_scratch
+            )
             # Many shapes never come again, and a long call's commands are many.
             if is_seen or len(commands) < FIRST_CHUNK:
                 self._bound.put(key, commands, weight_of(call), self._uses(key))
@@ -81,7 +79,7 @@ class Runner:
             except Error:  # Check again, for an error that names the argument.
                 self.check(call, leases, None)
                 raise
-        if exposed or (call.plan.has_loops and Unrolling in map(type, commands)):
+        if exposed or (plan.loops and Unrolling in map(type, commands)):
             # Left in a batch, they could meet a buffer that the host has destroyed.
             self._stream(commands)
         elif len(commands) < FIRST_CHUNK:
@@ -93,11 +91,9 @@ class Runner:
             self._long.put(key, Chunks(commands), 1, self._uses(key)).submit(core.queue)
         else:
             Chunks(commands, first=FIRST_CHUNK // 2).submit(core.queue)
-        if (most := self._most_scratch) is not None and most < sum(
-            block.size for block in core.pool.scratch.values()
-        ):
-            core.pool.drop_scratch()
-        return taken[: len(call.plan.results)]
+        if self._most_scratch is not None:
+            core.pool.drop_scratch(self._most_scratch)
+        return taken[: len(plan.results)]
 
     def check(
         self, call: Call, leases: Sequence[Lease], recorder: Recorder | None
@@ -112,7 +108,8 @@ class Runner:
         if len(plan.written) > 1:
             check_apart(plan, blocks)
         if is_hosts:
-            check_usages(call, blocks)
+            names = (f"{plan.title}: {name}" for name in plan.names)
+            check_usages(call, [*zip(names, blocks, strict=True)])
 
     def clear(self) -> None:
         self._bound.clear()
@@ -122,14 +119,14 @@ class Runner:
         self, call: Call, placement: Placement, taken: Any, scratch: Scratch
     ) -> list[Any]:
         ops = placement.ops(call, taken, scratch)
-        if call.plan.has_loops:
+        if call.plan.loops:
             ops = unrolled(ops, scratch)
         return self._binder.bind(ops)
 
     def _uses(self, key: tuple[Any, ...]) -> list[Block]:
         """Return the blocks whose dropping must drop a call's commands."""
         uses = [block.whole for block in key[1:]]
-        if key[0].plan.scratch or key[0].plan.has_loops:
+        if key[0].plan.scratch or key[0].plan.loops:
             uses += self._core.pool.scratch.values()
         return uses
 
@@ -139,10 +136,9 @@ class Runner:
         """Give each space new memory, so that all of it starts as NaN."""
         core, placement = self._core, placement_of(call, "apart")
         self.check(call, leases, None)
-        taken = [core.take(size_class(size)) for size in placement.own(call.sizes)]
-        memory = [*blocks, *(lease.block for lease in taken)]
-        scratch = Leases(core.take)
-        self._stream(self._commands(call, placement, memory, scratch))
+        take = core.fresh(taken := list[Lease]())
+        memory = [*blocks, *(take(None, size) for size in placement.own(call.sizes))]
+        self._stream(self._commands(call, placement, memory, take))
         return taken[: len(call.plan.results)]
 
     def _stream(self, commands: list[Any]) -> None:

@@ -11,10 +11,10 @@ import itertools
 from collections.abc import Sequence
 
 from .._errors import Error
-from .._gpu.blocks import Block, TextureBlock
-from .._gpu.flags import COPY_DST, COPY_SRC
-from .._ops import Copy, Dispatch, Loop, Op, written
+from .._gpu.blocks import Block
+from .._ops import Clear, Copy, Dispatch, Loop, Op, written
 from .._select.plan import Call, Plan, Recording
+from .._spec.textures import TextureKind
 
 # An input's slot, a written one in the same buffer, and whether they start together.
 _Shared = tuple[int, int, bool]
@@ -82,38 +82,30 @@ def check_apart(plan: Plan, blocks: Sequence[Block], *, staged: bool = False) ->
             )
 
 
-def check_usages(call: Call, blocks: Sequence[Block | None]) -> None:
-    """Refuse the host's memory where WebGPU would refuse it only at the submit."""
-    names = [f"{call.plan.title}: {name}" for name in call.plan.names]
-    _check_usages(call, [*zip(names, blocks, strict=True)])
+def check_usages(call: Call, given: Sequence[tuple[str, Block] | None]) -> None:
+    """Refuse the host's memory where WebGPU would refuse it only at the submit.
 
-
-def _check_usages(call: Call, given: Sequence[tuple[str, Block | None]]) -> None:
+    `given` has what messages call each argument, and its block.
+    """
     for op, value in zip(call.plan.ops, call.values, strict=True):
-        ends = [given[slot] if slot < len(given) else ("", None) for slot in op.memory]
+        ends = [given[slot] if slot < len(given) else None for slot in op.memory]
+        needs: list[tuple[int, str, str]] = []
         if isinstance(op, Loop):
             for (phase, _), turn in value.samples.items():
-                _check_usages(turn, [ends[i] for i in op.phases[phase]])
+                check_usages(turn, [ends[i] for i in op.phases[phase]])
         elif isinstance(op, Dispatch):
             for source, kind in zip(
                 op.stage.sources, op.stage.recipe.kinds, strict=True
             ):
-                what, block = (
-                    ends[source.at] if source.kind == "texture" else ("", None)
-                )
-                if isinstance(block, TextureBlock):
-                    is_sampled = getattr(kind, "access", "") == "sampled"
-                    block.require_usage(*(_SAMPLED if is_sampled else _STORED), what)
-        elif op.writes and value != 0:
-            needs = _COPY_NEEDS if isinstance(op, Copy) else [(COPY_DST, "zeroed")]
-            for (what, block), (usage, purpose) in zip(ends, needs, strict=True):
-                if isinstance(block, TextureBlock):
-                    flag = "COPY_SRC" if usage == COPY_SRC else "COPY_DST"
-                    block.require_usage(flag, purpose, what)
-                elif block:
-                    block.require(usage, purpose)
+                if isinstance(kind, TextureKind):
+                    needs.append((source.at, *_BOUND[kind.access == "sampled"]))
+        elif isinstance(op, Copy) and value != 0:
+            needs = [(0, "COPY_SRC", "copied"), (1, "COPY_DST", "copied to")]
+        elif isinstance(op, Clear):
+            needs = [(0, "COPY_DST", "zeroed")]
+        for position, flag, purpose in needs:
+            if end := ends[position]:
+                end[1].require(flag, purpose, end[0])
 
 
-_SAMPLED = "TEXTURE_BINDING", "sampled"
-_STORED = "STORAGE_BINDING", "bound as storage"
-_COPY_NEEDS = [(COPY_SRC, "copied"), (COPY_DST, "copied to")]
+_BOUND = ("STORAGE_BINDING", "bound as storage"), ("TEXTURE_BINDING", "sampled")

@@ -4,14 +4,12 @@ import struct
 from dataclasses import dataclass
 
 from .._errors import Error
-from .._gpu.backend import Backend
 from .._gpu.blocks import Block
 from .._gpu.commands import Command, encode_transfer, with_group
 from .._gpu.failures import device_error
 from .._gpu.flags import COPY_SRC, QUERY_RESOLVE
-from .._gpu.memory import Pool
-from .._gpu.queue import Queue
 from .._ops import Dispatch
+from .core import Core
 
 # Each timed pass opens two command buffers, and Metal loses the device past 4,096.
 _PER_SUBMIT = 256
@@ -32,17 +30,15 @@ class StepTime:
     lines: tuple[str, ...] = ()
 
 
-def time_commands(
-    commands: list[Command], backend: Backend, pool: Pool, queue: Queue
-) -> list[StepTime]:
-    if "timestamp-query" not in backend.facts.features:
+def time_commands(commands: list[Command], core: Core) -> list[StepTime]:
+    if "timestamp-query" not in core.backend.facts.features:
         raise Error("profiling needs a device with the feature timestamp-query")
-    seconds_per_tick = backend.nanoseconds_per_tick() * 1e-9
-    queue.flush()
+    seconds_per_tick = core.backend.nanoseconds_per_tick() * 1e-9
+    core.queue.flush()
     times = []
     for start in range(0, len(commands), _PER_SUBMIT):
         part = commands[start : start + _PER_SUBMIT]
-        spans = _SPAN.iter_unpack(_timestamps(part, backend, pool, queue))
+        spans = _SPAN.iter_unpack(_timestamps(part, core))
         dispatches = [command for command in part if isinstance(command, Dispatch)]
         times += [
             StepTime(dispatch.key, (end - begin) * seconds_per_tick, dispatch.lines)
@@ -51,12 +47,10 @@ def time_commands(
     return times
 
 
-def _timestamps(
-    commands: list[Command], backend: Backend, pool: Pool, queue: Queue
-) -> bytearray:
+def _timestamps(commands: list[Command], core: Core) -> bytearray:
     """Run commands, and return the ticks at which each dispatch began and ended."""
-    device, ticks = backend.device, bytearray(len(commands) * _SPAN.size)
-    resolved = pool.create_buffer(len(ticks), QUERY_RESOLVE | COPY_SRC)
+    device, ticks = core.backend.device, bytearray(len(commands) * _SPAN.size)
+    resolved = core.pool.create_buffer(len(ticks), QUERY_RESOLVE | COPY_SRC)
     used = 0
     try:
         queries = device.create_query_set(type="timestamp", count=2 * len(commands))
@@ -72,7 +66,7 @@ def _timestamps(
                     "end_of_pass_write_index": used + 1,
                 }
             )
-            backend.encode_pass(compute_pass, [with_group(command)])
+            core.backend.encode_pass(compute_pass, [with_group(command)])
             compute_pass.end()
             used += 2
         if used:
@@ -80,6 +74,8 @@ def _timestamps(
         finished = encoder.finish()
     except Exception as error:
         raise device_error("encoding a profile", error) from error
-    queue.submit(finished, len(commands))
-    queue.finish_read(*queue.start_read([(Block(resolved, 0), memoryview(ticks))]))
+    core.queue.submit(finished, len(commands))
+    core.queue.finish_read(
+        *core.queue.start_read([(Block(resolved, 0), memoryview(ticks))])
+    )
     return ticks

@@ -129,8 +129,9 @@ class Interface:
         kernel, values, scope = self._kernel, self._values, self.scope
         for entry in kernel["inputs"]:
             if "texture" in entry:
-                texture = values[entry["name"]]
-                textures.check_shape(entry, texture.type, texture.shape)
+                name, texture = entry["name"], values[entry["name"]]
+                how = entry["texture"], texture.type, texture.shape, scope.limits
+                call(textures.checked_type, name, *how)
         for name, declared in self._numbers:
             (type, size), number = self.tensors.element(declared, scope), values[name]
             if type not in ITEMSIZE:
@@ -175,7 +176,6 @@ class Interface:
                 tensors.device.check_size(f"{name}, {output},", output.nbytes)
             if entry["start"] == "zeroed" and given is not None:
                 choice.clear(output)
-        choice.structs = {t: kernel["structs"][n] for n, t in self._structs.items()}
 
     def _take_inputs(self) -> list[tuple[str, str]]:
         """Return the name and declared type of each input that is a number."""

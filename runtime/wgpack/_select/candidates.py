@@ -5,8 +5,7 @@ manifest's order, and the first that fits the call and the device is the choice.
 """
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._spec.expressions import Scope
@@ -15,32 +14,10 @@ from .._spec.records import AxisRecord, ProgramRecord
 from .arguments import Interface, derived_axes
 from .choice import Choice, Invocation, Step
 from .launch import add_dispatch
-from .recipes import Recipes
-from .rejections import (
-    Excluded,
-    FalseCondition,
-    LeftOut,
-    Misfit,
-    Rejection,
-    UnbakedValue,
-)
+from .rejections import Misfit, Rejection, lacking, left_out, unbaked
+from .rules import Rules
 from .steps import add_steps
-from .tuning import Lookup
 from .views import Views
-
-
-@dataclass(frozen=True)
-class Rules:
-    """What to choose from, and how."""
-
-    recipes: Recipes
-    # Keys to treat as if they had not been baked.
-    passed_over: Collection[str] = ()
-    lookup: Lookup | None = None
-    # Whether to choose as if no usage file had left a variant out.
-    as_if_whole: bool = False
-    # Whether to keep the reason for each candidate that is passed over, and the views.
-    explains: bool = False
 
 
 class Candidates:
@@ -50,7 +27,7 @@ class Candidates:
         self, rules: Rules, task: Invocation, args: dict[str, Any], choice: Choice
     ) -> None:
         self._rules, self._task, self._args, self._choice = rules, task, args, choice
-        self._bundle, self._device = rules.recipes.bundle, rules.recipes.device
+        self._bundle, self._device = rules.bundle, rules.device
         self._kernel = self._bundle._kernel(task.name)
         self._interface = Interface(self._kernel, args, self._device)
 
@@ -66,14 +43,13 @@ class Candidates:
         except Misfit as misfit:
             asked = {a["name"]: values[a["name"]] for a in axes if a["name"] in values}
             key = shader_key(self._task.name, "", asked)
-            self._choice.rejections.append(Rejection(key, misfit.reason))
+            self._choice.rejections.append(Rejection(key, misfit))
             return False
         interface.add_outputs(self._choice)
         return True
 
     def choose(self) -> None:
         task, choice = self._task, self._choice
-        choice.key = None
         if not self.add_outputs():
             return
         spaces = len(choice.spaces)
@@ -83,9 +59,9 @@ class Candidates:
                 self._add(program, scope)
             except Misfit as misfit:
                 del choice.spaces[spaces:]
-                if self._rules.explains:
+                if self._rules.account:
                     key = self._key(program, scope)
-                    choice.rejections.append(Rejection(key, misfit.reason))
+                    choice.rejections.append(Rejection(key, misfit))
                 continue
             if not task.only:
                 choice.otherwise = self._again(task._replace(start=following))
@@ -115,15 +91,16 @@ class Candidates:
         prefers = not (rules.passed_over or self._task.only)
         for test in (t for t in program["when"] if prefers or not t.get("prefer")):
             if not scope.evaluate(test["test"], f"`{test['text']}`"):
-                raise Misfit(FalseCondition(test["text"]))
+                raise Misfit(f"`{test['text']}` is false")
         names = [axis["name"] for axis in program["axes"]]
         scope.values |= {n: scope.evaluate(n, f"the axis {n}") for n in names}
         scope.values |= self._baked(program["axes"], scope.values)
         for test in program["exclude"]:
             if scope.evaluate(test["test"], f"`{test['text']}`"):
-                raise Misfit(Excluded(test["text"]))
+                text = f"`{test['text']}`"
+                raise Misfit(f"{text} excludes it", f"take {text} out of exclude")
         if lack := device.lacks({"features": program["needs"], "limits": {}}):
-            raise Misfit(lack)
+            raise lacking(lack)
         key, tensors = self._key(program, scope), self._interface.tensors
         if program["steps"] is not None:
             tensors.add_scratch(program["scratch"], scope, choice)
@@ -133,20 +110,18 @@ class Candidates:
         is_baked = key in self._bundle and key not in rules.passed_over
         outline: Any = rules.as_if_whole and self._bundle._left_out(key)
         if not (variant := self._bundle._variant(key) if is_baked else outline):
-            raise Misfit(LeftOut())
+            raise left_out()
         tensors.add_scratch(program["scratch"], scope, choice)
         views = Views(variant["bindings"], program, scope, device.features)
         if lack := device.lacks(variant):
-            raise Misfit(lack)
+            raise lacking(lack)
         if is_baked:
-            add_dispatch(
-                rules.recipes, key, program, scope, views, choice, rules.explains
-            )
+            add_dispatch(rules, key, program, scope, views, choice)
         choice.key, choice.is_left_out = key, not is_baked
 
     def _look_up(self) -> None:
         lookup, key = self._rules.lookup, self._choice.key
-        if lookup and key and (entry := lookup(key, self._interface.scope.values)):
+        if lookup and (entry := lookup(key, self._interface.scope.values)):
             only = entry["program"], tuple(entry["axes"].items())
             tuned = self._again(self._task._replace(start=0, only=only))
             self._choice.tuned = tuned, entry["call"]
@@ -163,9 +138,8 @@ class Candidates:
             name, baked = axis["name"], axis["values"]
             if (value := values[name]) not in baked:
                 typed_by = self._interface.typed_by.get(name)
-                origin = typed_by or axis["from"]
-                source = origin if isinstance(origin, str) else None
-                raise Misfit(UnbakedValue(name, value, baked, source, bool(typed_by)))
+                source = typed_by or axis["from"]
+                raise unbaked(name, value, baked, source, bool(typed_by))
             chosen[name] = baked[baked.index(value)]
         return chosen
 

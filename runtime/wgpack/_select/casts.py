@@ -23,8 +23,8 @@ def possible_casts(
 ) -> Iterator[dict[str, Operand]]:
     """Yield sets of arguments as casts would leave them."""
     types = [name for name in _CASTABLE if has_f16 or name != "f16"]
-    # A cast makes a copy, so it is no use for what the call writes to.
-    declared = {e["name"]: e["type"] for e in kernel["inputs"] if e["access"] == "read"}
+    # A cast makes a copy, so it is no use for an output.
+    declared = {entry["name"]: entry["type"] for entry in kernel["inputs"]}
     # A variadic kernel's further inputs have the type of its first.
     first = next(iter(declared.values()), "")
     declared |= dict.fromkeys(further_names(len(args)), first)

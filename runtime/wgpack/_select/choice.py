@@ -7,18 +7,20 @@ tensors share one. Its own steps are only named here. The planner chooses for ea
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .._errors import Error
 from .._ops import Clear, Copy, Op, Size
 from .._spec.expressions import Operand
 from .._spec.fold import ceil_div
-from .._spec.records import Layout
 from .._spec.tape import Moving, Tape, Trail, call
 from .._spec.textures import FORMATS, texture_type
 from .plan import Space
 from .rejections import Rejection
+
+# Inside a loop with `until`: its kernels that skip turns, and that clear and copy.
+Until = tuple[str, str] | None
 
 
 @dataclass(slots=True)
@@ -32,18 +34,11 @@ class Count:
         return repr(self.operand)
 
 
-class Skipping(NamedTuple):
-    """The kernels of a loop with `until`: to skip turns, and to clear and copy."""
-
-    gate: str
-    move: str
-
-
 class Invocation(NamedTuple):
     """A kernel to choose a candidate of."""
 
     name: str
-    skipping: Skipping | None = None
+    until: Until = None
     # The first candidate to try; or the only one, by its program and some axes.
     start: int = 0
     only: tuple[str | None, tuple[tuple[str, Any], ...]] | None = None
@@ -53,7 +48,7 @@ class Invocation(NamedTuple):
 class Step:
     """A `task` to choose for. Slot i of `args` is `memory[i]` among its caller's."""
 
-    task: Hashable
+    task: Any  # An Invocation, or a loop's Looping.
     args: dict[str, Any]
     memory: tuple[int, ...]
     lines: tuple[str, ...] = ()
@@ -70,8 +65,7 @@ class Repeat:
     turns: list[Step]
     # The name of the turn's number, if they read it.
     number: str | None
-    # The gate's kernel, under any `until`, and the slots of its own one's status.
-    gate: str | None
+    # With `until`, the slots of its status.
     status: tuple[int, ...]
 
 
@@ -80,14 +74,13 @@ class Choice:
     tape: Tape = field(repr=False)
     trail: Trail
     given: int
-    skipping: Skipping | None
+    until: Until
     # Its own spaces, each with the register of its size.
     spaces: list[tuple[Space, int]] = field(default_factory=list)
     ops: list[Op | Step | Repeat] = field(default_factory=list)
     outputs: dict[str, Operand] = field(default_factory=dict)
-    structs: dict[str, Layout] = field(default_factory=dict)
-    # For a kernel: the candidate's key, or None if none fits, and those passed over.
-    key: str | None = ""
+    # For a kernel: the candidate's key, if one fits, and those passed over.
+    key: str = ""
     rejections: list[Rejection] = field(default_factory=list)
     # The same call with later candidates, for when one of this one's steps misses.
     otherwise: Step | None = None
@@ -114,8 +107,8 @@ class Choice:
         return operand
 
     def clear(self, target: Operand) -> None:
-        if self.skipping:
-            self.add_move(self.skipping.move, target)
+        if self.until:
+            self.add_move(self.until[1], target)
         elif target.nbytes:
             self.ops.append(Clear((target.slot,), self.tape.register(size_of(target))))
 
@@ -129,16 +122,14 @@ class Choice:
         args = {n: _words(v) if type(v) is Operand else v for n, v in args.items()}
         out = _words(target)
         args |= {"words": out.size, "out": out}
-        self.ops.append(step_of(Invocation(kernel, self.skipping), args))
+        self.ops.append(step_of(Invocation(kernel, self.until), args))
 
 
 def size_of(operand: Operand) -> Size:
-    is_texture = operand.type in FORMATS
-    return (
-        call(texture_type, operand.type, operand.shape)
-        if is_texture
-        else operand.nbytes
-    )
+    if operand.type not in FORMATS:
+        return operand.nbytes
+    type: Size = call(texture_type, operand.type, operand.shape)
+    return type
 
 
 def _words(operand: Operand) -> Operand:
@@ -147,13 +138,13 @@ def _words(operand: Operand) -> Operand:
             f"a loop with `until` cannot clear {operand}, nor have it as state, since "
             "the GPU cannot skip a texture's clear or copy"
         )
-    return Operand(
-        operand.slot, "u32", 4, (ceil_div(operand.nbytes, 4),), None, operand.data
+    return replace(
+        operand, type="u32", itemsize=4, shape=(ceil_div(operand.nbytes, 4),)
     )
 
 
 def step_of(
-    task: Hashable, args: dict[str, Any], lines: tuple[str, ...] = (), origin: str = ""
+    task: Any, args: dict[str, Any], lines: tuple[str, ...] = (), origin: str = ""
 ) -> Step:
     slots: dict[int, int] = {}
     own = mapped(args, slot=lambda slot: slots.setdefault(slot, len(slots)))
@@ -169,10 +160,8 @@ def mapped(
     kind = type(value)
     if kind is Operand:
         own = slot(value.slot) if value.slot >= 0 else -1
-        rest = value.shape, value.number, value.data
-        return Operand(
-            own, value.type, value.itemsize, *(mapped(rest, leaf) if leaf else rest)
-        )
+        rest = mapped((value.shape, value.number, value.data), leaf)
+        return Operand(own, value.type, value.itemsize, *rest)
     if kind is Count:
         return Count(mapped(value.operand, leaf, slot), mapped(value.max, leaf))
     if kind is tuple:

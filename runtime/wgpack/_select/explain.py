@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from .. import _ops
 from .._spec.keys import split_key
-from .join import Context
 from .plan import Call
-from .wording import word_rejection
+from .rules import Account
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Explanation:
 def explain(
     call: Call,
     flat: Call,
-    context: Context,
+    account: Account,
     starts: Mapping[int, Hashable],
     copied: Sequence[str],
 ) -> Explanation:
@@ -94,10 +93,10 @@ def explain(
     names = (name for name, _, _ in call.plan.outputs)
     shapes = dict(zip(names, call.shapes, strict=True))
     tuned = {
-        s: f"{s.key} in place of {s.default}, as for {s.call}" for s in context.swaps
+        s: f"{s.key} in place of {s.default}, as for {s.call}" for s in account.swaps
     }
     taken = {swap.key for swap in tuned}
-    words = (word_rejection(r) for r in context.rejected if r.key not in taken)
+    words = (str(r) for r in account.rejected if r.key not in taken)
     rejected = tuple(dict.fromkeys(words))
     return Explanation(
         tuple(dispatches), shapes, rejected, tuple(tuned.values()), tuple(copied)

@@ -17,7 +17,7 @@ from .._spec.tape import call
 from .._spec.tree import unpack
 from .bounds import Range, upper_bound
 from .choice import Choice, Count
-from .recipes import Recipes
+from .rules import Rules
 from .stages import Bindings
 from .views import Views
 
@@ -25,16 +25,15 @@ _PER_DIMENSION = "max-compute-workgroups-per-dimension"
 
 
 def add_dispatch(
-    recipes: Recipes,
+    rules: Rules,
     key: str,
     program: ProgramRecord,
     scope: Scope,
     views: Views,
     choice: Choice,
-    explains: bool,
 ) -> None:
     """Add a variant's work to a choice, for a call that its views fit."""
-    variant, limit = recipes.bundle._variant(key), scope.limits[_PER_DIMENSION]
+    variant, limit = rules.bundle._variant(key), scope.limits[_PER_DIMENSION]
     in_threads, sides = program["unit"] == "threads", variant.get("unfolded")
     unit: Any = variant["workgroup_size"] if in_threads else 1
     if sides:
@@ -44,17 +43,16 @@ def add_dispatch(
     counts: dict[str, Any] = {}
     given: dict[str, Expr] = {}
     if sizing is not None:
-        bindings = recipes.bundle._variant(sizing["key"])["bindings"]
-        counts = {
-            b["name"]: scope.get(b["name"]) for b in bindings if b["kind"] == "read"
-        }
+        bindings = rules.bundle._variant(sizing["key"])["bindings"]
+        names = (binding["name"] for binding in bindings if binding["kind"] == "read")
+        counts = {name: scope.get(name) for name in names}
         given = {f"given.{i}": expr for i, expr in enumerate(sizing["given"])}
     scope = scope.child({f"{name}.clamped": False for name in counts}, given)
-    if (most := recipes.device.most_iterations) and "iterations" in program:
+    if (most := rules.device.most_iterations) and "iterations" in program:
         _check_iterations(program["iterations"], scope, most)
 
     grid_block, planned = grid_block_of(variant), None
-    if choice.skipping and not grid_block:
+    if choice.until and not grid_block:
         raise ValueError(f"{key} has no grid block to skip it by")
     if sizing and grid_block and Count in map(type, counts.values()):
         values = {name: scope.evaluate(name, what) for name in given}
@@ -64,7 +62,7 @@ def add_dispatch(
         works = [call(upper_bound, expr, ranges, what) for expr in exprs]
         values |= {"limit": limit, "unit": unit}
         planned = _add_planner(
-            recipes, sizing, values, counts, ranges, grid_block, choice
+            rules, sizing, values, counts, ranges, grid_block, choice
         )
     else:
         works = [scope.count(expr, what) for expr in exprs]
@@ -87,7 +85,7 @@ def add_dispatch(
         ]
 
     tensors = variant["bindings"][: -1 - bool(grid_block)]
-    bound = Bindings(recipes, key, [scope.get(b["name"]) for b in tensors])
+    bound = Bindings(rules, key, [scope.get(b["name"]) for b in tensors])
     bound.add_block(variant["uniforms"], fields(variant["uniforms"]))
     traits: dict[str, Any] = {"reads_grid": variant.get("reads_grid", False)}
     if sizing and grid_block and planned:
@@ -96,9 +94,7 @@ def add_dispatch(
     elif grid_block:
         traits["grid_block"] = len(bound.sources)
         bound.add_block(grid_block, fields(grid_block))
-    shapes = (
-        {name: view[0] for name, view in views.fitted.items()} if explains else None
-    )
+    shapes = rules.account and {name: view[0] for name, view in views.fitted.items()}
     bound.add_to(choice, grid, shapes, **traits)
 
 
@@ -130,7 +126,7 @@ def _ranges(given: dict[str, Any], counts: dict[str, Any]) -> dict[str, Range]:
 
 
 def _add_planner(
-    recipes: Recipes,
+    rules: Rules,
     sizing: Sizing,
     values: dict[str, Any],
     counts: dict[str, Any],
@@ -143,8 +139,8 @@ def _add_planner(
         values[f"{name}.low"], values[f"{name}.high"] = ranges[name]
     block = choice.allocate("u32", 4, (round_up(grid_block["size"], 256) // 4,))
     operands = [c.operand if isinstance(c, Count) else None for c in counts.values()]
-    bound = Bindings(recipes, sizing["key"], [*operands, block])
-    layout = recipes.bundle._variant(sizing["key"])["uniforms"]
+    bound = Bindings(rules, sizing["key"], [*operands, block])
+    layout = rules.bundle._variant(sizing["key"])["uniforms"]
     bound.add_block(layout, [values[field["name"]] for field in layout["fields"]])
     bound.add_to(choice, (1, 1, 1), None, is_planner=True)
     return block

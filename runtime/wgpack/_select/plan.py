@@ -7,13 +7,12 @@ shape's numbers. Operations name memory by slot. A slot is the caller's, or a `S
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._ops import Dispatch, Loop, Op, Size, written
-from .._spec.records import Layout
-from .._spec.tape import getter
 
 
 class Space(NamedTuple):
@@ -35,9 +34,8 @@ class Plan:
     spaces: list[Space | None]
     ops: list[Op]
     results: Sequence[int] = ()
-    # Each output's name, slot and type, and the layouts of those that are structs.
+    # Each output's name, slot and type.
     outputs: Sequence[tuple[str, int, str]] = ()
-    structs: Mapping[str, Layout] = field(default_factory=dict)
     # What is worked out from it when it runs: placements, and plans that copy first.
     derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
@@ -65,23 +63,13 @@ class Plan:
         return {op.key for op in self.ops if type(op) is Dispatch}
 
     @functools.cached_property
-    def has_loops(self) -> bool:
-        return Loop in map(type, self.ops)
+    def loops(self) -> list[int]:
+        return [place for place, op in enumerate(self.ops) if type(op) is Loop]
 
     @functools.cached_property
-    def scratch(self) -> Callable[[Sequence[Size]], tuple[Size, ...]] | None:
-        """What picks the sizes of its scratch, if it has any."""
-        return getter(slots) if (slots := self._scratch(cleared=False)) else None
-
-    @functools.cached_property
-    def cleared(self) -> Callable[[Sequence[Any]], tuple[int, ...]]:
-        """What picks the sizes of the scratch that starts as zeros."""
-        return getter(self._scratch(cleared=True))
-
-    def _scratch(self, cleared: bool) -> list[int]:
-        own = ((slot, space) for slot, space in enumerate(self.spaces) if space)
-        slots = [i for i, space in own if not space.array and space.cleared >= cleared]
-        return [slot for slot in slots if slot not in self.results]
+    def scratch(self) -> list[int]:
+        own = (i for i, space in enumerate(self.spaces) if space and not space.array)
+        return [slot for slot in own if slot not in self.results]
 
 
 @dataclass(eq=False, slots=True)
@@ -97,10 +85,7 @@ class Call:
 
     def keys(self) -> set[str]:
         """Return the keys of its shaders, with those of the turns planned so far."""
-        loops = (
-            zip(self.plan.ops, self.values, strict=True) if self.plan.has_loops else ()
-        )
-        return self.plan.keys.union(*(v.keys() for op, v in loops if type(op) is Loop))
+        return self.plan.keys.union(*(self.values[i].keys() for i in self.plan.loops))
 
     def ops_on(self, slots: Sequence[Any]) -> list[Op]:
         """Return the operations with their values, and with these for their slots."""
@@ -152,8 +137,14 @@ def share_planners(
     # For some memory, the entries of `valid` that a write to it would spoil.
     readers: dict[Hashable, list[Hashable]] = {}
     replaced: dict[int, int] = {}
+    if not any(type(op) is Dispatch and op.stage.is_planner for op in ops):
+        return ops
+    # A loop's turns use their slots again, so no block of theirs stays right.
+    writes = Counter(slot for op in ops for slot in written(op))
     for op in ops:
-        if type(op) is Dispatch and op.stage.is_planner and identity(op.value):
+        is_planner = type(op) is Dispatch and op.stage.is_planner
+        if is_planner and writes[op.memory[-1]] == 1 and identity(op.value):
+            assert isinstance(op, Dispatch)
             *counts, block = op.memory
             key = op.stage.recipe, op.stage.sources, identity(op.value), *counts
             if key in valid:

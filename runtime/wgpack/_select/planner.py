@@ -14,15 +14,16 @@ from .._lru import Lru
 from .._ops import Loop
 from .._spec.expressions import Operand
 from .._spec.tape import Moving, Tape, Trail, getter
-from .choice import Choice, Invocation, Repeat, Step, key_of, mapped
-from .join import Context, Joining, given_by
+from .choice import Choice, Invocation, Repeat, Step, key_of, mapped, step_of
+from .join import Joining
 from .plan import Call, Plan
-from .resolve import Resolution, Resolver
+from .resolve import Resolver
+from .rules import Rules
 from .turns import Body, Turns
-from .variadic import THIRD, Pairs
 
 # The operations in all the plans that one planner keeps.
 _MAX_KEPT_OPS = 1 << 16
+_SPARE_CHOICES = 512
 _Getter = Callable[[Sequence[Any]], tuple[Any, ...]]
 
 
@@ -42,24 +43,16 @@ class _Kept(NamedTuple):
 
 
 class Planner:
-    """`args` has the tape's inputs for the numbers that may change."""
+    """The arguments of `root` have the tape's inputs for numbers that may change."""
 
     _last: _Kept | None
 
-    def __init__(
-        self,
-        context: Context,
-        tape: Tape,
-        task: Hashable,
-        args: dict[str, Any],
-        lines: tuple[str, ...] = (),
-    ) -> None:
-        self._context, self._tape, self._lines = context, tape, lines
-        self._root = Step(task, args, tuple(range(len(given_by(args)))))
+    def __init__(self, rules: Rules, tape: Tape, root: Step) -> None:
+        self._rules, self._tape, self._root = rules, tape, root
         self._start_again()
 
     def plan(self, numbers: Sequence[Any]) -> Call:
-        """Return the call with these inputs, or raise `Missed` or an `Error`."""
+        """Return the call with these inputs, or raise a `Miss` or an `Error`."""
         registers, kept = self._tape.registers, self._last
         self._tape.set_inputs(numbers)
         fresh = kept.choices if kept and kept.trail.run(registers) else ()
@@ -74,25 +67,24 @@ class Planner:
 
     def _start_again(self) -> None:
         self._last = None
-        self._most_choices = -1  # Should Ctrl-C stop this, the next call repeats it.
+        self._made = self._most_made = -1  # Should Ctrl-C stop this, it is repeated.
         self._kept: dict[tuple[Choice, ...], _Kept] = {}
+        self._shared: dict[Hashable, list[Choice]] = {}
         self._bodies: dict[Hashable, Planner] = {}
         self._root.choices = []
-        self._resolver = Resolver(self._context.rules, self._tape)
         self._tape.clear()
-        self._most_choices = 0
+        self._most_made = _SPARE_CHOICES
 
     def _choose(self, fresh: Collection[Choice]) -> _Kept:
         # A number that selection must know, such as an axis, gives choices without end.
-        if self._resolver.made > self._most_choices:
+        if self._made >= self._most_made:
             self._start_again()
-        explains = self._context.rules.explains
-        found = Resolution(fresh, self._try_loop if explains else None)
+        found = Resolver(self._rules, self._tape, self._shared, fresh, self._try_loop)
         try:
-            self._resolver.resolve(self._root, found)
+            found.resolve(self._root)
         finally:
-            self._most_choices = max(self._most_choices, 512 + 16 * len(found.visited))
-        self._context.rejected += found.rejected if explains else ()
+            self._made += found.made
+            self._most_made = max(self._most_made, 16 * len(found.visited))
         if (kept := self._kept.get(key := tuple(found.visited))) is None:
             kept = self._join(found)
             if len(self._kept) * (len(kept.plan.ops) + 16) > _MAX_KEPT_OPS:
@@ -102,10 +94,9 @@ class Planner:
             kept.own.run(self._tape.registers)
         return kept
 
-    def _join(self, found: Resolution) -> _Kept:
-        tape, loops = self._tape, {}
-        tape.trail = own = Trail()
-        joined = Joining(self._context, tape, found, self._root, self._lines)
+    def _join(self, found: Resolver) -> _Kept:
+        self._tape.trail = own = Trail()
+        joined, loops = Joining(found, self._root), {}
         for place, op in enumerate(joined.plan.ops):
             if type(op) is Loop:
                 loops[place], op.value = self._body(*op.value)
@@ -129,11 +120,12 @@ class Planner:
             args = mapped(step.args, functools.partial(_carried, tape, outer))
             args |= {repeat.number: tape.input(0)} if repeat.number else {}
             if (key := (step.task, key_of(args), lines)) not in self._bodies:
-                self._bodies[key] = Planner(self._context, tape, step.task, args, lines)
+                turn = Step(step.task, args, step.memory, lines)
+                self._bodies[key] = Planner(self._rules, tape, turn)
             plans.append(self._bodies[key].plan)
             inputs.append(tuple(Moving(self._tape, base) for base in outer))
-        gates = Planners(self._context).plan
-        gate = functools.partial(gates, repeat.gate) if repeat.gate else None
+        until = repeat.turns[0].task.until
+        gate = until and functools.partial(Planners(self._rules).plan, until[0])
         body = Body(plans, bool(repeat.number), bool(repeat.status), gate)
         return body, self._tape.register((repeat.count, tuple(inputs)))
 
@@ -149,8 +141,8 @@ def _carried(tape: Tape, inputs: dict[int, int], value: Any) -> Any:
 class Planners:
     """A planner for each kernel and kinds of arguments."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
         self._known: Lru[Hashable, Planner] = Lru(256)
 
     def plan(self, name: str, args: dict[str, Any]) -> Call:
@@ -163,14 +155,10 @@ class Planners:
             return planner.plan(numbers)
         tape = Tape()
         moving = mapped(args, lambda v: tape.input(v) if type(v) in _MOVES else v)
-        planner = Planner(self._context, tape, task_of(name, args), moving)
+        planner = Planner(self._rules, tape, step_of(Invocation(name), moving))
         call = planner.plan(numbers)
         self._known.put(key, planner)
         return call
-
-
-def task_of(name: str, args: dict[str, Any]) -> Hashable:
-    return Pairs(name) if THIRD in args else Invocation(name)
 
 
 _MOVES = frozenset([int, float, bytes])

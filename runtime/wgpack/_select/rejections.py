@@ -1,135 +1,152 @@
-"""Why a candidate was passed over, as a kind and its facts. `wording` words them."""
+"""Why candidates were passed over, with the advice that would mend the call."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
-from .._spec.limits import Lack, MissingFeatures
+from .._spec.keys import spell, split_key
 
-
-@dataclass(frozen=True)
-class FalseCondition:
-    text: str
-
-
-@dataclass(frozen=True)
-class Excluded:
-    text: str
-
-
-@dataclass(frozen=True)
-class UnbakedValue:
-    """An axis lacks the value that the call gives it, through the argument `source`."""
-
-    axis: str
-    value: Any
-    baked: list[Any]
-    source: str | None
-    is_type: bool
-
-
-@dataclass(frozen=True)
-class RankTooLow:
-    view: str
-    shape: tuple[int, ...]
-    rank: int
-
-
-@dataclass(frozen=True)
-class VectorTooWide:
-    view: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    width: int
-
-
-@dataclass(frozen=True)
-class UnfitFormat:
-    """The device cannot use a texture so. With `feature`, if there is one, it could."""
-
-    texture: str
-    format: str
-    use: str
-    feature: str | None
-
-
-@dataclass(frozen=True)
-class LeftOut:
-    """A usage file kept the variant out of the bundle, or a test passes over it."""
-
-
-@dataclass(frozen=True)
-class StepMissed:
-    miss: Miss
-
-
-Reason = (
-    FalseCondition
-    | Excluded
-    | UnbakedValue
-    | RankTooLow
-    | VectorTooWide
-    | UnfitFormat
-    | LeftOut
-    | StepMissed
-    | Lack
-)
-
-
-@dataclass(frozen=True)
-class Rejection:
-    key: str
-    reason: Reason
-
-
-@dataclass(frozen=True)
-class Miss:
-    """A call that no candidate took. The rejections are in the order of trying."""
-
-    kernel: str
-    # The manifest's path, or None for a stock kernel, which users cannot edit.
-    file: str | None
-    rejections: tuple[Rejection, ...]
-
-    def reasons(self) -> Iterator[Reason]:
-        """Yield every reason, those of steps too."""
-        for rejection in self.rejections:
-            yield from causes(rejection.reason)
-
-    def has_a_stock_type_missing(self) -> bool:
-        """Say whether it, or a step, is of a stock kernel that lacks a type."""
-        return any(
-            reason.miss.has_a_stock_type_missing()
-            if isinstance(reason, StepMissed)
-            else self.file is None
-            and isinstance(reason, UnbakedValue)
-            and reason.is_type
-            for reason in (rejection.reason for rejection in self.rejections)
-        )
-
-
-def causes(reason: Reason) -> Iterator[Reason]:
-    if isinstance(reason, StepMissed):
-        yield from reason.miss.reasons()
-    else:
-        yield reason
-
-
-def lacks_f16(reason: Reason) -> bool:
-    return isinstance(reason, MissingFeatures) and "shader-f16" in reason.features
-
-
-class Missed(Exception):
-    """No candidate suits a call or a step."""
-
-    def __init__(self, miss: Miss) -> None:
-        self.miss = miss
+_SHOWN_REJECTIONS = 6
+# The causes that change what an error says, or that a test may excuse.
+Cause = Literal["left out", "f16", "format", "type", "c64"]
+_LEFT_OUT = "a usage file left it out of the bundle"
 
 
 class Misfit(Exception):
-    """A candidate does not suit the call. Another may."""
+    """A candidate does not suit the call. Another may.
 
-    def __init__(self, reason: Reason) -> None:
-        self.reason = reason
+    `edit` is the change to a manifest that would mend that, if one is plain.
+    """
+
+    def __init__(
+        self, text: str, edit: str = "", cause: Cause | None = None, step: Any = None
+    ) -> None:
+        self.text, self.edit, self.cause = text, edit, cause
+        self.step: Miss | None = step
+
+
+def left_out() -> Misfit:
+    """A usage file kept the variant out of the bundle, or a test passes over it."""
+    return Misfit(_LEFT_OUT, cause="left out")
+
+
+def lacking(lack: Any) -> Misfit:
+    cause: Any = "f16" if "shader-f16" in getattr(lack, "features", ()) else None
+    return Misfit(str(lack), "add a program that needs less of the device", cause)
+
+
+def unbaked(
+    axis: str, value: Any, baked: list[Any], source: Any, typed: bool
+) -> Misfit:
+    """An axis lacks the value that the call gives it, through the argument `source`."""
+    subject = source if isinstance(source, str) else f"this call's {axis}"
+    values = ", ".join(map(spell, baked))
+    text = f"{subject} is {spell(value)}, and {axis} is baked for {values}"
+    edit = f"add {json.dumps(value, default=str)} to the axis {axis}"
+    return Misfit(text, edit, ("c64" if value == "c64" else "type") if typed else None)
+
+
+def step_missed(miss: Miss) -> Misfit:
+    return Misfit("its step " + str(miss).replace("\n", "\n    "), step=miss)
+
+
+class Rejection(NamedTuple):
+    key: str
+    misfit: Misfit
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.misfit.text}"
+
+    def causes(self) -> Iterator[Cause | None]:
+        step = self.misfit.step
+        yield from step.causes() if step else [self.misfit.cause]
+
+
+class Miss(Exception):
+    """No candidate suits a call or a step. The rejections are in the order of trying.
+
+    `file` is the manifest's path, or None for a stock kernel, which users cannot edit.
+    """
+
+    def __init__(self, kernel: str, file: str | None, tried: list[Rejection]) -> None:
+        self.kernel, self.file, self.rejections = kernel, file, tried
+
+    def causes(self) -> set[Cause | None]:
+        """Return every cause, those of steps too."""
+        return {cause for each in self.rejections for cause in each.causes()}
+
+    def lacks_a_stock_type(self) -> bool:
+        """Say whether it, or a step, is of a stock kernel that lacks a type."""
+        return any(
+            misfit.step.lacks_a_stock_type()
+            if misfit.step
+            else self.file is None and misfit.cause in ("type", "c64")
+            for _, misfit in self.rejections
+        )
+
+    def __str__(self) -> str:
+        absent = [r for r in self.rejections if r.misfit.cause == "left out"]
+        # The nearest are those that an edit would mend, the most general first. Of
+        # those that a usage file left out, the first would have been chosen.
+        others = [r for r in reversed(self.rejections) if r not in absent]
+        nearest = absent + sorted(others, key=lambda r: not r.misfit.edit)
+        halves = [r.key for r in nearest if "f16" in r.causes()]
+        if halves and not absent:
+            # No manifest can mend this, and the other reasons would only mislead.
+            return (
+                f"{_heading(self.kernel, halves[0])}\n"
+                f"  {halves[0]}: the device lacks shader-f16\n"
+                "Ask for that feature when the device is made, or use f32."
+            )
+        lines = [_heading(self.kernel, nearest[0].key if nearest else self.kernel)]
+        lines += [f"  {rejection}" for rejection in nearest[:_SHOWN_REJECTIONS]]
+        if len(nearest) > _SHOWN_REJECTIONS:
+            lines.append(f"  and {len(nearest) - _SHOWN_REJECTIONS} more")
+        return "\n".join([*lines, *filter(None, map(self._advice, nearest[:1]))])
+
+    def _advice(self, nearest: Rejection) -> str | None:
+        key, misfit = nearest
+        if misfit.cause == "left out":
+            return _add_to_usage(key)
+        if misfit.cause == "format":
+            return "Use another format, or a device that has the feature."
+        if misfit.step:
+            return None  # the step's own message has it
+        if self.file is not None:
+            program = split_key(key)[1] or "the kernel"
+            edit = misfit.edit or f"widen the `when` of {program}"
+            return f"To bake it, {edit} in {self.file} and rebuild."
+        if misfit.cause == "c64":
+            return (
+                "No cast takes c64, which stock kernels only move. Upload its real and "
+                "imaginary parts as tensors of f32, or write a kernel for it."
+            )
+        return None
+
+
+def word_left_out(kernel: str, keys: Sequence[str]) -> str:
+    """Word a call that would run, but for these keys."""
+    lines = [_heading(kernel, keys[0]), *(f"  {key}: {_LEFT_OUT}" for key in keys)]
+    return "\n".join([*lines, _add_to_usage(_listed(keys))])
+
+
+def word_casts(types: Mapping[str, str]) -> str:
+    """Word a further line of advice to give arguments these types, if there are any."""
+    if not types:
+        return ""
+    calls = [f'ops.cast({name}, to="{type}")' for name, type in types.items()]
+    return f"\nConvert {_listed(list(types))} first, as with {_listed(calls)}."
+
+
+def _listed(items: Sequence[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}" if items[1:] else items[0]
+
+
+def _heading(kernel: str, key: str) -> str:
+    return f"{kernel}: no variant fits this call, which asks for {key}"
+
+
+def _add_to_usage(keys: str) -> str:
+    return f"To bake it, add {keys} to the usage file and rebuild."

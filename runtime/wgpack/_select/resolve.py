@@ -4,151 +4,127 @@ A step first tries the choices that it has had, which costs only their guards. I
 holds, selection runs for that step alone, and the tape keeps what it does.
 """
 
+import contextlib
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 
 from .._errors import BundleError, Error
 from .._spec.tape import FAULTS, Tape, Trail
-from .candidates import Candidates, Rules
+from .candidates import Candidates
 from .choice import Choice, Invocation, Repeat, Step, key_of
-from .rejections import Miss, Missed, Rejection, StepMissed
-from .steps import Looping, add_loop, add_turn
-from .variadic import Pairs, add_pairs
+from .rejections import Miss, Rejection, step_missed
+from .rules import Rules, Swap
+from .steps import add_loop, add_turn
+from .variadic import THIRD, add_pairs
 
 _MAX_NESTING = 32
 _MAX_CHOICES = 32  # For one step.
 
 
-@dataclass(frozen=True, slots=True)
-class Swap:
-    """A tuned choice: the manifest's key, the one in its place, and the timed call."""
-
-    default: str
-    key: str
-    call: str
-
-
 @dataclass(slots=True)
-class Resolution:
-    """The choices for one call."""
+class Resolver:
+    """Finds the choices for one call."""
 
-    # Those whose registers are known to be right for it.
+    rules: Rules
+    tape: Tape
+    # The lists of choices that equal steps share, from call to call.
+    shared: dict[Hashable, list[Choice]]
+    # The choices whose registers are known to be right for this call.
     fresh: Collection[Choice]
-    # If set, it is given each loop as it is met, and raises what a turn would.
-    try_loop: Callable[[Repeat], object] | None
-    # All that it rests on, with those that were given up when a step missed.
+    # With an account, each loop is tried as it is met, to raise what a turn would.
+    try_loop: Callable[[Repeat], object]
+    # All that the call rests on, with those that were given up when a step missed.
     visited: list[Choice] = field(default_factory=list)
     # By the identity of a step's list of choices.
     chosen: dict[int, Choice] = field(default_factory=dict)
     swaps: dict[int, Swap] = field(default_factory=dict)
-    rejected: list[Rejection] = field(default_factory=list)
+    made: int = 0
 
-
-class Resolver:
-    """Keeps the choices that have been made on one tape."""
-
-    def __init__(self, rules: Rules, tape: Tape) -> None:
-        self._rules, self._tape = rules, tape
-        self._shared: dict[Hashable, list[Choice]] = {}
-        self.made = 0
-
-    def resolve(self, step: Step, found: Resolution, depth: int = 0) -> Choice:
-        """Return a step's choice, or raise `Missed` or an `Error`."""
-        if (choice := found.chosen.get(id(step.choices))) is not None:
+    def resolve(self, step: Step, depth: int = 0) -> Choice:
+        """Return a step's choice, or raise a `Miss` or an `Error`."""
+        if (choice := self.chosen.get(id(step.choices))) is not None:
             return choice
         if depth > _MAX_NESTING:
             raise Error(f"steps are nested more than {_MAX_NESTING} deep")
+        is_kernel = type(step.task) is Invocation and THIRD not in step.args
         try:
-            choice = self._first_to_fit(step, found, depth)
+            choice = self._first_to_fit(step, depth, is_kernel)
         except Error as error:
-            task = step.task
-            is_named = type(task) is Invocation and type(error) is not BundleError
-            name = f"{task.name}: " if is_named else ""  # type: ignore[attr-defined]
-            raise type(error)(f"{name}{error}{step.origin}") from error.__cause__
+            is_named = is_kernel and type(error) is not BundleError
+            text = f"{step.task.name}: " * is_named + f"{error}{step.origin}"
+            raise type(error)(text) from error.__cause__
         if choice.tuned:
-            try:
-                tuned = self.resolve(choice.tuned[0], found, depth)
-                swap = Swap(str(choice.key), str(tuned.key), choice.tuned[1])
-                found.swaps[id(step.choices)], choice = swap, tuned
-            except (Missed, Error):  # such as scratch too large for the device
-                pass
-        found.chosen[id(step.choices)] = choice
+            with contextlib.suppress(Miss, Error):  # such as too large a scratch
+                tuned = self.resolve(choice.tuned[0], depth)
+                swap = Swap(choice.key, tuned.key, choice.tuned[1])
+                self.swaps[id(step.choices)], choice = swap, tuned
+        self.chosen[id(step.choices)] = choice
         return choice
 
-    def _first_to_fit(self, step: Step, found: Resolution, depth: int) -> Choice:
+    def _first_to_fit(self, step: Step, depth: int, is_kernel: bool) -> Choice:
+        name, account = step.task.name, self.rules.account
         rejections: list[Rejection] = []
-        task = step.task
         trying: Step | None = step
         while trying:
-            found.visited.append(choice := self._choose(trying, found))
+            self.visited.append(choice := self._choose(trying))
             rejections += choice.rejections
+            trying = choice.otherwise
             try:
                 for op in choice.ops:
                     if type(op) is Step:
-                        self.resolve(op, found, depth + (type(task) is Invocation))
-                    elif type(op) is Repeat and found.try_loop:
-                        found.try_loop(op)
-            except Missed as missed:
-                if type(task) is not Invocation:
+                        self.resolve(op, depth + is_kernel)
+                    elif type(op) is Repeat and account:
+                        self.try_loop(op)
+            except Miss as miss:
+                if not is_kernel:
                     raise
-                rejections.append(Rejection(str(choice.key), StepMissed(missed.miss)))
-                trying = choice.otherwise
+                rejections.append(Rejection(choice.key, step_missed(miss)))
                 continue
             if choice.error:
                 raise choice.error
-            if choice.key is None:
-                break
-            found.rejected += rejections
-            return choice
-        assert type(task) is Invocation
-        bundle = self._rules.recipes.bundle
-        file = (
-            None if bundle._is_stock(task.name) else bundle._kernel(task.name)["file"]
-        )
-        raise Missed(Miss(task.name, file, tuple(rejections)))
+            if choice.key or not is_kernel:
+                if account:
+                    account.rejected.extend(rejections)
+                return choice
+        bundle = self.rules.bundle
+        file = None if bundle._is_stock(name) else bundle._kernel(name)["file"]
+        raise Miss(name, file, rejections)
 
-    def _choose(self, step: Step, found: Resolution) -> Choice:
-        registers, choices = self._tape.registers, step.choices
+    def _choose(self, step: Step) -> Choice:
+        registers, choices = self.tape.registers, step.choices
         for choice in choices:
-            trail = choice.trail
-            if (choice in found.fresh or trail.run(registers)) and trail.holds(
-                registers
-            ):
+            has_run = choice in self.fresh or choice.trail.run(registers)
+            if has_run and choice.trail.holds(registers):
                 if choice is not choices[0]:
                     choices[:] = choice, *(c for c in choices if c is not choice)
                 return choice
+        self.made += 1
         choice = self._select(step)
         for op in choice.ops:
             if type(op) is Step:
                 key = op.task, key_of(op.args)
-                op.choices = self._shared.setdefault(key, op.choices)
+                op.choices = self.shared.setdefault(key, op.choices)
         if choice.error:
             # No guard tells which calls have this error, so it serves only this one.
-            choice.trail.guard(self._tape.register(0), 1, 0)
+            choice.trail.guard(self.tape.register(0), 1, 0)
         else:
             choices[:] = choice, *choices[: _MAX_CHOICES - 1]
-        self.made += 1
         return choice
 
     def _select(self, step: Step) -> Choice:
-        task, tape = step.task, self._tape
-        tape.trail = Trail()
-        choice = Choice(
-            tape, tape.trail, len(step.memory), getattr(task, "skipping", None)
-        )
+        task, args, self.tape.trail = step.task, step.args, Trail()
+        choice = Choice(self.tape, self.tape.trail, len(step.memory), task.until)
         try:
-            if isinstance(task, Invocation):
-                Candidates(self._rules, task, step.args, choice).choose()
-            elif isinstance(task, Pairs):
-                add_pairs(self._rules, task.name, step.args, choice)
-            elif isinstance(task, Looping):
-                (add_turn if task.is_turn else add_loop)(task, step.args, choice)
+            if not isinstance(task, Invocation):
+                (add_turn if task.is_turn else add_loop)(task, args, choice)
+            elif THIRD in args:
+                add_pairs(self.rules, task, args, choice)
+            else:
+                Candidates(self.rules, task, args, choice).choose()
         except Error as error:
             choice.error = error
         except FAULTS as error:  # Only records that contradict each other cause these.
-            name = getattr(task, "name", "a loop")
-            choice.error = BundleError(
-                f"the records of {name} are inconsistent: {error!r}"
-            )
+            text = f"the records of {task.name or 'a loop'} are inconsistent: {error!r}"
+            choice.error = BundleError(text)
             choice.error.__cause__ = error
         return choice

@@ -10,18 +10,18 @@ from .._spec.records import Layout, in_place_bindings
 from .._spec.textures import SamplerKind, TextureKind
 from .choice import Choice
 from .packing import Data
-from .recipes import Recipes
+from .rules import Rules
 
 
 class Bindings:
     """One dispatch's bindings: `operands`, and then the blocks that are added."""
 
     def __init__(
-        self, recipes: Recipes, key: str, operands: Sequence[Operand | None]
+        self, rules: Rules, key: str, operands: Sequence[Operand | None]
     ) -> None:
-        self._recipes, self._operands = recipes, operands
-        self._recipe, self._variant = recipes[key], recipes.bundle._variant(key)
-        self._data = Data(recipes.device.alignment)
+        self._rules, self._operands = rules, operands
+        self._recipe, self._variant = rules.recipe(key), rules.bundle._variant(key)
+        self._data = Data(rules.device.alignment)
         self.sources: list[Source] = []
         self._memory: list[Operand] = []
         self._writes: list[int] = []
@@ -92,19 +92,13 @@ class Bindings:
                 a, b = memory[source.at], memory[target.at]
                 if a.itemsize == b.itemsize and a.size == b.size:
                     name = self._variant["bindings"][number]["name"]
-                    how = (
-                        self._stand_in(number),
-                        self._recipes.in_place_switches(number),
-                    )
+                    how = self._stand_in(number), self._rules.in_place_switches(number)
                     pairs.append(InPlace(name, source.at, target.at, *how))
-        safe = [
-            p.source for p in pairs if memory[p.source].slot == memory[p.target].slot
-        ]
-        targets = [memory[position].slot for position in self._writes]
-        for i, operand in enumerate(memory):
-            if operand.slot in targets and i not in safe and i not in self._writes:
-                memory[i] = choice.allocate(
-                    operand.type, operand.itemsize, operand.shape
-                )
-                choice.copy(operand, memory[i])
+        slots = [operand.slot for operand in memory]
+        safe = [p.source for p in pairs if slots[p.source] == slots[p.target]]
+        targets = [slots[position] for position in self._writes]
+        for i, old in enumerate(memory):
+            if old.slot in targets and i not in safe and i not in self._writes:
+                memory[i] = choice.allocate(old.type, old.itemsize, old.shape)
+                choice.copy(old, memory[i])
         return tuple(pairs)

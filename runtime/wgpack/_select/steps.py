@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._errors import Error
-from .._ops import Until
+from .._ops import Look
 from .._spec.expressions import Operand, Scope, strings_in
 from .._spec.records import Expr, LoopRecord, StateRecord, StepRecord
 from .arguments import Tensors, run_checks
-from .choice import Choice, Invocation, Repeat, Skipping, step_of
+from .choice import Choice, Invocation, Repeat, Until, step_of
 
 _Records = list[StepRecord | LoopRecord]
 
@@ -26,12 +26,13 @@ class Looping:
 
     # Enough to tell it from every other loop.
     identity: tuple[int, str]
-    skipping: Skipping | None
+    until: Until
     is_turn: bool
     record: LoopRecord = field(compare=False, repr=False)
     steps: _Records = field(compare=False, repr=False)
     lets: dict[str, Expr] = field(compare=False, repr=False)
     tensors: Tensors = field(compare=False, repr=False)
+    name = ""
 
 
 def add_steps(
@@ -47,9 +48,7 @@ def add_steps(
         if scope.evaluate(record["when"], "the `when` of a loop"):
             values, lets = scope.needed_by([record, steps])
             identity = id(record), repr(tensors.elements)
-            task = Looping(
-                identity, choice.skipping, False, record, steps, lets, tensors
-            )
+            task = Looping(identity, choice.until, False, record, steps, lets, tensors)
             choice.ops.append(step_of(task, values))
 
 
@@ -60,7 +59,7 @@ def _add_call(record: StepRecord, scope: Scope, choice: Choice) -> None:
         argument: scope.evaluate(expr, f"{argument} for the step {name}{origin}")
         for argument, expr in record["args"].items()
     }
-    choice.ops.append(step_of(Invocation(name, choice.skipping), args, lines, origin))
+    choice.ops.append(step_of(Invocation(name, choice.until), args, lines, origin))
 
 
 class _State:
@@ -70,9 +69,8 @@ class _State:
         self, record: StateRecord, scope: Scope, is_odd: bool, choice: Choice
     ) -> None:
         name = record["name"]
-        first, last = (
-            scope.evaluate(e, name) for e in (record["first"], record["last"])
-        )
+        first = scope.evaluate(record["first"], name)
+        last = scope.evaluate(record["last"], name)
         if not isinstance(first, Operand):
             raise Error(f"the state {name} must start as a tensor, but got {first!r}")
         if last is not None and (
@@ -110,17 +108,17 @@ def add_loop(task: Looping, args: dict[str, Any], choice: Choice) -> None:
             continue
         if until and status:
             # It moves the state if the loop stopped with it in the wrong buffer.
-            ends = (
-                {"starts_outside": 0} if first.slot == last.slot else {"first": first}
+            how: dict[str, Any] = {"status": status[not is_odd], "parity": state.parity}
+            how |= (
+                {"first": first} if first.slot != last.slot else {"starts_outside": 0}
             )
-            how = {"status": status[not is_odd], "parity": state.parity, **ends}
             choice.add_move(until["move"], last, spare=state.spare, **how)
         elif (final := state.after(2 - is_odd if count else 0)).slot != last.slot:
             if final.slot < 0:
                 name = state.record["name"]
                 raise Error(f"with no turns, the state {name} cannot be a number")
-            if choice.skipping:
-                choice.add_move(choice.skipping.move, last, first=final)
+            if choice.until:
+                choice.add_move(choice.until[1], last, first=final)
             else:
                 choice.copy(final, last)
 
@@ -131,8 +129,8 @@ def _repeat(
     record, until = task.record, task.record["until"]
     inside = [record["let"], record["checks"], record["scratch"], until, task.steps]
     values, lets = scope.needed_by(inside)
-    skipping = Skipping(until["gate"], until["move"]) if until else task.skipping
-    turn = replace(task, skipping=skipping, is_turn=True, lets=lets | record["let"])
+    kernels = (until["gate"], until["move"]) if until else task.until
+    turn = replace(task, until=kernels, is_turn=True, lets=lets | record["let"])
     turns = []
     for number in range(3):
         for state in states:
@@ -141,7 +139,7 @@ def _repeat(
         turns.append(step_of(turn, values))
     name = record["turn"] if record["turn"] in set(strings_in([inside, lets])) else None
     slots = tuple(operand.slot for operand in status)
-    return Repeat(count, turns, name, skipping.gate if skipping else None, slots)
+    return Repeat(count, turns, name, slots)
 
 
 def add_turn(task: Looping, args: dict[str, Any], choice: Choice) -> None:
@@ -158,7 +156,7 @@ def add_turn(task: Looping, args: dict[str, Any], choice: Choice) -> None:
                 "a loop's `until` must be a one-element u32 tensor, as a comparison "
                 f"gives, but is {mask!r}"
             )
-        choice.ops.append(Until((mask.slot,), choice.tape.register(None)))
+        choice.ops.append(Look((mask.slot,), choice.tape.register(None)))
     for state in record["state"]:
         if state["start"] != "overwritten":
             choice.clear(args[state["next"]])

@@ -7,6 +7,7 @@ from typing import Any
 from .._errors import Error
 from .._spec.expressions import Operand, Scope
 from .._spec.records import InputRecord, OutputRecord, TextureBinding
+from .._spec.shapes import Shape
 from .._spec.tape import call
 from .._spec.textures import (
     ANY_DEVICE,
@@ -18,7 +19,9 @@ from .._spec.textures import (
     texture_type,
 )
 from .choice import Choice, size_of
-from .rejections import Misfit, UnfitFormat
+from .rejections import Misfit
+
+_USES = {"write": "store to", "filtered": "filter"}
 
 
 def is_texture(value: Any) -> bool:
@@ -47,22 +50,8 @@ def check_input(entry: InputRecord, value: Any) -> bool:
     return declared not in FORMATS and declared not in SAMPLE_TYPES
 
 
-def check_shape(
-    entry: InputRecord | OutputRecord,
-    format: str,
-    shape: tuple[int, ...],
-    limits: Mapping[str, int] | None = None,
-) -> Any:
-    """Return a texture's type, which moves if its shape does."""
-    return call(_checked, entry["name"], entry["texture"], format, shape, limits)
-
-
-def _checked(
-    name: str,
-    dimension: str,
-    format: str,
-    shape: tuple[int, ...],
-    limits: Mapping[str, int] | None,
+def checked_type(
+    name: str, dimension: str, format: str, shape: Shape, limits: Mapping[str, int]
 ) -> TextureType:
     type = texture_type(format, shape, name)
     if type.dimension != dimension:
@@ -70,8 +59,7 @@ def _checked(
             f"{name} must be a {dimension} texture, but the shape {list(shape)} is "
             f"that of a {type.dimension} one"
         )
-    if limits:
-        check_limit(type, limits, name)
+    check_limit(type, limits, name)
     return type
 
 
@@ -83,7 +71,7 @@ def make_texture(
     format = declared if declared in FORMATS else scope.evaluate(declared, name)
     shape = scope.shape(entry["shape"], f"the shape of {name}")
     itemsize = FORMATS[format].itemsize
-    type = check_shape(entry, format, shape, scope.limits)
+    type = call(checked_type, name, entry["texture"], format, shape, scope.limits)
     if given is None:
         return choice.allocate(format, itemsize, shape, entry["start"])
     if not is_texture(given) or int(call(operator.ne, size_of(given), type)):
@@ -99,4 +87,8 @@ def check_use(
     use = "filtered" if binding["filtered"] else binding["access"]
     feature = feature_for(texture.type, use)
     if feature != ANY_DEVICE and feature not in features:
-        raise Misfit(UnfitFormat(name, texture.type, use, feature))
+        text = f"{name} is {texture.type}, which the device cannot "
+        text += _USES.get(use, f"bind as {use} storage")
+        raise Misfit(
+            text + f" without the feature {feature}" * bool(feature), "", "format"
+        )

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from .._errors import Error, MissingVariantError
 from .plan import Call, Plan
-from .rejections import Missed
-from .wording import word_miss
+from .rejections import Miss
 
 # The turns that are kept once they are planned.
 _KEPT = 4096
@@ -65,8 +64,8 @@ class Turns:
     def _worded(self, plan: Any, argument: Any) -> Call:
         try:
             call: Call = plan(argument)
-        except Missed as missed:
-            raise MissingVariantError(word_miss(missed.miss)) from None
+        except Miss as miss:
+            raise MissingVariantError(str(miss)) from None
         except Error as error:
             raise type(error)(f"{self._title or 'a loop'}: {error}") from None
         return call

@@ -5,12 +5,12 @@ results. Every dispatch binds what a call of two inputs does, and no element pas
 through more than log2(inputs) of them, rounded up.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 from .._errors import Error
-from .candidates import Candidates, Rules
+from .candidates import Candidates
 from .choice import Choice, Invocation, step_of
+from .rules import Rules
 
 
 def further_names(count: int) -> list[str]:
@@ -21,16 +21,11 @@ def further_names(count: int) -> list[str]:
 [THIRD] = further_names(3)
 
 
-@dataclass(frozen=True)
-class Pairs:
-    """The task of such a call."""
-
-    name: str
-
-
-def add_pairs(rules: Rules, name: str, args: dict[str, Any], choice: Choice) -> None:
+def add_pairs(
+    rules: Rules, task: Invocation, args: dict[str, Any], choice: Choice
+) -> None:
     """Add a step for each pair."""
-    kernel = rules.recipes.bundle._kernel(name)
+    kernel, name = rules.bundle._kernel(task.name), task.name
     left, right = (entry["name"] for entry in kernel["inputs"])
     output, shared = kernel["outputs"][0]["name"], args.copy()
     names = [left, right, *(n for n in further_names(len(args)) if n in args)]
@@ -41,18 +36,17 @@ def add_pairs(rules: Rules, name: str, args: dict[str, Any], choice: Choice) -> 
     def join(start: int, end: int, into: Any = None) -> Any:
         if end - start == 1:
             return inputs[start]
-        middle, task = (start + end + 1) // 2, Invocation(name)
+        middle = (start + end + 1) // 2
         pair = shared | {left: join(start, middle), right: join(middle, end)}
         sides = f"{left} is {_span(start, middle)} and {right} is {_span(middle, end)}"
         # If the pair is at fault, this step says so before the choice's own error can.
-        choice.ops.append(step_of(task, pair | {output: into}, (), f" (here {sides})"))
+        choice.ops.append(step := step_of(task, pair | {output: into}))
+        step.origin = f" (here {sides})"
         if into is None:
             if not Candidates(rules, task, pair, choice).add_outputs():
                 raise Error(f"{name}: no variant fits this call")
             into = choice.outputs[output]
-            choice.ops[-1] = step_of(
-                task, pair | {output: into}, (), f" (here {sides})"
-            )
+            choice.ops[-1] = step_of(task, pair | {output: into}, (), step.origin)
         return into
 
     choice.outputs[output] = join(0, len(inputs), given)

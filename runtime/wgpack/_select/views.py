@@ -13,7 +13,7 @@ from .._spec.layout import NARROW
 from .._spec.records import Binding, ProgramRecord, ViewRecord
 from .._spec.shapes import Shape
 from .._spec.tape import are_ints
-from .rejections import Misfit, RankTooLow, VectorTooWide
+from .rejections import Misfit
 from .textures import check_use
 
 # A shape in bound elements, padded to its rank, and strides unless they are row-major.
@@ -77,7 +77,8 @@ def _fit(
     else:
         shape = scope.shape(view["shape"], f"the view {name}") or (1,)
     if len(shape) > rank:
-        raise Misfit(RankTooLow(name, shape, rank))
+        text = f"the view {name} is {list(shape)}, over its rank of {rank}"
+        raise Misfit(text, f"give the view {name} a rank of {len(shape)} or more")
     if view["strides"] is not None:
         strides = scope.evaluate(view["strides"], f"the strides of {name}") or (1,)
         is_whole = type(strides) is tuple and are_ints(strides)
@@ -114,6 +115,8 @@ def _widened(
         fits = fits and not any(step * size % width for step in strides[:-1])
         wide = (*[step * size // width for step in strides[:-1]], 1)
     if not fits:
-        shown = strides or shapes.strides(shape)
-        raise Misfit(VectorTooWide(name, shape, shown, width))
+        steps = list(strides or shapes.strides(shape))
+        text = f"the view {name} is {list(shape)} with strides {steps}, which is not"
+        edit = f"allow the view {name} a narrower vector"
+        raise Misfit(f"{text} whole runs of {width} bytes", edit)
     return (*shape[:-1], row // width), wide

@@ -16,7 +16,6 @@ from .._errors import Error, MissingVariantError
 from .._gpu.adapter import BackendName
 from .._lru import Lru
 from .._select.explain import Explanation
-from .._select.rejections import UnfitFormat, lacks_f16
 from .._spec.fold import TooManyWorkgroupsError
 from .._spec.textures import FORMATS
 from .compare import compare
@@ -178,10 +177,9 @@ class CaseTrial:
     def _is_excused(self, error: Error) -> bool:
         """Whether the device, and not the kernel, is why a case cannot run."""
         if isinstance(error, MissingVariantError):
-            reasons = list(error._miss.reasons()) if error._miss else []
-            lacks_format = any(isinstance(r, UnfitFormat) for r in reasons)
+            causes = error._miss.causes() if error._miss else ()
             is_bare = self._device == "baseline"
-            return any(map(lacks_f16, reasons)) or (is_bare and lacks_format)
+            return "f16" in causes or (is_bare and "format" in causes)
         return self._device == "tiny"
 
     def _is_beyond_device(self) -> bool:

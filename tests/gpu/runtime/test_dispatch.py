@@ -126,9 +126,7 @@ def test_none_of_16_777_217_workgroups_is_lost(fresh, lab_bundle):
 def test_the_planner_folds_as_the_host_does(gpu, lab_bundle):
     """The planner runs by itself here, so that it can be given any limit."""
     bundle, device, key = wgpack.Bundle.open(lab_bundle), gpu.device, "visit@plan[]"
-    pipeline = gpu._engine.core.pipelines.get(
-        gpu.load(bundle)._context.rules.recipes[key]
-    )
+    pipeline = gpu._engine.core.pipelines.get(gpu.load(bundle)._rules.recipe(key))
     random = np.random.default_rng(3)
     cases = [(65535, 1, n) for n in (0, 1, 65535, 65536, 2**24 + 1, 2**31)]
     cases += [(65535, 256, 2**32 - 1), (2**31 - 1, 1, 2**31), (1, 1, 1)]

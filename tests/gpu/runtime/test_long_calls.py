@@ -55,8 +55,8 @@ def test_a_new_shape_chooses_binds_and_allocates_nothing(fresh, bundle):
         ):
             out = kernel(fresh.tensor(floats(size)), a=1.0, b=2.0)
             fresh.flush()
-        # The tensor, and then all of the call's uniforms.
-        assert not chosen and [*calls] == ["write"] and len(calls["write"]) == 2
+        # All of the call's uniforms, and the tensor if it is too large to go with them.
+        assert not chosen and [*calls] == ["write"] and len(calls["write"]) <= 2
         same(out, floats(size) + 105)
         del out
 

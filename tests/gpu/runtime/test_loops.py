@@ -89,6 +89,18 @@ FILES = {
         {STATE}{UNTIL}
         steps = [{{ call = "affine", args = {{ x = "v", y = "w", b = 1 }} }}]
     """,
+    "manifests/two_counts.toml": f"""{X_TO_OUT}
+        uniforms.first = {{ type = "u32", gpu = true, max = "x.size" }}
+        uniforms.second = {{ type = "u32", gpu = true, max = "x.size" }}
+        [[steps]]
+        repeat = "n"
+        {STATE}
+        scratch.mid = {{ type = "f32", shape = "v.shape" }}
+        steps = [
+          {{ call = "bump", args = {{ x = "v", y = "mid", count = "first" }} }},
+          {{ call = "bump", args = {{ x = "mid", y = "w", count = "second" }} }},
+        ]
+    """,
     "manifests/climb_in_place.toml": f"""
         inputs.x = {{ type = "f32", access = "read_write" }}
         params.n = {{ type = "int" }}
@@ -259,6 +271,17 @@ def test_nothing_is_read_back_and_equal_turns_share_their_bind_groups(gpu, mine)
         out = mine.climb(x, n=1000, goal=777)
     same(out, floats(11) + 777)
     assert not reads and 0 < len(made["bind_group"]) < 40
+
+
+def test_a_capture_shares_no_planner_whose_block_a_turn_reuses(gpu, mine):
+    x, counts = gpu.tensor(floats(9)), [gpu.tensor([n], "u32") for n in (7, 3)]
+    with gpu.capture() as step:
+        out = mine.two_counts(x, n=3, first=counts[0], second=counts[1])
+    step.replay()
+    same(out, (floats(9) + 6) * (floats(9) < 3))
+    counts[1].write([8])
+    step.replay()
+    same(out, (floats(9) + 6) * (floats(9) < 7) + (floats(9) == 7))
 
 
 def test_a_generous_count_costs_nothing(gpu, mine):
