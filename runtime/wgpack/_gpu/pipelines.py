@@ -26,15 +26,13 @@ class Pipelines:
         self._backend = backend
         self._compiled: Lru[Recipe, Pipeline] = Lru(2048)
         self._layouts: Lru[tuple[Kind, ...], tuple[Any, Any]] = Lru(256)
+        self.find = self._compiled.get
 
     def get(self, recipe: Recipe) -> Pipeline:
-        return self._compiled.get(recipe) or self._compile(recipe)
-
-    def __contains__(self, recipe: Recipe) -> bool:
-        return self._compiled.get(recipe) is not None
+        return self.find(recipe) or self._compile(recipe)
 
     def warm(self, recipes: Iterable[Recipe], threads: int) -> None:
-        missing = [r for r in dict.fromkeys(recipes) if r not in self]
+        missing = [r for r in dict.fromkeys(recipes) if not self.find(r)]
         if min(threads, len(missing)) > 1 and self._backend.is_thread_safe:
             # Longest first, so that no slow shader is left to compile alone at the end.
             missing.sort(key=lambda recipe: -len(recipe.text))

@@ -41,7 +41,7 @@ class Binder:
         """
         known = self._groups if groups is None else groups
         self._store([op.value for op in ops if type(op) is Dispatch])
-        commands, is_compiled = [], False
+        commands = []
         for op in ops:
             if type(op) is not Dispatch:
                 if type(op) is Clear and op.memory[0].texture:
@@ -55,10 +55,7 @@ class Binder:
             pinned = launch if launch.is_adjustable else launch.pinned
             key = stage, launch.page, op.memory, pinned
             if (bound := known.get(key)) is None:
-                if not is_compiled and _stage_of(op).recipe not in self._core.pipelines:
-                    self.compile(ops)
-                    is_compiled = True
-                bound = self._make(op)
+                bound = self._make(op, ops)
                 if groups is None:
                     self._groups.put(key, bound, 1, [b.whole for b in op.memory])
                 else:
@@ -92,7 +89,7 @@ class Binder:
                 launch.start, launch.page = start, page
                 start += len(launch.data)
 
-    def _make(self, op: Dispatch) -> tuple[Any, Any, Any]:
+    def _make(self, op: Dispatch, among: list[Any]) -> tuple[Any, Any, Any]:
         """Return a pipeline, and a bind group or else what makes one."""
         core, backend, launch = self._core, self._backend, op.value
         stage, sizes = _stage_of(op), launch.pinned and launch.pinned[0]
@@ -116,7 +113,9 @@ class Binder:
             else:
                 how, bind = stage.recipe.kinds[len(ranges)], backend.bind_resources
                 ranges.append((op.memory[at].buffer, how) if kind == "texture" else how)
-        pipeline = core.pipelines.get(stage.recipe)
+        if (pipeline := core.pipelines.find(stage.recipe)) is None:
+            self.compile(among)
+            pipeline = core.pipelines.get(stage.recipe)
         make = functools.partial(bind, pipeline.layout, ranges)
         try:
             group = within_budget(make) if backend.is_lavapipe else make()

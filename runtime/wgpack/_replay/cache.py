@@ -18,7 +18,8 @@ class Cache(dict[Any, Any]):
     def put(
         self, key: Hashable, value: V, weight: int = 1, uses: Collection[Hashable] = ()
     ) -> V:
-        self._remove(key)
+        if key in self._notes:
+            self._remove(key)
         while self._notes and self._weight + weight > self._capacity:
             self._remove(next(iter(self._notes)))
         self._weight += weight
