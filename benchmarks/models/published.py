@@ -70,6 +70,10 @@ def _images(shape: Shape) -> dict[str, Array]:
     return {"x": np.broadcast_to(strips, shape).copy()}
 
 
+def _lines(shape: Shape) -> dict[str, Array]:
+    return {"x": noise(shape, "f4")}
+
+
 def _frames(shape: Shape) -> dict[str, Array]:
     state = np.zeros((1, 1, 128), "f4")
     return {"input": noise(shape, "f4"), "h": state, "c": state}
@@ -96,6 +100,15 @@ PUBLISHED = {
         _images,
         [(6, 3, 48, width) for width in range(320, 633)],
         [(1, 3, 48, width) for width in range(48, 80)],
+    ),
+    "classifier": Published(
+        "PP-OCR's direction classifier",
+        "rapidocr==3.10.0",
+        "rapidocr/models/ch_ppocr_mobile_v2.0_cls_mobile.onnx",
+        _lines,
+        [(lines, 3, 48, 192) for lines in range(1, 61)],
+        [(lines, 3, 48, 192) for lines in range(1, 9)],
+        length=50,
     ),
     "voice": Published(
         "Silero's voice detector",
