@@ -5,6 +5,7 @@
 The exit status is 1 if ten times the calls take over 13 times as long.
 """
 
+import gc
 import statistics
 import sys
 import time
@@ -55,7 +56,9 @@ def seconds_to_end(device: object, work: Work, calls: int) -> float:
         with gpu.capture() as step:
             y = work(gpu, calls)
             gpu.wait()
+            gc.collect(1)
             start = time.perf_counter()
+        gc.collect(1)  # What the collector was spared meanwhile counts too.
         seconds = time.perf_counter() - start
         step.replay()
         check(work.__name__, y.numpy(), np.array([calls]), 0)

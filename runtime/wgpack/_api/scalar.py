@@ -59,4 +59,9 @@ def plain_value(value: Any, depth: int = 3 * MAX_FIELD_DEPTH) -> Any:
         return tuple([plain_value(item, depth - 1) for item in value])
     if isinstance(value, Mapping):
         return {key: plain_value(item, depth - 1) for key, item in value.items()}
+    # Planners tell calls apart by exact types, so an enum's member becomes its value.
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, str):
+        return str.__str__(value)
     return value

@@ -24,7 +24,10 @@ def copy_bytes(target: memoryview, source: memoryview, owner: object) -> None:
         for part in rest
     ]
     for thread in threads:
-        thread.start()
+        try:
+            thread.start()
+        except RuntimeError:  # Python starts none once it is shutting down.
+            thread.run()
     np.copyto(*first)
-    for thread in threads:
+    for thread in filter(threading.Thread.is_alive, threads):
         thread.join()

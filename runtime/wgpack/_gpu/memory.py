@@ -117,6 +117,8 @@ class Pool:
         self.caches: list[weakref.ref[Any]] = []
         # Blocks by name, which no lease holds, and which never come back to be reused.
         self.scratch: dict[Hashable, Block] = {}
+        # Those that were replaced, to which a loop's earlier turns may still be bound.
+        self.outgrown = weakref.WeakSet[Block]()
         # The free blocks: in order of seniority for each size, and as they came back.
         self._by_size: dict[Size, list[Block]] = {}
         self._by_age: dict[Block, None] = {}
@@ -269,11 +271,16 @@ class Pool:
             if block.kind == size or (is_buffer and block.kind > size):  # type: ignore[operator]
                 return block
             self._drop(self.scratch.pop(name))
+            self.outgrown.add(block)
             # What has grown once will again, and its users are then bound anew.
             size = size + size // 8 if isinstance(size, int) else size
         lease = self.take(size_class(size))
         block, lease.block = lease.block, Block(None, 0)
         return self.scratch.setdefault(name, block)
+
+    def drop_outgrown(self) -> None:
+        while self.outgrown:
+            self._drop(self.outgrown.pop())
 
     def drop_scratch(self, keep: int = -1) -> None:
         while self.scratch and sum(b.size for b in self.scratch.values()) > keep:

@@ -125,7 +125,7 @@ class Calls:
             self._core.usable(lease, f"{plan.title}: {name}", recorder)
             for name, lease in zip(plan.names, leases, strict=True)
         ]
-        check_apart(plan, blocks, staged=True)
+        check_apart(call, blocks, staged=True)
         # One copy of each part, so that a call in place stays in place.
         parts = {blocks[slot]: leases[slot] for slot in staged}
         copies = {block: self._take_out(part) for block, part in parts.items()}

@@ -1,5 +1,6 @@
 """Turning a recorder into commands that are bound for good, and replaying those."""
 
+import gc
 from typing import Any
 
 from .._gpu import forks
@@ -22,12 +23,24 @@ class Replay:
     """A finished capture. Making it compiles, places and binds what was recorded."""
 
     def __init__(self, core: Core, binder: Binder, recorder: Recorder) -> None:
-        self._core, self._names, recording = core, recorder.names, recorder.recording
+        self._core, self._names = core, recorder.names
         core.enter()
-        given = {slot: lease.block for slot, lease in recorder.given.items()}
-        starts = {slot: block.start for slot, block in given.items()}
+        starts = {slot: lease.block.start for slot, lease in recorder.given.items()}
         # Other threads go on meanwhile, since this needs no lock.
-        binder.compile(recording.ops, lambda slot: starts.get(slot, slot))
+        binder.compile(recorder.recording.ops, lambda slot: starts.get(slot, slot))
+        # This makes many objects and no cycles. Python's collector would walk the whole
+        # heap again and again, which takes longer than the work itself.
+        collects = gc.isenabled()
+        try:
+            gc.disable()
+            self._finish(binder, recorder)
+        finally:
+            if collects:
+                gc.enable()
+
+    def _finish(self, binder: Binder, recorder: Recorder) -> None:
+        core, recording = self._core, recorder.recording
+        given = {slot: lease.block for slot, lease in recorder.given.items()}
         roots = {slot: block.root for slot, block in given.items()}
         recording.ops = share_planners(recording.ops, _fixed_data, roots)
         held = {slot: lease for slot, ref in recorder.made.items() if (lease := ref())}
@@ -44,7 +57,7 @@ class Replay:
             clears = [Clear((b,), b.texture or b.buffer.size) for b in own[: len(held)]]
             core.queue.flush(binder.bind(clears))
         self._leases = [*recorder.given.values(), *held.values(), *taken[len(held) :]]
-        self._adjustables = [a for a in recorder.adjustables.values() if a.launches]
+        self._adjustables = list(recorder.adjustables.values())
         self._exposed: list[Any] = []
         self._exposures = 0
         self._chunks: Chunks | None = Chunks(self.live_commands())
@@ -109,7 +122,7 @@ class Replay:
         store = self._core.pool.create_buffer(2 * len(data), COPY_SRC | COPY_DST)
         self._core.queue.write_unordered(store, 0, data)
         offset = 0
-        for place in (call.place for call in self._adjustables):
+        for place in (call.place for call in self._adjustables if call.data):
             size = place.size
             present, saved = (Block(store, size, offset + at) for at in (0, len(data)))
             before += Copy((place, saved), size), Copy((present, place), size)

@@ -14,6 +14,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._errors import Error
+from .._gpu.memory import ALIGNMENT
 from .._ops import Dispatch, Look, Loop, Op, Size
 from .._select.plan import Call, Recording, Space
 from .._select.turns import Turns, phase_of
@@ -23,11 +24,10 @@ from .placement import Scratch, placement_of
 
 # The operations in a piece. Under `until` the host looks at the status between pieces.
 _PIECE, _GATED_PIECE = 8192, 256
-_MAX_KEPT_OPS = 16384
+# The operations in all the pieces that a loop keeps for its next run.
+_IN_KEPT_PIECES = 16384
 # A capture holds every turn.
 _MAX_RECORDED_OPS = 1 << 23
-# No device needs a coarser alignment for a uniform block.
-_ALIGNMENT = 256
 
 
 def unrolled(
@@ -114,7 +114,8 @@ class Unrolling:
                 if before is not None:
                     ops = self._gated(ops, "lead", before=before)
                 piece = finish(ops), end - turn
-                if is_steady or len(self._kept) * len(ops) < _MAX_KEPT_OPS:
+                is_light = len(self._kept) * len(ops) < _IN_KEPT_PIECES
+                if is_steady or (is_light and Unrolling not in map(type, ops)):
                     self._kept[key] = piece
             yield piece[0]
             turn += piece[1]
@@ -128,8 +129,10 @@ class Unrolling:
         turn, opened = start, 0
         while turn < turns.count and (turn % 2 or max(len(ops), turn - start) < most):
             call, given = turns[turn], self._arguments[phase_of(turn)]
-            own = placement_of(call, "unpacked").ops(call, given, scratch, level)
-            status = self._outer
+            # A recording must come out the same each time that a `Scalar` changes.
+            placement = placement_of(call, "unpacked", are_ints(given))
+            own = placement.ops(call, given, scratch, level)
+            status, known = self._outer, len(ops)
             if self.statuses:
                 before = self.statuses[1 - turn % 2] if turn else self._outer
                 at, status = [*map(type, own)].index(Look), self.statuses[turn % 2]
@@ -141,6 +144,8 @@ class Unrolling:
             if call.plan.loops:
                 own = unrolled(own, scratch, level + 1, status)
             ops += own
+            if call.plan.loops and Unrolling in map(type, ops[known:]):
+                most = 0  # Each holds pieces of its own.
             turn += 1
         if gate:
             ops[opened:] = self._gated(ops[opened:], "turn", **gate)
@@ -158,7 +163,7 @@ class Unrolling:
             if op.stage.grid_block is not None:
                 offsets[id(op)] = len(table)
                 _, at, size = op.stage.sources[op.stage.grid_block]
-                table += op.value.data[at : at + size] + bytes(-size % _ALIGNMENT)
+                table += op.value.data[at : at + size] + bytes(-size % ALIGNMENT)
         if not waiting and "mask" not in gate:
             return ops
         blocks = self._scratch((self._level, name), len(table))
@@ -169,9 +174,9 @@ class Unrolling:
                 op = Dispatch(memory, op.value, op.stage.gated, op.lines, True, offset)
             elif type(op) is Dispatch and op.stage.is_counted and not op.is_gated:
                 # Its planner has just written its block, which needs a gate of its own.
-                passed = self._scratch((self._level, "planned"), _ALIGNMENT)
+                passed = self._scratch((self._level, "planned"), ALIGNMENT)
                 status = gate.get("status", gate["before"])
-                result += self._gate(op.memory[-1], _ALIGNMENT, passed, before=status)
+                result += self._gate(op.memory[-1], ALIGNMENT, passed, before=status)
                 op = replace(op, memory=(*op.memory[:-1], passed), is_gated=True)
             result.append(op)
         return result

@@ -64,14 +64,17 @@ class _Home:
     tenants: list[_Tenant]
 
 
-def placement_of(call: Call, style: Style) -> Placement:
-    """Return a placement that suits a call's sizes, making it only if none does."""
+def placement_of(call: Call, style: Style, is_exact: bool = False) -> Placement:
+    """Return a placement that suits a call's sizes, making it only if none does.
+
+    An exact one is made from these very sizes, so no earlier call has a say in it.
+    """
     plan, sizes = call.plan, cast(Any, call.sizes)
     spaces: Any = plan.spaces
     key: tuple[Any, ...] = (style,)
     if plan.scratch:
         own: Any = [*map(sizes.__getitem__, plan.scratch)]
-        if TextureType in map(type, own):
+        if is_exact or TextureType in map(type, own):
             key += tuple(own)
         else:
             cleared = (sizes[slot] for slot in plan.scratch if spaces[slot].cleared)

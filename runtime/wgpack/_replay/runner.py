@@ -91,6 +91,8 @@ class Runner:
             self._long.put(key, Chunks(commands), 1, self._uses(key)).submit(core.queue)
         else:
             Chunks(commands, first=FIRST_CHUNK // 2).submit(core.queue)
+        if plan.loops:
+            core.pool.drop_outgrown()
         if self._most_scratch is not None:
             core.pool.drop_scratch(self._most_scratch)
         return taken[: len(plan.results)]
@@ -106,7 +108,7 @@ class Runner:
                 core.usable(lease, f"{plan.title}: {name}", recorder)
             is_hosts = is_hosts or block.exposed or bool(block.texture)
         if len(plan.written) > 1:
-            check_apart(plan, blocks)
+            check_apart(call, blocks)
         if is_hosts:
             names = (f"{plan.title}: {name}" for name in plan.names)
             check_usages(call, [*zip(names, blocks, strict=True)])
@@ -127,7 +129,7 @@ class Runner:
         """Return the blocks whose dropping must drop a call's commands."""
         uses = [block.whole for block in key[1:]]
         if key[0].plan.scratch or key[0].plan.loops:
-            uses += self._core.pool.scratch.values()
+            uses += *self._core.pool.scratch.values(), *self._core.pool.outgrown
         return uses
 
     def _run_poisoned(

@@ -70,12 +70,28 @@ def _overwrites(op: Op, source: int, target: int) -> bool:
     return all(i in allowed for i, slot in enumerate(op.memory) if slot == source)
 
 
-def check_apart(plan: Plan, blocks: Sequence[Block], *, staged: bool = False) -> None:
+def _read_by(call: Call) -> set[int]:
+    """Return the slots that a call binds read-only, in its loops' turns too."""
+    read: set[int] = set()
+    for op, value in zip(call.plan.ops, call.values, strict=True):
+        if not isinstance(op, Loop):
+            read |= set(op.memory).difference(written(op))
+            continue
+        for (phase, _), turn in value.samples.items():
+            given = [op.memory[position] for position in op.phases[phase]]
+            read |= {given[slot] for slot in _read_by(turn) if slot < len(given)}
+    return read
+
+
+def check_apart(call: Call, blocks: Sequence[Block], *, staged: bool = False) -> None:
     """Refuse written arguments that meet. `staged` ones may share a buffer."""
+    plan = call.plan
     for i, j in itertools.combinations(plan.written, 2):
         a, b = blocks[i], blocks[j]
         # No dispatch may bind one buffer both read-only and read-write.
-        if a.overlaps(b) or (not staged and a.root is b.root and plan.read & {i, j}):
+        if a.overlaps(b) or (
+            not staged and a.root is b.root and _read_by(call) & {i, j}
+        ):
             raise Error(
                 f"{plan.title}: {plan.names[i]} and {plan.names[j]} are both written, "
                 f"so they cannot share {'memory' if a.overlaps(b) else 'a buffer'}"

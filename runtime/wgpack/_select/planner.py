@@ -8,6 +8,7 @@ choices are joined into a plan, unless they have been before.
 
 import functools
 from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._lru import Lru
@@ -22,7 +23,7 @@ from .rules import Rules
 from .turns import Body, Turns
 
 # The operations in all the plans that one planner keeps.
-_MAX_KEPT_OPS = 1 << 16
+_IN_KEPT_PLANS = 1 << 16
 _SPARE_CHOICES = 512
 _Getter = Callable[[Sequence[Any]], tuple[Any, ...]]
 
@@ -87,7 +88,7 @@ class Planner:
             self._most_made = max(self._most_made, 16 * len(found.visited))
         if (kept := self._kept.get(key := tuple(found.visited))) is None:
             kept = self._join(found)
-            if len(self._kept) * (len(kept.plan.ops) + 16) > _MAX_KEPT_OPS:
+            if len(self._kept) * (len(kept.plan.ops) + 16) > _IN_KEPT_PLANS:
                 del self._kept[next(iter(self._kept))]
             self._kept[key] = kept
         else:
@@ -114,14 +115,16 @@ class Planner:
     def _body(self, repeat: Repeat, lines: tuple[str, ...]) -> tuple[Body, int]:
         """Return a loop's body, and the register of its count and its turns' inputs."""
         plans, inputs = list[Callable[[Sequence[Any]], Call]](), []
+        rules = replace(self._rules, in_turn=True) if repeat.number else self._rules
         for step in repeat.turns:
             # Each number that moves here is an input of the turn's own tape.
             tape, outer = Tape(), dict[int, int]()
             args = mapped(step.args, functools.partial(_carried, tape, outer))
             args |= {repeat.number: tape.input(0)} if repeat.number else {}
-            if (key := (step.task, key_of(args), lines)) not in self._bodies:
+            kinds: Any = tuple(type(self._tape.registers[base]) for base in outer)
+            if (key := (step.task, key_of(args), lines, kinds)) not in self._bodies:
                 turn = Step(step.task, args, step.memory, lines)
-                self._bodies[key] = Planner(self._rules, tape, turn)
+                self._bodies[key] = Planner(rules, tape, turn)
             plans.append(self._bodies[key].plan)
             inputs.append(tuple(Moving(self._tape, base) for base in outer))
         until = repeat.turns[0].task.until

@@ -46,6 +46,8 @@ class Rules:
     passed_over: Collection[str] = ()
     # Whether to choose as if no usage file had left a variant out.
     as_if_whole: bool = False
+    # Whether this is a loop's body that reads the turn's number.
+    in_turn: bool = False
     # With this, reasons and views are kept.
     account: Account | None = None
     recipes: dict[str, Recipe] = field(default_factory=dict, repr=False)

@@ -1,16 +1,21 @@
 """Filling a shader's bindings, which makes a dispatch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from .._ops import Dispatch, InPlace, Source, Stage
 from .._spec.expressions import Operand
 from .._spec.fold import U32_MAX, Grid, round_up
 from .._spec.records import Layout, in_place_bindings
-from .._spec.textures import SamplerKind, TextureKind
+from .._spec.tape import Moving
+from .._spec.textures import AS_STORAGE, SamplerKind, TextureKind
 from .choice import Choice
 from .packing import Data
 from .rules import Rules
+
+# Every device allows this many storage bindings with a dynamic offset.
+_MOST_DYNAMIC = 4
 
 
 class Bindings:
@@ -61,8 +66,16 @@ class Bindings:
             return self._stand_in(binding)
         if operand.slot < 0:
             size = max(int(operand.nbytes), 4)
-            self._numbers.append(operand.data)
-            return Source("number", self._data.add_bytes(operand.data, size), size)
+            data: Any = operand.data
+            start, kinds = self._data.add_bytes(data, size), self._recipe.kinds
+            moves = self._rules.in_turn and type(data) is Moving
+            if moves and kind == "read" and kinds.count(AS_STORAGE) < _MOST_DYNAMIC:
+                # It takes another pipeline, but then all turns share a bind group.
+                kinds = (*kinds[:binding], AS_STORAGE, *kinds[binding + 1 :])
+                self._recipe = replace(self._recipe, kinds=kinds)
+                return Source("block", start, size)
+            self._numbers.append(data)
+            return Source("number", start, size)
         if getattr(kind, "access", kind) in ("write", "read_write"):
             self._writes.append(len(self._memory))
         self._memory.append(operand)

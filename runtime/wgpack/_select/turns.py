@@ -7,8 +7,8 @@ from .._errors import Error, MissingVariantError
 from .plan import Call, Plan
 from .rejections import Miss
 
-# The turns that are kept once they are planned.
-_KEPT = 4096
+# The operations of the turns that are kept once they are planned.
+_KEPT_OPS = 1 << 15
 # Under `until`, later turns are planned as they come, since the GPU may not reach them.
 _EARLY = 256
 
@@ -30,15 +30,16 @@ class Turns:
     ) -> None:
         self._title, self._inputs, self.body, self.count = title, inputs, body, count
         early = (_EARLY if body.stops else count) if body.varies else 3
-        self._kept: list[Call] = []
         # A turn for each phase and plan that turns have had, and the gates' keys.
         self.samples: dict[tuple[int, Plan], Call] = {}
         self._keys: set[str] = set()
-        for turn in range(min(count, early)):
-            call = self._plan(turn)
-            self._kept += [call] * (turn < _KEPT)
+        self._kept = [first := self._plan(0)]
+        each = 1 + sum(getattr(value, "weight", 1) for value in first.values)
+        most = max(_KEPT_OPS // each, 3)
+        for turn in range(1, min(count, early)):
+            self._kept += [self._plan(turn)] * (turn < most)
         # About how many operations are kept of it, once it has run.
-        self.weight = min(count, _KEPT) * len(self._kept[0].values)
+        self.weight = min(count, most) * each
 
     def __getitem__(self, turn: int) -> Call:
         if not self.body.varies:

@@ -120,12 +120,13 @@ def check_limit(type: TextureType, limits: Mapping[str, int], what: str) -> None
 
 
 _ACCESS = {"write": "write-only", "read": "read-only", "read_write": "read-write"}
+AS_STORAGE = "uniforms as storage"
 # Uniforms are bound at dynamic offsets, so one bind group serves every shape.
 _BUFFER_LAYOUTS: dict[str, dict[str, Any]] = {
     "read": {"type": "read-only-storage"},
     "read_write": {"type": "storage"},
     "uniform": {"type": "uniform", "has_dynamic_offset": True},
-    "uniforms as storage": {"type": "read-only-storage", "has_dynamic_offset": True},
+    AS_STORAGE: {"type": "read-only-storage", "has_dynamic_offset": True},
 }
 _SAMPLES = {"f32": "unfilterable-float", "u32": "uint", "i32": "sint"}
 
@@ -182,4 +183,4 @@ def kind_of(binding: Binding) -> Kind:
         s = binding["sampler"]
         return SamplerKind(s["filter"], tuple(s["address"]))
     is_block = binding["kind"] == "read" and not binding["stride"]
-    return "uniforms as storage" if is_block else binding["kind"]
+    return AS_STORAGE if is_block else binding["kind"]

@@ -1,5 +1,6 @@
 """Calling kernels: arguments, errors, and the accounts of a call."""
 
+import enum
 import inspect
 import pydoc
 
@@ -91,6 +92,15 @@ def test_equal_numbers_that_differ_are_not_confused(gpu, lab):
             f"head: n must be an integer or a one-element u32 tensor, but got {wrong}"
         ):
             lab.head(x, n=wrong)
+
+
+def test_a_subclass_of_a_number_or_a_string_counts_as_its_value(gpu, ops):
+    x, ratio = gpu.tensor(floats(3)), type("Ratio", (float,), {})
+    for step in enum.IntEnum("Step", ["ONE", "TWO"]):
+        same(ops.add(x, step), floats(3) + step.value)
+        same(x * ratio(step / 4), floats(3) * step.value / 4)
+    for mode in enum.StrEnum("Mode", ["edge", "reflect"]):
+        same(ops.pad(x, pads=(2, 0), mode=mode), np.pad(floats(3), (2, 0), mode.value))
 
 
 @pytest.mark.parametrize("dtype", [f16_case("f16"), "i32"])

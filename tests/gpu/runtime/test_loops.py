@@ -296,7 +296,7 @@ def test_a_generous_count_costs_nothing(gpu, mine):
 def test_a_loop_gives_the_same_in_pieces(fresh, bundle, monkeypatch, n):
     monkeypatch.setattr(loops, "_PIECE", 4)
     monkeypatch.setattr(loops, "_GATED_PIECE", 4)
-    monkeypatch.setattr(turns, "_KEPT", 5)
+    monkeypatch.setattr(turns, "_KEPT_OPS", 5)
     monkeypatch.setattr(turns, "_EARLY", 3)
     mine, x, count = fresh.load(bundle), floats(30), fresh.tensor([30], "u32")
     cases = [(mine.horner, {"n": n}, horner(x, n))]
