@@ -22,7 +22,7 @@ _MAX_GROUPS = 8192
 # A page counts for one group for each of these bytes, since its groups keep it alive.
 _PAGE_BYTES_A_GROUP = 2048
 _MOST_COMPILING_THREADS = 16
-_START = operator.attrgetter("start")
+_START = operator.attrgetter("buffer", "offset")
 
 
 class Binder:

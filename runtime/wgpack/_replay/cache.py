@@ -1,6 +1,6 @@
 """A cache that is bounded by weight, and can forget all that uses some memory."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Hashable
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ class Cache(dict[Any, Any]):
     def __init__(self, capacity: int) -> None:
         self._capacity, self._weight = capacity, 0
         self._notes = OrderedDict[Hashable, tuple[int, Collection[Hashable]]]()
-        self._users: dict[Hashable, set[Hashable]] = {}
+        self._users = defaultdict[Hashable, set[Hashable]](set)
 
     def put(
         self, key: Hashable, value: V, weight: int = 1, uses: Collection[Hashable] = ()
@@ -25,7 +25,7 @@ class Cache(dict[Any, Any]):
         self._weight += weight
         self._notes[key] = weight, uses
         for used in uses:
-            self._users.setdefault(used, set()).add(key)
+            self._users[used].add(key)
         self[key] = value  # Last, so that Ctrl-C leaves none that `forget` would miss.
         return value
 
@@ -44,6 +44,6 @@ class Cache(dict[Any, Any]):
         weight, uses = self._notes.pop(key, (0, ()))
         self._weight -= weight
         for used in uses:
-            (keys := self._users.get(used, set())).discard(key)
+            (keys := self._users[used]).discard(key)
             if not keys:
-                self._users.pop(used, None)
+                del self._users[used]
