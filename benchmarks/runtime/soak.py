@@ -22,7 +22,7 @@ import wgpu
 
 import wgpack
 import wgpack_aot
-from wgpack._gpu.raw import BindGroup
+from wgpack._gpu.raw_encoder import Handle
 
 KERNELS = Path(__file__).resolve().parents[2] / "examples" / "first-kernels"
 SAMPLES = 10
@@ -118,7 +118,7 @@ def sample(gpu: wgpack.Runtime) -> Sample:
         "Python allocations": sys.getallocatedblocks(),
         "GPU buffer KiB": objects["Buffer"].get("resource_mem", 0) >> 10,
         "GPU buffers": buffers,
-        "bind groups": groups + sum(type(o) is BindGroup for o in gc.get_objects()),
+        "bind groups": groups + sum(type(o) is Handle for o in gc.get_objects()),
         "other wgpu objects": objects["total"]["count"] - buffers - groups,
         "cache entries": len(engine.planned) + len(engine.runner._bound),
     }

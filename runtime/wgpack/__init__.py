@@ -3,43 +3,27 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._bundle.reader import Bundle
-from ._errors import BundleError, Error, MissingVariantError
+from ._bundle.reader import Bundle as Bundle
+from ._errors import BundleError as BundleError
+from ._errors import Error as Error
+from ._errors import MissingVariantError as MissingVariantError
 
 __version__ = "2.0.0"
-__all__ = [
-    "Bundle",
-    "BundleError",
-    "Capture",
-    "Dispatch",
-    "Error",
-    "Explanation",
-    "Kernel",
-    "Library",
-    "MissingVariantError",
-    "Readback",
-    "Runtime",
-    "Scalar",
-    "StepTime",
-    "Tensor",
-    "Texture",
-    "constant",
-    "loop",
-]
 
 if TYPE_CHECKING:
-    from ._api.capture import Capture
-    from ._api.constants import constant
-    from ._api.kernel import Kernel
-    from ._api.library import Library
-    from ._api.loops import loop
-    from ._api.readback import Readback
-    from ._api.runtime import Runtime
-    from ._api.scalar import Scalar
-    from ._api.tensor import Tensor
-    from ._api.texture import Texture
-    from ._replay.timing import StepTime
-    from ._select.explain import Dispatch, Explanation
+    from ._api.capture import Capture as Capture
+    from ._api.constants import constant as constant
+    from ._api.kernel import Kernel as Kernel
+    from ._api.library import Library as Library
+    from ._api.loops import loop as loop
+    from ._api.readback import Readback as Readback
+    from ._api.runtime import Runtime as Runtime
+    from ._api.scalar import Scalar as Scalar
+    from ._api.tensor import Tensor as Tensor
+    from ._api.texture import Texture as Texture
+    from ._replay.timing import StepTime as StepTime
+    from ._select.explain import Dispatch as Dispatch
+    from ._select.explain import Explanation as Explanation
 else:
     # Loaded on first use, so that reading or building a bundle needs no numpy.
     _MODULES = {
@@ -57,6 +41,8 @@ else:
         "constant": "_api.constants",
         "loop": "_api.loops",
     }
+    __all__ = ["Bundle", "BundleError", "Error", "MissingVariantError"]
+    __all__ += _MODULES
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:

@@ -35,6 +35,3 @@ class Lru(Generic[K, V]):
 
     def clear(self) -> None:
         self._entries.clear()
-
-    def __len__(self) -> int:
-        return len(self._entries)

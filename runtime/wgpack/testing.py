@@ -75,12 +75,14 @@ def check_kernel(
         expected = _by_name(opened, name, result)
         for device in devices:
             label = f"case {number}"
-            trial = CaseTrial(opened, name, case, device, backend, label, kernels)
+            trial = CaseTrial(
+                opened, name, case, device, backend, label, (rtol, atol), kernels
+            )
             for kernel, explanation in trial.choices(every_variant):
-                reached |= trial.run(kernel, explanation, expected, rtol, atol)
+                reached |= trial.run(kernel, explanation, expected)
                 ran = True
                 if device == devices[0]:
-                    overwritten |= trial.run_in_place(kernel, explanation, rtol, atol)
+                    overwritten |= trial.run_in_place(kernel, explanation)
     if not ran:
         raise AssertionError(f"{name}: no case could run on {', '.join(devices)}")
     if complete:

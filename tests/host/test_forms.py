@@ -7,14 +7,14 @@ import pytest
 from bundles import Parts
 from runtime_support import raises
 from wgpack import Bundle, BundleError
+from wgpack._bundle.verify import is_expression
 from wgpack._select.bounds import upper_bound
-from wgpack._spec import tree
 from wgpack._spec.capabilities import IN_RECORDS
 from wgpack._spec.expressions import Operand, Scope
 from wgpack._spec.forms import ATTRIBUTES, FORMS, FUNCTIONS, Form
 from wgpack_aot._coverage.prover import Signer, covers
 from wgpack_aot._pack.capabilities import USES
-from wgpack_aot._read.tree import map_operands
+from wgpack_aot._read.tree import ON_GPU, map_operands, walk
 from wgpack_aot._render.planner import render_planner
 
 
@@ -99,17 +99,17 @@ def test_a_capability_may_follow_from_any_record(project, monkeypatch):
     ids=str,
 )
 def test_data_that_fits_no_row_is_no_expression(data):
-    assert not tree.is_expression(data)
+    assert not is_expression(data)
 
 
 def test_a_label_is_no_operand():
     expr = ["+", ["attr", "x", "size"], ["limit", "x"]]
-    assert tree.is_expression(expr)
-    assert [depth for part, depth in tree.walk(expr) if part == "x"] == [3]
+    assert is_expression(expr)
+    assert [depth for part, depth in walk(expr) if part == "x"] == [3]
     assert map_operands(str.upper, expr[1]) == ["attr", "X", "size"]
 
 
-@pytest.mark.parametrize("name", [name for name in FORMS if FORMS[name].on_gpu])
+@pytest.mark.parametrize("name", ON_GPU)
 def test_a_form_on_the_gpu_has_wgsl_and_a_true_bound(name):
     counts = ["a", "b", "c"][: FORMS[name].most]
     expr = [name, *counts]

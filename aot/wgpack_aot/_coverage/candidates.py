@@ -3,11 +3,10 @@
 from collections import ChainMap
 from dataclasses import dataclass
 
+from wgpack._spec.forms import unpack
 from wgpack._spec.keys import shader_key
-from wgpack._spec.limits import Needs
-from wgpack._spec.records import Expr
+from wgpack._spec.records import Expr, Needs
 from wgpack._spec.textures import FORMATS, SAMPLE_TYPES
-from wgpack._spec.tree import unpack
 
 from .._expand.expand import Axes, combinations
 from .._expand.jobs import Variant, limits

@@ -12,9 +12,9 @@ up at a fixed depth, so True is a proof and False is only a doubt.
 
 from collections.abc import Iterable, Mapping
 
+from wgpack._spec.forms import unpack
 from wgpack._spec.keys import AxisValue
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import unpack
 
 from .._read.tree import map_operands, name_of
 from .._support.cache import fingerprint

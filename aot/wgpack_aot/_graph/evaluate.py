@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from wgpack._spec.forms import unpack
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import unpack
 
 from .._read.tree import label_of, name_of
 from .model import Value

@@ -11,10 +11,10 @@ from dataclasses import replace
 from typing import Any
 
 from wgpack import Error
+from wgpack._spec.forms import unpack
 from wgpack._spec.keys import AxisValue
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import unpack
 
 from .._expand.expand import Axes, combinations
 from .._read.arguments import SCALARS

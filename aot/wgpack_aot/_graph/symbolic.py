@@ -12,6 +12,7 @@ from typing import Any
 
 from wgpack._spec.forms import FORMS
 
+from .._read.tree import GIVES
 from . import sizes
 from .sizes import Kind, Shape, Size, Sym, at_most, bounds, is_whole, node, syms_in
 
@@ -83,7 +84,7 @@ def _opaque(op: str, args: tuple[Any, ...]) -> Sym:
     ):
         kind = "shape"
     elif all(map(_is_number, choices or args)) and op != "range":
-        keeps_whole = all(map(is_whole, args)) and not choices and not FORMS[op].gives
+        keeps_whole = all(map(is_whole, args)) and not choices and op not in GIVES
         kind = "int" if keeps_whole or op in ("floor", "ceil") else "float"
         # The other forms keep numbers that are not negative that way.
         if op not in ("neg", "-") and all(bounds(a)[0] >= 0 for a in choices or args):

@@ -8,9 +8,8 @@ from typing import Any, get_args, get_origin, is_typeddict
 from wgpack._spec.layout import CORE_TYPES, element_types
 from wgpack._spec.limits import LATER_LIMITS
 from wgpack._spec.records import CORE, Expr, KernelRecord, Tuning, VariantRecord
-from wgpack._spec.tree import walk
 
-from .._read.tree import form_of
+from .._read.tree import form_of, walk
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,13 @@ import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from wgpack._spec.forms import ATTRIBUTES, FUNCTIONS
+from wgpack._spec.forms import ATTRIBUTES, FUNCTIONS, MAX_DEPTH
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.limits import BASELINE_LIMITS
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import MAX_DEPTH, walk
 
 from .._support.errors import choices, suggest
-from .tree import tuple_of
+from .tree import tuple_of, walk
 
 MAX_LENGTH = 10_000
 MAX_NODES = 5_000

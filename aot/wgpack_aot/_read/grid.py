@@ -8,8 +8,8 @@ on the GPU treat it as any other, and the runtime has no part in it.
 import functools
 from dataclasses import dataclass
 
+from wgpack._spec.forms import unpack
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import unpack
 
 from .arguments import UniformDecl
 from .model import Program

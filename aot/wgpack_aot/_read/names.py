@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from wgpack._spec.forms import MAX_DEPTH, unpack
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.records import Condition, Expr
 from wgpack._spec.textures import FORMATS
-from wgpack._spec.tree import MAX_DEPTH, unpack, walk
 
 from .._support.errors import choices
 from . import expressions, reserved
 from .toml import Node
-from .tree import form_of, label_of, name_of, tuple_of
+from .tree import GIVES, form_of, label_of, name_of, tuple_of, walk
 
 MAX_TOTAL_DEPTH = 4 * MAX_DEPTH
 # Stands for every device limit among the names that an expression uses.
@@ -199,7 +199,7 @@ class Names:
 
 def _gives(expr: Expr) -> str | None:
     form = form_of(expr)
-    return form.gives if form else None
+    return GIVES.get(form.name) if form else None
 
 
 def one_or_many(node: Node) -> list[Node]:

@@ -3,9 +3,9 @@
 import re
 from typing import Literal
 
+from wgpack._spec.forms import unpack
 from wgpack._spec.keys import STOCK_PREFIX
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import unpack, walk
 
 from .._support.errors import suggest
 from .._support.keys import planner_key
@@ -22,7 +22,7 @@ from .sizing import split_sizing
 from .templates import STOCK, Templates
 from .textures import read_samplers
 from .toml import Node
-from .tree import name_of
+from .tree import name_of, walk
 
 SHADER_KEYS = (
     *("template", "threads", "workgroups", "workgroup_size", "workgroup_memory"),

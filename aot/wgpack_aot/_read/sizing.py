@@ -7,13 +7,12 @@ written out, must be made of forms that the planner has.
 """
 
 from wgpack._spec.fold import U32_MAX
-from wgpack._spec.forms import FORMS
+from wgpack._spec.forms import unpack
 from wgpack._spec.records import Expr, Sizing
-from wgpack._spec.tree import unpack
 
 from .expressions import ExpressionError, check_size
 from .names import Formula, Names
-from .tree import map_operands
+from .tree import ON_GPU, map_operands
 
 
 def split_sizing(
@@ -41,7 +40,7 @@ def split_sizing(
                 inlined[expr] = split(names.lets[expr])
             return inlined.get(expr, expr)
         takes_a_tuple = name in ("min", "max") and len(operands) == 1
-        if takes_a_tuple or not FORMS[name].on_gpu:
+        if takes_a_tuple or name not in ON_GPU:
             raise ExpressionError(
                 f"{names.counts(expr)[0]} may be on the GPU, where only + - * // %, "
                 "comparisons, and, or, not, conditionals, min, max and ceil_div "

@@ -3,8 +3,8 @@
 import graphlib
 from collections.abc import Iterable
 
+from wgpack._spec.forms import unpack
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import unpack, walk
 
 from .._support.errors import choices
 from .arguments import ANY_STRUCT, ELEMENTS, TensorDecl
@@ -15,7 +15,7 @@ from .model import KernelDecl, Program
 from .names import Formula, Names
 from .sequence import Step
 from .textures import formats_of
-from .tree import name_of
+from .tree import name_of, walk
 
 MAX_CALL_DEPTH = 16
 

@@ -1,8 +1,8 @@
 """Reading the declarations of textures and samplers."""
 
+from wgpack._spec.forms import unpack
 from wgpack._spec.records import SamplerBinding
 from wgpack._spec.textures import FORMATS, SAMPLE_TYPES, feature_for
-from wgpack._spec.tree import unpack
 
 from .._support.errors import choices
 from .arguments import TensorDecl, TextureDecl

@@ -1,10 +1,30 @@
-"""Making and rewriting stored expressions, which only the builder does."""
+"""Walking, making and rewriting stored expressions, which only the builder does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from wgpack._spec.forms import ATTRIBUTES, FORMS, Form
+from wgpack._spec.forms import ATTRIBUTES, FORMS, Form, unpack
 from wgpack._spec.records import Expr
-from wgpack._spec.tree import unpack
+
+# The forms that a planner can work out. Each needs its WGSL and its bounds.
+ON_GPU = (
+    *("+", "-", "*", "//", "%", "==", "!=", "<", "<=", ">", ">="),
+    *("not", "if", "and", "or", "ceil_div", "max", "min"),
+)
+# The forms and attributes that are refused where an integer is wanted.
+GIVES = {
+    **dict.fromkeys(("/", "sqrt", "to_f32"), "float"),
+    **dict.fromkeys(("tuple", "shape"), "tuple"),
+    "type": "type",
+}
+
+
+def walk(expr: Expr) -> Iterator[tuple[Expr, int]]:
+    """Yield every part and its depth. A form comes before it is looked into."""
+    stack = [(expr, 1)]
+    while stack:
+        part, depth = stack.pop()
+        yield part, depth
+        stack += [(operand, depth + 1) for operand in reversed(unpack(part)[1])]
 
 
 def tuple_of(*items: Expr) -> Expr:

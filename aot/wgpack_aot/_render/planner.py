@@ -5,8 +5,8 @@ one `let` for each distinct form, folds the grid as `wgpack._spec.fold` does, an
 the grid block. A plain shader's work has three sides, and its grid is not folded.
 """
 
+from wgpack._spec.forms import unpack
 from wgpack._spec.records import GRID_BLOCK, Binding, Expr, Sizing
-from wgpack._spec.tree import unpack
 
 from .._expand.jobs import Rendered, vec
 from . import prelude

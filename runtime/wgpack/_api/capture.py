@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import enum
-from types import TracebackType
 from typing import Any
 
 from .._errors import Error
@@ -12,13 +10,10 @@ from .._replay.engine import Engine
 from .._replay.recorder import Recorder
 from .._replay.timing import StepTime
 
-
-class _Unready(enum.Enum):
-    """The states before a capture can be replayed, each with its wording."""
-
-    NEW = "has not been recorded: use `with gpu.capture() as step:`"
-    RECORDING = "is still recording"
-    FAILED = "failed while it was recorded"
+# The states before a capture can be replayed, each as its wording.
+_NEW = "has not been recorded: use `with gpu.capture() as step:`"
+_RECORDING = "is still recording"
+_FAILED = "failed while it was recorded"
 
 
 class Capture:
@@ -28,27 +23,22 @@ class Capture:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._state: _Unready | Replay = _Unready.NEW
+        self._state: str | Replay = _NEW
 
     def __enter__(self) -> Capture:
         self._engine.enter_outside_capture("start a capture")
-        if self._state is not _Unready.NEW:
+        if self._state != _NEW:
             raise Error("a capture is recorded only once")
         self._recorder = Recorder(self._engine.core.pool)
         self._recorder.install()
-        self._state = _Unready.RECORDING
+        self._state = _RECORDING
         # With no call after this, Ctrl-C cannot leave a capture open for good.
         self._recorder.is_open = True
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, *rest: object) -> None:
         recorder = self._recorder
-        recorder.is_open, self._state = False, _Unready.FAILED
+        recorder.is_open, self._state = False, _FAILED
         del self._recorder
         if kind is None:
             self._state = Replay(self._engine.core, self._engine.binder, recorder)
@@ -78,6 +68,6 @@ class Capture:
 
     def _finished(self, action: str) -> Replay:
         self._engine.enter_outside_capture(action)
-        if isinstance(self._state, _Unready):
-            raise Error(f"cannot {action} a capture that {self._state.value}")
+        if isinstance(self._state, str):
+            raise Error(f"cannot {action} a capture that {self._state}")
         return self._state

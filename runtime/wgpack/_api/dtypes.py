@@ -7,19 +7,11 @@ from typing import Any
 import numpy as np
 
 from .._errors import Error
-from .._spec.layout import CORE_TYPES, SPELLED_OUT, padded_shape, struct_type
+from .._spec.layout import CORE_TYPES, ITEMSIZE, SPELLED_OUT, padded_shape, struct_type
 from .._spec.records import Field, Layout
 
 DTYPES: dict[str, np.dtype[Any]] = {
-    "f32": np.dtype("<f4"),
-    "f16": np.dtype("<f2"),
-    "i32": np.dtype("<i4"),
-    "u32": np.dtype("<u4"),
-    "u8": np.dtype("u1"),
-    "i8": np.dtype("i1"),
-    "u16": np.dtype("<u2"),
-    "i16": np.dtype("<i2"),
-    "c64": np.dtype("<c8"),
+    name: np.dtype(f"<{name[0]}{size}") for name, size in ITEMSIZE.items()
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 

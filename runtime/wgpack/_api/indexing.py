@@ -13,13 +13,13 @@ class _OutOfRange(Error, IndexError):
     """Also Python's own error, which ends a `for` loop."""
 
 
-class _NotIndexable(Error, TypeError):
-    """Also Python's own error, as it is for anything without a length."""
+class WrongType(Error, TypeError):
+    """Also Python's own error, where an index or an operator does not apply."""
 
 
 def length(shape: tuple[int, ...]) -> int:
     if not shape:
-        raise _NotIndexable("a 0-d tensor has no length, and cannot be indexed")
+        raise WrongType("a 0-d tensor has no length, and cannot be indexed")
     return shape[0]
 
 
@@ -40,7 +40,7 @@ def locate(shape: tuple[int, ...], index: Any) -> tuple[int, tuple[int, ...]]:
     if isinstance(taken, int):
         return taken * row, shape[1:]
     if taken is None or taken.step != 1:
-        raise _NotIndexable(
+        raise WrongType(
             "a tensor takes one integer, or one slice with no step, but got "
             f"{index!r}: use ops.slice or ops.gather"
         )

@@ -5,9 +5,11 @@ Eager and traced tensors both take them from here, so the two cannot disagree.
 
 import numbers
 from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
+
+T = TypeVar("T", bound="Operators")
 
 # NumPy runs `array + t` as np.add(array, t). Each such function, and our side of it.
 _REFLECTED = {
@@ -30,6 +32,19 @@ def is_data(value: object) -> bool:
     """Say whether a value has elements that someone may mean to compare."""
     kinds = numbers.Number, list, tuple, range
     return isinstance(value, kinds) or hasattr(value, "__array__")
+
+
+def _left(kernel: str) -> Callable[[T, Any], T]:
+    """Make the method for `t + x`. The next two make `x + t` and `t += x`."""
+    return lambda self, other: self._operate(kernel, self, other)
+
+
+def _right(kernel: str) -> Callable[[T, Any], T]:
+    return lambda self, other: self._operate(kernel, other, self)
+
+
+def _into(kernel: str) -> Callable[[T, Any], T]:
+    return lambda self, other: self._operate(kernel, self, other, out=self)
 
 
 def _missing(symbol: str, advice: str) -> Callable[["Operators", Any], NoReturn]:
@@ -94,71 +109,15 @@ class Operators:
     def __neg__(self) -> Self:
         return self._operate("neg", self)
 
-    def __add__(self, other: Any) -> Self:
-        return self._operate("add", self, other)
-
-    def __radd__(self, other: Any) -> Self:
-        return self._operate("add", other, self)
-
-    def __sub__(self, other: Any) -> Self:
-        return self._operate("sub", self, other)
-
-    def __rsub__(self, other: Any) -> Self:
-        return self._operate("sub", other, self)
-
-    def __mul__(self, other: Any) -> Self:
-        return self._operate("mul", self, other)
-
-    def __rmul__(self, other: Any) -> Self:
-        return self._operate("mul", other, self)
-
-    def __truediv__(self, other: Any) -> Self:
-        return self._operate("div", self, other)
-
-    def __rtruediv__(self, other: Any) -> Self:
-        return self._operate("div", other, self)
-
-    def __pow__(self, other: Any) -> Self:
-        return self._operate("pow", self, other)
-
-    def __rpow__(self, other: Any) -> Self:
-        return self._operate("pow", other, self)
-
-    def __matmul__(self, other: Any) -> Self:
-        return self._operate("matmul", self, other)
-
-    def __rmatmul__(self, other: Any) -> Self:
-        return self._operate("matmul", other, self)
-
-    def __lt__(self, other: Any) -> Self:
-        return self._operate("less", self, other)
-
-    def __le__(self, other: Any) -> Self:
-        return self._operate("less_equal", self, other)
-
-    def __gt__(self, other: Any) -> Self:
-        return self._operate("greater", self, other)
-
-    def __ge__(self, other: Any) -> Self:
-        return self._operate("greater_equal", self, other)
-
-    def __iadd__(self, other: Any) -> Self:
-        return self._operate("add", self, other, out=self)
-
-    def __isub__(self, other: Any) -> Self:
-        return self._operate("sub", self, other, out=self)
-
-    def __imul__(self, other: Any) -> Self:
-        return self._operate("mul", self, other, out=self)
-
-    def __itruediv__(self, other: Any) -> Self:
-        return self._operate("div", self, other, out=self)
-
-    def __ipow__(self, other: Any) -> Self:
-        return self._operate("pow", self, other, out=self)
-
-    def __imatmul__(self, other: Any) -> Self:
-        return self._operate("matmul", self, other, out=self)
+    __add__, __radd__, __iadd__ = _left("add"), _right("add"), _into("add")
+    __sub__, __rsub__, __isub__ = _left("sub"), _right("sub"), _into("sub")
+    __mul__, __rmul__, __imul__ = _left("mul"), _right("mul"), _into("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _left("div"), _right("div"), _into("div")
+    __pow__, __rpow__, __ipow__ = _left("pow"), _right("pow"), _into("pow")
+    __matmul__, __rmatmul__ = _left("matmul"), _right("matmul")
+    __imatmul__ = _into("matmul")
+    __lt__, __le__ = _left("less"), _left("less_equal")
+    __gt__, __ge__ = _left("greater"), _left("greater_equal")
 
     __floordiv__ = __rfloordiv__ = _missing("//", "use ops.floor(a / b) on floats")
     __mod__ = __rmod__ = _missing("%", "use a - b * ops.floor(a / b) on floats")

@@ -21,7 +21,7 @@ from .dtypes import as_dtype
 from .host_data import pattern_of
 from .library import Library
 from .scalar import Scalar, plain_value
-from .tensor import Tensor, TypeLike, checked_signature, dimensions, filled, uploaded
+from .tensor import Tensor, TypeLike, checked_signature, filled, uploaded
 from .texture import Texture, new_texture, wrap_texture
 
 if TYPE_CHECKING:
@@ -116,10 +116,7 @@ class Runtime:
     def zeros(self, shape: ShapeLike, dtype: TypeLike = "f32") -> Tensor:
         """Return zeros. Inside a capture they are zeros again on every replay."""
         self._engine.enter()
-        element = as_dtype(dtype)
-        signature = checked_signature(self._engine, dimensions(shape), element)
-        lease = self._engine.calls.zeros(math.prod(signature[1]) * element.itemsize)
-        return Tensor(self._engine, lease, signature, element)
+        return filled(self._engine, b"\0", shape, as_dtype(dtype))
 
     def full(
         self, shape: ShapeLike, value: Any, dtype: TypeLike | None = None
@@ -130,8 +127,7 @@ class Runtime:
         """
         self._engine.enter()
         pattern, element = pattern_of(value, None if dtype is None else as_dtype(dtype))
-        signature = checked_signature(self._engine, dimensions(shape), element)
-        return filled(self._engine, pattern, signature, element)
+        return filled(self._engine, pattern, shape, element)
 
     def texture(self, data: ArrayLike | Tensor, format: str) -> Texture:
         """Upload an array-like as a texture, or copy a tensor on the device.
@@ -153,7 +149,7 @@ class Runtime:
         engine = self._engine
         engine.enter()
         element = as_dtype(dtype)
-        signature = checked_signature(self._engine, dimensions(shape), element)
+        signature = checked_signature(engine, shape, element)
         nbytes = math.prod(signature[1]) * element.itemsize
         offset = plain_value(offset)
         self._check_range(buffer, offset, nbytes)

@@ -25,10 +25,6 @@ from .scalar import Scalar
 TypeLike = str | np.dtype[Any] | type[np.generic]
 
 
-class _WrongOperand(Error, TypeError):
-    """Also Python's own error for an operator that does not apply."""
-
-
 def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
     try:
         items = shape if hasattr(shape, "__iter__") else (shape,)
@@ -51,15 +47,7 @@ class Tensor(OnDevice, Operators):
     __slots__ = ()
     _noun = "tensor"
     _operands = int, float, np.number, np.bool_, np.ndarray, Scalar
-    _refusal = _WrongOperand
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._signature[1]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._dtype
+    _refusal = indexing.WrongType
 
     @property
     def ndim(self) -> int:
@@ -187,7 +175,7 @@ class Tensor(OnDevice, Operators):
             view.write(array)
         else:
             pattern, _ = pattern_of(array, dtype)
-            filled(engine, pattern, view._signature, dtype).copy(out=view)
+            filled(engine, pattern, view.shape, dtype).copy(out=view)
 
     if TYPE_CHECKING:
         # Python iterates by index. A real method would make a tensor an `Iterable`,
@@ -205,11 +193,6 @@ class Tensor(OnDevice, Operators):
         engine.operators = engine.operators or engine.load_operators(engine)
         return engine.operators[kernel](*arguments, out=out)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise ValueError("a tensor cannot be read without a copy")
-        return np.asarray(self.numpy(), dtype)
-
     # Python would compare each row, and ask for the truth of a mask.
     __contains__ = None
 
@@ -217,10 +200,8 @@ class Tensor(OnDevice, Operators):
         raise Error("a tensor has no truth value: read it with item() or numpy()")
 
 
-def checked_signature(
-    engine: Engine, shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> Signature:
-    name = type_name(dtype)
+def checked_signature(engine: Engine, shape: Any, dtype: np.dtype[Any]) -> Signature:
+    name, shape = type_name(dtype), dimensions(shape)
     what = f"a tensor of {name} {list(shape)}"
     engine.facts.check_size(what, math.prod(shape) * dtype.itemsize)
     return name, shape
@@ -229,17 +210,14 @@ def checked_signature(
 def uploaded(engine: Engine, data: ArrayLike, dtype: TypeLike | None) -> Tensor:
     engine.enter()
     array, element = as_array(data, None if dtype is None else as_dtype(dtype))
-    signature = checked_signature(engine, dimensions(array.shape), element)
+    signature = checked_signature(engine, array.shape, element)
     lease = engine.host.upload(bytes_of(convert(array, element)))
     return Tensor(engine, lease, signature, element)
 
 
-def filled(
-    engine: Engine, pattern: bytes, signature: Signature, dtype: np.dtype[Any]
-) -> Tensor:
+def filled(engine: Engine, pattern: bytes, shape: Any, dtype: np.dtype[Any]) -> Tensor:
+    signature = checked_signature(engine, shape, dtype)
     nbytes = math.prod(signature[1]) * dtype.itemsize
-    is_plain = not nbytes or not any(pattern)
-    lease = (
-        engine.calls.zeros(nbytes) if is_plain else engine.host.fill(pattern, nbytes)
-    )
-    return Tensor(engine, lease, signature, dtype)
+    if nbytes and any(pattern):
+        return Tensor(engine, engine.host.fill(pattern, nbytes), signature, dtype)
+    return Tensor(engine, engine.calls.zeros(nbytes), signature, dtype)

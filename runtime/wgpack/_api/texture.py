@@ -32,17 +32,8 @@ class Texture(OnDevice):
     _noun = "texture"
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self._signature[1]
-
-    @property
     def format(self) -> str:
         return self._signature[0]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The type of one channel in memory, such as uint8 for rgba8unorm."""
-        return self._dtype
 
     @property
     def _type(self) -> TextureType:
@@ -117,11 +108,6 @@ class Texture(OnDevice):
         return True if self is other else NotImplemented
 
     __hash__ = object.__hash__
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise ValueError("a texture cannot be read without a copy")
-        return np.asarray(self.numpy(), dtype)
 
     def _blit(self, target: str, given: list[Lease]) -> list[Lease]:
         engine, how = self._engine, (self._type, "texture", target, bool(given))

@@ -86,9 +86,13 @@ def inflate(packed: Any, size: Any, digest: Any, what: str) -> Any:
     return decode(data, what)
 
 
-def read_container(data: bytes, name: str) -> dict[str, Any]:
-    if len(data) > MAX_FILE:
+def check_size(size: int, name: str) -> None:
+    if size > MAX_FILE:
         raise BundleError(f"{name} is over the limit of {MAX_FILE} bytes")
+
+
+def read_container(data: bytes, name: str) -> dict[str, Any]:
+    check_size(len(data), name)
     # Looking for the magic first tells a foreign file from a damaged bundle.
     if msgpack.packb("magic") + msgpack.packb(MAGIC) not in data:
         problem = refusal_of_pointer(data) or "is not a wgpack bundle"

@@ -73,27 +73,21 @@ class Bundle:
                 f"but got {type(source).__name__}"
             )
         name = "the data" if in_memory else os.fsdecode(file) if is_path else str(file)
+        file = Path(name) if is_path else file
         try:
-            if in_memory:
-                data = bytes(file)
-            elif is_path and os.stat(name).st_size > container.MAX_FILE:
-                raise BundleError(
-                    f"{name} is over the limit of {container.MAX_FILE} bytes"
-                )
-            else:
-                data = _read_at_most(
-                    Path(name) if is_path else file, container.MAX_FILE + 1
-                )
+            if is_path:
+                container.check_size(os.stat(name).st_size, name)
+            data = bytes(file) if in_memory else _read(file)
         except BundleError:
             raise
         except Exception as error:  # a resource may be in any kind of archive
             reason = getattr(error, "strerror", None) or repr(error)
             if isinstance(error, FileNotFoundError):
-                reason += _how_to_bake(Path(name) if is_path else file)
+                reason += _how_to_bake(file)
             raise BundleError(f"cannot read {name}: {reason}") from error
         bundle = cls(data, name)
         if not in_memory:
-            bundle._file = Path(name).absolute() if is_path else file
+            bundle._file = file.absolute() if is_path else file
         return bundle
 
     @property
@@ -147,9 +141,8 @@ class Bundle:
 
     def _tuning(self, adapter: str) -> Tuning:
         ref = self._index.get("tuning", {}).get(adapter)
-        return (
-            {} if ref is None else self._item(ref, Tuning, f"the tuning of {adapter}")
-        )
+        what = f"the tuning of {adapter}"
+        return {} if ref is None else self._item(ref, Tuning, what)
 
     def _library(self) -> LibraryRecord:
         ref = self._index.get("library")
@@ -204,9 +197,9 @@ class Bundle:
         return value
 
 
-def _read_at_most(file: Any, most: int) -> bytes:
+def _read(file: Any) -> bytes:
     """Read in pieces, since a pipe or an archive's member does not tell its size."""
-    pieces = []
+    pieces, most = [], container.MAX_FILE + 1
     with file.open("rb") as stream:
         while most > 0 and (piece := stream.read(min(most, 1 << 20))):
             pieces.append(piece)

@@ -21,6 +21,7 @@ from typing import (
     is_typeddict,
 )
 
+from .._spec.forms import ATTRIBUTES, FORMS, MAX_DEPTH, unpack
 from .._spec.layout import CORE_TYPES, field_size
 from .._spec.records import (
     LOG_VALUES,
@@ -35,17 +36,17 @@ from .._spec.records import (
     ProgramRecord,
     VariantRecord,
     ViewRecord,
-    grid_block_of,
     is_variadic,
+    uniform_blocks,
 )
 from .._spec.textures import FORMATS, SAMPLE_TYPES
-from .._spec.tree import LEAF_TYPES, is_expression
 
 MAX_RANK = 8
 MAX_UNIFORM_BYTES = 65536
 MAX_STRUCT_BYTES = 2**31 - 1  # NumPy's limit
 MAX_FIELD_DEPTH = 15  # WGSL's limit on types inside types
 
+_LEAF_TYPES = frozenset([int, float, bool, str, type(None)])
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
 
@@ -85,6 +86,21 @@ def checker(kind: Any) -> Callable[[Any], bool]:
     return lambda value: type(value) is kind
 
 
+# A manifest can wrap an expression of full depth in TOML lists.
+def is_expression(data: Any, depth: int = 2 * MAX_DEPTH) -> bool:
+    """Say whether decoded data is safe to hand to the evaluator and the passes."""
+    if not depth or type(data) is not list:
+        return depth > 0 and type(data) in _LEAF_TYPES
+    form = FORMS.get(data[0]) if data and type(data[0]) is str else None
+    if form is None or (form.labelled and type(data[-1]) is not str):
+        return False
+    return (
+        form.takes(len(data) - 1 - form.labelled)
+        and (form.name != "attr" or data[-1] in ATTRIBUTES)
+        and all(is_expression(operand, depth - 1) for operand in unpack(data)[1])
+    )
+
+
 def _default(value: Any) -> bool:
     return _is_within(value, 3 * MAX_FIELD_DEPTH)
 
@@ -96,7 +112,7 @@ def _members(value: Any) -> bool:
 def _is_within(value: Any, depth: int) -> bool:
     """Say whether data is only plain values, in lists and maps at most so deep."""
     if type(value) not in (list, dict):
-        return type(value) in LEAF_TYPES
+        return type(value) in _LEAF_TYPES
     items = value.values() if type(value) is dict else value
     return depth > 0 and all(_is_within(item, depth - 1) for item in items)
 
@@ -156,8 +172,7 @@ def _binding(binding: Binding) -> bool:
 
 
 def _variant(variant: VariantRecord) -> bool:
-    blocks = [variant["uniforms"], *filter(None, [grid_block_of(variant)])]
-    bindings = variant["bindings"]
+    blocks, bindings = uniform_blocks(variant), variant["bindings"]
     storage, uniform = bindings[: -len(blocks)], bindings[-len(blocks) :]
     kinds = {binding["name"]: binding["kind"] for binding in storage}
     return (

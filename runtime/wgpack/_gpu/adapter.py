@@ -9,7 +9,7 @@ from .._spec import textures
 from .backend import Backend
 from .dawn import SUBGROUP_MATRIX, SYNCHRONIZED, TESTED_DAWN, Dawn, RawDawn
 from .dawn_start import request_dawn_adapter, request_dawn_device
-from .failures import device_error
+from .failures import Doing
 from .wgpu_native import RawWgpu, Wgpu
 from .wgpu_start import TESTED_WGPU, request_wgpu_adapter
 
@@ -49,13 +49,11 @@ def request_device(
         "required_features": [name for name in wanted if name in adapter.features],
         "required_limits": adapter.limits | (limits or {}),
     }
-    try:
+    with Doing("making a device"):
         if backend == "dawn":
             device = request_dawn_device(adapter, robust=robust, **required)
         else:
             device = adapter.request_device_sync(**required)
-    except Exception as error:
-        raise device_error("making a device", error) from error
     # Dawn grants no less than WebGPU's defaults, but a runtime can still keep to less.
     device.limits.update(limits or {})
     # Both refer back to the device, which would keep it until a garbage collection.

@@ -12,9 +12,8 @@ from typing import Any, Literal, TypeVar
 
 from .._errors import Error
 from .._ops import Dispatch
-from .._spec.fold import round_up
 from .._spec.limits import facts_of
-from .._spec.textures import SamplerKind, TextureKind
+from .._spec.textures import Kind, SamplerKind, TextureKind, layout_of
 from . import forks
 from .failures import host_resource_error
 from .flags import COMPUTE_STAGE, MAP_READ
@@ -36,26 +35,17 @@ def is_texture(resource: Any) -> bool:
 Pieces = list[tuple[int, memoryview]]
 
 
-def staged_size(pieces: Pieces) -> int:
-    start, last = pieces[-1]
-    return round_up(start + len(last), 4)
-
-
+@dataclasses.dataclass(eq=False)
 class PendingRead:
-    """Submitted copies to `staging`, whose data is wanted `into` the host's memory.
+    """Submitted copies to `staging`, whose data is wanted `into` the host's memory."""
 
-    This one waits, since the public API cannot be polled.
-    """
+    staging: Any
+    into: Pieces
+    # Copies the data out if it has come, and says whether it had.
+    attempt: Callable[[], bool]
 
-    def __init__(self, backend: "Backend", staging: Any, into: Pieces) -> None:
-        self.backend, self.staging, self.into = backend, staging, into
-        self.size = staged_size(into)
+    def __post_init__(self) -> None:
         forks.holders.add(self)
-
-    def attempt(self) -> bool:
-        """Copy the data out if it has come, and say whether it had."""
-        self.backend.read(self.staging, self.size, self.into)
-        return True
 
 
 class Backend:
@@ -108,6 +98,13 @@ class Backend:
         create = self.device.create_buffer
         return self.attempt("OutOfMemory", lambda: create(size=size, usage=usage))
 
+    def group_layout(self, kinds: Sequence[Kind]) -> Any:
+        entries = [
+            {"binding": i, "visibility": COMPUTE_STAGE, **layout_of(kind)}
+            for i, kind in enumerate(kinds)
+        ]
+        return self.device.create_bind_group_layout(entries=entries)
+
     def bind_group(self, layout: Any, ranges: Sequence[BufferRange]) -> Any:
         return self.bind_resources(layout, ranges)
 
@@ -121,16 +118,18 @@ class Backend:
 
     def _resource(self, resource: Resource) -> Any:
         if isinstance(resource, SamplerKind):
-            if resource not in self._samplers:
-                self._samplers[resource] = self.device.create_sampler(
-                    **resource.descriptor()
-                )
-            return self._samplers[resource]
+            return self._samplers.get(resource) or self._make_sampler(resource)
         if len(resource) == 3:
             return dict(zip(("buffer", "offset", "size"), resource, strict=True))
         texture, kind = resource
         levels = texture.mip_level_count if kind.access == "sampled" else 1
         return texture.create_view(mip_level_count=levels)
+
+    def _make_sampler(self, kind: SamplerKind) -> Any:
+        names = "address_mode_u", "address_mode_v", "address_mode_w"
+        modes = dict(zip(names, kind.address, strict=True))
+        modes |= {f"{use}_filter": kind.filter for use in ("mag", "min", "mipmap")}
+        return self._samplers.setdefault(kind, self.device.create_sampler(**modes))
 
     def new_encoder(self) -> Any:
         return self.device.create_command_encoder()
@@ -169,9 +168,14 @@ class Backend:
             piece[:] = mapped[start : start + len(piece)]
         staging.unmap()
 
-    def start_mapping(self, staging: Any, into: Pieces) -> PendingRead:
+    def start_mapping(self, staging: Any, size: int, into: Pieces) -> PendingRead:
         """Begin what `read` does, without waiting."""
-        return PendingRead(self, staging, into)
+
+        def attempt() -> bool:
+            self.read(staging, size, into)  # The public API cannot be polled.
+            return True
+
+        return PendingRead(staging, into, attempt)
 
     def nanoseconds_per_tick(self) -> float:
         """Return the unit of timestamps, which WebGPU makes a nanosecond."""
@@ -182,25 +186,19 @@ class Backend:
 
         `what` names it if it is a texture.
         """
-        if is_texture(buffer):
-            try:
-                return self.attempt("Validation", lambda: self._try_texture(buffer))
-            except Exception as error:
-                raise host_resource_error(error, what, "texture") from error
-        if buffer.map_state != "unmapped":
-            raise Error("a tensor's buffer is mapped: unmap it first")
+        kind, use = "texture", self._try_texture
+        if not is_texture(buffer):
+            kind, use, what = "buffer", self._try_binding, "a tensor's buffer"
+            if buffer.map_state != "unmapped":
+                raise Error(f"{what} is mapped: unmap it first")
         try:
-            self.attempt("Validation", lambda: self._try_binding(buffer))
+            self.attempt("Validation", lambda: use(buffer))
         except Exception as error:
-            raise host_resource_error(error, "a tensor's buffer", "buffer") from error
+            raise host_resource_error(error, what, kind) from error
 
-    def _try_texture(self, texture: Any) -> None:
-        texture.create_view()
+    def _try_texture(self, texture: Any, /) -> Any:
+        return texture.create_view()
 
-    def _try_binding(self, buffer: Any) -> Any:
-        if self._probe_layout is None:
-            entry = {"binding": 0, "visibility": COMPUTE_STAGE}
-            self._probe_layout = self.device.create_bind_group_layout(
-                entries=[entry | {"buffer": {"type": "read-only-storage"}}]
-            )
+    def _try_binding(self, buffer: Any, /) -> Any:
+        self._probe_layout = self._probe_layout or self.group_layout(["read"])
         return self.bind_group(self._probe_layout, [(buffer, 0, 4)])

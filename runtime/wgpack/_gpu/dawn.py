@@ -11,21 +11,14 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from .._spec.textures import FORMATS, TextureKind
-from .backend import Backend, Fault, PendingRead, Pieces
+from .backend import Backend, Fault, PendingRead, Pieces, T
 from .dawn_start import EXTRAS, unchecked_devices
-from .flags import (
-    COMPUTE_STAGE,
-    COPY_DST,
-    COPY_SRC,
-    MAP_READ,
-    MAP_WRITE,
-    TEXTURE_USAGES,
-)
+from .flags import COPY_DST, COPY_SRC, MAP_READ, MAP_WRITE, TEXTURE_USAGES
 from .host_copy import copy_bytes
-from .raw import RawBackend, copy_pieces, interruption
+from .raw import RawBackend, interruption
 
 SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
 SYNCHRONIZED = "implicit-device-synchronization"
@@ -40,8 +33,6 @@ _LARGE_WRITE = 1 << 20
 _STAGE_BYTES = 8 << 20
 # Dawn takes as long to check an indirect dispatch as to launch this many workgroups.
 _CHECKED_DIRECT_BOUND = 1 << 20
-
-T = TypeVar("T")
 
 
 class _Outcome(threading.local):
@@ -97,31 +88,29 @@ class Dawn(Backend):
         return names
 
     def _try_binding(self, buffer: Any) -> None:
-        # Dawn notices a destroyed buffer only at submit, and then drops the batch.
-        encoder = self.device.create_command_encoder()
-        compute_pass = encoder.begin_compute_pass()
-        compute_pass.set_bind_group(0, super()._try_binding(buffer))
-        compute_pass.end()
-        self.device.queue.submit([encoder.finish()])
+        self._try_group(super()._try_binding(buffer))
 
     def _try_texture(self, texture: Any) -> None:
-        device, usage = self.device, texture.usage
+        device, end = self.device, {"texture": texture}
         rows = {"bytes_per_row": 256, "rows_per_image": 1}
-        if usage & TEXTURE_USAGES["COPY_DST"]:
-            device.queue.write_texture({"texture": texture}, bytes(4), rows, (0, 0, 1))
-            return
-        encoder = device.create_command_encoder()
-        if usage & TEXTURE_USAGES["COPY_SRC"]:
+        if texture.usage & TEXTURE_USAGES["COPY_DST"]:
+            device.queue.write_texture(end, bytes(4), rows, (0, 0, 1))
+        elif texture.usage & TEXTURE_USAGES["COPY_SRC"]:
             target = {"buffer": device.create_buffer(size=16, usage=COPY_DST), **rows}
-            encoder.copy_texture_to_buffer({"texture": texture}, target, (1, 1, 1))
+            encoder = device.create_command_encoder()
+            encoder.copy_texture_to_buffer(end, target, (1, 1, 1))
+            device.queue.submit([encoder.finish()])
         elif kind := _some_kind(texture):
-            entry = {"binding": 0, "visibility": COMPUTE_STAGE, **kind.layout()}
-            layout = device.create_bind_group_layout(entries=[entry])
-            compute_pass = encoder.begin_compute_pass()
-            group = self.bind_resources(layout, [(texture, kind)])
-            compute_pass.set_bind_group(0, group)
-            compute_pass.end()
-        device.queue.submit([encoder.finish()])
+            layout = self.group_layout([kind])
+            self._try_group(self.bind_resources(layout, [(texture, kind)]))
+
+    def _try_group(self, group: Any) -> None:
+        # Dawn notices what is destroyed only at submit, and then drops the batch.
+        encoder = self.device.create_command_encoder()
+        compute_pass = encoder.begin_compute_pass()
+        compute_pass.set_bind_group(0, group)
+        compute_pass.end()
+        self.device.queue.submit([encoder.finish()])
 
 
 def _some_kind(texture: Any) -> TextureKind | None:
@@ -197,8 +186,7 @@ class RawDawn(Dawn, RawBackend):
                 stage = self.create_buffer(_STAGE_BYTES, MAP_WRITE | COPY_SRC)
             self._await(self._map(stage, _STAGE_BYTES, MAP_WRITE))
             mapped = self._lib.wgpuBufferGetMappedRange(stage._internal, 0, len(piece))
-            target = memoryview(self._ffi.buffer(self._checked(mapped), len(piece)))
-            copy_bytes(target, memoryview(piece), stage)
+            copy_bytes(self._mapped(mapped, len(piece)), memoryview(piece), stage)
             self._lib.wgpuBufferUnmap(stage._internal)
             encoder = self.new_encoder()
             encoder.copy_buffer_to_buffer(stage, 0, buffer, offset + start, len(piece))
@@ -217,8 +205,20 @@ class RawDawn(Dawn, RawBackend):
         self._await(self._map(staging, size))
         self._copy_out(staging, size, into)
 
-    def start_mapping(self, staging: Any, into: Pieces) -> PendingRead:
-        return _DawnRead(self, staging, into)
+    def start_mapping(self, staging: Any, size: int, into: Pieces) -> PendingRead:
+        def attempt() -> bool:
+            has_come = self._has_happened(future)
+            self._check_alive()
+            if has_come:
+                if_dropped.detach()
+                self._copy_out(staging, size, into)
+                # A loop that never waits must still free what finished work held.
+                self._lib.wgpuDeviceTick(self.device._internal)
+            return has_come
+
+        read, future = PendingRead(staging, into, attempt), self._map(staging, size)
+        if_dropped = weakref.finalize(read, self._dropped.append, future)
+        return read
 
     def _map(self, staging: Any, size: int, mode: int = MAP_READ) -> Any:
         """Return the future of a mapping."""
@@ -227,16 +227,8 @@ class RawDawn(Dawn, RawBackend):
         return self.attempt("Validation", lambda: lib.wgpuBufferMapAsync(*request))
 
     def _copy_out(self, staging: Any, size: int, into: Pieces) -> None:
-        lib, handle = self._lib, staging._internal
-        mapped = lib.wgpuBufferGetConstMappedRange(handle, 0, size)
-        copy_pieces(self._ffi, self._checked(mapped), staging, into)
-        lib.wgpuBufferUnmap(handle)
-
-    def _checked(self, mapped: Any) -> Any:
-        if mapped == self._ffi.NULL:
-            self._check_alive()
-            raise RuntimeError("a buffer could not be mapped")
-        return mapped
+        self._copy_pieces(staging, size, into)
+        self._lib.wgpuBufferUnmap(staging._internal)
 
     def _try_binding(self, buffer: Any) -> None:
         if not buffer.usage & COPY_DST:
@@ -265,23 +257,3 @@ class RawDawn(Dawn, RawBackend):
         request.mode = self._lib.WGPUCallbackMode_WaitAnyOnly
         request.callback = _callback(self._ffi, kind)
         return request[0]
-
-
-class _DawnRead(PendingRead):
-    backend: RawDawn
-
-    def __init__(self, backend: RawDawn, staging: Any, into: Pieces) -> None:
-        super().__init__(backend, staging, into)
-        self._future = backend._map(staging, self.size)
-        self._if_dropped = weakref.finalize(self, backend._dropped.append, self._future)
-
-    def attempt(self) -> bool:
-        backend = self.backend
-        has_come = backend._has_happened(self._future)
-        backend._check_alive()
-        if has_come:
-            self._if_dropped.detach()
-            backend._copy_out(self.staging, self.size, self.into)
-            # A loop that never waits must still free what finished work held.
-            backend._lib.wgpuDeviceTick(backend.device._internal)
-        return has_come

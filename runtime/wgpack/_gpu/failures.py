@@ -17,6 +17,19 @@ def device_error(doing: str, error: Exception) -> Error:
     return Error(f"the device failed while {doing}: {detail}")
 
 
+class Doing:
+    """Restates whatever its block raises, as in `with Doing("reading"):`."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, Exception):
+            raise device_error(self._what, error) from error
+
+
 def host_resource_error(error: Exception, what: str, kind: str) -> Error:
     if "destroyed" in str(error).lower() and not _is_loss(error):
         return Error(f"{what} has been destroyed")

@@ -7,10 +7,9 @@ from typing import Any
 
 from .._lru import Lru
 from .._ops import Recipe
-from .._spec.textures import Kind, layout_of
+from .._spec.textures import Kind
 from .backend import Backend
-from .failures import device_error
-from .flags import COMPUTE_STAGE
+from .failures import Doing
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -53,10 +52,8 @@ class Pipelines:
         self._layouts.clear()
 
     def _compile(self, recipe: Recipe) -> Pipeline:
-        try:
+        with Doing(f"compiling {recipe.key}"):
             made = self._backend.attempt("Validation", lambda: self._make(recipe))
-        except Exception as error:
-            raise device_error(f"compiling {recipe.key}", error) from error
         return self._compiled.put(recipe, made)
 
     def _make(self, recipe: Recipe) -> Pipeline:
@@ -75,11 +72,6 @@ class Pipelines:
         return Pipeline(handle, group)
 
     def _make_layouts(self, kinds: tuple[Kind, ...]) -> tuple[Any, Any]:
-        device = self._backend.device
-        entries = [
-            {"binding": i, "visibility": COMPUTE_STAGE, **layout_of(kind)}
-            for i, kind in enumerate(kinds)
-        ]
-        group = device.create_bind_group_layout(entries=entries)
-        layout = device.create_pipeline_layout(bind_group_layouts=[group])
+        group = self._backend.group_layout(kinds)
+        layout = self._backend.device.create_pipeline_layout(bind_group_layouts=[group])
         return self._layouts.put(kinds, (group, layout))

@@ -5,10 +5,10 @@ from typing import Any
 
 from .._ops import Copy
 from .._spec.fold import round_up
-from .backend import Backend, PendingRead, Pieces, staged_size
+from .backend import Backend, PendingRead, Pieces
 from .blocks import Block
 from .commands import Command, encode
-from .failures import device_error
+from .failures import Doing, device_error
 from .flags import COPY_DST, COPY_SRC, MAP_READ
 
 _BATCH = 128
@@ -22,6 +22,9 @@ _SMALL_WRITE, _BATCHED_BYTES = 16 << 10, 256 << 10
 
 # One of this size is submitted at once, so that it travels while the host goes on.
 _LARGE_WRITE = 1 << 20
+
+_ENCODING, _SUBMITTING = Doing("encoding commands"), Doing("submitting commands")
+_READING = Doing("reading")
 
 # Where to read from, and the host's memory to fill.
 ReadRange = tuple[Block, memoryview]
@@ -74,31 +77,25 @@ class Queue:
 
     def record(self, commands: Sequence[Command], encoder: Any = None) -> Any:
         """Return an open encoder. Unlike a finished one, it may be dropped unused."""
-        try:
+        with _ENCODING:
             encoder = encoder or self._backend.new_encoder()
             encode(encoder, commands, self._backend.encode_pass)
-        except Exception as error:
-            raise device_error("encoding commands", error) from error
         return encoder
 
     def finish(self, encoder: Any) -> Any:
         """Finish an encoder. A destroyed device raises here, and aborts at submit."""
-        try:
+        with _ENCODING:
             return encoder.finish()
-        except Exception as error:
-            raise device_error("encoding commands", error) from error
 
     def submit(self, finished: Any, count: int) -> None:
         """Submit a command buffer, which must include whatever is batched."""
         send = self._backend.submission(finished)
-        try:
+        with _SUBMITTING:
             # With no call between these two, Ctrl-C neither loses nor repeats a batch.
             self._pending = []
             send()
             self._batched = bytearray()
             self._backend.check()
-        except Exception as error:
-            raise device_error("submitting commands", error) from error
         self._unsubmitted_writes = False
         self._in_flight += count + _SUBMIT_WEIGHT
         if self._in_flight > _MAX_IN_FLIGHT:
@@ -111,17 +108,16 @@ class Queue:
     def wait(self) -> None:
         """Wait for what has been submitted."""
         self._in_flight = self._staged = 0
-        try:
+        with Doing("waiting for the GPU"):
             self._backend.wait()
-        except Exception as error:
-            raise device_error("waiting for the GPU", error) from error
 
     def write(self, block: Block, data: bytes | memoryview) -> None:
         is_small = (
             0 < len(data) <= min(_SMALL_WRITE, _BATCHED_BYTES - len(self._batched))
         )
         if self._pending and is_small and not block.exposed:
-            return self._write_in_batch(block, data)
+            self._write_in_batch(block, data)
+            return
         # A write lands before all of the next submit, so earlier commands go first.
         self.flush_commands()
         words = len(data) - len(data) % 4
@@ -134,17 +130,14 @@ class Queue:
                 self.drain()
         if len(data) >= _LARGE_WRITE:
             self.flush()
-        return None
 
     def _write_in_batch(self, block: Block, data: bytes | memoryview) -> None:
         """Keep a write's place among the batch's commands, with no submit."""
         if self._relay is None:
-            try:
+            with Doing("uploading"):
                 self._relay = self._backend.create_buffer(
                     _BATCHED_BYTES, COPY_SRC | COPY_DST
                 )
-            except Exception as error:
-                raise device_error("uploading", error) from error
         source = Block(self._relay, len(data), len(self._batched))
         self._batched += _padded(data)
         self.add([Copy((source, block), len(data))])
@@ -167,7 +160,7 @@ class Queue:
         self._deferred = []
 
     def _upload(self, buffer: Any, offset: int, data: bytes | memoryview) -> None:
-        try:
+        try:  # Unlike a `with`, this adds nothing to the time of a small upload.
             self._backend.write(buffer, offset, data)
             self._backend.check()
         except Exception as error:
@@ -176,7 +169,7 @@ class Queue:
         # Each write has a staging buffer of its own, however little it holds.
         self._staged += max(len(data), 64 << 10)
 
-    def start_read(self, ranges: Sequence[ReadRange]) -> tuple[Any, Pieces]:
+    def start_read(self, ranges: Sequence[ReadRange]) -> tuple[Any, int, Pieces]:
         """Submit copies to one staging buffer, and return what `finish_read` takes."""
         pieces: Pieces = []
         size = 0
@@ -185,26 +178,21 @@ class Queue:
             size += round_up(len(into), 4)
         # Taken out while mapped, so that an interrupted read cannot leave it so.
         staging, self._readback = self._readback, None
-        try:
-            if staging is None or staging.size < size:
-                room = 1 << max(size - 1, 255).bit_length()
+        if staging is None or staging.size < size:
+            room = 1 << max(size - 1, 255).bit_length()
+            with _READING:
                 staging = self._backend.create_buffer(room, MAP_READ | COPY_DST)
-        except Exception as error:
-            raise device_error("reading", error) from error
-        self.flush(
-            [
-                Copy((source, Block(staging, 0, start)), len(into))
-                for (source, into), (start, _) in zip(ranges, pieces, strict=True)
-            ]
-        )
+        copies = [
+            Copy((source, Block(staging, 0, start)), len(into))
+            for (source, into), (start, _) in zip(ranges, pieces, strict=True)
+        ]
+        self.flush(copies)
         self._in_flight = self._staged = 0
-        return staging, pieces
+        return staging, size, pieces
 
-    def finish_read(self, staging: Any, pieces: Pieces) -> None:
-        try:
-            self._backend.read(staging, staged_size(pieces), pieces)
-        except Exception as error:
-            raise device_error("reading", error) from error
+    def finish_read(self, staging: Any, size: int, pieces: Pieces) -> None:
+        with _READING:
+            self._backend.read(staging, size, pieces)
         self._readback = staging
 
     def start_pending_read(self, ranges: Sequence[ReadRange]) -> PendingRead:
@@ -212,16 +200,12 @@ class Queue:
         ahead = self._in_flight + _SUBMIT_WEIGHT + len(self._pending), self._staged
         started = self.start_read(ranges)
         self._in_flight, self._staged = ahead
-        try:
+        with _READING:
             return self._backend.start_mapping(*started)
-        except Exception as error:
-            raise device_error("reading", error) from error
 
     def attempt_read(self, read: PendingRead) -> bool:
-        try:
+        with _READING:
             has_come = read.attempt()
-        except Exception as error:
-            raise device_error("reading", error) from error
         if has_come:
             self._in_flight = self._staged = 0
         return has_come

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._ops import Dispatch
-from .backend import Backend, BufferRange, Pieces, staged_size
+from .backend import Backend, BufferRange, Pieces
 from .host_copy import copy_bytes
-from .raw_encoder import Encoder
+from .raw_encoder import Encoder, Handle
 
 
 class _Interruption(threading.local):
@@ -28,15 +28,6 @@ class _Interruption(threading.local):
 
 
 interruption = _Interruption()
-
-
-class BindGroup:
-    """A handle that releases itself, without the logging and counting of wgpu's."""
-
-    __slots__ = ("__weakref__", "_internal")
-
-    def __init__(self, handle: Any) -> None:
-        self._internal = handle
 
 
 class RawBackend(Backend):
@@ -62,7 +53,7 @@ class RawBackend(Backend):
         # `libf` has the same functions as `lib`, and raises their errors.
         group = self._api.libf.wgpuDeviceCreateBindGroup(self.device._internal, request)
         self._requests[count] = spare
-        return BindGroup(self._ffi.gc(group, self._lib.wgpuBindGroupRelease))
+        return Handle(self._api, group, self._lib.wgpuBindGroupRelease)
 
     def _new_request(self, count: int) -> tuple[Any, Any, list[Any]]:
         new = self._ffi.new
@@ -107,8 +98,17 @@ class RawBackend(Backend):
                 x, y, z = command.value.grid
                 direct(handle, x, y, z)
 
+    def _check_alive(self) -> None:
+        """Raise if the device is known to be lost."""
 
-def copy_pieces(ffi: Any, mapped: Any, staging: Any, into: Pieces) -> None:
-    source = memoryview(ffi.buffer(mapped, staged_size(into)))
-    for start, piece in into:
-        copy_bytes(piece, source[start : start + len(piece)], staging)
+    def _copy_pieces(self, staging: Any, size: int, into: Pieces) -> None:
+        start = self._lib.wgpuBufferGetConstMappedRange(staging._internal, 0, size)
+        mapped = self._mapped(start, size)
+        for at, piece in into:
+            copy_bytes(piece, mapped[at : at + len(piece)], staging)
+
+    def _mapped(self, start: Any, size: int) -> memoryview:
+        if not start:
+            self._check_alive()
+            raise RuntimeError("a buffer could not be mapped")
+        return memoryview(self._ffi.buffer(start, size))

@@ -7,23 +7,23 @@ keep their handles as `_internal`, which is all that `RawBackend` reads.
 from typing import Any
 
 
-class _Handle:
-    """Owns a handle, and releases it when dropped."""
+class Handle:
+    """Releases a handle when dropped, without the logging and counting of wgpu's."""
 
-    __slots__ = ("_api", "_internal")
+    __slots__ = ("__weakref__", "_api", "_internal")
 
     def __init__(self, api: Any, handle: Any, release: Any) -> None:
         self._api, self._internal = api, api.ffi.gc(handle, release)
 
 
-class _Pass(_Handle):
+class _Pass(Handle):
     __slots__ = ()
 
     def end(self) -> None:
         self._api.lib.wgpuComputePassEncoderEnd(self._internal)
 
 
-class Encoder(_Handle):
+class Encoder(Handle):
     """The errors of all its methods are kept until `finish`."""
 
     __slots__ = ()
@@ -60,7 +60,7 @@ class Encoder(_Handle):
     def copy_texture_to_texture(self, *arguments: Any) -> None:
         self._api.GPUCommandEncoder.copy_texture_to_texture(self, *arguments)
 
-    def finish(self) -> _Handle:
+    def finish(self) -> Handle:
         api = self._api
         handle = api.libf.wgpuCommandEncoderFinish(self._internal, api.ffi.NULL)
-        return _Handle(api, handle, api.lib.wgpuCommandBufferRelease)
+        return Handle(api, handle, api.lib.wgpuCommandBufferRelease)

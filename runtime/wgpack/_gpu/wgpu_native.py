@@ -12,7 +12,7 @@ from typing import Any
 
 from .._errors import Error
 from .backend import Backend, PendingRead, Pieces
-from .raw import RawBackend, copy_pieces, interruption
+from .raw import RawBackend, interruption
 
 _THREADS = "max-compute-invocations-per-workgroup"
 # Waking wgpu's poll thread takes longer than a short replay's tail does.
@@ -20,45 +20,26 @@ _SPIN_SECONDS = 0.002
 _CALLBACK_SECONDS = 5.0
 _LOSS_CHECK_SECONDS = 0.1
 
-# The status of each mapping that someone still waits for.
-_outcomes: dict[int, int | None] = {}
-# How to wake each thread that still waits for the queue.
-_sleepers: dict[int, Callable[[], None]] = {}
-_UNMAPPED = -1
+# Who is to be told the status of each mapping or wait that is still wanted.
+_listeners: dict[int, Callable[[int], None]] = {}
 _tickets = itertools.count(1)
+_UNMAPPED = -1
 
 
-def _callback(ffi: Any, kind: str, body: Callable[[int, Any, Any, Any], None]) -> Any:
-    """Wrap a body that may be run twice. Someone waits for it, so it must finish."""
+@functools.cache
+def _callback(ffi: Any, kind: str) -> Any:
+    """Never freed, since wgpu calls it even for what was abandoned."""
 
-    def run_again(_: Any, error: BaseException, traceback: Any) -> None:
+    def tell(status: int, message: Any, userdata: Any, unused: Any) -> None:
+        if listener := _listeners.get(int(ffi.cast("uintptr_t", userdata))):
+            listener(status)
+
+    def tell_again(_: Any, error: BaseException, traceback: Any) -> None:
+        # Someone waits, so even after Ctrl-C it must be told, if need be twice.
         interruption.error, given = error, traceback.tb_frame.f_locals
-        body(given["status"], None, given["userdata"], None)
+        tell(given["status"], None, given["userdata"], None)
 
-    return ffi.callback(kind, body, onerror=run_again)
-
-
-@functools.cache
-def _map_callback(ffi: Any) -> Any:
-    """Never freed, since wgpu calls it even for a mapping that was abandoned."""
-
-    def on_mapped(status: int, message: Any, userdata: Any, unused: Any) -> None:
-        ticket = int(ffi.cast("uintptr_t", userdata))
-        if ticket in _outcomes:
-            _outcomes[ticket] = status
-
-    return _callback(ffi, "WGPUBufferMapCallback", on_mapped)
-
-
-@functools.cache
-def _done_callback(ffi: Any) -> Any:
-    """Never freed, since wgpu calls it even for a wait that was abandoned."""
-
-    def on_done(status: int, message: Any, userdata: Any, unused: Any) -> None:
-        if wake := _sleepers.get(int(ffi.cast("uintptr_t", userdata))):
-            wake()
-
-    return _callback(ffi, "WGPUQueueWorkDoneCallback", on_done)
+    return ffi.callback(kind, tell, onerror=tell_again)
 
 
 class Wgpu(Backend):
@@ -91,8 +72,8 @@ class RawWgpu(Wgpu, RawBackend):
         super().__init__(device)
         # Spinning would take a core from a software adapter.
         self._spins = not self.is_software
-        self._on_mapped = _map_callback(self._ffi)
-        self._on_done = _done_callback(self._ffi)
+        self._on_mapped = _callback(self._ffi, "WGPUBufferMapCallback")
+        self._on_done = _callback(self._ffi, "WGPUQueueWorkDoneCallback")
 
     def is_inherited(self) -> bool:
         # The poll thread does not survive a fork.
@@ -133,56 +114,71 @@ class RawWgpu(Wgpu, RawBackend):
         asleep.acquire()
         polling = poller.get_token()
 
-        def wake() -> None:
+        def wake(status: int) -> None:
             polling.set_done()
             if asleep.locked():
                 asleep.release()
 
         try:
-            _sleepers[ticket] = wake
+            _listeners[ticket] = wake
             queue = self.device.queue._internal
             self._lib.wgpuQueueOnSubmittedWorkDone(queue, request[0])
             while not asleep.acquire(timeout=_LOSS_CHECK_SECONDS):
                 if not poller.is_alive():
                     raise RuntimeError("the device was lost")
         finally:
-            _sleepers.pop(ticket, None)
+            _listeners.pop(ticket, None)
             polling.set_done()
 
     def read(self, staging: Any, size: int, into: Pieces) -> None:
         # wgpu's `map_sync` would submit again, build a callback and wake a thread.
-        ticket, outcomes = next(_tickets), _outcomes
+        ticket = next(_tickets)
         try:
-            self._map(staging, size, ticket)
+            told = self._map(staging, size, ticket)
             # Another thread's poll may be the one that is running the callback.
             deadline = math.inf
-            while outcomes[ticket] is None and time.perf_counter() < deadline:
+            while not told and time.perf_counter() < deadline:
                 self.wait()
                 deadline = min(deadline, time.perf_counter() + _CALLBACK_SECONDS)
-            self._copy_out(staging, size, into, ticket)
+            self._copy_out(staging, size, into, told)
         finally:
-            outcomes.pop(ticket, None)
+            _listeners.pop(ticket, None)
 
-    def start_mapping(self, staging: Any, into: Pieces) -> PendingRead:
-        return _WgpuRead(self, staging, into)
+    def start_mapping(self, staging: Any, size: int, into: Pieces) -> PendingRead:
+        def attempt() -> bool:
+            self._check_alive()
+            self._lib.wgpuDevicePoll(self.device._internal, 0, self._ffi.NULL)
+            interruption.deliver()
+            if (has_come := bool(told)) and told[0] != _UNMAPPED:
+                self._copy_out(staging, size, into, told)
+            return has_come
 
-    def _map(self, staging: Any, size: int, ticket: int) -> None:
+        read, ticket = PendingRead(staging, into, attempt), next(_tickets)
+        weakref.finalize(read, _listeners.pop, ticket, None)
+        told = self._map(staging, size, ticket)
+        return read
+
+    def _map(self, staging: Any, size: int, ticket: int) -> list[int]:
+        """Return a list that is empty until the mapping's status comes."""
         lib, handle = self._lib, staging._internal
-        _outcomes[ticket] = None
+        told: list[int] = []
+        _listeners[ticket] = told.append
         request = self._request("WGPUBufferMapCallbackInfo *", self._on_mapped, ticket)
         lib.wgpuBufferMapAsync(handle, lib.WGPUMapMode_Read, 0, size, request[0])
+        return told
 
-    def _copy_out(self, staging: Any, size: int, into: Pieces, ticket: int) -> None:
-        lib, handle = self._lib, staging._internal
+    def _copy_out(self, staging: Any, size: int, into: Pieces, told: list[int]) -> None:
         interruption.deliver()
-        if self.device._poller is None:  # destroyed, which unmaps every buffer
-            raise RuntimeError("the device was lost")
-        if _outcomes[ticket] != lib.WGPUMapAsyncStatus_Success:
+        self._check_alive()  # Destroying a device unmaps every buffer.
+        if not told or told[0] != self._lib.WGPUMapAsyncStatus_Success:
             raise RuntimeError("a buffer could not be mapped")
-        mapped = lib.wgpuBufferGetConstMappedRange(handle, 0, size)
-        copy_pieces(self._ffi, mapped, staging, into)
-        _outcomes[ticket] = _UNMAPPED
-        lib.wgpuBufferUnmap(handle)
+        self._copy_pieces(staging, size, into)
+        told[0] = _UNMAPPED
+        self._lib.wgpuBufferUnmap(staging._internal)
+
+    def _check_alive(self) -> None:
+        if self.device._poller is None:
+            raise RuntimeError("the device was lost")
 
     def _request(self, kind: str, callback: Any, ticket: int) -> Any:
         request = self._ffi.new(kind)
@@ -190,23 +186,3 @@ class RawWgpu(Wgpu, RawBackend):
         request.callback = callback
         request.userdata1 = self._ffi.cast("void *", ticket)
         return request
-
-
-class _WgpuRead(PendingRead):
-    backend: RawWgpu
-
-    def __init__(self, backend: RawWgpu, staging: Any, into: Pieces) -> None:
-        super().__init__(backend, staging, into)
-        self._ticket = next(_tickets)
-        weakref.finalize(self, _outcomes.pop, self._ticket, None)
-        backend._map(staging, self.size, self._ticket)
-
-    def attempt(self) -> bool:
-        backend, device = self.backend, self.backend.device
-        if device._poller is None:
-            raise RuntimeError("the device was lost")
-        backend._lib.wgpuDevicePoll(device._internal, 0, backend._ffi.NULL)
-        interruption.deliver()
-        if (outcome := _outcomes[self._ticket]) not in (None, _UNMAPPED):
-            backend._copy_out(self.staging, self.size, self.into, self._ticket)
-        return outcome is not None

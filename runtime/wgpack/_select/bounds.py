@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping
 
 from .._errors import Error
 from .._spec.fold import U32_MAX, ceil_div
+from .._spec.forms import unpack
 from .._spec.records import Expr
-from .._spec.tree import unpack
 
 Range = tuple[int, int]
 

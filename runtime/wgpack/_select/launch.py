@@ -5,16 +5,16 @@ from typing import Any
 from .._errors import Error
 from .._spec.expressions import Operand, Scope
 from .._spec.fold import U32_MAX, ceil_div, fold, round_up, unfolded
+from .._spec.forms import unpack
 from .._spec.records import (
+    GRID_BLOCK,
+    SIZING,
     Expr,
     Layout,
     ProgramRecord,
     Sizing,
-    grid_block_of,
-    sizing_of,
 )
 from .._spec.tape import call
-from .._spec.tree import unpack
 from .bounds import Range, upper_bound
 from .choice import Choice, Count
 from .rules import Rules
@@ -39,7 +39,7 @@ def add_dispatch(
     if sides:
         unit = tuple(sides) if in_threads else (1, 1, 1)
     exprs = unpack(program["work"])[1] if sides else [program["work"]]
-    what, sizing = f"the number of {program['unit']}", sizing_of(program)
+    what, sizing = f"the number of {program['unit']}", program[SIZING]
     counts: dict[str, Any] = {}
     given: dict[str, Expr] = {}
     if sizing is not None:
@@ -51,7 +51,7 @@ def add_dispatch(
     if (most := rules.device.most_iterations) and "iterations" in program:
         _check_iterations(program["iterations"], scope, most)
 
-    grid_block, planned = grid_block_of(variant), None
+    grid_block, planned = variant[GRID_BLOCK], None
     if choice.until and not grid_block:
         raise ValueError(f"{key} has no grid block to skip it by")
     if sizing and grid_block and Count in map(type, counts.values()):

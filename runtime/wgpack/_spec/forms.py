@@ -1,11 +1,12 @@
 """The forms that an expression can take: one row for each.
 
+An expression is a number, a boolean, None, a name (a string) or a form. A form is
+stored as the list `[name, *operands]`, with a label at the end if its row says so.
+
 The parser, the bundle's verifier, the evaluator and a bundle's `requires` all follow
 these tables. A new function or attribute is one more row, which names the capability
-that a runtime needs to evaluate it. `tree` takes expressions apart by the same rows.
+that a runtime needs to evaluate it.
 """
-
-from __future__ import annotations
 
 import array
 import functools
@@ -13,13 +14,14 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any
 
 from . import shapes
 from .fold import ceil_div
-from .records import CORE
+from .records import CORE, Expr
 from .tape import MAX_INT, Moving, are_ints, bounded_int, call, extreme
 
+MAX_DEPTH = 64
 MAX_TUPLE = 1024
 _TOO_LONG = f"a tuple may hold at most {MAX_TUPLE} items"
 _WHOLE = frozenset([int, bool])
@@ -42,10 +44,6 @@ class Form:
     """Whether its value can be larger than its operands, and so must be bounded."""
     taped: bool = False
     """Whether a tape keeps it as one operation, since it needs plain numbers."""
-    on_gpu: bool = False
-    """Whether a planner can work it out, which needs its WGSL and its bounds."""
-    gives: Literal["float", "tuple", "type"] | None = None
-    """Lets the builder refuse it where an integer is wanted."""
     capability: str = CORE
 
     def takes(self, count: int) -> bool:
@@ -174,32 +172,32 @@ def _by_name(*rows: Form) -> dict[str, Form]:
 
 # What a manifest writes with Python's own syntax.
 _SYNTAX = _by_name(
-    Form("+", operator.add, 2, 2, on_gpu=True),
-    Form("-", operator.sub, 2, 2, on_gpu=True),
-    Form("*", _multiply, 2, 2, on_gpu=True),
-    Form("/", operator.truediv, 2, 2, gives="float"),
-    Form("//", operator.floordiv, 2, 2, on_gpu=True, grows=False),
-    Form("%", _modulo, 2, 2, on_gpu=True, grows=False),
+    Form("+", operator.add, 2, 2),
+    Form("-", operator.sub, 2, 2),
+    Form("*", _multiply, 2, 2),
+    Form("/", operator.truediv, 2, 2),
+    Form("//", operator.floordiv, 2, 2, grows=False),
+    Form("%", _modulo, 2, 2, grows=False),
     _on_integers("<<", _shift_left),
     _on_integers(">>", operator.rshift),
     _on_integers("&", operator.and_),
     _on_integers("|", operator.or_),
     _on_integers("^", operator.xor),
-    Form("==", operator.eq, 2, 2, on_gpu=True, grows=False),
-    Form("!=", operator.ne, 2, 2, on_gpu=True, grows=False),
-    Form("<", operator.lt, 2, 2, on_gpu=True, grows=False),
-    Form("<=", operator.le, 2, 2, on_gpu=True, grows=False),
-    Form(">", operator.gt, 2, 2, on_gpu=True, grows=False),
-    Form(">=", operator.ge, 2, 2, on_gpu=True, grows=False),
+    Form("==", operator.eq, 2, 2, grows=False),
+    Form("!=", operator.ne, 2, 2, grows=False),
+    Form("<", operator.lt, 2, 2, grows=False),
+    Form("<=", operator.le, 2, 2, grows=False),
+    Form(">", operator.gt, 2, 2, grows=False),
+    Form(">=", operator.ge, 2, 2, grows=False),
     Form("in", lambda item, items: item in items, 2, 2, grows=False),
-    Form("not", operator.not_, on_gpu=True, grows=False),
+    Form("not", operator.not_, grows=False),
     Form("neg", operator.neg, grows=False),
     Form("index", _index, 2, 2, grows=False),
     Form("slice", lambda items, a, b, step: items[a:b:step], 4, 4, grows=False),
-    Form("if", _by_scope, 3, 3, on_gpu=True),
-    Form("and", _by_scope, 2, 2, on_gpu=True),
-    Form("or", _by_scope, 2, 2, on_gpu=True),
-    Form("tuple", lambda *items: items, 0, None, gives="tuple"),
+    Form("if", _by_scope, 3, 3),
+    Form("and", _by_scope, 2, 2),
+    Form("or", _by_scope, 2, 2),
+    Form("tuple", lambda *items: items, 0, None),
     Form("star", _stray_star),
     Form("attr", _by_scope, labelled=True),
     Form("str", _by_scope, 0, 0, labelled=True),
@@ -213,13 +211,13 @@ FUNCTIONS = _by_name(
     Form("broadcast_strides", _on_shapes(shapes.broadcast_strides), 2, 2),
     Form("can_broadcast", shapes.can_broadcast, 1, None, grows=False),
     Form("ceil", math.ceil, taped=True, capability="rounding"),
-    Form("ceil_div", ceil_div, 2, 2, on_gpu=True, grows=False),
+    Form("ceil_div", ceil_div, 2, 2, grows=False),
     Form("floor", math.floor, taped=True, capability="rounding"),
     Form("len", len, grows=False),
     Form("log2", _log2, grows=False, taped=True, capability="bits"),
-    Form("max", functools.partial(extreme, max), 1, None, on_gpu=True, grows=False),
+    Form("max", functools.partial(extreme, max), 1, None, grows=False),
     Form("merge", _on_shapes(shapes.merge), 1, None),
-    Form("min", functools.partial(extreme, min), 1, None, on_gpu=True, grows=False),
+    Form("min", functools.partial(extreme, min), 1, None, grows=False),
     Form("next_pow2", _next_pow2, taped=True),
     Form("permute", shapes.permute, 2, 2),
     Form("prod", _product),
@@ -231,22 +229,29 @@ FUNCTIONS = _by_name(
     Form("slice_shape", shapes.slice_shape, 4, 4),
     Form("slice_starts", shapes.slice_starts, 4, 4),
     Form("sorted", lambda items: tuple(sorted(items)), grows=False),
-    Form("sqrt", math.sqrt, taped=True, gives="float"),
+    Form("sqrt", math.sqrt, taped=True),
     Form("strides", _on_shapes(shapes.strides)),
     Form("sum", sum),
     Form("times", shapes.times, 2, 2),
-    Form("to_f32", _to_f32, taped=True, gives="float", capability="rounding"),
+    Form("to_f32", _to_f32, taped=True, capability="rounding"),
     Form("wrap_axes", shapes.wrap_axes, 2, 2),
 )
 
 # What may follow a tensor and a dot. The form "attr" holds the name as its label.
 ATTRIBUTES = _by_name(
-    Form("shape", operator.attrgetter("shape"), gives="tuple", grows=False),
+    Form("shape", operator.attrgetter("shape"), grows=False),
     Form("size", operator.attrgetter("size"), grows=False),
     Form("rank", operator.attrgetter("rank"), grows=False),
-    Form("type", operator.attrgetter("type"), gives="type", grows=False),
+    Form("type", operator.attrgetter("type"), grows=False),
     Form("itemsize", operator.attrgetter("itemsize"), grows=False),
     Form("number", operator.attrgetter("number"), capability="numbers", grows=False),
 )
 
 FORMS = _SYNTAX | FUNCTIONS
+
+
+def unpack(expr: Expr) -> tuple[str | None, list[Expr]]:
+    """Return a form's name and operands, or None and no operands for a leaf."""
+    if type(expr) is not list:
+        return None, []
+    return expr[0], expr[1:-1] if FORMS[expr[0]].labelled else expr[1:]

@@ -2,40 +2,28 @@
 
 import math
 import struct
-from collections.abc import Callable
 from typing import Any
 
 from .._errors import Error
 from .records import Field, KernelRecord, Layout
 
-ITEMSIZE = {
-    **{"f32": 4, "f16": 2, "i32": 4, "u32": 4},
-    **{"u8": 1, "i8": 1, "u16": 2, "i16": 2, "c64": 8},
-}
-# The types that are packed in words, and the type of those words.
-NARROW = {"u8": "u32", "i8": "i32", "u16": "u32", "i16": "i32"}
-# The types that need no capability. An axis or a struct may be named as another one.
-CORE_TYPES = ("f32", "f16", "i32", "u32", "u8")
-# NumPy's names that count bits, as ours do.
-SPELLED_OUT = {
-    "float32": "f32",
-    "float16": "f16",
-    "int32": "i32",
-    "uint32": "u32",
-    "uint8": "u8",
-    "int8": "i8",
-    "uint16": "u16",
-    "int16": "i16",
-    "complex64": "c64",
-}
-INT_RANGE = {
-    **{f"i{bits}": (-(1 << bits - 1), (1 << bits - 1) - 1) for bits in (8, 16, 32)},
-    **{f"u{bits}": (0, (1 << bits) - 1) for bits in (8, 16, 32)},
-}
+# Each element type, and its code for `struct`. A name is a kind and a number of bits.
 CODES = {
     **{"f32": "f", "f16": "e", "i32": "i", "u32": "I"},
     # A number that stands for a c64 is its real part.
     **{"u8": "B", "i8": "b", "u16": "H", "i16": "h", "c64": "f4x"},
+}
+ITEMSIZE = {type: struct.calcsize(code) for type, code in CODES.items()}
+# The types that are packed in words, and the type of those words.
+NARROW = {"u8": "u32", "i8": "i32", "u16": "u32", "i16": "i32"}
+# The types that need no capability. An axis or a struct may be named as another one.
+CORE_TYPES = ("f32", "f16", "i32", "u32", "u8")
+# NumPy's names that count bits, as ours do: "uint8" is "u8".
+_KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
+SPELLED_OUT = {_KINDS[type[0]] + type[1:]: type for type in CODES}
+INT_RANGE = {
+    **{f"i{bits}": (-(1 << bits - 1), (1 << bits - 1) - 1) for bits in (8, 16, 32)},
+    **{f"u{bits}": (0, (1 << bits) - 1) for bits in (8, 16, 32)},
 }
 
 
@@ -96,17 +84,6 @@ def pack_values(name: str, type: str, length: int, value: Any) -> bytes:
     return b"".join(pack_number(name, type, item) for item in values)
 
 
-def pack_uniforms(
-    layout: Layout, lookup: Callable[[str], Any], prefix: str = ""
-) -> bytes:
-    block = bytearray(layout["size"])
-    for field in layout["fields"]:
-        name, offset = field["name"], field["offset"]
-        data = pack_field(prefix + name, field, lookup(name))
-        block[offset : offset + len(data)] = data
-    return bytes(block)
-
-
 def pack_field(name: str, field: Field, value: Any) -> bytes:
     """Pack nested tuples, in which a struct may be a dict. A lone 0 is all zeros."""
     type, shape = field["type"], field.get("shape")
@@ -155,7 +132,12 @@ def _pack_struct(name: str, layout: Layout, value: Any) -> bytes:
         raise Error(
             f"{name} must be a dict or a tuple of {', '.join(names)}, but got {value!r}"
         )
-    return pack_uniforms(layout, value.__getitem__, f"{name}.")
+    block = bytearray(layout["size"])
+    for field in layout["fields"]:
+        member, offset = field["name"], field["offset"]
+        data = pack_field(f"{name}.{member}", field, value[member])
+        block[offset : offset + len(data)] = data
+    return bytes(block)
 
 
 def frozen(value: Any) -> Any:

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypedDict
 
 from .._errors import Error
+from .records import Needs
 
 # The defaults of the limits that a bundle needs a capability to name.
 LATER_LIMITS = {
@@ -33,13 +33,6 @@ BASELINE_LIMITS = {
 }
 STORAGE_BINDINGS = "max-storage-buffers-per-shader-stage"
 _SIZE_LIMITS = "max-storage-buffer-binding-size", "max-buffer-size"
-
-
-class Needs(TypedDict):
-    """What a variant or a program asks of a device. A variant's record is one."""
-
-    features: list[str]
-    limits: dict[str, int]
 
 
 @dataclass(frozen=True)

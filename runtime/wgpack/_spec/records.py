@@ -74,14 +74,24 @@ class Message(TypedDict):
     types: str
 
 
-class VariantRecord(TypedDict):
-    source: Ref
-    standard_source: Ref | None
+class Needs(TypedDict):
+    """What a variant or a program asks of a device."""
+
     features: list[str]
     limits: dict[str, int]
+
+
+class Outline(Needs):
+    """Enough of a variant to tell which calls it fits, kept of those left out too."""
+
+    bindings: list[Binding]
+
+
+class VariantRecord(Outline):
+    source: Ref
+    standard_source: Ref | None
     workgroup_size: int
     workgroup_memory: int
-    bindings: list[Binding]
     uniforms: Layout
     plan: Layout | None
     poison: NotRequired[bool]  # Whether the source declares POISON_OVERRIDE.
@@ -94,14 +104,6 @@ class VariantRecord(TypedDict):
     faults: NotRequired[bool]
     # A workgroup's threads along x, y and z, for a shader whose grid cannot be folded.
     unfolded: NotRequired[list[int]]
-
-
-class Outline(TypedDict):
-    """Of a variant that a usage file left out, enough to tell which calls it fits."""
-
-    features: list[str]
-    limits: dict[str, int]
-    bindings: list[Binding]
 
 
 class InputRecord(TypedDict):
@@ -304,10 +306,6 @@ def is_variadic(kernel: KernelRecord) -> bool:
     return any(entry.get("variadic") for entry in kernel["inputs"])
 
 
-def sizing_of(program: ProgramRecord) -> Sizing | None:
-    return program[SIZING]
-
-
 def in_place_override(binding: int) -> str:
     """Name the override that makes a shader read this input from its output."""
     return f"wp_in_place_{binding}"
@@ -320,5 +318,6 @@ def in_place_bindings(variant: VariantRecord) -> dict[int, int]:
     return {names.index(source): names.index(target) for source, target in pairs}
 
 
-def grid_block_of(variant: VariantRecord) -> Layout | None:
-    return variant[GRID_BLOCK]
+def uniform_blocks(variant: VariantRecord) -> list[Layout]:
+    """Return the layouts of a shader's last bindings: uniforms, and any grid block."""
+    return [variant["uniforms"], *filter(None, [variant[GRID_BLOCK]])]

@@ -138,30 +138,11 @@ class TextureKind:
     type: str
     filtered: bool
 
-    def layout(self) -> dict[str, Any]:
-        view = {"view_dimension": self.dimension}
-        if self.access == "sampled":
-            sample = "float" if self.filtered else _SAMPLES[self.type]
-            return {"texture": {"sample_type": sample, **view}}
-        access = _ACCESS[self.access]
-        return {"storage_texture": {"access": access, "format": self.type, **view}}
-
 
 @dataclass(frozen=True, slots=True)
 class SamplerKind:
     filter: str
     address: tuple[str, ...]
-
-    def layout(self) -> dict[str, Any]:
-        filters = self.filter == "linear"
-        return {"sampler": {"type": "filtering" if filters else "non-filtering"}}
-
-    def descriptor(self) -> dict[str, str]:
-        names = ("address_mode_u", "address_mode_v", "address_mode_w")
-        filters = dict.fromkeys(
-            ("mag_filter", "min_filter", "mipmap_filter"), self.filter
-        )
-        return dict(zip(names, self.address, strict=True)) | filters
 
 
 # A buffer's kind is just its name.
@@ -172,7 +153,15 @@ def layout_of(kind: Kind) -> dict[str, Any]:
     """Return a binding's part of an entry in a bind group's layout."""
     if isinstance(kind, str):
         return {"buffer": _BUFFER_LAYOUTS[kind].copy()}
-    return kind.layout()
+    if isinstance(kind, SamplerKind):
+        filters = kind.filter == "linear"
+        return {"sampler": {"type": "filtering" if filters else "non-filtering"}}
+    view = {"view_dimension": kind.dimension}
+    if kind.access == "sampled":
+        sample = "float" if kind.filtered else _SAMPLES[kind.type]
+        return {"texture": {"sample_type": sample, **view}}
+    access = _ACCESS[kind.access]
+    return {"storage_texture": {"access": access, "format": kind.type, **view}}
 
 
 def kind_of(binding: Binding) -> Kind:

@@ -10,6 +10,7 @@ elements are overwritten, and must still give the same results.
 import math
 import struct
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,44 +21,41 @@ from .._bundle.reader import Bundle
 from .._ops import Dispatch, Launch, Stage
 from .._replay.adjustable import with_own_launches
 from .._select.plan import Call
-from .._spec.records import grid_block_of
+from .._spec.fold import Grid
+from .._spec.records import uniform_blocks
 
 Arrays = dict[str, NDArray[Any]]
-# What launches only the first threads or workgroups of a dispatch.
-_Cut = Callable[[Launch], None]
+# The grid and the data of a launch of only the first threads or workgroups.
+_Cut = tuple[Grid, bytes]
 _THREADS, _WORD = "grid.threads", struct.Struct("<I")
 
 
+@dataclass
 class Interleavings:
-    """For a call of one shader. `upload` gives fresh arguments, with the outputs."""
+    """For a call of one shader, whose output `target` is to overwrite `source`."""
 
-    def __init__(
-        self,
-        bundle: Bundle,
-        kernel: Kernel,
-        upload: Callable[[], dict[str, Any]],
-        source: str,
-        target: str,
-        wanted: Arrays,
-    ) -> None:
-        self._bundle, self._kernel, self._upload = bundle, kernel, upload
-        self._source, self._target, self._wanted = source, target, wanted
+    bundle: Bundle
+    kernel: Kernel
+    upload: Callable[[], dict[str, Any]]  # Gives fresh arguments, with the outputs.
+    source: str
+    target: str
+    wanted: Arrays
 
     def __iter__(self) -> Iterator[tuple[str, Arrays, Arrays]]:
         """Yield an order in words, what it gives, and what it should give."""
-        args, wanted = self._upload(), self._wanted
-        old = args[self._source].numpy()
+        args, wanted = self.upload(), self.wanted
+        old = args[self.source].numpy()
         # What each tensor starts as, which shows what was left alone. No thread writes
         # an output's mark, and a `read_write` input must keep its own values.
-        inputs = {entry["name"] for entry in self._kernel._record["inputs"]}
+        inputs = {entry["name"] for entry in self.kernel._record["inputs"]}
         marks = {
             name: args[name].numpy() if name in inputs else _other_than(array)
             for name, array in wanted.items()
         }
-        new = wanted[self._target].reshape(-1).view(old.dtype).reshape(old.shape)
+        new = wanted[self.target].reshape(-1).view(old.dtype).reshape(old.shape)
         for first, cut in self._cuts(self._prepare(args)):
             early = self._run(old, marks, cut)
-            done = _differs(early[self._target], marks[self._target]).reshape(old.shape)
+            done = _differs(early[self.target], marks[self.target]).reshape(old.shape)
             got = self._run(np.where(done, old, new), marks, cut)
             theirs = _changed(marks, early, got)
             yield (
@@ -73,35 +71,36 @@ class Interleavings:
             yield f"if {first} ran first", _mix(theirs, wanted, got), wanted
 
     def _prepare(self, args: dict[str, Any]) -> Call:
-        with self._kernel._engine.core.lock:
-            return with_own_launches(self._kernel._plan(self._kernel._name((), args)))
+        with self.kernel._engine.core.lock:
+            return with_own_launches(self.kernel._plan(self.kernel._name((), args)))
 
     def _run(self, source: NDArray[Any], outputs: Arrays, cut: _Cut | None) -> Arrays:
-        args = self._upload()
-        for name, array in (outputs | {self._source: source}).items():
+        args = self.upload()
+        for name, array in (outputs | {self.source: source}).items():
             args[name].write(array)
         call = self._prepare(args)
         if cut:
-            cut(_last_dispatch(call)[1])
+            _, launch = _last_dispatch(call)
+            launch.grid, launch.data = cut
         leases = [value._lease for value in args.values() if hasattr(value, "_lease")]
-        self._kernel._engine.calls.issue(call, leases, None)
-        return {name: args[name].numpy() for name in self._wanted}
+        self.kernel._engine.calls.issue(call, leases, None)
+        return {name: args[name].numpy() for name in self.wanted}
 
     def _cuts(self, call: Call) -> Iterator[tuple[str, _Cut]]:
         stage, launch = _last_dispatch(call)
         for count in _places(math.prod(launch.grid)):
             if count <= launch.grid[0]:  # The first row of a folded grid.
-                yield f"the first {count} workgroups", _first_workgroups(count)
-        variant = self._bundle._variant(stage.recipe.key)
-        # The uniforms and the grid block are the last of a shader's own bindings.
-        layouts = [variant["uniforms"], *filter(None, [grid_block_of(variant)])]
+                yield f"the first {count} workgroups", ((count, 1, 1), launch.data)
+        variant = self.bundle._variant(stage.recipe.key)
+        layouts = uniform_blocks(variant)
         own = stage.sources[: len(variant["bindings"])]
         for layout, source in zip(layouts, own[-len(layouts) :], strict=True):
             offsets = [f["offset"] for f in layout["fields"] if f["name"] == _THREADS]
             if offsets and source.kind == "block":
                 at = source.at + offsets[0]
                 for count in _places(*_WORD.unpack_from(launch.data, at)):
-                    yield f"the first {count} threads", _first_threads(count, at)
+                    _WORD.pack_into(data := bytearray(launch.data), at, count)
+                    yield f"the first {count} threads", (launch.grid, bytes(data))
 
 
 def _last_dispatch(call: Call) -> tuple[Stage, Launch]:
@@ -111,22 +110,6 @@ def _last_dispatch(call: Call) -> tuple[Stage, Launch]:
 
 def _places(total: int) -> list[int]:
     return sorted(n for n in {1, 2, total // 2, total - 1} if 0 < n < total)
-
-
-def _first_workgroups(count: int) -> _Cut:
-    def cut(launch: Launch) -> None:
-        launch.grid = count, 1, 1
-
-    return cut
-
-
-def _first_threads(count: int, at: int) -> _Cut:
-    def cut(launch: Launch) -> None:
-        data = bytearray(launch.data)
-        _WORD.pack_into(data, at, count)
-        launch.data = bytes(data)
-
-    return cut
 
 
 def _changed(marks: Arrays, one: Arrays, other: Arrays) -> Arrays:

@@ -18,7 +18,7 @@ from .._lru import Lru
 from .._select.explain import Explanation
 from .._spec.fold import TooManyWorkgroupsError
 from .._spec.textures import FORMATS
-from .compare import compare
+from .compare import Tolerances, compare
 from .devices import runtime_for
 from .races import Interleavings
 
@@ -38,11 +38,13 @@ class CaseTrial:
         device: str,
         backend: BackendName,
         label: str,
+        tolerances: Tolerances,
         kernels: Lru[tuple[str, frozenset[str]], Kernel],
     ) -> None:
         self._bundle, self._name, self._case = bundle, name, case
         self._device, self._gpu = device, runtime_for(device, backend)
         self._library, self._kernels = self._gpu.load(bundle), kernels
+        self._tolerances = tolerances
         shown = ", ".join(
             f"{k}={v.dtype}{list(v.shape)}"
             if isinstance(v, np.ndarray)
@@ -76,12 +78,7 @@ class CaseTrial:
                 pending += [hidden | {key} for key in explanation.keys if every]
 
     def run(
-        self,
-        kernel: Kernel,
-        explanation: Explanation,
-        expected: dict[str, Any],
-        rtol: float | None,
-        atol: float | None,
+        self, kernel: Kernel, explanation: Explanation, expected: dict[str, Any]
     ) -> set[str]:
         """Run and compare, and return the keys that did some work."""
         args = self._upload()
@@ -93,19 +90,16 @@ class CaseTrial:
             actual, wanted = got.numpy(), np.asarray(wanted)
             if isinstance(got, Texture) and FORMATS[got.format].is_normalized:
                 # A device may round to either neighbour.
-                steps = 1 if atol is None else atol
-                compare(actual.astype(float), wanted, rtol or 0, steps, where)
+                rtol, atol = self._tolerances
+                steps = rtol or 0, 1 if atol is None else atol
+                compare(actual.astype(float), wanted, steps, where)
             else:
-                compare(actual, wanted, rtol, atol, where)
+                compare(actual, wanted, self._tolerances, where)
         busy = [d for d in explanation.dispatches if d.grid[0]]
         return {d.key for d in busy} | {d.planner for d in busy if d.planner}
 
     def run_in_place(
-        self,
-        kernel: Kernel,
-        explanation: Explanation,
-        rtol: float | None,
-        atol: float | None,
+        self, kernel: Kernel, explanation: Explanation
     ) -> set[tuple[str, str]]:
         """Compare writing over each input with writing over a copy of it.
 
@@ -119,12 +113,9 @@ class CaseTrial:
         inputs = [e["name"] for e in kernel._record["inputs"] if e["access"] == "read"]
         for source, (target, like) in itertools.product(inputs, outputs.items()):
             x = args.get(source)
-            if isinstance(like, Texture):
+            if not isinstance(x, Tensor) or not isinstance(like, Tensor):
                 continue
-            if not isinstance(x, Tensor) or (x.size, x.nbytes) != (
-                like.size,
-                like.nbytes,
-            ):
+            if (x.size, x.nbytes) != (like.size, like.nbytes):
                 continue
             shared = self._upload()
             shared[target] = _as_memory_of(shared[source], like)
@@ -147,7 +138,7 @@ class CaseTrial:
                         f"{name} of {self._label}, with {target} in place of {source}, "
                         f"{order}, from {', '.join(explanation.keys)}"
                     )
-                    compare(got[name], expected[name], rtol, atol, where)
+                    compare(got[name], expected[name], self._tolerances, where)
             tested |= claims
         return tested
 
@@ -166,13 +157,16 @@ class CaseTrial:
         given = {n: args[n] for n in updated if isinstance(args.get(n), Tensor)}
         return {n: t.numpy() for n, t in (self._call(kernel, args) | given).items()}
 
-    def _call(self, kernel: Kernel, args: dict[str, Any]) -> dict[str, Tensor]:
-        outputs = _outputs(kernel, args)
+    def _call(self, kernel: Kernel, args: dict[str, Any]) -> dict[str, Any]:
+        """Call a kernel, and return its outputs by name."""
+        result = kernel(**args)
         try:
             self._gpu.wait()
         except Error as error:
             raise AssertionError(f"{self._label}:\n{error}") from None
-        return outputs
+        names = (entry["name"] for entry in kernel._record["outputs"])
+        made = result if isinstance(result, tuple) else (result,)
+        return dict(zip(names, made, strict=False))
 
     def _is_excused(self, error: Error) -> bool:
         """Whether the device, and not the kernel, is why a case cannot run."""
@@ -222,14 +216,6 @@ def _format_for(name: str, array: Any, taken: Sequence[Any]) -> str:
         f"{name} takes no format that holds {array.dtype} {list(array.shape)}: give "
         "it as (array, format)"
     )
-
-
-def _outputs(kernel: Kernel, args: dict[str, Any]) -> dict[str, Any]:
-    """Call a kernel, and return its outputs by name."""
-    result = kernel(**args)
-    names = (entry["name"] for entry in kernel._record["outputs"])
-    made = result if isinstance(result, tuple) else (result,)
-    return dict(zip(names, made, strict=False))
 
 
 def _as_memory_of(tensor: Tensor, like: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ import wgpack
 from backends import webgpu
 from runtime_support import floats, host_buffer, raises, same, watching
 from wgpack._spec.fold import fold
-from wgpack._spec.layout import pack_uniforms
 
 
 def public_runtime(device, **options):
@@ -136,7 +135,10 @@ def test_the_planner_folds_as_the_host_does(gpu, lab_bundle):
         cases.append((limit, unit, int(most ** random.uniform(0.5, 1))))
     for limit, unit, n in cases:
         values = {"limit": limit, "unit": unit, "n.low": 0, "n.high": 2**32 - 1}
-        uniforms = pack_uniforms(bundle._variant(key)["uniforms"], values.__getitem__)
+        layout = bundle._variant(key)["uniforms"]
+        uniforms = bytearray(layout["size"])
+        for field in layout["fields"]:
+            struct.pack_into("<I", uniforms, field["offset"], values[field["name"]])
         buffers = [
             host_buffer(device, struct.pack("<I", n)),
             host_buffer(device, bytes(32)),

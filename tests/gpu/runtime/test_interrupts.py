@@ -86,7 +86,7 @@ def test_in_a_callback_from_wgpu():
     gpu._engine.core.backend._spins, wgpu_native._SPIN_SECONDS = True, 60
 
     def profile(frame, event, _):
-        if (frame.f_code.co_name, event) == ("on_mapped", "call"):
+        if (frame.f_code.co_name, event) == ("tell", "call"):
             signal.raise_signal(signal.SIGINT)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -66,7 +66,8 @@ def test_a_call_compiles_its_shaders_together(fresh, first_bundle):
     with watching(fresh._engine.core.pipelines, "warm") as calls:
         for _ in range(2):
             fresh.load(first_bundle).scale_then_negate(x, count, alpha=2.0)
-    assert len(calls["warm"]) == 1 and len(fresh._engine.core.pipelines._compiled) == 3
+    assert len(calls["warm"]) == 1
+    assert len(fresh._engine.core.pipelines._compiled._entries) == 3
 
 
 @pytest.mark.parametrize(
