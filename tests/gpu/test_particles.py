@@ -27,7 +27,7 @@ def test_the_count_stays_on_the_gpu(example, gpu, monkeypatch):
     mine = gpu.load(example["bake"]())
     with monkeypatch.context() as patch:
         for reader in ("numpy", "item", "__array__"):
-            patch.delattr(wgpack.Tensor, reader)
+            patch.setattr(wgpack.Tensor, reader, None)
         particles, live = example["simulate"](gpu, mine, frames=200, births=30)
     expected = survivors(200, 30)
     assert live.item() == expected.size

@@ -130,45 +130,33 @@ def test_the_caches_hold_a_bounded_number_of_commands(gpu, bundle, monkeypatch):
             assert max(len(own._engine.planned), len(own._engine.runner._bound)) <= 3
 
 
-COUNT_UP = {
-    "manifests/count_up.toml": """
-        trace = "f.py:count_up"
-        inputs.x = { type = "f32", shape = ["n"], access = "read_write" }
-    """,
-    "templates/f.py": """
-        import wgpack
-
-        def count_up(ops, x):
-            def turn(i):
-                x[i] = x[i] + i
-
-            wgpack.loop(len(x), turn)
-    """,
-}
-
-
-@pytest.fixture(scope="module")
-def count_up_bundle(bake):
-    return bake(COUNT_UP)
+# Each step has a number of its own, and so a bind group of its own.
+ADD = '{{ call = "stock:add", args = {{ a = "x", b = "{}", out = "x" }} }}'
+COUNT_UP = f"""
+    inputs.x = {{ type = "f32", access = "read_write" }}
+    steps = [{", ".join(map(ADD.format, range(200)))}]
+"""
 
 
 @isolated
-def test_more_dispatches_than_lavapipe_has_bind_groups_for(count_up_bundle):
+def test_more_dispatches_than_lavapipe_has_bind_groups_for():
     gpu = wgpack.Runtime()
-    x = gpu.zeros(22_000)  # A turn is three dispatches.
-    gpu.load(count_up_bundle).count_up(x)
-    same(x, floats(22_000))
+    x, add = gpu.zeros(1, "u32"), gpu.load().add
+    with gpu.capture() as step:
+        for number in range(66_000):
+            add(x, number, out=x)
+    step.replay()
+    assert x.item() == sum(range(66_000))
 
 
-def test_every_way_to_run_past_the_budget_of_bind_groups(
-    gpu, count_up_bundle, monkeypatch
-):
+def test_every_way_to_run_past_the_budget_of_bind_groups(gpu, bake, monkeypatch):
+    bundle, total = bake({"manifests/count_up.toml": COUNT_UP}), sum(range(200))
     monkeypatch.setattr(bind_budget, "_live", live := weakref.WeakSet())
     monkeypatch.setattr(bind_budget, "_BUDGET", 10)
     monkeypatch.setattr(bind_budget, "_MOST_FOR_A_HOST", 300)
     with wgpack.Runtime(gpu.device) as own:
         own._engine.core.backend.is_lavapipe = True
-        kernel, x = own.load(count_up_bundle).count_up, own.zeros(100)
+        kernel, x = own.load(bundle).count_up, own.zeros(2)
         steps = [own.capture() for _ in range(2)]
         for step in steps:
             with step:
@@ -178,10 +166,10 @@ def test_every_way_to_run_past_the_budget_of_bind_groups(
         x.buffer()  # Calls on it are now submitted at once.
         kernel(x)
         steps[0].profile()
-        same(x + 1, 6 * floats(100) + 1)
+        same(x + 1, [6 * total + 1] * 2)
         assert len(live) == 10
         steps[0].encode(encoder := own.device.create_command_encoder())
         with pytest.raises(wgpack.Error, match=r"bind groups alive.*use replay\(\)"):
             steps[1].encode(encoder)
         own.device.queue.submit([encoder.finish()])
-        same(x, 7 * floats(100))
+        same(x, [7 * total] * 2)
