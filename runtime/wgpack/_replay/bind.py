@@ -19,8 +19,6 @@ from .cache import Cache
 from .core import Core
 
 _MAX_GROUPS = 8192
-# A page counts for one group for each of these bytes, since its groups keep it alive.
-_PAGE_BYTES_A_GROUP = 2048
 _MOST_COMPILING_THREADS = 16
 _START = operator.attrgetter("buffer", "offset")
 
@@ -83,8 +81,8 @@ class Binder:
         """Upload, at once, the data that has not been."""
         if new := dict.fromkeys([each for each in launches if each.page is None]):
             page, start = self._core.pool.store(b"".join([each.data for each in new]))
-            if not start:
-                self._groups.put(page, None, page.size // _PAGE_BYTES_A_GROUP)
+            if not start:  # Few calls will need the old pages' groups, which hold them.
+                self._groups.clear()
             for launch in new:
                 launch.start, launch.page = start, page
                 start += len(launch.data)

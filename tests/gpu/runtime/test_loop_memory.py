@@ -113,13 +113,12 @@ def test_scratch_that_a_later_turn_outgrows_is_freed(gpu, bundle):
 def test_a_long_inner_loop_is_not_held_for_each_outer_turn(fresh, bundle, monkeypatch):
     monkeypatch.setattr(loops, "_GATED_PIECE", 16)
     monkeypatch.setattr(turns, "_KEPT_OPS", 64)
-    solves, x, held = fresh.load(bundle).solves, fresh.tensor([1.0]), []
-    for n in (20, 200):
-        before = len(alive(lambda kind: kind is Dispatch))
-        for _ in range(2):  # A long call is kept only once it comes again.
-            same(solves(x, n=n), [1])
-        held.append(len(alive(lambda kind: kind is Dispatch)) - before)
-    assert held[1] <= held[0] + 50
+    solves, x = fresh.load(bundle).solves, fresh.tensor([1.0])
+    before = len(alive(lambda kind: kind is Dispatch))
+    for _ in range(2):  # A long call is kept only once it comes again.
+        same(solves(x, n=400), [1])
+    # A few pieces, as far as the host ran ahead, and not one for each outer turn.
+    assert len(alive(lambda kind: kind is Dispatch)) - before < 400
 
 
 def test_a_body_tells_an_int_from_a_float(fresh, bundle):

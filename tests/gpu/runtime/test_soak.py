@@ -12,6 +12,7 @@ import wgpack
 from benchmarks.runtime import soak
 from platforms import posix_only
 from runtime_support import isolated
+from wgpack._gpu import memory
 
 ROOT = Path(__file__).resolve().parents[3]
 GAUGES = 7
@@ -51,6 +52,16 @@ def test_tensors_that_keep_growing_leave_no_trail(fresh, lab_bundle):
     fresh.wait()
     # Those in use, those of the step before, and a sixteenth or two for rounding.
     assert sum(buffer.size for buffer in buffers) < 1.2 * 9 * caches[0].nbytes
+
+
+def test_full_pages_of_uniforms_take_their_bind_groups_along(fresh, monkeypatch):
+    monkeypatch.setattr(memory, "_LEAST_PAGE", 1024)
+    monkeypatch.setattr(memory, "_PAGE_CALLS", 4)
+    x, add = fresh.zeros(3), fresh.load().add
+    for number in range(100):
+        add(x, number, out=x)
+    assert x.numpy().tolist() == [sum(range(100))] * 3
+    assert 0 < len(fresh._engine.binder._groups) <= 4
 
 
 def leaky(gpu, mine):
