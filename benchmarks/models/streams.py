@@ -12,6 +12,7 @@ import multiprocessing
 import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ from benchmarks.models.published import PUBLISHED
 # The most of ORT's time that a call may take, and the most seconds for a first call.
 SHARE_OF_ORT = {"detector": 0.5, "recognizer": 0.5}
 FIRST_CALL = {"detector": 0.8}
+# Without a rest, a side would find the card's clock as the side before it left it.
+_REST_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,7 @@ def _quickest(job: Job, peers: Sequence[Caller], results: Results) -> list[Calle
 def _time_stream(job: Job, caller: Caller) -> Row:
     caller.warmed.result()
     submit = caller.process.submit
+    time.sleep(_REST_SECONDS)
     times, error = submit(callers.time_calls, job, job.stream).result()
     row: Row = {"model": PUBLISHED[job.name].title, "side": str(caller.side)}
     row |= {"shapes": len(times), "a new shape": spread(Timing.of(times), 1e-3)}
