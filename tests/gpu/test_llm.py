@@ -163,6 +163,17 @@ def test_refusals_leave_the_model_usable(model, weights):
     assert model.decode() == [wanted]
 
 
+def test_a_projection_refuses_tensors_of_the_wrong_size(gpu, bundle):
+    own, zeros = gpu.load(bundle), gpu.zeros
+    x, b = zeros(64), zeros((56, 2, 16), "u8")
+    with pytest.raises(wgpack.Error, match="scales has 2 values, but b has 112 blocks"):
+        own.project_add(x, b, zeros(2), zeros(56))
+    with pytest.raises(wgpack.Error, match=r"residual is \[56\], but"):
+        own.project_add(x, b, zeros(112), zeros(5))
+    with pytest.raises(wgpack.Error, match=r"norm is \[64\], but"):
+        own.project_logits(x, b, zeros(112), zeros(8), epsilon=1e-5)
+
+
 def test_chat_reads_a_folder_and_stops_at_a_full_cache(folder, weights, capsys):
     options = ["--backend", backend(), "--bits", "4", "--context", "9"]
     assert chat.main(["--model", folder, *options, "w8 w9"]) == 0
