@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._graph.model import TraceError
+from . import spans
 from .registry import OPERATORS
 from .values import INT64, STORED_AS, HostValue, ModelValue, Origin
 
@@ -62,7 +63,7 @@ def results_of(node: Origin, arrays: list[NDArray[Any]]) -> list[ModelValue]:
 
 def _fits(value: HostValue) -> bool:
     if value.dtype == INT64 and value.array.size > _LEAST_FOLLOWED:
-        return bool(value.array.min() >= -(2**31) and value.array.max() < 2**31)
+        return spans.is_within(spans.span_of(value), spans.I32)
     return value.dtype in STORED_AS
 
 

@@ -21,7 +21,7 @@ from .._support.errors import BuildError
 from . import folding, operators, patterns  # noqa: F401  The last two fill the tables.
 from .builder import Builder
 from .definitions import definition, has_definition, input_of_each_type
-from .inlining import domain_of
+from .inlining import domain_of, place_of
 from .load import Model, graphs_in, reads
 from .operators.elementwise import as_float, as_half
 from .registry import OPERATORS
@@ -234,11 +234,6 @@ class _Importer:
             return [next(made) if name else None for name in node.output[:count]]
         finally:
             self._outer, self.opsets = before
-
-
-def place_of(node: onnx.NodeProto) -> str:
-    """Return what messages and options call a node."""
-    return node.name or next(filter(None, node.output), "")
 
 
 def _name(node: onnx.NodeProto) -> str:

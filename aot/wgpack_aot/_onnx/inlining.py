@@ -23,6 +23,11 @@ def domain_of(name: str) -> str:
     return "" if name in ("ai.onnx", STRAYS) else name
 
 
+def place_of(node: onnx.NodeProto) -> str:
+    """Return what messages and options call a node."""
+    return node.name or next(filter(None, node.output), "")
+
+
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     """Return the versions by domain, where "" is ONNX's own."""
     return {domain_of(i.domain): i.version for i in imports if i.domain != STRAYS}
@@ -110,7 +115,7 @@ class Inliner:
         body = _Body(
             opsets_of(function.opset_import).get("", outer.opset),
             lambda name: names.get(name, name + suffix),
-            call.name or next(filter(None, call.output), ""),
+            place_of(call),
             {attribute.name: attribute for attribute in call.attribute},
             {attribute.name: attribute for attribute in function.attribute_proto},
             (*outer.callers, function),

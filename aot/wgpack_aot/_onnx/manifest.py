@@ -14,7 +14,8 @@ from .._read.names import one_or_many
 from .._read.templates import Templates
 from .._read.toml import Node, node_of
 from .._support.errors import choices, suggest
-from .importer import import_model, place_of
+from .importer import import_model
+from .inlining import place_of
 from .load import Model, every_node, load
 from .names import KernelNames
 from .values import STORED_AS, dtype_of

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .._errors import Error
 from .._gpu.blocks import Block
 from .._gpu.commands import Command, encode_transfer, with_group
-from .._gpu.failures import device_error
+from .._gpu.failures import Doing
 from .._gpu.flags import COPY_SRC, QUERY_RESOLVE
 from .._ops import Dispatch
 from .core import Core
@@ -52,7 +52,7 @@ def _timestamps(commands: list[Command], core: Core) -> bytearray:
     device, ticks = core.backend.device, bytearray(len(commands) * _SPAN.size)
     resolved = core.pool.create_buffer(len(ticks), QUERY_RESOLVE | COPY_SRC)
     used = 0
-    try:
+    with Doing("encoding a profile"):
         queries = device.create_query_set(type="timestamp", count=2 * len(commands))
         encoder = device.create_command_encoder()
         for command in commands:
@@ -72,8 +72,6 @@ def _timestamps(commands: list[Command], core: Core) -> bytearray:
         if used:
             encoder.resolve_query_set(queries, 0, used, resolved, 0)
         finished = encoder.finish()
-    except Exception as error:
-        raise device_error("encoding a profile", error) from error
     core.queue.submit(finished, len(commands))
     core.queue.finish_read(
         *core.queue.start_read([(Block(resolved, 0), memoryview(ticks))])

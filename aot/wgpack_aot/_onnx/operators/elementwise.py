@@ -133,20 +133,19 @@ def converted(g: Builder, x: ModelValue, dtype: DType) -> ModelValue:
 
 def as_float(g: Builder, x: ModelValue) -> Any:
     """Return f16 as a value of f32, whatever it is stored in. Others stay so."""
-    if x.dtype != HALF:
-        return x
-    if isinstance(x, GpuValue):
-        return GpuValue(x.data, FLOAT, x.order, x.shape)
-    return g.op("Cast", x, to=1)
+    return _declared_as(g, x, FLOAT) if x.dtype == HALF else x
 
 
 def as_half(g: Builder, x: ModelValue) -> Any:
     """The reverse of `as_float`."""
-    if x.dtype != FLOAT:
-        return x
+    return _declared_as(g, x, HALF) if x.dtype == FLOAT else x
+
+
+def _declared_as(g: Builder, x: ModelValue, dtype: DType) -> Any:
+    """On the GPU only the value's type changes, and not how it is stored."""
     if isinstance(x, GpuValue):
-        return GpuValue(x.data, HALF, x.order, x.shape)
-    return g.op("Cast", x, to=10)
+        return GpuValue(x.data, dtype, x.order, x.shape)
+    return g.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(dtype))
 
 
 @operator("Cast")
