@@ -1,9 +1,13 @@
 """Inputs and references that the tests of the stock kernels share."""
 
+import shutil
+
 import numpy as np
 
 import wgpack
+import wgpack_aot
 from wgpack.testing import check_kernel
+from wgpack_aot._read.templates import stock_root
 
 FLOATS = ["f4", "f2"]
 TYPES = [*FLOATS, "i4", "u4"]
@@ -59,6 +63,15 @@ def check(name, reference, cases, *, everywhere=(), **options):
         devices = ["tiny", "baseline"]
         check_kernel(name, exact(reference), everywhere, devices=devices, **options)
     return reached
+
+
+def published(root, *names):
+    """A bundle whose public kernels are these private ones of the library."""
+    for folder in ("templates", "manifests/families", "manifests/steps"):
+        shutil.copytree(stock_root() / folder, root / folder)
+    for name in names:
+        shutil.move(root / f"manifests/steps/{name}.toml", root / "manifests")
+    return wgpack_aot.build(root, root / "published.wgpack").output
 
 
 def usable_keys(gpu, *prefixes, dtype=None):

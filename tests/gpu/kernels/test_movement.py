@@ -1,7 +1,10 @@
 import itertools
 
 import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
+import wgpack
 from gpu.kernels.cases import (
     MOVED,
     NARROW,
@@ -9,11 +12,42 @@ from gpu.kernels.cases import (
     RANK_8,
     check,
     noise,
+    published,
     random_shapes,
 )
 
 EXACTLY = {"rtol": 0, "atol": 0}
 FOLDED = [(200, 260), (1501, 3)]
+# A shape, and its starts, ends and steps.
+CUTS = [
+    ((), (), (), None),
+    ((0, 4), (0, 1), (5, 3), None),
+    ((5, 4), (3,), (2,), None),
+    ((21,), (4,), (-5,), None),
+    ((21,), (1,), (17,), None),
+    ((21,), (-1,), (-100,), (-1,)),
+    ((5, 12), (4, 4), (-6, 2**31), (-2, 1)),
+    ((64,), (16,), (48,), None),
+    ((5, 32), (1, 16), (4, 32), None),
+    ((5, 6, 32), (0, 1, 16), (4, 6, 32), (3, 2, 1)),
+    ((3, 3, 3, 3, 32), (0,) * 5, (2, 2, 2, 2, 16), None),
+    ((9, 7, 3), (0, 0, 1), (9, 7, 2), None),
+    ((9, 7, 3), (0, 0, -1), (9, 7, -4), (1, 1, -1)),
+    ((9, 7, 3), (0, -1), (9, -8), (1, -1)),
+    ((9, 7, 4), (1, 1, 3), (8, 6, 0), (2, 2, -2)),
+    ((9, 7, 4), (0, 0, 0), (9, 7, 3), None),
+    ((5, 6, 12), (-100, 1, 0), (4, 6, 8), (3, 2, 1)),
+    (RANK_8, (1, 0) * 3 + (1,), (-9, 9) * 3 + (-9,), (-1, 1) * 3 + (-1,)),
+]
+
+
+@pytest.fixture(scope="module")
+def private(tmp_path_factory):
+    return published(tmp_path_factory.mktemp("moves"), "windows", "roll", "put_slice")
+
+
+def sliced(x, starts, ends, steps=None):
+    return x[(*map(slice, starts, ends, steps or [1] * len(starts)), ...)]
 
 
 def test_transpose():
@@ -57,34 +91,10 @@ def test_transpose():
 
 
 def test_slice():
-    def reference(x, starts, ends, steps=None):
-        steps = steps or [1] * len(starts)
-        return x[(*map(slice, starts, ends, steps), ...)]
-
-    cuts = [
-        ((), (), (), None),
-        ((0, 4), (0, 1), (5, 3), None),
-        ((5, 4), (3,), (2,), None),
-        ((21,), (4,), (-5,), None),
-        ((21,), (1,), (17,), None),
-        ((21,), (-1,), (-100,), (-1,)),
-        ((5, 12), (4, 4), (-6, 2**31), (-2, 1)),
-        ((64,), (16,), (48,), None),
-        ((5, 32), (1, 16), (4, 32), None),
-        ((5, 6, 32), (0, 1, 16), (4, 6, 32), (3, 2, 1)),
-        ((3, 3, 3, 3, 32), (0,) * 5, (2, 2, 2, 2, 16), None),
-        ((9, 7, 3), (0, 0, 1), (9, 7, 2), None),
-        ((9, 7, 3), (0, 0, -1), (9, 7, -4), (1, 1, -1)),
-        ((9, 7, 3), (0, -1), (9, -8), (1, -1)),
-        ((9, 7, 4), (1, 1, 3), (8, 6, 0), (2, 2, -2)),
-        ((9, 7, 4), (0, 0, 0), (9, 7, 3), None),
-        ((5, 6, 12), (-100, 1, 0), (4, 6, 8), (3, 2, 1)),
-        (RANK_8, (1, 0) * 3 + (1,), (-9, 9) * 3 + (-9,), (-1, 1) * 3 + (-1,)),
-    ]
     cases = [
         {"x": noise(shape, t), "starts": starts, "ends": ends, "steps": steps}
         for t in MOVED
-        for shape, starts, ends, steps in cuts
+        for shape, starts, ends, steps in CUTS
     ]
     rng = np.random.default_rng(4)
     for shape in random_shapes(32, seed=5):
@@ -97,7 +107,61 @@ def test_slice():
         cases.append({"x": noise(shape, rng.choice(MOVED)), **cut})
     folded = [{"x": noise((90, 70), "f4"), "starts": (1, 2), "ends": (90, 69)}]
     folded += [{"x": noise((190, 170), "u2"), "starts": (1, 1), "ends": (190, 168)}]
-    check("slice", reference, cases, everywhere=folded, **EXACTLY)
+    check("slice", sliced, cases, everywhere=folded, **EXACTLY)
+
+
+def test_put_slice(private):
+    def reference(x, whole, **cut):
+        sliced(whole, **cut)[...] = x
+        return {"whole": whole}
+
+    def case(dtype, shape, starts, ends, steps):
+        whole, cut = (
+            noise(shape, dtype),
+            {"starts": starts, "ends": ends, "steps": steps},
+        )
+        return {"x": noise(sliced(whole, **cut).shape, dtype, 1), "whole": whole, **cut}
+
+    cases = [case(t, *cut) for t in MOVED for cut in CUTS]
+    folded = [case(t, (190, 170), (1, -2), (190, 0), (2, -1)) for t in ("f4", "u1")]
+    check("put_slice", reference, cases, everywhere=folded, bundle=private, **EXACTLY)
+
+
+def test_windows(private):
+    def reference(x, axis, size):
+        return sliding_window_view(x, size, axis)
+
+    layouts = [((9,), 0, 3), ((9,), 0, 9), ((9,), -1, 1), ((5,), 0, 0), ((0, 4), 1, 2)]
+    layouts += [((3, 7, 5), 1, 2), ((6, 3), 0, 4), ((3, 8), -1, 5), (RANK_8, 4, 2)]
+    layouts += [((4100,), 0, 4097), ((1,), 0, 1)]
+    cases = [
+        {"x": noise(shape, t), "axis": axis, "size": size}
+        for t in MOVED
+        for shape, axis, size in layouts
+    ]
+    folded = [{"x": noise((150, 99), t), "axis": 0, "size": 3} for t in ("f4", "u1")]
+    check("windows", reference, cases, everywhere=folded, bundle=private, **EXACTLY)
+
+
+def test_roll(private):
+    def reference(x, shifts):
+        return np.roll(x, shifts, range(x.ndim)) if shifts else x
+
+    layouts = [((), ()), ((7,), (2,)), ((7,), (-9,)), ((0, 3), (1, 1)), ((1,), (5,))]
+    layouts += [((3, 5, 4), (0, 2**40 + 1, -4)), (RANK_8, (1, -1, 0, 3, 2, 1, 0, -5))]
+    cases = [{"x": noise(s, t), "shifts": by} for t in MOVED for s, by in layouts]
+    folded = [{"x": noise((150, 71), t), "shifts": (-3, 8)} for t in ("f4", "u1")]
+    check("roll", reference, cases, everywhere=folded, bundle=private, **EXACTLY)
+
+
+def test_private_moves_refuse_what_does_not_fit(gpu, private):
+    ops, x = gpu.load(private), gpu.zeros((3, 4))
+    with pytest.raises(wgpack.Error, match="a window of 5 does not fit along axis 1"):
+        ops.windows(x, axis=1, size=5)
+    with pytest.raises(wgpack.Error, match="one item for each axis"):
+        ops.roll(x, shifts=(1,))
+    with pytest.raises(wgpack.Error, match=r"over a slice of shape \(2, 4\)"):
+        ops.put_slice(x, gpu.zeros((3, 4)), starts=(1,), ends=(3,))
 
 
 def take(x, indices, axis=0):

@@ -1,14 +1,11 @@
-import shutil
 
 import numpy as np
 import pytest
 
 import wgpack
-import wgpack_aot
-from gpu.kernels.cases import usable_keys
+from gpu.kernels.cases import published, usable_keys
 from platforms import f16_case
 from wgpack.testing import check_kernel
-from wgpack_aot._read.templates import stock_root
 
 TYPE_CASES = ["f4", f16_case("f2")]
 
@@ -126,12 +123,7 @@ def test_a_mask_of_the_lowest_float_still_leaves_weights(types):
 
 @pytest.fixture(scope="module")
 def packed_bundle(tmp_path_factory):
-    """The private sdpa_packed as the one public kernel of a copy of the library."""
-    root = tmp_path_factory.mktemp("packed")
-    for folder in ("templates", "manifests/families", "manifests/steps"):
-        shutil.copytree(stock_root() / folder, root / folder)
-    shutil.move(root / "manifests/steps/sdpa_packed.toml", root / "manifests")
-    return wgpack_aot.build(root, root / "packed.wgpack").output
+    return published(tmp_path_factory.mktemp("packed"), "sdpa_packed")
 
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 import wgpack
-from gpu.kernels.cases import FLOATS, INF, NAN, RANK_8, TYPES, check, noise
+from gpu.kernels.cases import FLOATS, INF, MOVED, NAN, RANK_8, TYPES, check, noise
 
 EXACTLY = {"rtol": 0, "atol": 0}
 WINDOWS = [
@@ -137,17 +137,19 @@ def test_pad():
         ((7, 6, 5), (3, -1, -2, -3, 6, -1)),
         (RANK_8, (1, 0, 0, 2, -1, 0, 1, 0, 0, 1, 0, 0, 1, 1, 0, 0)),
     ]
-    modes = "constant", "reflect", "edge", "wrap"
+    modes = "constant", "reflect", "edge", "wrap", "symmetric"
     cases = [
         {"x": noise(shape, t), "pads": pads, "mode": mode}
-        for t, mode, (shape, pads) in itertools.product(TYPES, modes, layouts)
+        for t, mode, (shape, pads) in itertools.product(MOVED, modes, layouts)
     ]
-    for t, value in zip(TYPES, (-INF, 0.1, -3, 2**32 - 1), strict=True):
+    fills = -INF, 0.1, -3, 2**32 - 1, 255, -128, 2**16 - 1, -7, 1 - 2j
+    for t, value in zip(MOVED, fills, strict=True):
         case = {"x": noise((6, 8), t), "pads": (1, 4, 2, 0)}
         cases += [{**case, "value": np.array([value], t)}]
     cases += [{"x": noise((3,), "f2"), "pads": (1, 1), "value": 1.5}]
     cases += [{"x": noise((), "f4"), "pads": ()}]
     folded = [{"x": noise((150, 70), "f4"), "pads": (1, 2, 3, 4), "mode": "wrap"}]
+    folded += [{"x": noise((150, 71), "i1"), "pads": (1, 2, 3, 4), "mode": "symmetric"}]
     check("pad", reference, cases, everywhere=folded, **EXACTLY)
 
 
@@ -255,7 +257,12 @@ def test_a_trace_with_free_sizes_and_a_free_mode(gpu, bake):
         ("pad", (2,), {"pads": (-2, 1), "mode": "edge"}, "needs elements to repeat"),
         ("pad", (1,) * 9, {"pads": (0,) * 18}, "x may have at most 8 axes"),
         ("pad", (2,), {"pads": (2**40, -(2**40))}, "at most 2**30"),
-        ("pad", (2,), {"pads": (1, 1), "mode": "mirror"}, "'wrap', but got 'mirror'"),
+        (
+            "pad",
+            (2,),
+            {"pads": (1, 1), "mode": "mirror"},
+            "'symmetric', but got 'mirror'",
+        ),
         ("pad", (2,), {"pads": (1, 1), "mode": 1}, "mode must be 'constant' or 'refl"),
         ("resize", (2,), {"sizes": (2, 2)}, "the last one or two axes of x"),
         ("resize", (2,), {"sizes": -1}, "the last one or two axes of x"),
