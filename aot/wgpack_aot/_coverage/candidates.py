@@ -8,6 +8,7 @@ from wgpack._spec.keys import shader_key
 from wgpack._spec.records import Expr, Needs
 from wgpack._spec.textures import FORMATS, SAMPLE_TYPES
 
+from .._expand.demands import OPEN, Knowledge, knowing
 from .._expand.expand import Axes, combinations
 from .._expand.jobs import Variant, limits
 from .._read.arguments import ANY_STRUCT, ELEMENTS
@@ -64,6 +65,33 @@ def matches(axes: Axes, wanted: Axes) -> bool:
         for name, value in wanted.items()
         if name in axes
     )
+
+
+def callee_axes(
+    step: Step,
+    kernel: KernelDecl,
+    caller: Candidate,
+    callee: KernelDecl,
+    known: Knowledge,
+) -> Axes:
+    """Return the callee's axes that a step decides, by its types and its params."""
+    values = {
+        p["name"]: known(step.args[p["name"]].expr)
+        if p["name"] in step.args
+        else p["default"]
+        for p in callee.params
+    }
+    given = {name: value for name, value in values.items() if value is not OPEN}
+    derive = knowing(given, callee)
+    axes = {
+        axis.name: value
+        for axis in callee.axes
+        if axis.source
+        and callee.names.uses(axis.source.expr) <= given.keys()
+        and (value := derive(axis.source.expr)) is not OPEN
+    }
+    pairs = passed_types(step, kernel, caller.program, callee)
+    return axes | carry_types(pairs, caller.axes)
 
 
 def passed_types(

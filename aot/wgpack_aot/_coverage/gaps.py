@@ -9,26 +9,22 @@ A group has a *gap* if some offer is ruled out, and `prover` cannot show that th
 offers take all of its calls. A gap is therefore a risk, and not always a failure.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from wgpack import Error
-from wgpack._spec.expressions import Scope
 from wgpack._spec.keys import STOCK_PREFIX, AxisValue, spell
 from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
-from wgpack._spec.records import Expr
 
+from .._expand.demands import OPEN, demands, knowing
 from .._expand.jobs import Variant
+from .._read.axes import Axis
 from .._read.model import KernelDecl
-from .._read.names import LIMITS, condition
-from .._read.sequence import Step
-from .candidates import Candidate, carry_types, list_candidates, matches, passed_types
-from .prover import Signer, Term, conjuncts, covers
+from .._read.names import LIMITS, Formula, condition
+from .candidates import Candidate, callee_axes, list_candidates, matches
+from .prover import Signer, Term, covers
 
 _SHOWN = 4
-# The value of an expression that only a call can answer.
-_UNKNOWN = object()
 
 # The values of the axes that a call settles.
 Call = tuple[tuple[str, AxisValue], ...]
@@ -155,52 +151,46 @@ class _Survey:
         A step that fails for only some calls splits the offer in two: one that is
         ruled out, and one with a further test.
         """
-        program = candidate.program
-        scope = Scope(dict(candidate.axes), program.names.lets, self.device.limits)
-        signer = Signer(candidate.axes, program.names.lets)
-
-        def known(expr: Expr) -> object:
-            try:
-                return scope.evaluate(expr, "")
-            except Error:
-                return _UNKNOWN
-
+        program, axes = candidate.program, candidate.axes
+        known = knowing(axes, program, self.device.limits)
+        signer = Signer(axes, program.names.lets)
         lack = self.device.lacks(candidate.needs)
         offer = _Offer(candidate, str(lack) if lack else None)
-        for formula in program.when:
-            text = f"`{condition(formula)['text']}`"
-            for test in conjuncts(formula.expr):
-                if known(test) is _UNKNOWN:
-                    offer.tests[signer.term(test)] = text
-                elif not known(test) and LIMITS in program.names.uses(test):
+        # Views are left to `could_replace`, which compares them.
+        for demand in demands(kernel, program, axes):
+            expr, origin, is_met = (
+                demand.expr,
+                demand.origin,
+                demand.is_met(axes, known),
+            )
+            if isinstance(origin, Formula) and not is_met:
+                text = f"`{condition(origin)['text']}`"
+                if is_met is None:
+                    offer.tests[signer.term(expr)] = text
+                elif LIMITS in program.names.uses(expr):
                     offer.obstacle = offer.obstacle or f"{text} is false"
-                elif not known(test):
+                else:
                     return
-        for axis in program.axes:
-            if axis.source and axis.name not in settled:
-                value, baked = known(axis.source.expr), candidate.axes[axis.name]
-                if value is _UNKNOWN:
-                    offer.values[signer.signature(axis.source.expr)] = axis.name, baked
-                elif value != baked:
-                    offer.obstacle = offer.obstacle or f"{axis.name} would be {value}"
+            elif isinstance(origin, Axis) and origin.name not in settled:
+                name = origin.name
+                if is_met is None:
+                    offer.values[signer.signature(expr)] = name, axes[name]
+                elif not is_met:
+                    offer.obstacle = offer.obstacle or f"{name} would be {known(expr)}"
         for step in program.steps:
-            runs = known(step.runs)
-            pairs = passed_types(step, kernel, program, self.kernels[step.call])
-            types = carry_types(pairs, candidate.axes)
+            runs, callee = known(step.runs), self.kernels[step.call]
             calls = self.calls(step.call) if runs else {}
-            wanted_axes = _param_axes(step, self.kernels[step.call], known) | types
+            wanted_axes = callee_axes(step, kernel, candidate, callee, known)
             results = [
                 None if self._is_promised(step.call, call, gap) else gap
                 for call, gap in calls.items()
                 if matches(dict(call), wanted_axes)
             ]
-            if not results and runs and runs is not _UNKNOWN:
+            if not results and runs and runs is not OPEN:
                 return
             if (gap := next(filter(None, results), None)) and not offer.obstacle:
                 reason = f"in its step {step.call}, {gap.reason}"
-                if runs is not _UNKNOWN and all(
-                    gap and not gap.unless for gap in results
-                ):
+                if runs is not OPEN and all(gap and not gap.unless for gap in results):
                     offer.obstacle = reason
                 else:
                     yield _Offer(candidate, reason, dict(offer.tests), offer.values)
@@ -221,25 +211,6 @@ class _Survey:
                 if limit.startswith("max-")
             )
         )
-
-
-def _param_axes(
-    step: Step, callee: KernelDecl, known: Callable[[Expr], object]
-) -> dict[str, AxisValue]:
-    """Return the callee's axes that follow from the params that a step gives it."""
-    values = {
-        p["name"]: known(step.args[p["name"]].expr)
-        if p["name"] in step.args
-        else p["default"]
-        for p in callee.params
-    }
-    given = {name: value for name, value in values.items() if value is not _UNKNOWN}
-    scope, axes = Scope(dict(given), callee.names.lets), {}
-    for axis in callee.axes:
-        if axis.source and callee.names.uses(axis.source.expr) <= given.keys():
-            with contextlib.suppress(Error):
-                axes[axis.name] = scope.evaluate(axis.source.expr, "")
-    return axes
 
 
 def _gap(offers: list[_Offer]) -> _Gap | None:

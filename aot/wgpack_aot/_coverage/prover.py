@@ -57,14 +57,6 @@ class Signer:
         return self.signature(test), True
 
 
-def conjuncts(test: Expr) -> list[Expr]:
-    """Split a test at each `and`."""
-    match unpack(test):
-        case "and", [left, right]:
-            return conjuncts(left) + conjuncts(right)
-    return [test]
-
-
 def covers(
     cases: set[frozenset[Term]], given: Iterable[Term], splits: int = _MAX_SPLITS
 ) -> bool:

@@ -4,7 +4,7 @@ Keys were recorded on one device, and another may refuse some of those variants.
 a used variant that asks for more than WebGPU's baseline, the later candidates that
 could take the same call are kept too, up to one that always fits. If the kernel is a
 step, its callers may fall back as well, and are treated in the same way. A kept program
-of steps keeps every variant of its callees that has the right types.
+of steps keeps every variant of its callees that has the right types and params.
 
 Where a tuning table swaps two candidates, a call that uses one on this adapter uses the
 other elsewhere, so they are kept together.
@@ -15,13 +15,16 @@ from collections.abc import Iterable
 from wgpack._spec.keys import split_key
 from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
 
+from .._expand.demands import demands, knowing
 from .._expand.jobs import Variant
+from .._read.axes import Axis
 from .._read.model import KernelDecl, Program
 from .._read.names import LIMITS
 from .._read.steps import reached
 from .._read.tree import tuple_of
 from .candidates import (
     Candidate,
+    callee_axes,
     carry_types,
     list_candidates,
     matches,
@@ -129,12 +132,12 @@ class _Keeper:
         self._kept.add(candidate)
         if candidate.variant:
             self.keys.add(candidate.variant.key)
+        known = knowing(candidate.axes, candidate.program)
         for step in candidate.program.steps:
             callee = self.kernels[step.call]
-            pairs = passed_types(step, kernel, candidate.program, callee)
-            types = carry_types(pairs, candidate.axes)
+            wanted = callee_axes(step, kernel, candidate, callee, known)
             for each in self.candidates[callee.name]:
-                if matches(each.axes, types):
+                if matches(each.axes, wanted):
                     self.keep(callee, each)
 
 
@@ -168,15 +171,17 @@ def _needs_as_much(other: Candidate, used: Candidate) -> bool:
 
 def _always_fits(kernel: KernelDecl, candidate: Candidate) -> bool:
     """Say whether a variant takes every call on every device, ending the search."""
-    program, job = candidate.program, candidate.variant and candidate.variant.job
-    if not job or not program.shader or program.when:
+    if not candidate.variant or _BASELINE.lacks(candidate.needs):
         return False
-    if _BASELINE.lacks(candidate.needs):
-        return False
-    settled = kernel.axis_classes.settled
-    return (
-        all(view.shape is None for view in program.shader.views.values())
-        and all(view.bound_as.expr is None for view in program.shader.views.values())
-        and all(view["vector"] == 1 for view in job["views"])
-        and all(axis.name in settled or not axis.source for axis in program.axes)
+    program, axes, settled = (
+        candidate.program,
+        candidate.axes,
+        kernel.axis_classes.settled,
+    )
+    known = knowing(axes, program)
+    # The calls in question all have the candidate's values of the settled axes.
+    return all(
+        demand.is_met(axes, known)
+        or (isinstance(demand.origin, Axis) and demand.origin.name in settled)
+        for demand in demands(kernel, program, axes)
     )

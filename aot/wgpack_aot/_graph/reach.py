@@ -1,12 +1,14 @@
-"""Leaving out the variants that a project's traced kernels cannot reach.
+"""Which programs a call in a trace may take, and leaving out the other variants.
 
-It follows each traced kernel's steps down to the shaders, with the types and sizes that
-are declared. A candidate is dropped only where its types, an axis's `from`, a `when` or
-a vector's width rules it out whatever the free sizes are; `prefer` does not, since a
-tuning table may overrule it. What a manifest's own steps reach is kept whole.
+`possible` rules a program out only where the call's types, sizes and params refuse one
+of its demands whatever the free sizes are. `prefer` does not, since a tuning table may
+overrule it. `narrow` follows each traced kernel's steps down to the shaders in this
+way. What a manifest's own steps reach is kept whole.
 """
 
+import functools
 import itertools
+import weakref
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +18,8 @@ from wgpack._spec.keys import AxisValue
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.records import Expr
 
+from .._expand.demands import OPEN, Demand, Knowledge, demands, may_serve
 from .._expand.expand import Axes, combinations
-from .._read.arguments import SCALARS
 from .._read.model import KernelDecl, Program
 from .._read.project import Project
 from .._read.sequence import Step
@@ -27,11 +29,69 @@ from .evaluate import Evaluator, NumberInput
 from .interface import params_of
 from .model import Graph, TraceError, Value
 from .sizes import Kind, Sym, free, syms_in
-from .symbolic import FAULTS, apply, size_of
+from .symbolic import FAULTS
 
 Point = tuple[AxisValue, ...]
 # An `exclude` can list only so many.
 _MOST_POINTS = 48
+
+
+def possible(kernel: KernelDecl, args: dict[str, Any]) -> list[tuple[Program, Axes]]:
+    """Return the programs, and points of their axes, that a call may take somewhere.
+
+    They come in the order that the runtime tries them. With a `Call`'s results among
+    `args`, what a program demands of its outputs counts too.
+    """
+    return _offers_of(kernel).taken_by(_known(kernel, args))
+
+
+class _Offers:
+    """A kernel's programs at each point. A model asks of one kernel many times."""
+
+    def __init__(self, kernel: KernelDecl) -> None:
+        self._all: list[tuple[Program, Axes, list[Demand]]] = [
+            (program, axes, list(demands(kernel, program, axes)))
+            for program in kernel.programs
+            for axes in combinations(program)
+        ]
+        self._answers: dict[Any, list[tuple[Program, Axes]]] = {}
+
+    def taken_by(self, known: dict[str, Any]) -> list[tuple[Program, Axes]]:
+        if (key := _signature(known)) not in self._answers:
+            self._answers[key] = [
+                (program, axes)
+                for program, axes, asked in self._all
+                if all(known.get(name, value) == value for name, value in axes.items())
+                and may_serve(asked, axes, _knowledge(known | axes, program))
+            ]
+        return self._answers[key]
+
+
+_offers: weakref.WeakKeyDictionary[KernelDecl, _Offers] = weakref.WeakKeyDictionary()
+
+
+def _offers_of(kernel: KernelDecl) -> _Offers:
+    if kernel not in _offers:
+        _offers[kernel] = _Offers(kernel)
+    return _offers[kernel]
+
+
+def _knowledge(known: dict[str, Any], program: Program) -> Knowledge:
+    return functools.partial(_plain_value, Evaluator(known, program.names.lets))
+
+
+def _plain_value(evaluate: Evaluator, expr: Expr) -> Any:
+    try:
+        value = evaluate(expr)
+    except FAULTS:
+        return OPEN
+    return OPEN if syms_in(value) else value
+
+
+def _signature(known: dict[str, Any]) -> Any:
+    """Two free sizes may have one name and other bounds, so the text is not enough."""
+    parts = (v.shape if isinstance(v, Value) else v for v in known.values())
+    return repr(known), *syms_in(tuple(parts))
 
 
 def narrow(project: Project) -> Project:
@@ -72,8 +132,7 @@ class _Walk:
         # By kernel and program, the points of the axes that some call may take.
         self.candidates: dict[str, dict[str, dict[Point, None]]] = {}
         self.steps: set[int] = set()  # The `id` of each that may run.
-        self._seen: set[str] = set()
-        self._points: dict[str, list[Axes]] = {}
+        self._seen: set[Any] = set()
         self._counter = itertools.count()
 
     def keep_whole(self, name: str) -> None:
@@ -103,9 +162,6 @@ class _Walk:
         except FAULTS:
             return self._unknown("any")
 
-    def _is_false(self, evaluate: Evaluator, test: Expr) -> bool:
-        return not self._value(evaluate, test)  # A Sym is true.
-
     def _call(self, kernel: KernelDecl, args: dict[str, Any]) -> None:
         if kernel.trace or any(tensor.variadic for tensor in kernel.inputs):
             self.keep_whole(kernel.name)
@@ -114,44 +170,18 @@ class _Walk:
         except (Error, TraceError):  # The call will say what is wrong with a param.
             self.keep_whole(kernel.name)
             return
-        key = f"{kernel.name}{known}"
+        key = kernel.name, _signature(known)
         if kernel.name in self.whole or key in self._seen:
             return
         self._seen.add(key)
-        kept, is_served = self.candidates.setdefault(kernel.name, {}), False
-        for program in kernel.programs:
-            if program.label not in self._points:
-                self._points[program.label] = list(combinations(program))
-            for axes in self._points[program.label]:
-                if any(known.get(name, value) != value for name, value in axes.items()):
-                    continue
-                point = tuple(axes.values())
-                if is_served and program.shader and point in kept.get(program.name, ()):
-                    continue
-                evaluate = Evaluator(known | axes, program.names.lets)
-                if self._may_fit(program, axes, evaluate):
-                    is_served = True
-                    kept.setdefault(program.name, {})[point] = None
-                    self._follow(kernel, program, evaluate, False)
-        if not is_served:  # The call's error should name the true reasons.
+        kept = self.candidates.setdefault(kernel.name, {})
+        taken = _offers_of(kernel).taken_by(known)
+        for program, axes in taken:
+            kept.setdefault(program.name, {})[tuple(axes.values())] = None
+            evaluate = Evaluator(known | axes, program.names.lets)
+            self._follow(kernel, program, evaluate, False)
+        if not taken:  # The call's error should name the true reasons.
             self.keep_whole(kernel.name)
-
-    def _may_fit(self, program: Program, axes: Axes, evaluate: Evaluator) -> bool:
-        for axis in program.axes:
-            value = self._value(evaluate, axis.source.expr) if axis.source else None
-            if axis.source and not syms_in(value) and value != axes[axis.name]:
-                return False
-        needed = program.when[: len(program.when) - len(program.prefer)]
-        if any(self._is_false(evaluate, test.expr) for test in needed):
-            return False
-        for name, view in program.shader.views.items() if program.shader else ():
-            tensor = evaluate.known.get(name)
-            is_flat = view.shape is None and view.bound_as.expr is None
-            if is_flat and isinstance(tensor, Value) and tensor.type in SCALARS:
-                rest = apply("%", size_of(tensor.shape), evaluate(view.vector.expr))
-                if not isinstance(rest, Sym) and rest != 0:
-                    return False
-        return True
 
     def _follow(
         self, kernel: KernelDecl, program: Program, evaluate: Evaluator, is_traced: bool
@@ -178,7 +208,7 @@ class _Walk:
                 self.keep_whole(step.call)
                 continue
             can_drop = not (is_traced or program.loops)
-            if can_drop and self._is_false(evaluate, step.when):
+            if can_drop and not _plain_value(evaluate, step.when):
                 continue
             self.steps.add(id(step))
             args = self._arguments(step, program, evaluate, types)

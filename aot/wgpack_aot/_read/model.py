@@ -176,7 +176,7 @@ class FusionDecl:
     epilogue: str | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class KernelDecl:
     name: str
     file: str
