@@ -74,9 +74,10 @@ def run_stages(
     variants, rendered = render(
         source, options.max_variants, store, executor, jobs, progress, options.debug
     )
+    # First, since a table may add params to a kernel, and must not change its stamp.
+    library = StockLibrary(source, variants)
     tuning = lower_tables(tables, source.kernels, variants)
 
-    library = StockLibrary(source, variants)
     usage.require(options.used, variants, library.outdated(options.used))
     notes, warnings, baked = [], source.warnings + tuning.warnings, variants
     if options.kept:

@@ -8,6 +8,7 @@ import pytest
 import tuning_support
 from projects import Project, use_compilers
 from tuning_support import CALLER, FAST, MANIFEST, NARROW, SLOW, TEMPLATE, entry, table
+from wgpack._spec.keys import is_fused, split_key
 from wgpack.testing import check_kernel
 from wgpack_aot._cli.main import main
 
@@ -233,3 +234,78 @@ def test_another_adapters_table_is_left_alone(project, tune):
     status, errors, _ = tune("k(f32[16])", more=["-o", str(file)])
     assert (status, file.read_bytes()) == (1, before)
     assert f"is the table of {tuning_support.CARD}, but this is" in errors
+
+
+HOOKED = """\
+{% call main() %}
+  let value = f32({{ x.read("global_idx") }});
+  var waste = value;
+  for (var i = 0u; i < {{ SPIN }}u; i++) { waste = sin(waste); }
+  let result = 2 * value + waste * uniforms.zero;
+  {{ y.write("global_idx", "result") }}
+{% endcall %}
+"""
+HOOKS = {"prologue": "ops.k(x * x)", "epilogue": "ops.relu(ops.k(x))"}
+
+
+def hooked(project, body):
+    """Make `f` a trace that runs as one copy of `k`."""
+    project.manifest('fusion = { prologue = "x", epilogue = "y" }\n' + MANIFEST)
+    project.template(HOOKED)
+    shape = '["a", "b", "c", "d", "e"]'
+    project.manifest(
+        f'trace = "f.py:f"\ninputs.x = {{ type = "f32", shape = {shape} }}', "f"
+    )
+    project.template(f"f = lambda ops, x: {body}", "f.py")
+
+
+def spin_of(gpu, kernel, *shape):
+    name, _, axes = split_key(key(gpu, kernel, (1,) * (5 - len(shape)) + shape))
+    assert is_fused(name)
+    return int(axes["SPIN"])
+
+
+@pytest.mark.parametrize("body", HOOKS.values(), ids=HOOKS)
+def test_a_hosts_entry_reaches_its_copies(gpu, project, tuned, body):
+    hooked(project, body)
+    library = tuned(entry("k(f32[2, 64])"))
+    for shape in [(2, 64), (4, 128), (32,), (2, 1, 1, 3, 65)]:
+        assert spin_of(gpu, library.f, *shape) == 0
+    for shape in [(2, 129), (5, 64), (128, 1), (3, 2, 64), (3, 1, 1, 2, 64)]:
+        assert spin_of(gpu, library.f, *shape) == 3000
+    x = gpu.tensor(np.full((1, 1, 1, 2, 64), 3, "f4"))
+    assert set(library.f(x).numpy().flat) == {18 if "x * x" in body else 6}
+    assert key(gpu, library.k, (2, 64)) == FAST
+
+
+@pytest.mark.parametrize("body", HOOKS.values(), ids=HOOKS)
+def test_tuning_a_trace_tunes_the_hosts(gpu, project, tune, body):
+    hooked(project, body)
+    status, errors, [found] = tune("f(f32[1, 1, 1, 1, 2001])")
+    [step] = found["steps"]
+    assert (status, errors) == (0, "")
+    assert step["call"] == "k(x=f32[1, 1, 1, 1, 2001])"
+    assert (step["default"], step["use"]) == (SLOW, FAST)
+    hooked(project, body.replace("relu", "exp").replace("*", "+"))
+    library = gpu.load(project.bundle())
+    assert [spin_of(gpu, library.f, n) for n in (2001, 999)] == [0, 3000]
+
+
+@pytest.mark.parametrize("name", ["stock:matmul", "matmul"])
+def test_an_entry_reaches_a_product_with_an_epilogue(gpu, project, tuned, name):
+    inputs = "".join(
+        f'inputs.{n} = {{ type = "f32", shape = {shape} }}\n'
+        for n, shape in [("a", '["m", "k"]'), ("b", '["k", "n"]')]
+    )
+    project.manifest(f'trace = "f.py:f"\n{inputs}', "f")
+    project.template("f = lambda ops, a, b: ops.relu(a @ b - 1)", "f.py")
+    a, b = np.random.default_rng(0).standard_normal((2, 64, 64), "f4")
+    args = gpu.tensor(a), gpu.tensor(b)
+    [usual] = gpu.load().matmul.explain(*args).keys
+    other = "matmul.thin[ROWS=4,T=f32,V=4]"
+    assert usual != other
+    keys = (key.replace("matmul", name) for key in (other, usual))
+    f = tuned(entry(f"{name}(f32[64, 64], f32[64, 64])", *keys)).f
+    [taken] = f.explain(*args).keys
+    assert is_fused(split_key(taken)[0]) and split_key(taken)[1] == "thin"
+    np.testing.assert_allclose(f(*args).numpy(), np.maximum(a @ b - 1, 0), atol=1e-4)

@@ -198,6 +198,13 @@ class KernelDecl:
     fusion: FusionDecl = field(default_factory=FusionDecl)
     # The manifest with all that it extends, from which fusion makes altered copies.
     root: Node | None = None
+    # For a copy with a prologue or an epilogue, the kernel that it is a copy of.
+    host: KernelDecl | None = None
+
+    @property
+    def original(self) -> KernelDecl:
+        """The kernel whose tuning this one takes: itself, or the first of its hosts."""
+        return self.host.original if self.host else self
 
     @property
     def public(self) -> bool:

@@ -13,12 +13,14 @@ from wgpack._spec.records import Tuning, TuningEntry
 from .._coverage.candidates import Candidate, list_candidates
 from .._expand.expand import Axes
 from .._expand.jobs import Variant
+from .._graph.fusion.circuit import PREFIX as FUSED
 from .._read.model import KernelDecl
 from .._read.steps import reached
 from .._read.tree import tuple_of
 from .._support.cache import fingerprint
 from .._support.errors import BuildError, suggest
 from .calls import TensorSpec, WrittenCall
+from .copies import pass_sizes, shapes_only, sizes_near
 from .meanings import candidates_meant, kernels_meant
 from .tables import Finding, Table
 
@@ -60,6 +62,7 @@ def lower_tables(
     steps = [(table, step) for table, f in findings for step in f.steps]
     outdated: dict[str, list[str]] = {}
     stamps: dict[str, str] = {}
+    tuned: set[str] = set()
     for table, finding in findings + steps:
         assert finding.node is not None
         try:
@@ -78,12 +81,14 @@ def lower_tables(
                 entries.append(entry)
                 if use is not default:
                     baked.swaps.append((default.key, use.key))
-        if finding.shaders:
-            name = choices[0][0].program.kernel
+                    tuned.add(default.program.kernel)
+        if finding.shaders and (name := finding.call.kernel) in kernels:
             if name not in stamps:
                 stamps[name] = shaders_stamp(name, kernels, variants)
             if finding.shaders != stamps[name]:
                 outdated.setdefault(str(finding.node.file), []).append(name)
+    for name in tuned:
+        pass_sizes(kernels[name], kernels.values())
     baked.warnings.reverse()
     for file, names in outdated.items():
         baked.warnings.append(
@@ -136,7 +141,7 @@ def _choices(
     found, problems = [], []
     for kernel in heirs:
         try:
-            pairs = candidates_meant(finding, candidates[kernel.name])
+            pairs = candidates_meant(finding, kernel, candidates[kernel.name])
             found += [(*p, _entry(finding.call, kernel, *p)) for p in pairs]
         except BuildError as error:
             problems.append(error)
@@ -148,7 +153,10 @@ def _choices(
 def _entry(
     written: WrittenCall, kernel: KernelDecl, default: Candidate, chosen: Candidate
 ) -> TuningEntry:
-    call = replace(written, kernel=kernel.name).bound(kernel.record())
+    host, named = kernel.original, written.named
+    if kernel.host:  # An entry may name the copy itself, with the hook's arguments.
+        named = {n: value for n, value in named.items() if not n.startswith(FUSED)}
+    call = replace(written, kernel=host.name, named=named).bound(host.record())
     entry: TuningEntry = {
         "call": str(call),
         "same": {},
@@ -156,7 +164,10 @@ def _entry(
         "program": None,
         "axes": {},
     }
-    _match(entry, call, kernel)
+    _match(entry, call, host)
+    for name in shapes_only(kernel):
+        if name in entry["near"]:
+            entry["near"] |= sizes_near(name, tuple(entry["near"].pop(name)))
     if chosen is not default:
         entry["program"], entry["axes"] = chosen.program.name, free_axes(kernel, chosen)
     return entry

@@ -110,6 +110,7 @@ class Hosts:
         moved = () if "programs" in root.table() else programs[0].node.table()
         base = root.like({k: n for k, n in root.table().items() if k not in moved})
         copy = kernels.add_kernel(name, node_of(tables, root).over(base), self._catalog)
+        copy.host = kernel
         hooked = next(t for t in copy.inputs + copy.outputs if t.name == tensor)
         hooked.hooks = {width: code.hook(circuit, width) for width in (1, 2, 4)}
         return copy
