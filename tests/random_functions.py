@@ -29,8 +29,9 @@ import wgpack_aot
 from function_writer import INPUTS, SIZES, WRITABLE, FunctionWriter
 from wgpack._testing.devices import runtime_for
 
-WAYS = "fused", "unfused"
+WAYS = "fused", "unfused", "inlined"
 _BAKED_TOGETHER = 8
+_OUTER = "\nouter = lambda ops, *inputs, **rest: ops.fused{}(*inputs, **rest)\n"
 _REFUSAL = re.compile(r"the write at f(\d+)\.py:\d+ may (have changed|change) .*")
 
 
@@ -70,25 +71,31 @@ def function_of(source, **replaced):
 
 
 def manifest(seed, writer, way):
-    lines = [f"trace = 'f{seed}.py:f'", f"fusion = {str(way == 'fused').lower()}"]
+    """A function is "inlined" into a caller that for odd seeds knows no shapes."""
+    function = "outer" if way == "inlined" else "f"
+    lines = [f"trace = 'f{seed}.py:{function}'"]
+    lines += [f"fusion = {str(way != 'unfused').lower()}"]
     lines += ["uniforms.gain.type = 'f32'", "params.count.type = 'int'"]
     for name, shape in INPUTS.items():
         sizes = [writer.fixed.get(size, size) for size in shape]
         access = "read_write" if name in WRITABLE else "read"
-        declared = f"type = 'f32', shape = {sizes}, access = '{access}'"
+        declared = f"type = 'f32', access = '{access}'"
+        declared += "" if way == "inlined" and seed % 2 else f", shape = {sizes}"
         lines.append(f"inputs.{name} = {{ {declared} }}")
     return "\n".join(lines)
 
 
 def bake(writers, ways):
     """Return a bundle of the functions that can be baked, and each other's error."""
-    errors = {}
+    errors, ways = {}, {*ways, *["fused"] * ("inlined" in ways)}
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         for name in ("manifests", "templates"):
             (root / name).mkdir()
         for (seed, writer), way in itertools.product(writers.items(), ways):
-            (root / f"templates/f{seed}.py").write_text(writer.source)
+            (root / f"templates/f{seed}.py").write_text(
+                writer.source + _OUTER.format(seed)
+            )
             text = manifest(seed, writer, way)
             (root / f"manifests/{way}{seed}.toml").write_text(text)
         while len(errors) < len(writers):
@@ -96,7 +103,9 @@ def bake(writers, ways):
                 path = wgpack_aot.build(root, root / "out.wgpack").output
                 return wgpack.Bundle.open(Path(path).read_bytes()), errors
             except wgpack_aot.BuildError as error:
-                if not (named := re.search(r"(?:\bf|fused)(\d+)\b", str(error))):
+                if not (
+                    named := re.search(r"(?:\bf|fused|inlined)(\d+)\b", str(error))
+                ):
                     raise
                 errors[int(named[1])] = str(error)
                 for way in ways:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wgpack import Error
+from wgpack._spec.fold import U32_MAX
 from wgpack._spec.layout import (
     ITEMSIZE,
     frozen,
@@ -35,6 +36,8 @@ _EXAMPLES = {"int": 0, "bool": False, "float": 0.5, "shape": (), "ints": ()}
 class Outcome:
     outputs: dict[str, Value] = field(default_factory=dict)
     checks: dict[Sym, tuple[Any, ...]] = field(default_factory=dict)
+    # The arguments, as the kernel's expressions see them.
+    known: dict[str, Any] = field(default_factory=dict)
 
 
 def infer(kernel: KernelDecl, args: dict[str, Any]) -> Outcome:
@@ -65,7 +68,7 @@ class _Inference:
     def __init__(self, kernel: KernelDecl, args: dict[str, Any]) -> None:
         self._kernel, self._args, self.outcome = kernel, args, Outcome()
         derived = {axis.name: axis.source.expr for axis in kernel.axes if axis.source}
-        self._evaluate = Evaluator({}, kernel.names.lets | derived)
+        self._evaluate = Evaluator(self.outcome.known, kernel.names.lets | derived)
         self._known = self._evaluate.known
         self._open = {axis.name: axis for axis in kernel.axes if not axis.source}
         # For each axis that is a type, the first argument that has it.
@@ -129,6 +132,15 @@ class _Inference:
             type = self._known.get(uniform.type, uniform.type)
             if type in ITEMSIZE and isinstance(length := uniform.length.expr, int):
                 pack_values(name, type, length, value)
+        elif (
+            self._kernel.trace and self._known.get(uniform.type, uniform.type) == "u32"
+        ):
+            # Its function counts on this, and no step will check once it is inlined.
+            for item in filter(
+                is_whole, value if isinstance(value, tuple) else [value]
+            ):
+                wanted = f"{name} must be an integer from 0 to {U32_MAX} (u32), "
+                self._require(apply("<=", 0, item), wanted, "but got ", item)
 
     def _settle_inputs(self) -> None:
         numbers = []

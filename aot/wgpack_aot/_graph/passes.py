@@ -12,4 +12,6 @@ from .model import Graph
 # call kernels of its own making: lowering adds whatever is called to the project.
 Pass = Callable[[Graph, Catalog], None]
 
-PASSES: list[Pass] = [drop_dead, fold_constants, drop_dead, fuse]
+# A kernel that is inlined is copied as these leave it.
+FIRST_PASSES: list[Pass] = [drop_dead, fold_constants, drop_dead]
+PASSES: list[Pass] = [fuse]

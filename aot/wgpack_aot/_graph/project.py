@@ -1,6 +1,6 @@
 """Tracing a project: each traced kernel becomes one with programs of steps.
 
-trace, once for each point of the axes -> passes -> memory -> lower
+trace, once for each point of the axes -> inline -> passes -> memory -> lower
 """
 
 import inspect
@@ -18,11 +18,12 @@ from .._read.model import KernelDecl, Program, TraceDecl
 from .._read.project import Catalog
 from .arguments import can_occur
 from .arrays import Arrays
+from .inline import Callee, inline_calls, snapshot
 from .loops import trace_loop
 from .lower import lower
 from .memory import Placed, place
 from .model import Graph, TraceError
-from .passes import PASSES
+from .passes import FIRST_PASSES, PASSES
 from .side_effects import Owns, refusing_side_effects
 from .source import ProjectPython
 from .tracer import TAKE_PART, Tracer
@@ -68,6 +69,7 @@ class _ProjectTracer:
         self._catalog, self.python = catalog, ProjectPython(catalog.root)
         self._arrays = Arrays()
         self._open: list[str] = []
+        self._callees: dict[str, Callee] = {}
         self._found: dict[str, KernelDecl | None] = {}
 
     def waiting(self) -> Iterator[KernelDecl]:
@@ -108,6 +110,7 @@ class _ProjectTracer:
     def _complete(self, kernel: KernelDecl, trace: TraceDecl) -> None:
         graphs: dict[Graph, Placed] = {}
         layouts: dict[str, Layout] = {}
+        unfused: list[Graph] = []
         for graph in filter(can_occur, _points(kernel, trace)):
             tracer = Tracer(graph, self, self.python.where, self._arrays)
             if trace.front_end:
@@ -115,6 +118,11 @@ class _ProjectTracer:
             else:
                 with self.python.running(trace):
                     _run(self.python.function(trace), tracer, self.python.owns)
+            inline_calls(tracer, self._callees)
+            for run_pass in FIRST_PASSES:
+                run_pass(graph, self._catalog)
+            if kernel.fusion.enabled and self._may_be_called(kernel):
+                unfused.append(snapshot(graph))
             for run_pass in PASSES:
                 run_pass(graph, self._catalog)
             graphs[graph] = place(graph, self.stock(TAKE_PART))
@@ -123,9 +131,16 @@ class _ProjectTracer:
             raise TraceError("'from' and 'exclude' leave no point of the axes to trace")
         lower(kernel, graphs, layouts, self._arrays)
         check_variadic(kernel)
+        if unfused:
+            self._callees[kernel.name] = Callee(kernel, unfused)
         for placed in graphs.values():
             for call in placed.calls:
                 self._catalog.kernels.setdefault(call.kernel.name, call.kernel)
+
+    def _may_be_called(self, kernel: KernelDecl) -> bool:
+        """Say whether a trace is still to come, since a graph holds all its arrays."""
+        kernels = self._catalog.kernels.values()
+        return any(not other.programs for other in kernels if other is not kernel)
 
 
 def _run(function: Callable[..., Any], tracer: Tracer, owns: Owns) -> None:

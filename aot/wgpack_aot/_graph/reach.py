@@ -97,6 +97,7 @@ def _signature(known: dict[str, Any]) -> Any:
 def narrow(project: Project) -> Project:
     kernels = project.kernels
     called = {s.call for k in kernels.values() for p in k.programs for s in p.steps}
+    called |= {name for name, k in kernels.items() if k.trace and k.trace.is_inlined}
     roots = [name for name, k in kernels.items() if k.public or name not in called]
     walk = _Walk(kernels)
     for name in roots:

@@ -163,6 +163,7 @@ class TraceDecl:
     node: Node
     # In place of `function`: another front end, which is given the tracer.
     front_end: Callable[[Any], None] | None = None
+    is_inlined: bool = False  # Whether some trace has taken a copy of its graph.
 
 
 @dataclass
