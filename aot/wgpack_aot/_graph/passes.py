@@ -6,7 +6,10 @@ from .._read.project import Catalog
 from .dead import drop_dead
 from .fold import fold_constants
 from .fusion.fuse import fuse
+from .joining import join_products
+from .layouts import lay_out_attention
 from .model import Graph
+from .normed import norm_into_products
 
 # A pass changes the graph in place. It finds stock kernels in the catalog, and may also
 # call kernels of its own making: lowering adds whatever is called to the project.
@@ -14,4 +17,11 @@ Pass = Callable[[Graph, Catalog], None]
 
 # A kernel that is inlined is copied as these leave it.
 FIRST_PASSES: list[Pass] = [drop_dead, fold_constants, drop_dead]
-PASSES: list[Pass] = [fuse]
+PASSES: list[Pass] = [
+    join_products,
+    lay_out_attention,
+    drop_dead,
+    norm_into_products,
+    drop_dead,
+    fuse,
+]

@@ -103,6 +103,11 @@ def _terms(size: Size) -> _Terms:
     return dict(size.args) if size.op == "terms" else {(size,): 1}
 
 
+def grain(size: Size) -> int:
+    """Return the greatest number that a size is plainly a multiple of."""
+    return math.gcd(*_terms(size).values())
+
+
 def _from_terms(terms: _Terms) -> Size:
     items = sorted(((f, c) for f, c in terms.items() if c), key=repr)
     match items:

@@ -10,7 +10,7 @@ from onnx import helper
 from wgpack._spec.layout import INT_RANGE
 
 from .._graph.free_values import unwrap
-from .._graph.tensors import SharedStorage, TracedTensor
+from .._graph.tensors import TracedTensor
 from .._graph.tracer import Tracer
 from . import folding, growth, spans
 from .broadcasting import broadcast_shape, is_cut_to
@@ -27,7 +27,6 @@ from .values import (
     ModelValue,
     Origin,
     Shape,
-    Size,
     Unsupported,
     same,
 )
@@ -56,13 +55,6 @@ class Builder:
         self.precision = Precision(self.ops, f16)
         # The free sizes that tensors have, which are therefore not negative.
         self.sizes: set[Any] = set()
-        # For the result of each product with a matrix, under any view: x, it, the bias.
-        self.products: dict[
-            SharedStorage, tuple[ModelValue, ModelValue, ModelValue | None]
-        ] = {}
-        # For each tensor that is some columns of another, seen as a matrix: that one,
-        # the first column, the count of them, and the length of a whole row.
-        self.columns: dict[SharedStorage, tuple[TracedTensor, Size, Size, Size]] = {}
         # What has been worked out of attention's masks, which a model's layers share.
         self.masks: dict[Any, Any] = {}
         self._arranged: dict[tuple[Any, ...], TracedTensor] = {}

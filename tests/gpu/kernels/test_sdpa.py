@@ -121,33 +121,50 @@ def test_a_mask_of_the_lowest_float_still_leaves_weights(types):
 
 
 @pytest.fixture(scope="module")
-def packed_bundle(tmp_path_factory):
-    return published(tmp_path_factory.mktemp("packed"), "sdpa_packed")
+def attend_bundle(tmp_path_factory):
+    return published(tmp_path_factory.mktemp("attend"), "attend")
+
+
+def laid_out(tokens, heads, size, dtype, **options):
+    """q is columns of wider rows, and k lies by head. v is both, and broadcast."""
+    rng, count = np.random.default_rng(0), tokens + 3
+    q, k, v = (
+        rng.normal(size=shape).astype(dtype)
+        for shape in [
+            (4, tokens, 2 * heads + 1, size),
+            (4, heads, count, size),
+            (heads, count, 2, size),
+        ]
+    )
+    row = (2 * heads + 1) * size
+    keys, head = (4, count, heads, size), count * size
+    return options | {
+        "q": q,
+        "keys": k,
+        "values": v,
+        "q_layout": (4, tokens, 2 * heads, size, size, tokens * row, row, size),
+        "key_layout": (*keys, 0, heads * head, size, head),
+        "value_layout": (*keys, size, 0, 2 * size, 2 * head),
+        "cached": False,
+        "scale": 0.3,
+    }
 
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
-def test_packed_operands(packed_bundle, dtype):
-    def reference(qkv, added=None, **options):
-        return sdpa(*np.moveaxis(qkv, 2, 0), added, **options)
+def test_operands_with_layouts(attend_bundle, dtype):
+    def reference(q, keys, values, scale, causal, added=None, **layouts):
+        v = values[None, :, :, 1].repeat(4, 0).swapaxes(1, 2)
+        return sdpa(q[:, :, 1:], keys.swapaxes(1, 2), v, added, None, causal, scale)
 
-    rng = np.random.default_rng(0)
     cases = [
-        {
-            "qkv": rng.normal(size=(4, tokens, 3, heads, size)).astype(dtype),
-            "scale": 0.3,
-        }
-        | options
-        for tokens, heads, size, options in [
-            (1, 3, 8, {}),
-            (37, 3, 32, {"added": lowest_mask(37, "f4")}),
-            (9, 2, 7, {"added": rng.normal(size=(2, 9, 9)).astype("f4")}),
-            (260, 1, 8, {"added": lowest_mask(260, "f4")}),
-            (20, 2, 16, {"causal": True}),
-            (0, 2, 8, {}),
-        ]
+        laid_out(1, 3, 8, dtype, causal=0),
+        laid_out(37, 3, 32, dtype, causal=0, added=lowest_mask(40, "f4")),
+        laid_out(9, 2, 7, dtype, causal=1),
+        laid_out(260, 1, 8, dtype, causal=0),
+        laid_out(0, 2, 8, dtype, causal=0),
     ]
-    options = {"complete": False, "devices": ["normal"], "bundle": packed_bundle}
-    check_kernel("sdpa_packed", reference, cases, **options)
+    options = {"complete": False, "devices": ["normal"], "bundle": attend_bundle}
+    check_kernel("attend", reference, cases, **options)
 
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)

@@ -7,7 +7,7 @@ from ..._graph.free_values import unwrap, wrap
 from ..arithmetic import form
 from ..builder import Builder
 from ..registry import operator
-from ..values import GpuValue, ModelValue, Size, product, same
+from ..values import GpuValue, ModelValue, Size, same
 from .integers import inside
 
 # Exporters write "to the end" as int64's largest.
@@ -61,23 +61,7 @@ def sliced(g: Builder, x: ModelValue, cuts: dict[int, Cut]) -> ModelValue:
     each = (moved.get(axis, (0, _FAR, 1)) for axis in x.order)
     starts, ends, steps = zip(*each, strict=True)
     data = g.ops.slice(x.data, starts=starts, ends=ends, steps=steps)
-    if len(moved) == 1 and max(steps) == min(steps) == 1:
-        ((axis, cut),) = moved.items()
-        place = x.order.index(axis)
-        _note_columns(g, data, x.data, place, *span_of(x.shape[axis], cut))
     return GpuValue(data, x.dtype, x.order, tuple(shape))
-
-
-def _note_columns(
-    g: Builder, part: Any, whole: Any, axis: int, first: Size, count: Size
-) -> None:
-    each = product(whole.shape[axis + 1 :])
-    g.columns[part.storage] = (
-        whole,
-        first * each,
-        count * each,
-        whole.shape[axis] * each,
-    )
 
 
 @operator("Slice")
@@ -133,6 +117,4 @@ def gathered(g: Builder, x: ModelValue, indices: ModelValue, axis: int = 0) -> G
     moved[place : place + 1] = (axis + a for a in picks.order)
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     taken = g.ops.gather(data, picks.data, axis=place)
-    if (only := indices.number()) is not None and only >= 0:
-        _note_columns(g, taken, data, place, only, 1)
     return GpuValue(taken, x.dtype, tuple(moved), shape)

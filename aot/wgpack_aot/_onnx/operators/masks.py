@@ -14,9 +14,10 @@ import numpy as np
 
 from ..._graph.free_values import unwrap
 from ..._graph.tensors import TracedTensor
+from ..arithmetic import form
 from ..broadcasting import broadcast_shape
 from ..builder import Builder
-from ..values import BOOL, FLOAT, GpuValue, ModelValue, same
+from ..values import BOOL, FLOAT, GpuValue, ModelValue, Shape, same
 
 
 class Masks:
@@ -64,9 +65,14 @@ class Masks:
         if self._added is not None and factor != 1:
             self._added = self._call("mul", self._added, factor)
 
-    def arguments(self) -> dict[str, Any]:
-        """Return them as manifests/families/model_attention.toml takes them."""
+    def arguments(self, scores: Shape) -> dict[str, Any]:
+        """Return them as manifests/families/masked_attention.toml takes them."""
         masks = [self._keep, self._added]
+        wanted = "mask must broadcast to [batch, heads, tokens, keys], which is "
+        for shape in (mask.shape for mask in masks if mask is not None):
+            for own, size in zip(shape[::-1], scores[::-1], strict=False):
+                fits = form("or", own == size, own == 1)
+                self._g.require(fits, wanted, scores, ", but has shape ", shape)
         if self._keep is not None and self._added is not None:
             shape = broadcast_shape(
                 self._g.require, self._keep.shape, self._added.shape

@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 from ..._graph import sizes
 from ..._graph.free_values import unwrap
+from ..arithmetic import form
 from ..builder import Builder
 from ..layout import reshaped
-from ..orders import with_last
+from ..orders import channels_last, keeps_order, with_last
 from ..precision import F16_MAX, peak_of
 from ..registry import operator
-from ..values import GpuValue, ModelValue, Origin, product, same
+from ..values import GpuValue, ModelValue, Origin, Size, product, same
 from .elementwise import as_float
 
 
@@ -113,6 +114,42 @@ def by_channel(g: Builder, vector: ModelValue, x: ModelValue) -> Any:
     return g.op("Reshape", vector, (-1, *[1] * (x.rank - 2)))
 
 
+def lies_channels_last(x: ModelValue) -> bool:
+    """Say whether a value lies as a convolution leaves it, and not in its own order."""
+    if not isinstance(x, GpuValue) or x.rank < 3 or not same(x.held, x.shape):
+        return False
+    is_last = keeps_order(x.shape, x.order, channels_last(x.rank))
+    return is_last and not keeps_order(x.shape, x.order, tuple(range(x.rank)))
+
+
+def by_groups(
+    g: Builder,
+    x: ModelValue,
+    groups: Size,
+    epsilon: float,
+    scale: ModelValue,
+    bias: ModelValue,
+) -> ModelValue:
+    """Return a group norm that stays channels-last. Only its statistics are stored.
+
+    The scale and the bias have an element for each channel, or for each group.
+    """
+    order, (batch, channels, *places) = channels_last(x.rank), x.shape
+    each = channels // form("max", groups, 1)
+    g.require(each * groups == channels, groups, " groups do not divide ", x.shape)
+    data = g.tensor(x, order)
+    rows = data.reshape(batch, product(tuple(places)), channels)
+    mean, factor = g.ops["steps/channel_stats"](rows, groups=groups, epsilon=epsilon)
+    unit = (g.cast(rows, "f32") - mean) * factor
+    made: ModelValue = GpuValue(unit.reshape(data.shape), x.dtype, order)
+    for op, vector, neutral in ("Mul", scale, 1), ("Add", bias, 0):
+        if (array := vector.constant()) is None or (array != neutral).any():
+            grouped = g.op("Reshape", vector, (groups, -1))
+            whole = g.op("Expand", grouped, (groups, each))
+            made = g.op(op, made, by_channel(g, whole, x))
+    return made
+
+
 @operator("InstanceNormalization")
 def instance_norm(
     g: Builder,
@@ -122,8 +159,13 @@ def instance_norm(
     *,
     epsilon: float = 1e-5,
 ) -> ModelValue:
+    if lies_channels_last(x):
+        return by_groups(g, x, x.shape[1], epsilon, scale, bias)
     vectors = by_channel(g, scale, x), by_channel(g, bias, x)
-    return normalized(g, x, tuple(range(2, x.rank)), epsilon, True, *vectors)
+    made = normalized(g, x, tuple(range(2, x.rank)), epsilon, True, *vectors)
+    # PyTorch spells a group norm with this operator, which `patterns` looks for.
+    made.origin = Origin("instance norm", (x, scale, bias), {"epsilon": epsilon})
+    return made
 
 
 @operator("GroupNormalization", folds=False)
@@ -137,6 +179,8 @@ def group_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Any:
+    if lies_channels_last(x):
+        return by_groups(g, x, num_groups, epsilon, scale, bias)
     split = (x.shape[0], num_groups, x.shape[1] // num_groups, product(x.shape[2:]))
     # Before opset 21 there was a scale for each group, and not for each channel.
     vectors = (g.op("Reshape", v, (num_groups, -1, 1)) for v in (scale, bias))

@@ -24,8 +24,6 @@ def linear(
     made = g.precision.checked(made, x)
     result = GpuValue(made, x.dtype, order)
     result.origin = Origin("linear", (x, w, bias))
-    if not g.precision.is_kept:
-        g.products[made.storage] = x, w, bias
     return result
 
 

@@ -172,6 +172,10 @@ def count(
 @operator("Concat")
 def concat(g: Builder, *inputs: ModelValue, axis: int) -> ModelValue:
     axis, order = inputs[0].axis(axis), lead_order(inputs, inputs[0].rank)
+    first = lead_order(inputs[:1], inputs[0].rank)
+    # A cache that is extended keeps its order, where that only moves whole rows.
+    if isinstance(inputs[0], GpuValue) and first[-1] == order[-1] != axis:
+        order = first
     parts = [x for x in inputs if not same(x.shape[axis], 0)] or inputs[:1]
     if len(parts) == 1:
         return parts[0]

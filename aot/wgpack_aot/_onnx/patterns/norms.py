@@ -1,12 +1,17 @@
-"""Layer norm and RMS norm, and the scale and the bias that follow them."""
+"""Layer, RMS and group norms, and the scale and the bias that follow them."""
 
 from typing import Any
 
 from ..builder import Builder
-from ..operators.normalization import is_along, normalized
+from ..operators.normalization import (
+    by_groups,
+    is_along,
+    lies_channels_last,
+    normalized,
+)
 from ..operators.reductions import axes_of
 from ..registry import pattern
-from ..values import ModelValue, Origin
+from ..values import HostValue, ModelValue, Origin, same
 from .matching import either_way, exponent_of, uncast, with_number
 
 
@@ -73,3 +78,22 @@ def scale_or_bias(g: Builder, node: Origin) -> Any:
         if node.op == "Add" and options["centred"]:
             return normalized(g, x, **options, scale=scale, bias=vector)
     return None
+
+
+@pattern("Reshape")
+def group_norm(g: Builder, node: Origin) -> Any:
+    """PyTorch reshapes to [batch, groups, -1], takes an instance norm, and returns."""
+    normed, shape = node.inputs
+    made = normed.made_by("instance norm")
+    split = made and made.inputs[0].made_by("Reshape")
+    if not made or not split or normed.readers > 1:
+        return None
+    (grouped, scale, bias), x = made.inputs, split.inputs[0]
+    if not lies_channels_last(x) or not isinstance(shape, HostValue):
+        return None
+    batch, groups = grouped.shape[:2]
+    if not same(shape.items(), x.shape) or not same(batch, x.shape[0]):
+        return None
+    if same(groups, 0) or not same(x.shape[1] % groups, 0):
+        return None
+    return by_groups(g, x, groups, made.attributes["epsilon"], scale, bias)

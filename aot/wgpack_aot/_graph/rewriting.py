@@ -1,0 +1,139 @@
+"""What the passes that replace some calls by others have in common.
+
+They are part of fusion as a user sees it, so `fusion = false` turns them off too.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from wgpack._spec.keys import STOCK_PREFIX
+
+from .._read.project import Catalog
+from .interface import infer
+from .model import (
+    Call,
+    Constant,
+    Graph,
+    Lines,
+    Operation,
+    Repeat,
+    Reshape,
+    Value,
+    every_node,
+)
+from .sizes import Shape
+
+
+def stock_name(node: Operation | None) -> str:
+    """Return the name of the stock kernel that a node calls, or else ""."""
+    if isinstance(node, Call) and node.kernel.name.startswith(STOCK_PREFIX):
+        return node.kernel.name.removeprefix(STOCK_PREFIX)
+    return ""
+
+
+class Block:
+    """The nodes of a graph, or of a loop's test or body, and how their values flow.
+
+    It does not follow changes. `edits` gathers them, and `rewrite` puts them in.
+    """
+
+    def __init__(
+        self,
+        nodes: list[Operation],
+        kept: list[Value],
+        constants: dict[Value, Constant],
+    ) -> None:
+        self.nodes, self._constants = nodes, constants
+        self.makers = {value: node for node in nodes for value in node.makes()}
+        self.places = {node: place for place, node in enumerate(nodes)}
+        self.edits: dict[Operation, list[Operation]] = {}
+        self._readers: dict[Value, list[Operation | None]] = defaultdict(list)
+        for value in kept:
+            self._readers[value].append(None)
+        for node in nodes:
+            for value in dict.fromkeys(node.reads()):
+                self._readers[value].append(node)
+
+    def calls(self, *names: str) -> list[Call]:
+        return [n for n in self.nodes if isinstance(n, Call) and stock_name(n) in names]
+
+    def source(self, value: Value) -> Value:
+        """Return the value that this is a reshape of, or else itself."""
+        while isinstance(maker := self.makers.get(value), Reshape):
+            value = maker.source
+        return value
+
+    def readers(self, value: Value) -> list[Operation | None]:
+        """Return what reads a value or its reshapes. None is what follows the block."""
+        found: list[Operation | None] = []
+        for node in self._readers.get(value, ()):
+            found += self.readers(node.result) if isinstance(node, Reshape) else [node]
+        return list(dict.fromkeys(found))
+
+    def array(self, value: Any) -> NDArray[Any] | None:
+        """Return the elements of a constant."""
+        if not isinstance(value, Value):
+            return None
+        constant = self._constants.get(self.source(value))
+        if constant is None or not isinstance(shape := value.shape, tuple):
+            return None
+        fixed = [size for size in shape if isinstance(size, int)]
+        return constant.array.reshape(fixed) if len(fixed) == len(shape) else None
+
+
+def rewrite(graph: Graph, edit: Callable[[Block], None]) -> None:
+    """Let `edit` fill in the `edits` of each block: what takes the place of a node."""
+    if not graph.kernel.fusion.enabled:
+        return
+    nodes = every_node(graph.nodes)
+    constants = {node.result: node for node in nodes if isinstance(node, Constant)}
+
+    def rewritten(nodes: list[Operation], kept: list[Value]) -> list[Operation]:
+        for loop in nodes:
+            if isinstance(loop, Repeat):
+                stop = [loop.stop] if loop.stop else []
+                later = [value for node in loop.body for value in node.reads()]
+                loop.test = rewritten(loop.test, [*stop, *later, *loop.following])
+                loop.body = rewritten(loop.body, loop.following)
+        edit(block := Block(nodes, kept, constants))
+        return [new for node in nodes for new in block.edits.get(node, [node])]
+
+    graph.nodes = rewritten(graph.nodes, graph.kept())
+
+
+class Writer:
+    """Makes nodes whose checks follow from those of the nodes that they replace."""
+
+    def __init__(self, catalog: Catalog, *replaced: Call) -> None:
+        self._catalog = catalog
+        self._lines: Lines = tuple(dict.fromkeys(x for c in replaced for x in c.lines))
+        self.nodes: list[Operation] = []
+
+    def call(self, path: str, args: dict[str, Any], out: Value | None = None) -> Value:
+        """Call a stock kernel. `out` is the value that its result is to be."""
+        kernel = self._catalog.stock(path)
+        args = {name: arg for name, arg in args.items() if arg is not None}
+        out = out or infer(kernel, args).outputs["out"]
+        self.nodes.append(Call(kernel, args, {"out": out}, self._lines))
+        return out
+
+    def again(self, call: Call, args: dict[str, Any], out: Value) -> Value:
+        """Repeat a call with some other arguments."""
+        self.nodes.append(
+            Call(call.kernel, call.args | args, {"out": out}, self._lines)
+        )
+        return out
+
+    def reshape(self, value: Value, shape: Shape, out: Value | None = None) -> Value:
+        out = out or replace(value, shape=shape)
+        self.nodes.append(Reshape(value, out, self._lines))
+        return out
+
+    def constant(self, array: NDArray[Any], like: Value) -> Value:
+        out = replace(like, shape=array.shape)
+        self.nodes.append(Constant(array, out, self._lines))
+        return out
