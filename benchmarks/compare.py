@@ -30,6 +30,7 @@ BENCHMARKS = {
     "blur": "kernels.blur",
     "llm": "llm.decode",
     "models": "models.versus",
+    "exported": "models.exported",
     "streams": "models.streams",
     "cliffs": "kernels.cliffs",
     "start_up": "runtime.start_up",
