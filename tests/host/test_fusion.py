@@ -48,7 +48,11 @@ def test_calls_on_constants_are_folded(project):
     assert calls(project) == ["stock:mul"]
     [program] = read_project(project.root).kernels["t"].programs
     [constant] = program.scratch
-    assert np.frombuffer(constant.array.data, "f4").tolist() == [7.5, 8.5, 9.5]
+    assert np.frombuffer(b"".join(constant.array.pieces()), "f4").tolist() == [
+        7.5,
+        8.5,
+        9.5,
+    ]
 
 
 def test_a_constant_that_would_grow_is_left_to_run(project):

@@ -52,7 +52,7 @@ def _large_constants(
         tensors = (tensor for program in kernel.programs for tensor in program.scratch)
         for array in filter(None, (tensor.array for tensor in tensors)):
             try:
-                device.check_size(f"the constant {array.label}", len(array.data))
+                device.check_size(f"the constant {array.label}", array.size)
             except Error as error:
                 yield f"{name}: {error}"
 

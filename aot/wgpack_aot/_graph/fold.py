@@ -1,14 +1,20 @@
 """The pass that works out, with NumPy, the stock calls whose tensors are all constants.
 
 A build needs no GPU, so a kernel that has no entry here is left to run.
+
+A model's importer folds too, in `_onnx/constants`, but by ONNX's meaning: it keeps
+int64 and doubles, and needs its results at once, for shapes and patterns. This pass
+goes by the kernels' meaning. What both need is `has_a_cast` and `widened`.
 """
 
 import math
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from wgpack._api.dtypes import DTYPES
@@ -16,7 +22,7 @@ from wgpack._spec.keys import STOCK_PREFIX
 
 from .._read.project import Catalog
 from .interface import params_of
-from .model import Call, Constant, Graph, Operation, Repeat, Reshape, Value
+from .model import Call, Constant, Graph, Operation, Repeat, Reshape, Value, every_node
 from .sizes import syms_in
 
 Array = NDArray[Any]
@@ -28,8 +34,30 @@ def _gather(x: Array, indices: Array, axis: int) -> Array:
     return np.take(x, indices.astype("i8"), axis)  # It raises for those out of range.
 
 
-def _slice(x: Array, starts: Any, ends: Any, steps: Any) -> Array:
-    return x[tuple(map(slice, starts, ends, steps or [1] * len(starts)))]
+def _slices(starts: Any, ends: Any, steps: Any) -> tuple[Any, ...]:
+    return (*map(slice, starts, ends, steps or [1] * len(starts)), ...)
+
+
+def _put_slice(x: Array, whole: Array, **cuts: Any) -> Array:
+    whole = whole.copy()
+    whole[_slices(**cuts)] = x
+    return whole
+
+
+def _put_part(x: Array, whole: Array, start: int) -> Array:
+    ends = (start + x.size,)
+    return _put_slice(x.ravel(), whole.ravel(), starts=(start,), ends=ends, steps=None)
+
+
+def _pad(x: Array, value: Any = 0, *, pads: tuple[int, ...], mode: Any) -> Array:
+    """Negative pads cut first, so a mode repeats only what is kept."""
+    sides = np.reshape(pads, (2, -1)).T
+    cuts = np.maximum(-sides, 0)
+    if (cuts.sum(1) > x.shape).any():
+        raise ValueError("a cut reaches the padding")
+    kept = x[_slices(cuts[:, 0], x.shape - cuts[:, 1], None)]
+    fill: Any = {"constant_values": np.ravel(value)[0]} if mode == "constant" else {}
+    return np.pad(kept, np.maximum(sides, 0), mode, **fill) if x.ndim else x
 
 
 def _take_part(x: Array, start: int, shape: tuple[int, ...]) -> Array:
@@ -60,22 +88,34 @@ def _cast(x: Array, to: str) -> Array:
     return x
 
 
-def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
-    def reduction(x: Array, axis: Any, keepdims: bool) -> Any:
-        # Down a column NumPy adds one by one, which in f32 loses more than shaders do.
-        wide = x.astype("f8") if x.dtype.kind == "f" else x
-        return function(wide, axis, keepdims=keepdims)
+def widened(x: Array) -> Array:
+    """Return elements in 64 bits, for arithmetic that is to be rounded only once.
 
-    return reduction
+    Down a column NumPy adds one by one, which in f32 loses more than shaders do.
+    """
+    if x.dtype.name in ("float16", "bfloat16", "float32"):
+        return x.astype("f8")
+    return x.astype("i8") if x.dtype.name in ("int32", "uint32") else x
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, axis, keepdims: function(widened(x), axis, keepdims=keepdims)
 
 
 # These only move elements, of any type.
 _MOVES: dict[str, Callable[..., Any]] = {
+    "concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "expand": np.broadcast_to,
     "gather": _gather,
-    "slice": _slice,
+    "pad": _pad,
+    "put_part": _put_part,
+    "put_slice": _put_slice,
+    "roll": lambda x, shifts: np.roll(x, shifts, range(x.ndim)) if x.ndim else x,
+    "slice": lambda x, **cuts: x[_slices(**cuts)],
     "take_part": _take_part,
     "transpose": lambda x, perm: np.transpose(x, perm),
     "where": np.where,
+    "windows": lambda x, axis, size: sliding_window_view(x, size, axis),
 }
 _SAME_NAME = """abs add ceil cos equal exp floor greater greater_equal less less_equal
     log logical_and logical_not logical_or logical_xor maximum minimum round sign sin
@@ -97,52 +137,74 @@ _OF_FLOATS: dict[str, Callable[..., Any]] = {"div": np.divide, "pow": np.power}
 
 
 def fold_constants(graph: Graph, catalog: Catalog) -> None:
-    graph.nodes = _folded(graph.nodes, {})
-
-
-def _folded(nodes: list[Operation], arrays: dict[Value, Array]) -> list[Operation]:
-    kept = []
+    """The calls that only led to a folded one are left dead, and not folded."""
+    nodes = list(every_node(graph.nodes))
+    roots: dict[Value, Value] = {}  # For a reshape, the value that it is of.
+    readers: Counter[Value] = Counter()
     for node in nodes:
+        if isinstance(node, Reshape):
+            roots[node.result] = roots.get(node.source, node.source)
+        else:
+            readers.update(roots.get(value, value) for value in node.reads())
         if isinstance(node, Repeat):
-            node.test, node.body = (_folded(n, arrays) for n in (node.test, node.body))
-        elif isinstance(node, Call) and (array := _evaluate(node, arrays)) is not None:
-            node = Constant(array, node.makes()[0], node.lines)
-        elif isinstance(node, Reshape) and node.source in arrays:
-            shape = node.result.shape
-            if not syms_in(shape):
-                arrays[node.result] = arrays[node.source].reshape(_fixed(shape))
+            ends = [*node.following, *filter(None, [node.stop])]
+            readers.update(roots.get(value, value) for value in ends)
+    readers.update(roots.get(value, value) for value in graph.kept())
+    constants: dict[Value, Constant] = {}
+    for node in nodes:
         if isinstance(node, Constant):
-            arrays[node.result] = node.array
-        kept.append(node)
-    return kept
+            constants[node.result] = node
+        if not isinstance(node, Call):
+            continue
+        sources = {
+            value: constants.get(roots.get(value, value)) for value in node.reads()
+        }
+        known = {value: source for value, source in sources.items() if source}
+        if len(known) == len(sources) and (array := _evaluate(node, known)) is not None:
+            constants[node.makes()[0]] = Constant(array, node.makes()[0], node.lines)
+            # A long chain of calls would otherwise hold an array for each.
+            for root in (roots.get(value, value) for value in node.reads()):
+                readers[root] -= 1
+                if not readers[root]:
+                    del constants[root]
+    graph.nodes = _replaced(graph.nodes, constants)
+
+
+def _replaced(
+    nodes: list[Operation], constants: dict[Value, Constant]
+) -> list[Operation]:
+    for loop in (node for node in nodes if isinstance(node, Repeat)):
+        loop.test, loop.body = (_replaced(n, constants) for n in (loop.test, loop.body))
+    return [next((constants[v] for v in n.makes() if v in constants), n) for n in nodes]
 
 
 def _fixed(shape: Any) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def _evaluate(call: Call, arrays: dict[Value, Array]) -> Array | None:
-    kernel, reads = call.kernel, call.reads()
-    if not kernel.name.startswith(STOCK_PREFIX) or any(v not in arrays for v in reads):
+def _evaluate(call: Call, sources: dict[Value, Constant]) -> Array | None:
+    kernel = call.kernel
+    if not kernel.name.startswith(STOCK_PREFIX) or len(call.results) != 1:
         return None
-    if call.updates() or len(call.results) != 1:
+    if any(output.name in call.args for output in kernel.outputs):
         return None
     name, (result,) = kernel.name.removeprefix(STOCK_PREFIX), call.makes()
     is_float = result.type in ("f32", "f16")
     function = (_MOVES | _ARITHMETIC | (_OF_FLOATS if is_float else {})).get(name)
     if function is None or result.type not in DTYPES:
         return None
-    if syms_in((result.shape, *call.args.values())):
+    if syms_in((result.shape, *call.args.values(), *(v.shape for v in sources))):
         return None
     dtype = np.dtype(DTYPES[result.type])
     size = math.prod(_fixed(result.shape)) * dtype.itemsize
-    if size > sum(arrays[value].nbytes for value in reads) + _MOST_GROWTH:
+    held = sum(c.data.size * c.dtype.itemsize for c in set(sources.values()))
+    if size > held + _MOST_GROWTH:
         return None
 
     # A number takes its neighbour's type, but keeps its digits in arithmetic.
     args, params = call.args, params_of(kernel, call.args)
     given = {t.name: t.type for t in kernel.inputs if t.name in args}
-    types = {kernel.outputs[0].type: result.type}
+    types = {tensor.type: result.type for tensor in kernel.outputs}
     types |= {given[n]: args[n].type for n in given if isinstance(args[n], Value)}
     if any(type not in types and type not in DTYPES for type in given.values()):
         return None
@@ -151,11 +213,11 @@ def _evaluate(call: Call, arrays: dict[Value, Array]) -> Array | None:
         arg, type = args[input], types.get(declared, declared)
         widens = type == "f16" and name not in _MOVES
         if isinstance(arg, Value):
-            arg = arrays[arg]
+            arg = sources[arg].array.reshape(_fixed(arg.shape))
         operands.append(np.asarray(arg, "f4" if widens and is_float else DTYPES[type]))
     try:
         with warnings.catch_warnings(action="ignore"):  # NaN is a result like any.
-            array = np.asarray(function(*operands, **params)).astype(dtype, order="C")
+            array = np.asarray(function(*operands, **params)).astype(dtype, copy=False)
     except (IndexError, ValueError):  # The shader has its own rule for this.
         return None
     return array.reshape(_fixed(result.shape))

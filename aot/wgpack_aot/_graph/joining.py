@@ -48,8 +48,9 @@ class _Part:
 
 
 def join_products(graph: Graph, catalog: Catalog) -> None:
-    # Layers that share their weights share the joined ones.
-    made: dict[Any, Array] = {}
+    # Layers that share their weights share the joined ones. The parts are kept too,
+    # since a key has their arrays' addresses.
+    made: dict[Any, tuple[Array, list[_Part]]] = {}
 
     def edit(block: Block) -> None:
         siblings: dict[Any, list[_Part]] = defaultdict(list)
@@ -178,7 +179,7 @@ def _join(
     alternates: bool,
     block: Block,
     catalog: Catalog,
-    made: dict[Any, Array],
+    made: dict[Any, tuple[Array, list[_Part]]],
 ) -> None:
     first, writer = parts[0].call, Writer(catalog, *(part.call for part in parts))
     args = {}
@@ -186,8 +187,8 @@ def _join(
         given = [part.call.args.get(name) for part in parts]
         key = alternates, *(_identity(part, name) for part in parts)
         if key not in made:
-            made[key] = _joined(parts, name, alternates)
-        args[name] = writer.constant(made[key], next(filter(None, given)))
+            made[key] = _joined(parts, name, alternates), parts
+        args[name] = writer.constant(made[key][0], next(filter(None, given)))
     leading = first.args["a"].shape[:-1]
     shape = *leading, sum(part.width for part in parts)
     whole = writer.again(first, args, replace(first.makes()[0], shape=shape))

@@ -176,7 +176,7 @@ class _KernelWriter:
             tensor.label = " ".join(["for a result", *(f"at {n}" for n in lines[-1:])])
             if constant := home.constant:
                 tensor.access = "read"
-                tensor.array = self._arrays.baked(constant.array, constant.label())
+                tensor.array = self._arrays.baked(constant)
             if home.kind != "state":
                 (loops[home.loop].scratch if home.loop else scratch).append(tensor)
             return tensor

@@ -12,8 +12,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from wgpack._api.dtypes import DTYPES
 from wgpack._spec.keys import AxisValue
 from wgpack._spec.records import Dimension
 
@@ -80,12 +82,28 @@ class Reshape:
 
 @dataclass(eq=False, slots=True)
 class Constant:
-    """An array that is baked, already of its result's type and shape."""
+    """An array that is baked. `data` has its result's shape, and is never written to.
 
-    array: NDArray[Any]
+    It may be a view, and floats may still be of another width. `array` converts them.
+    """
+
+    data: NDArray[Any]
     result: Value
     lines: Lines
     name: str = ""  # Its name in a model.
+    _array: NDArray[Any] | None = field(default=None, init=False, repr=False)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return DTYPES.get(self.result.type) or self.data.dtype
+
+    @property
+    def array(self) -> NDArray[Any]:
+        """The elements in the result's type. Asking for them may make a copy, once."""
+        if self._array is None:
+            with np.errstate(over="ignore"):
+                self._array = self.data.astype(self.dtype, copy=False)
+        return self._array
 
     def label(self) -> str:
         """Return what messages call it."""

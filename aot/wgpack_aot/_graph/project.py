@@ -3,6 +3,7 @@
 trace, once for each point of the axes -> inline -> passes -> memory -> lower
 """
 
+import gc
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
@@ -28,11 +29,15 @@ from .side_effects import Owns, refusing_side_effects
 from .source import ProjectPython
 from .tracer import TAKE_PART, Tracer
 
+# Bytes of baked arrays.
+_WORTH_COLLECTING = 1 << 24
+
 
 def trace_project(catalog: Catalog) -> None:
-    tracing = _ProjectTracer(catalog)
-    for kernel in tracing.waiting():
-        tracing.complete(kernel)
+    if _ProjectTracer(catalog).complete_all() > _WORTH_COLLECTING:
+        # Folded weights may have replaced a model's own. Those should go before the
+        # compilers start, and what imported them refers to itself.
+        gc.collect()
 
 
 def _points(kernel: KernelDecl, trace: TraceDecl) -> Iterator[Graph]:
@@ -72,10 +77,12 @@ class _ProjectTracer:
         self._callees: dict[str, Callee] = {}
         self._found: dict[str, KernelDecl | None] = {}
 
-    def waiting(self) -> Iterator[KernelDecl]:
+    def complete_all(self) -> int:
+        """Return the bytes of the arrays that were baked."""
         kernels = self._catalog.kernels.values()  # It grows as traces call for more.
         while kernel := next((k for k in kernels if not k.programs), None):
-            yield kernel
+            self.complete(kernel)
+        return self._arrays.size
 
     def names(self) -> list[str]:
         return self._catalog.names()
@@ -131,6 +138,7 @@ class _ProjectTracer:
             raise TraceError("'from' and 'exclude' leave no point of the axes to trace")
         lower(kernel, graphs, layouts, self._arrays)
         check_variadic(kernel)
+        trace.front_end = None  # It holds a model's weights.
         if unfused:
             self._callees[kernel.name] = Callee(kernel, unfused)
         for placed in graphs.values():

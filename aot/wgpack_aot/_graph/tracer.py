@@ -42,6 +42,8 @@ class Tracer(GraphWriter):
     ) -> None:
         super().__init__(graph, where)
         self.kernels, self._arrays = kernels, arrays
+        # A front end sets this if it never changes an array that it has baked.
+        self.owns_arrays = False
         self.ops = Ops(kernels, self.call, self.constant)
         self._host, self.settled = declared_arguments(graph)
         self._inputs: dict[str, SharedStorage] = {}
@@ -170,8 +172,8 @@ class Tracer(GraphWriter):
             dtype is None or as_dtype(dtype) == data.dtype
         ):
             return self.copy(data)  # As an upload is.
-        array = self._arrays.keep(data, dtype)
-        value = Value(type_name(array.dtype), array.itemsize, array.shape)
+        array, element = self._arrays.keep(data, dtype, is_settled=self.owns_arrays)
+        value = Value(type_name(element), element.itemsize, array.shape)
         self.graph.nodes.append(Constant(array, value, self.where(), name))
         return TracedTensor(self, SharedStorage(value, _IS_CONSTANT), value.shape)
 

@@ -18,7 +18,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
-from .._graph.fold import has_a_cast
+from .._graph.fold import has_a_cast, widened
 from .registry import OPERATORS
 from .values import FLOAT, INT64, Origin, Unsupported, dtype_of
 
@@ -39,7 +39,7 @@ def evaluated(node: onnx.NodeProto, origin: Origin, opset: int) -> list[Array] |
     if _is_for_kernels(origin, arrays):
         return None
     is_widened = op in _OF_SEVERAL_STEPS
-    given = [_widened(x) for x in arrays] if is_widened else arrays
+    given = [widened(x) if is_widened and x is not None else x for x in arrays]
     if (results := reference(node, given, opset)) is None:
         return None
     if op in _MAY_WRAP and results[0].dtype == arrays[0].dtype == INT64:
@@ -62,14 +62,6 @@ def _is_for_kernels(origin: Origin, arrays: Sequence[Any]) -> bool:
         case "Resize":  # A scale of 1.3 is 13 / 10 to us, so ties fall another way.
             return bool(origin.attributes.get("mode", "nearest") == "nearest")
     return False
-
-
-def _widened(array: Array | None) -> Array | None:
-    if array is None:
-        return None
-    if array.dtype.name in ("float16", "bfloat16", "float32"):
-        return array.astype("f8")
-    return array.astype("i8") if array.dtype.name in ("int32", "uint32") else array
 
 
 def _refuse_wrapped(

@@ -53,6 +53,7 @@ def import_model(
     """`outputs` has the kernel's name for each of the graph's. `kept` stay in f32."""
     importer = _Importer(Builder(tracer, f16), model.opsets, kept)
     g, graph = importer.g, model.graph
+    tracer.owns_arrays = True
     tracer.where = lambda: (f"{file.name}:{importer.place}",)
     scope: Scope = {name: HostValue(array) for name, array in model.weights.items()}
     for declared, data in zip(model.inputs, tracer.arguments()[0], strict=True):

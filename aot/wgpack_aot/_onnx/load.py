@@ -1,10 +1,12 @@
 """Reading a model's file, checking it, and bringing it to the opset that we know.
 
 Weights are taken out as arrays first. onnx's checker copies the model that it is
-given, and takes none of over 2 GiB.
+given, and takes none of over 2 GiB. At most two copies of a weight exist at a time: the
+file's bytes and the parsed message, and then that message and the array.
 """
 
 import graphlib
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 
 from .._support.errors import BuildError
 from .._support.formats import why_not_a_model, why_pointer
@@ -24,6 +26,8 @@ _REFUSALS = (
     *(OSError, RuntimeError, TypeError, ValueError, KeyError, IndexError),
     onnx.checker.ValidationError,
 )
+# A Constant node of more elements counts as a weight.
+_MOST_IN_A_NODE = 4096
 
 
 @dataclass
@@ -43,9 +47,12 @@ def load(file: Path) -> Model:
         _require_plain(file, proto.graph)
         task = "its external data cannot be read"
         _check_external_data(file, proto)
+        weights = _take_weights(proto.graph, file.parent, is_external=True)
         onnx.load_external_data_for_model(proto, str(file.parent))
         task = "is not a valid model"
-        weights = _take_weights(proto.graph)
+        weights |= _take_weights(proto.graph, file.parent, is_external=False)
+        # A message frees nothing that was deleted from it, until all of it goes.
+        proto = onnx.ModelProto.FromString(proto.SerializeToString())
         functions = list(proto.functions)
         del proto.functions[:]  # The checker would have them share the model's opset.
         _check(proto, functions)
@@ -135,27 +142,47 @@ def every_node(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield from every_node(inner.node)
 
 
-def _take_weights(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:
-    """Turn the initializers into inputs, and return their arrays."""
+def _take_weights(
+    graph: onnx.GraphProto, folder: Path, *, is_external: bool
+) -> dict[str, NDArray[Any]]:
+    """Turn the weights of one kind into inputs, and return their arrays."""
     weights, declared = {}, {value.name for value in graph.input}
+    for place, index, name, tensor in _weights_in(graph):
+        if external_data_helper.uses_external_data(tensor) != is_external:
+            continue
+        try:
+            weights[name] = array = numpy_helper.to_array(tensor, str(folder))
+        except _REFUSALS:
+            if is_external:
+                raise
+            raise ValueError(
+                f"the data of the initializer {name!r} does not fit its type and shape"
+            ) from None
+        if name not in declared:
+            graph.input.append(
+                helper.make_tensor_value_info(name, tensor.data_type, array.shape)
+            )
+        del place[index]
+    return weights
+
+
+def _weights_in(graph: onnx.GraphProto) -> Iterator[tuple[Any, int, str, Any]]:
+    """Yield each weight's list, its place there, its name and its tensor, last first.
+
+    Some exporters write weights as Constant nodes, and not as initializers.
+    """
+    taken = {value.name for value in (*graph.input, *graph.initializer)}
     for index in reversed(range(len(graph.initializer))):
         tensor = graph.initializer[index]
-        try:
-            array = numpy_helper.to_array(tensor)
-        except _REFUSALS:
-            raise ValueError(
-                f"the data of the initializer {tensor.name!r} does not fit its type "
-                "and shape"
-            ) from None
-        weights[tensor.name] = array
-        if tensor.name not in declared:
-            graph.input.append(
-                helper.make_tensor_value_info(
-                    tensor.name, tensor.data_type, array.shape
-                )
-            )
-        del graph.initializer[index]
-    return weights
+        yield graph.initializer, index, tensor.name, tensor
+    for index in reversed(range(len(graph.node))):
+        node = graph.node[index]
+        match node.op_type, list(node.output), list(node.attribute):
+            case "Constant", [name], [value] if not domain_of(node.domain):
+                # The checker is to see a name that is made twice.
+                if math.prod(value.t.dims) > _MOST_IN_A_NODE and name not in taken:
+                    taken.add(name)
+                    yield graph.node, index, name, value.t
 
 
 def _excuse_outputs(graph: onnx.GraphProto) -> None:

@@ -95,8 +95,10 @@ def pack(
     tuning_refs = {adapter: blocks.add("tuning", t) for adapter, t in tunings.items()}
     library_ref = blocks.add("library", library) if library else None
     arrays = {
-        name: weights.offsets[name] if weights else blocks.add("array", bytes(data))
-        for name, data in arrays_of(project).items()
+        name: weights.offsets[name]
+        if weights
+        else blocks.add("array", b"".join(array.pieces()))
+        for name, array in arrays_of(project).items()
     }
 
     known = cache.load("blocks")

@@ -12,32 +12,32 @@ from wgpack._bundle.weights import WEIGHTS_MAGIC, weights_name
 from wgpack._spec.fold import round_up
 from wgpack._spec.records import WeightsRecord
 
+from .._read.arguments import BakedArray
 from .._read.project import Project
 from .._support.files import write_atomically
 
 # A bundle is read whole, so it holds its arrays only if they come to no more than this.
 MOST_INSIDE = 8 << 20
 _ALIGNMENT = 256
-_PIECE = 1 << 20
 
 
-def arrays_of(project: Project) -> dict[str, memoryview]:
-    """Return the bytes of each distinct constant, by their checksum."""
+def arrays_of(project: Project) -> dict[str, BakedArray]:
+    """Return each distinct constant, by its checksum."""
     programs = (p for kernel in project.kernels.values() for p in kernel.programs)
     arrays = (tensor.array for p in programs for tensor in p.scratch)
-    return {array.checksum: array.data for array in arrays if array}
+    return {array.checksum: array for array in arrays if array}
 
 
 @dataclass
 class Weights:
-    arrays: dict[str, memoryview]
+    arrays: dict[str, BakedArray]
     offsets: dict[str, int] = field(default_factory=dict)
     size: int = len(WEIGHTS_MAGIC)
 
     def __post_init__(self) -> None:
-        for name, data in self.arrays.items():
+        for name, array in self.arrays.items():
             self.offsets[name] = round_up(self.size, _ALIGNMENT)
-            self.size = self.offsets[name] + len(data)
+            self.size = self.offsets[name] + array.size
 
     def record(self) -> WeightsRecord:
         tag = checksum(" ".join(self.arrays).encode()).hex()[:16]
@@ -60,16 +60,17 @@ class Weights:
     def _pieces(self) -> Iterator[bytes | memoryview]:
         yield WEIGHTS_MAGIC
         end = len(WEIGHTS_MAGIC)
-        for name, data in self.arrays.items():
+        for name, array in self.arrays.items():
             yield bytes(self.offsets[name] - end)
-            yield from (data[i : i + _PIECE] for i in range(0, len(data), _PIECE))
-            end = self.offsets[name] + len(data)
+            yield from array.pieces()
+            end = self.offsets[name] + array.size
 
 
 def weights_of(project: Project) -> Weights | None:
     """Return the file that a project's bundle needs beside it, if it needs one."""
     arrays = arrays_of(project)
-    return Weights(arrays) if sum(map(len, arrays.values())) > MOST_INSIDE else None
+    size = sum(array.size for array in arrays.values())
+    return Weights(arrays) if size > MOST_INSIDE else None
 
 
 def weights_beside(bundle: Path) -> list[Path]:

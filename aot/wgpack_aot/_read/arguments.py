@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -27,7 +28,8 @@ class TextureDecl:
 @dataclass(frozen=True)
 class BakedArray:
     checksum: str
-    data: memoryview
+    size: int
+    pieces: Callable[[], Iterable[memoryview]]  # Makes its bytes, a few MB at a time.
     label: str  # Says in messages which constant it is.
 
 

@@ -11,7 +11,7 @@ from ..operators.normalization import is_along
 from ..operators.products import linear
 from ..precision import F16_MAX, is_half, peak_of, suits_f16
 from ..registry import pattern
-from ..values import GpuValue, ModelValue, Origin
+from ..values import HALF, GpuValue, HostValue, ModelValue, Origin
 from .matching import either_way
 
 
@@ -29,18 +29,24 @@ def by_channel(g: Builder, node: Origin) -> Any:
         if g.precision.narrows and not is_half(y.data):
             continue  # It was kept in f32, and this node may not be.
         # In f32, so that they are rounded once, as they are baked.
-        w, bias, vector = (
-            as_float(g, w),
-            bias and as_float(g, bias),
-            as_float(g, vector),
-        )
+        bias, vector = bias and as_float(g, bias), as_float(g, vector)
         vector = g.op("Reshape", vector, (-1,))
         if node.op == "Mul":
             lined = (-1, *[1] * (w.rank - 1)) if made.op == "Conv" else (-1,)
-            scaled = g.op("Mul", w, g.op("Reshape", vector, lined))
+            source, factor = w, g.op("Reshape", vector, lined)
+            if earlier := w.made_by("scaled"):
+                source, factor = (
+                    earlier.inputs[0],
+                    g.op("Mul", earlier.inputs[1], factor),
+                )
+            scaled = g.op("Mul", as_float(g, source), factor)
             # A layer's scale may be 1e-6, and weights that small would vanish in f16.
             if is_half(y.data) and not suits_f16(scaled):
                 continue
+            if source.dtype == HALF and is_half(y.data) and not g.precision.is_kept:
+                # Rounded now: in f32 it would hold four times the weights' memory.
+                scaled = HostValue(scaled.array.astype(HALF))
+                scaled.origin = Origin("scaled", (source, factor))
             w, bias = scaled, bias and g.op("Mul", bias, vector)
         else:
             bias = g.op("Add", bias, vector) if bias else vector
