@@ -94,6 +94,12 @@ def baked_arrays(project):
             "add: a of shape (n, 4) and b of shape (3,) do not broadcast",
         ),
         ("x + ops.cast(x, to='i32')", "add: b must be f32, like a, but got i32"),
+        ("ops.add(x)", "add: the input b is missing"),
+        ("ops.add(x, 'one')", "add: b must be a Tensor, but got 'one'"),
+        (
+            "ops.random_uniform(shape=x.shape)",
+            "random_uniform: the argument seed is missing",
+        ),
         ("ops.exp(x > 0)", "exp: x must be f32 or f16, but is u32"),
         (
             "ops.sum(x, axis=0.5)",

@@ -49,9 +49,10 @@ PUBLIC_API_USERS = (
     "wgpack_aot._cli.tune",
     "wgpack_aot._tuning.trials",
 )
-# A trace takes arrays, types and numbers just as an eager call does.
-HOST_VALUES = tuple(
-    f"wgpack._api.{name}" for name in ("dtypes", "host_data", "operators", "scalar")
+# A trace takes and checks arrays, types and numbers just as an eager call does.
+HOST_VALUES = (
+    *(f"wgpack._api.{name}" for name in ("dtypes", "host_data", "operators", "scalar")),
+    "wgpack._select.arguments",
 )
 # Written by the build, and only for type checkers.
 STUB = "wgpack.kernels_wgpack"

@@ -1,26 +1,25 @@
 """What a call of a kernel gives, and what it asks of the sizes that are still free.
 
-This is the runtime's `Interface` at build time. Types must be known, and so must every
-test that free sizes have no part in. The other tests are returned, for run time.
+The arguments' kinds and types need no sizes, so the runtime's own `Interface` checks
+them, on stand-ins. The rest is its second half, done on free sizes: a test that they
+have no part in must pass now, and the others are returned, for run time.
 """
 
-from dataclasses import dataclass, field
+import weakref
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wgpack import Error
+from wgpack._select.arguments import Interface
+from wgpack._spec.expressions import Operand
 from wgpack._spec.fold import U32_MAX
-from wgpack._spec.layout import (
-    ITEMSIZE,
-    frozen,
-    pack_number,
-    pack_values,
-    struct_type,
-)
-from wgpack._spec.params import number_type, param_value
-from wgpack._spec.records import ParamRecord
+from wgpack._spec.layout import ITEMSIZE, pack_number, pack_values, struct_type
+from wgpack._spec.limits import DeviceFacts
+from wgpack._spec.params import param_value
+from wgpack._spec.records import KernelRecord, ParamRecord
 from wgpack._spec.textures import FORMATS
 
-from .._read.arguments import ANY_STRUCT, TensorDecl, UniformDecl
+from .._read.arguments import TensorDecl, UniformDecl
 from .._read.model import KernelDecl
 from .evaluate import Evaluator, NumberInput
 from .model import TraceError, Value
@@ -30,6 +29,10 @@ from .symbolic import FAULTS, apply, is_shape, size_of
 
 # An example of each kind of `Sym`, to stand for it where only its kind is checked.
 _EXAMPLES = {"int": 0, "bool": False, "float": 0.5, "shape": (), "ints": ()}
+_NO_DEVICE = DeviceFacts(frozenset(), {})
+_records: weakref.WeakKeyDictionary[KernelDecl, KernelRecord] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 @dataclass
@@ -64,26 +67,53 @@ def describe(value: Any) -> str:
     return f"a {noun} of {value.type} {show(value.shape)}"
 
 
+class _StandIn(Operand):
+    """A `Value` as the runtime's checks of kinds take it. They read no shape."""
+
+    def __init__(self, value: Value) -> None:
+        super().__init__(0, value.type, 0, ())
+        self.value = value
+
+    def __repr__(self) -> str:
+        return describe(self.value)
+
+
+def _check_kinds(kernel: KernelDecl, args: dict[str, Any]) -> Interface:
+    if kernel not in _records:
+        # `params_of` checks the params, since its messages can show free values.
+        _records[kernel] = replace(kernel, programs=[], params=[]).record()
+    given = {name: _stand_in(value) for name, value in args.items()}
+    return Interface(_records[kernel], given, _NO_DEVICE)
+
+
+def _stand_in(value: Any) -> Any:
+    if isinstance(value, Sym):
+        return _EXAMPLES.get(value.kind, 0.5)
+    return _StandIn(value) if isinstance(value, Value) else value
+
+
 class _Inference:
     def __init__(self, kernel: KernelDecl, args: dict[str, Any]) -> None:
         self._kernel, self._args, self.outcome = kernel, args, Outcome()
         derived = {axis.name: axis.source.expr for axis in kernel.axes if axis.source}
         self._evaluate = Evaluator(self.outcome.known, kernel.names.lets | derived)
         self._known = self._evaluate.known
-        self._open = {axis.name: axis for axis in kernel.axes if not axis.source}
-        # For each axis that is a type, the first argument that has it.
-        self._typed_by: dict[str, tuple[str, Value]] = {}
         self._known |= params_of(kernel, args)
+        kinds = _check_kinds(kernel, args)
+        # For each axis that is a type, the first argument that has it.
+        self._typed_by = kinds.typed_by
+        self._known |= {axis: kinds.scope.values[axis] for axis in self._typed_by}
         uniforms = [uniform for uniform in kernel.uniforms if not uniform.derived]
         for uniform in uniforms:
-            self._settle_uniform(uniform)
+            name = uniform.name
+            self._settle_uniform(uniform, args.get(name, kinds.scope.values[name]))
         self._settle_inputs()
         for check in kernel.checks:
             if (test := self._evaluate(check["test"])) is not True:
                 self._require(test, *map(self._part, check["message"]))
         self._check_axes()
-        for tensor in kernel.inputs:
-            self._check_type(tensor)
+        for tensor in (tensor for tensor in kernel.inputs if tensor.type in derived):
+            self._check_derived_type(tensor)
         for uniform in uniforms:
             self._check_uniform(uniform)
         for tensor in kernel.outputs:
@@ -102,11 +132,8 @@ class _Inference:
             return "?"
         return describe(value) if isinstance(value, Value) else value
 
-    def _settle_uniform(self, uniform: UniformDecl) -> None:
+    def _settle_uniform(self, uniform: UniformDecl, value: Any) -> None:
         name = uniform.name
-        value = self._args.get(name, frozen(uniform.default))
-        if value is None:
-            raise TraceError(f"the argument {name} is missing")
         on_gpu: Any = isinstance(value, Value)
         if on_gpu and not uniform.max:
             raise TraceError(
@@ -143,52 +170,28 @@ class _Inference:
                 self._require(apply("<=", 0, item), wanted, "but got ", item)
 
     def _settle_inputs(self) -> None:
-        numbers = []
-        for tensor in self._kernel.inputs:
-            name, value = tensor.name, self._args.get(tensor.name)
-            self._known[name] = value
-            if value is None and not tensor.optional:
-                raise TraceError(f"the input {name} is missing")
+        inputs = self._kernel.inputs
+        self._known |= {tensor.name: self._args.get(tensor.name) for tensor in inputs}
+        for tensor in inputs:
+            name, value = tensor.name, self._known[tensor.name]
             if isinstance(value, Value):
-                self._note_type(tensor, value)
-            elif value is None:
-                continue
-            elif isinstance(value, Sym | int | float) and tensor.access == "read":
-                numbers.append(tensor)
-            else:
-                raise TraceError(f"{name} must be a tensor, but got {describe(value)}")
-        for tensor in numbers:
-            axis, number = self._open.get(tensor.type), self._args[tensor.name]
-            if axis and axis.name not in self._typed_by:
-                given = (self._args[t.name] for t in numbers if t.type == axis.name)
-                type = number_type(axis.values, not all(map(is_whole, given)))
-                self._note_type(tensor, Value(type, ITEMSIZE[type], ()))
-            type, itemsize = self._element(tensor.type)
-            if type not in ITEMSIZE or tensor.texture:
-                raise TraceError(f"{tensor.name} cannot be the number {show(number)}")
-            if not isinstance(number, Sym):
-                pack_number(tensor.name, type, number)
-            self._known[tensor.name] = NumberInput(type, itemsize, (), None, number)
-
-    def _note_type(self, tensor: TensorDecl, value: Value) -> None:
-        if value.texture != (tensor.texture and tensor.texture.dimension):
-            kind = f"{tensor.texture.dimension} texture" if tensor.texture else "tensor"
-            raise TraceError(
-                f"{tensor.name} must be a {kind}, but got {describe(value)}"
-            )
-        if tensor.type in self._open and tensor.type not in self._typed_by:
-            structs = self._kernel.structs.items()
-            named = (name for name, s in structs if struct_type(s) == value.type)
-            is_plain = value.type in ITEMSIZE or value.type in FORMATS
-            self._known[tensor.type] = next(
-                named, value.type if is_plain else ANY_STRUCT
-            )
-            self._typed_by[tensor.type] = tensor.name, value
+                if tensor.texture and value.texture != tensor.texture.dimension:
+                    raise TraceError(
+                        f"{name} must be a {tensor.texture.dimension} texture, but got "
+                        f"{describe(value)}"
+                    )
+            elif value is not None:
+                type, itemsize = self._element(tensor.type)
+                if type not in ITEMSIZE:
+                    raise TraceError(f"{name} cannot be the number {show(value)}")
+                if not isinstance(value, Sym):
+                    pack_number(name, type, value)
+                self._known[name] = NumberInput(type, itemsize, (), None, value)
 
     def _element(self, declared: str) -> tuple[str, Size]:
-        if declared in self._typed_by:
-            value = self._typed_by[declared][1]
-            return value.type, value.itemsize
+        first = self._args.get(self._typed_by.get(declared, ""))
+        if isinstance(first, Value):
+            return first.type, first.itemsize
         is_axis = any(axis.name == declared for axis in self._kernel.axes)
         type = self._evaluate(declared) if is_axis else declared
         if isinstance(type, Sym):
@@ -198,25 +201,19 @@ class _Inference:
             )
         return element_of(self._kernel, type)
 
-    def _check_type(self, tensor: TensorDecl) -> None:
-        if not isinstance(value := self._args.get(tensor.name), Value):
-            return
-        wanted = self._element(tensor.type)[0]
-        read_as = FORMATS[value.type].sample if value.type in FORMATS else None
-        if wanted not in (value.type, read_as):
-            first = self._typed_by.get(tensor.type)
-            like = f", like {first[0]}" if first else ""
-            raise TraceError(
-                f"{tensor.name} must be {wanted}{like}, but got {value.type}"
-            )
+    def _check_derived_type(self, tensor: TensorDecl) -> None:
+        if isinstance(value := self._args.get(tensor.name), Value):
+            wanted = self._element(tensor.type)[0]
+            problem = f"{tensor.name} must be {wanted}, but got {value.type}"
+            self._require(wanted == value.type, problem)
 
     def _check_axes(self) -> None:
         for axis in self._kernel.axes:
             is_late = axis.name in self._kernel.axis_classes.late
             if is_late or not (axis.source or axis.name in self._typed_by):
                 continue
-            value, origin = self._evaluate(axis.name), self._typed_by.get(axis.name)
-            what = origin[0] if origin else f"the axis {axis.name}"
+            value = self._evaluate(axis.name)
+            what = self._typed_by.get(axis.name, f"the axis {axis.name}")
             if axis.source and isinstance(axis.source.expr, str):
                 what = axis.source.expr
             baked = " or ".join(map(str, axis.values))
