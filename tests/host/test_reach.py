@@ -63,3 +63,35 @@ def test_types_and_sizes_rule_programs_out(kernels):
     assert keys(3) == {narrow}
     assert keys(n) == keys(n, 4) == {narrow, wide}
     assert keys_of(kernels["exp"], {"x": ("i32", (3,))}) == set()
+
+
+def test_a_join_of_many_bakes_only_its_type(project):
+    manifest = 'trace = "f.py:f"\nfusion = false\ninputs.x = { type = "i32" }'
+    project.manifest(manifest, "f")
+    project.template("f = lambda ops, x: ops.concat(x, x, x)", "f.py")
+    baked = project.bundle().keys()
+    assert {split_key(key)[2]["T"] for key in baked if "concat" in key} == {"i32"}
+
+
+def test_a_fallback_keeps_only_the_variants_that_its_steps_params_reach(project):
+    project.more("""
+        params.mode.type = "int"
+        axes.MODE = { values = [0, 1], from = "mode" }
+    """)
+    project.manifest(
+        """
+        inputs.x.type = "f32"
+        outputs.y = { type = "f32", shape = "x.shape" }
+        [[programs]]
+        name = "wide"
+        template = "k.j2"
+        threads = "y.size"
+        workgroup_size = 1024
+        [[programs]]
+        name = "by_k"
+        steps = [{ call = "k", args = { x = "x", y = "y", mode = 1 } }]
+        """,
+        "outer",
+    )
+    bundle = project.bundle(keep_usage=project.write("used.txt", "outer.wide[]"))
+    assert sorted(bundle.keys()) == ["k[MODE=1,T=f32]", "outer.wide[]"]

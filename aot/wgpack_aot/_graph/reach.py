@@ -164,7 +164,7 @@ class _Walk:
             return self._unknown("any")
 
     def _call(self, kernel: KernelDecl, args: dict[str, Any]) -> None:
-        if kernel.trace or any(tensor.variadic for tensor in kernel.inputs):
+        if kernel.trace:
             self.keep_whole(kernel.name)
         try:
             known = _known(kernel, args)
