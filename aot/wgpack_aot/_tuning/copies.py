@@ -36,7 +36,8 @@ def pass_sizes(copy: KernelDecl, callers: Iterable[KernelDecl]) -> None:
     """Give a copy the params that `sizes_near` names."""
     steps = [s for k in callers for p in k.programs for s in p.steps]
     for name in shapes_only(copy):
-        copy.params += [
+        # A new list, since a copy may share parts with its host.
+        copy.params = copy.params + [
             ParamRecord(name=param, type="int", default=1, required=False)
             for param in _params(name)
         ]
