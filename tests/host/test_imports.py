@@ -24,6 +24,7 @@ LAYERS = {
             ["_expand"],
             ["_render"],
             ["_graph"],
+            ["_array"],
             ["_onnx"],
             ["_validate"],
         ),

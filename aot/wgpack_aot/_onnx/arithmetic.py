@@ -17,8 +17,7 @@ import numpy as np
 
 from .._graph.free_values import FreeValue, unwrap, wrap
 from .._graph.sizes import Sym, bounds, is_whole
-from .._graph.symbolic import apply
-from .values import DType, Size, product, same
+from .values import DType, Size, form, product, same
 
 # Of ratios, each of these forms gives a ratio.
 _KEEP_RATIOS = ("+", "-", "*", "/", "neg", "abs", "min", "max", "if")
@@ -30,11 +29,6 @@ _FINEST = 256
 
 def wrapped(item: Any) -> Any:
     return wrap(unwrap(item), {})
-
-
-def form(op: str, *args: Any) -> Any:
-    """Apply one of the expressions' forms, such as "min" or "if"."""
-    return wrap(apply(op, *unwrap(args)), {})
 
 
 def held(number: Any, dtype: DType) -> Any:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._array import spans
 from .._graph.model import TraceError
-from . import spans
 from .registry import OPERATORS
 from .values import INT64, STORED_AS, HostValue, ModelValue, Origin
 

@@ -16,8 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from .._array.precision import PlainPrecision, is_half
 from .._graph.tensors import SharedStorage, TracedTensor
-from .values import HALF, GpuValue, ModelValue, Size
+from .values import BOOL, FLOAT, HALF, DType, GpuValue, ModelValue, Size
 
 F16_MAX = 65504.0
 # Weights whose largest is below this would lose digits among f16's subnormal numbers.
@@ -62,15 +63,12 @@ def _floats(values: Iterable[ModelValue | None]) -> list[ModelValue]:
     return [value for value in values if value and value.dtype.kind == "f"]
 
 
-def is_half(data: TracedTensor) -> bool:
-    return data.storage.value.type == "f16"
-
-
-class Precision:
+class Precision(PlainPrecision):
     """The kinds of a model's tensors, and that of the node which is being imported."""
 
     def __init__(self, ops: Any, f16: bool) -> None:
-        self._ops, self.narrows = ops, f16
+        super().__init__(ops)
+        self.narrows = f16
         self._kinds: dict[SharedStorage, Kind] = {}
         self._narrowed: dict[SharedStorage, TracedTensor] = {}
         # What each activation was before its node's end narrowed it.
@@ -101,6 +99,12 @@ class Precision:
     def note_constant(self, value: ModelValue) -> None:
         if self.narrows and value.dtype.kind == "f" and peak_of(value) > F16_MAX:
             self.kind = max(self.kind, Kind.WIDE)
+
+    def note_cast(self, old: DType, new: DType) -> None:
+        if old != BOOL and old.kind != "f" and new.kind == "f":
+            self.kind = max(self.kind, Kind.WHOLE)
+        elif old == HALF and new == FLOAT:
+            self.kind = Kind.CAST_UP
 
     def note_reduction(self) -> None:
         if self.kind == Kind.ACTIVATION:

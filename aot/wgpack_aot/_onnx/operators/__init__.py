@@ -2,11 +2,8 @@
 
 from . import (  # noqa: F401  Each enters its operators in the table.
     attention,
-    bits,
     convolution,
-    einsum,
     elementwise,
-    functions,
     indexing,
     microsoft,
     normalization,
@@ -19,7 +16,6 @@ from . import (  # noqa: F401  Each enters its operators in the table.
     reductions,
     resizing,
     sampling,
-    scans,
     shapes,
     signals,
 )

@@ -3,11 +3,10 @@
 import math
 from typing import Any, Literal
 
-from ..arithmetic import form
+from ..._array.layout import permuted, reshaped
 from ..builder import Builder
-from ..layout import permuted, reshaped
 from ..registry import operator
-from ..values import BOOL, GpuValue, HostValue, ModelValue, same
+from ..values import BOOL, GpuValue, HostValue, ModelValue, form, same
 from .heads import BY_TOKEN, attended
 from .masks import Masks
 from .places import counting

@@ -2,11 +2,10 @@
 
 from typing import Any, Literal
 
-from ..arithmetic import form
+from ..._array.orders import channels_last
 from ..builder import Builder
-from ..orders import channels_last
 from ..registry import operator
-from ..values import GpuValue, ModelValue, Shape
+from ..values import GpuValue, ModelValue, Shape, form
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Ints = tuple[int, ...]

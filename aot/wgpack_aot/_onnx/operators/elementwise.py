@@ -2,15 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, Literal
 
 from onnx import helper
 
-from ..._graph.tensors import TracedTensor
-from ..broadcasting import broadcast_shape
-from ..builder import Builder, dtype_among
-from ..precision import Kind, is_half
+from ..._array import elementwise
+from ..._array.broadcasting import broadcast_shape
+from ..builder import Builder
 from ..registry import operator
 from ..values import (
     BOOL,
@@ -23,7 +21,6 @@ from ..values import (
     ModelValue,
     dtype_of,
 )
-from .integers import exactly, unwrapped
 
 
 def _by_kernel(name: str, kernel: str, arity: int, dtype: DType | None = None) -> None:
@@ -49,40 +46,38 @@ _by_kernel("LessOrEqual", "less_equal", 2, BOOL)
 _by_kernel("Not", "logical_not", 1)
 
 
-def _arithmetic(name: str) -> None:
+def _elementary(name: str) -> None:
     @operator(name)
-    def binary(g: Builder, a: ModelValue, b: ModelValue) -> ModelValue:
-        return exactly(g, name, g.ops[name.lower()], a, b)
+    def function(g: Builder, x: ModelValue) -> ModelValue:
+        return elementwise.elementary(g, x, name.replace("A", "arc").lower())
 
 
-for _name in ("Add", "Div", "Mul", "Sub"):
-    _arithmetic(_name)
+for _name in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Tan"):
+    _elementary(_name)
+for _name in ("Expm1", "Log1p", "Softplus"):  # ONNX's own Softplus overflows.
+    _elementary(_name)
+
+_AS_IN_NUMPY = {
+    **{"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"},
+    **{"Neg": "negative", "Abs": "absolute", "Sign": "sign", "Pow": "power"},
+    **{"BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "IsNaN": "isnan"},
+    **{"BitwiseXor": "bitwise_xor", "BitwiseNot": "invert"},
+}
+for _name, _function in _AS_IN_NUMPY.items():
+    operator(_name)(getattr(elementwise, _function))
 
 
-def _also_of_integers(name: str, formula: Callable[[Builder, ModelValue], Any]) -> None:
-    """Enter an operator whose kernel takes only floats."""
-
-    @operator(name)
-    def unary(g: Builder, x: ModelValue) -> Any:
-        if x.dtype.kind == "f":
-            return g.map(g.ops[name.lower()], x)
-        return formula(g, x)
+@operator("BitShift")
+def shift(
+    g: Builder, x: ModelValue, by: ModelValue, *, direction: Literal["LEFT", "RIGHT"]
+) -> ModelValue:
+    is_left = direction == "LEFT"
+    return (elementwise.left_shift if is_left else elementwise.right_shift)(g, x, by)
 
 
-def _negated(g: Builder, x: ModelValue) -> Any:
-    return g.op("Sub", HostValue.of(0, x.dtype), x)
-
-
-def _is_signed(x: ModelValue) -> bool:
-    return x.dtype.kind == "i"
-
-
-_also_of_integers(
-    "Abs", lambda g, x: g.op("Max", x, _negated(g, x)) if _is_signed(x) else x
-)
-_also_of_integers("Neg", _negated)
-_also_of_integers("Relu", lambda g, x: g.op("Max", x, 0))
-_also_of_integers("Sign", lambda g, x: g.op("Clip", x, -1 if _is_signed(x) else 0, 1))
+@operator("Relu")
+def relu(g: Builder, x: ModelValue) -> Any:
+    return g.map(g.ops.relu, x) if x.dtype.kind == "f" else g.op("Max", x, 0)
 
 
 @operator("Identity")
@@ -103,32 +98,6 @@ def dropout(
     if training and training.fixed()[0]:
         g.require(ratio and ratio.fixed()[0] == 0, "training is not supported")
     return [x, g.op("Expand", HostValue.of(True, BOOL), x.shape)][:outputs]
-
-
-def converted(g: Builder, x: ModelValue, dtype: DType) -> ModelValue:
-    if dtype == x.dtype:
-        return x
-    if dtype == BOOL:
-        return g.map(lambda p: g.ops.logical_not(g.ops.equal(p, 0)), x, dtype=BOOL)
-    if x.dtype == BOOL:
-        # A caller's mask may hold any number for true.
-        x = g.map(lambda p: g.ops.minimum(p, 1), x)
-    elif x.dtype.kind != "f" and dtype.kind == "f":
-        g.precision.kind = max(g.precision.kind, Kind.WHOLE)
-    elif x.dtype == HALF and dtype == FLOAT:
-        g.precision.kind = Kind.CAST_UP
-    if dtype == INT64 and x.dtype.kind == "f":
-        return g.map(g.ops["steps/whole_part"], x, dtype=dtype)
-    placed, type = g.on_device(x), g.stored(dtype)
-    if dtype == INT64 and x.dtype == "u4":
-        data = unwrapped(
-            g, lambda p: p if p.dtype == FLOAT else g.cast(p, type), placed.data
-        )
-    elif dtype == HALF and is_half(placed.data):  # It may not have been rounded yet.
-        data = g.ops.cast(placed.data, to=type)
-    else:
-        data = g.cast(placed.data, type)
-    return GpuValue(data, dtype, placed.order, placed.shape)
 
 
 def as_float(g: Builder, x: ModelValue) -> Any:
@@ -152,7 +121,7 @@ def _declared_as(g: Builder, x: ModelValue, dtype: DType) -> Any:
 def cast(
     g: Builder, x: ModelValue, *, to: int, saturate: int = 1, round_mode: str = "up"
 ) -> ModelValue:
-    return converted(g, x, dtype_of(to))
+    return elementwise.astype(g, x, dtype_of(to))
 
 
 @operator("CastLike", folds=False)
@@ -172,41 +141,14 @@ def reciprocal(g: Builder, x: ModelValue) -> ModelValue:
     return g.map(lambda p: 1 / p, x)
 
 
-@operator("Pow")
-def power(g: Builder, x: ModelValue, y: ModelValue) -> ModelValue:
-    if y.rank <= x.rank and (times := y.number()) in (1, 2, 3):
-        if x.dtype.kind == "f":
-            return g.map(lambda p: functools.reduce(g.ops.mul, [p] * int(times)), x)
-        return functools.reduce(functools.partial(g.op, "Mul"), [x] * int(times))
-    if x.dtype.kind == "f":
-        exponent = y if y.dtype.kind == "f" else g.op("Cast", y, to=1)
-        return g.map(g.ops.pow, x, exponent, dtype=x.dtype)
-    if y.dtype.kind == "f":
-        return g.map(g.ops["steps/whole_power"], x, y)
-    return exactly(g, "Pow", g.ops.pow, x, g.op("CastLike", y, x))
-
-
 @operator("Mod")
 def remainder(
     g: Builder, a: ModelValue, b: ModelValue, *, fmod: Literal[0, 1] = 0
 ) -> ModelValue:
-    def formula(p: Any, q: Any) -> Any:
-        if a.dtype.kind == "f":
-            rest = g.ops["steps/remainder"](p, q)
-        else:
-            rest = p - g.ops.div(p, q) * q
-        if fmod or a.dtype.kind == "u":
-            return rest
-        is_negative = q < 0 if isinstance(q, TracedTensor) else (q < 0) * 1
-        is_opposite = g.ops.logical_xor(rest < 0, is_negative)
-        return g.ops.where(
-            g.ops.equal(rest, 0), rest, g.ops.where(is_opposite, rest + q, rest)
-        )
-
-    return g.map(formula, a, b)
+    return elementwise.remainder(g, a, b, truncates=bool(fmod))
 
 
-def _of_many(name: str, kernel: str, sign: int = 0) -> None:
+def _of_many(name: str, function: Any, sign: int = 0) -> None:
     """`sign` is that of the numbers which never win."""
 
     def is_no_bound(x: ModelValue) -> bool:
@@ -216,13 +158,13 @@ def _of_many(name: str, kernel: str, sign: int = 0) -> None:
     @operator(name)
     def many(g: Builder, *inputs: ModelValue) -> Any:
         kept = [x for x in inputs if not is_no_bound(x)] or inputs
-        made = functools.reduce(functools.partial(g.map, g.ops[kernel]), kept)
+        made = functools.reduce(functools.partial(function, g), kept)
         return g.op("Expand", made, (1,) * max(x.rank for x in inputs))
 
 
-_of_many("Max", "maximum", -1)
-_of_many("Min", "minimum", 1)
-_of_many("Sum", "add")
+_of_many("Max", elementwise.maximum, -1)
+_of_many("Min", elementwise.minimum, 1)
+_of_many("Sum", elementwise.add)
 
 
 @operator("Mean")
@@ -232,10 +174,10 @@ def mean(g: Builder, *inputs: ModelValue) -> Any:
 
 @operator("Where")
 def where(g: Builder, condition: ModelValue, a: ModelValue, b: ModelValue) -> Any:
-    if (test := condition.number()) is not None:
+    if (test := condition.number()) is not None:  # Patterns see through an Expand.
         shape = broadcast_shape(g.require, condition.shape, a.shape, b.shape)
         return g.op("Expand", a if test else b, shape)
-    return g.map(g.ops.where, condition, a, b, dtype=dtype_among(a, b))
+    return elementwise.where(g, condition, a, b)
 
 
 @operator("Clip")
@@ -247,14 +189,6 @@ def clip(
 ) -> Any:
     x = g.op("Max", x, min) if min else x
     return g.op("Min", x, max) if max else x
-
-
-@operator("IsNaN")
-def is_nan(g: Builder, x: ModelValue) -> ModelValue:
-    def formula(p: Any) -> Any:
-        return g.ops.logical_not(g.ops.logical_or(p <= 0, p > 0))
-
-    return g.map(formula, x, dtype=BOOL)
 
 
 @operator("IsInf")

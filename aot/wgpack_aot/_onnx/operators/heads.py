@@ -4,9 +4,8 @@ It is given q, k and v by token. `_graph/layouts.py` later takes away the moves 
 this needs, wherever the kernel can read the operands as they lie.
 """
 
-from ..arithmetic import form
 from ..builder import Builder
-from ..values import HALF, DType, GpuValue, ModelValue, Shape
+from ..values import HALF, DType, GpuValue, ModelValue, Shape, form
 from .elementwise import as_float
 from .masks import Masks
 

@@ -2,18 +2,12 @@
 
 from typing import Any
 
-from ..._graph import symbolic
-from ..._graph.free_values import unwrap, wrap
-from ..arithmetic import form
+from ..._array.builder import Cut
+from ..._array.moves import FAR, sliced
+from ..._array.places import taken
 from ..builder import Builder
 from ..registry import operator
-from ..values import GpuValue, ModelValue, Size, same
-from .integers import inside
-
-# Exporters write "to the end" as int64's largest.
-_FAR = 2**31 - 1
-
-Cut = tuple[Size, Size, int]  # A start, a stop and a step, as in Python.
+from ..values import ModelValue, form
 
 
 def cuts_of(
@@ -24,44 +18,14 @@ def cuts_of(
     steps: ModelValue | None = None,
 ) -> dict[int, Cut]:
     """Return a Slice's cuts by axis."""
+    # Exporters write "to the end" as int64's largest.
     first, last = (
-        [min(max(n, -_FAR), _FAR) if isinstance(n, int) else n for n in v.items()]
+        [min(max(n, -FAR), FAR) if isinstance(n, int) else n for n in v.items()]
         for v in (starts, ends)
     )
     along = map(x.axis, axes.fixed()) if axes else range(len(first))
     by = steps.fixed() if steps else (1,) * len(first)
     return dict(zip(along, zip(first, last, by, strict=True), strict=True))
-
-
-def span_of(size: Size, cut: Cut) -> tuple[Size, Size]:
-    """Return a cut's first index and its length."""
-    first, length = wrap(symbolic.cut(unwrap(size), *unwrap(cut)), {})
-    return first, length
-
-
-def sliced(g: Builder, x: ModelValue, cuts: dict[int, Cut]) -> ModelValue:
-    shape, x, moved = list(x.shape), g.on_device(x), {}
-    for axis, (start, stop, step) in cuts.items():
-        g.require(step != 0, "a step may not be 0")
-        if step < 0:  # Where Python would give nothing, ONNX starts at element 0.
-            start = form("max", start, -shape[axis])
-        shape[axis] = span_of(shape[axis], (start, stop, step))[1]
-        is_whole = step > 0 and same(shape[axis], x.shape[axis])
-        is_stretched = same(x.held[axis], 1) and not same(x.shape[axis], 1)
-        if not is_whole and not is_stretched:
-            moved[axis] = start, stop, step
-    if not moved:
-        return (
-            x
-            if same(shape, x.shape)
-            else GpuValue(x.data, x.dtype, x.order, tuple(shape))
-        )
-    if not all(same(x.held[axis], x.shape[axis]) for axis in moved):
-        return sliced(g, GpuValue(g.tensor(x, x.order), x.dtype, x.order), cuts)
-    each = (moved.get(axis, (0, _FAR, 1)) for axis in x.order)
-    starts, ends, steps = zip(*each, strict=True)
-    data = g.ops.slice(x.data, starts=starts, ends=ends, steps=steps)
-    return GpuValue(data, x.dtype, x.order, tuple(shape))
 
 
 @operator("Slice")
@@ -73,7 +37,11 @@ def slice_(
     axes: ModelValue | None = None,
     steps: ModelValue | None = None,
 ) -> ModelValue:
-    return sliced(g, x, cuts_of(x, starts, ends, axes, steps))
+    cuts = cuts_of(x, starts, ends, axes, steps)
+    for axis, (start, stop, step) in cuts.items():
+        if step < 0:  # Where Python would give nothing, ONNX starts at element 0.
+            cuts[axis] = form("max", start, -x.shape[axis]), stop, step
+    return sliced(g, x, cuts)
 
 
 @operator("Split", outputs=None)
@@ -103,18 +71,4 @@ def split(
 def gather(
     g: Builder, x: ModelValue, indices: ModelValue, *, axis: int = 0
 ) -> ModelValue:
-    axis = x.axis(axis)
-    return gathered(g, x, inside(g, indices, x.shape[axis]), axis)
-
-
-def gathered(g: Builder, x: ModelValue, indices: ModelValue, axis: int = 0) -> GpuValue:
-    """Return the slices at indices that need no check."""
-    data, order = g.as_it_lies(x, g.precision.type_of_table(x))
-    # Equal indices give equal slices, so those stay stretched.
-    picks = g.on_device(indices)
-    place, rank = order.index(axis), indices.rank
-    moved = [a + (rank - 1) * (a > axis) for a in order]
-    moved[place : place + 1] = (axis + a for a in picks.order)
-    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    taken = g.ops.gather(data, picks.data, axis=place)
-    return GpuValue(taken, x.dtype, tuple(moved), shape)
+    return taken(g, x, indices, x.axis(axis))

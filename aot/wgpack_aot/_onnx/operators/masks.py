@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from ..._array.broadcasting import broadcast_shape
 from ..._graph.free_values import unwrap
 from ..._graph.tensors import TracedTensor
-from ..arithmetic import form
-from ..broadcasting import broadcast_shape
 from ..builder import Builder
-from ..values import BOOL, FLOAT, GpuValue, ModelValue, Shape, same
+from ..values import BOOL, FLOAT, GpuValue, ModelValue, Shape, form, same
 
 
 class Masks:

@@ -3,15 +3,14 @@
 import math
 from typing import Any, Literal
 
+from ..._array.layout import reshaped
+from ..._array.orders import channels_last, keeps_order, with_last
 from ..._graph import sizes
 from ..._graph.free_values import unwrap
-from ..arithmetic import form
 from ..builder import Builder
-from ..layout import reshaped
-from ..orders import channels_last, keeps_order, with_last
 from ..precision import F16_MAX, peak_of
 from ..registry import operator
-from ..values import GpuValue, ModelValue, Origin, Size, product, same
+from ..values import GpuValue, ModelValue, Origin, Size, form, product, same
 from .elementwise import as_float
 
 

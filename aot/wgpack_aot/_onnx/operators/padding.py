@@ -1,31 +1,13 @@
-"""Padding and cropping, in whatever order of axes a value has."""
+"""Padding and cropping."""
 
 from collections.abc import Sequence
 from typing import Literal
 
-from ..arithmetic import form
+from ..._array.moves import padded
 from ..builder import Builder
 from ..registry import operator
-from ..values import ModelValue, Size, Unsupported, same
+from ..values import ModelValue, Unsupported, form, same
 from .planes import named_axes
-
-
-def _padded(
-    g: Builder,
-    x: ModelValue,
-    ends: dict[int, tuple[Size, Size]],
-    mode: str = "constant",
-    fill: ModelValue | None = None,
-) -> ModelValue:
-    if all(same(pair, (0, 0)) for pair in ends.values()):
-        return x
-    type = g.precision.type_for(x, fill)
-    data, order = g.as_it_lies(x, type)
-    if (value := fill and g.as_number(fill)) is None and fill:
-        value = g.widened(g.tensor(fill, type=type))
-    pads = tuple(ends.get(axis, (0, 0))[end] for end in (0, 1) for axis in order)
-    padded = g.ops.pad(g.widened(data), value, pads=pads, mode=mode)
-    return g.result(padded, x.dtype, order)
 
 
 @operator("Pad")
@@ -43,8 +25,8 @@ def pad(
         raise Unsupported(f"pads must have {2 * len(chosen)} sizes, but is {sizes}")
     ends = {axis: (sizes[i], sizes[i + len(chosen)]) for i, axis in enumerate(chosen)}
     if mode != "constant" or constant_value is None or same(constant_value.shape, (0,)):
-        return _padded(g, x, ends, mode)
-    return _padded(g, x, ends, mode, constant_value)
+        return padded(g, x, ends, mode)
+    return padded(g, x, ends, mode, constant_value)
 
 
 @operator("CenterCropPad")
@@ -60,4 +42,4 @@ def center_crop_pad(
         # An odd element is added or taken at the end.
         before = form("max", growth, 0) // 2 - form("max", -growth, 0) // 2
         ends[axis] = before, growth - before
-    return _padded(g, x, ends)
+    return padded(g, x, ends)

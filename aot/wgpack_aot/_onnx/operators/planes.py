@@ -7,10 +7,10 @@ channels are first or last.
 
 from collections.abc import Callable, Collection, Sequence
 
+from ..._array.orders import Order
+from ..._array.precision import is_half
 from ..._graph.tensors import TracedTensor
 from ..builder import Builder
-from ..orders import Order
-from ..precision import is_half
 from ..values import ModelValue, Unsupported, product
 
 # Takes an image, and the value's axes that its H and W are. A W of 1 may be no axis.

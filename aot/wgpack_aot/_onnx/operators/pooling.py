@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._array.orders import Order
 from ..._graph.tensors import TracedTensor
-from ..arithmetic import form
 from ..builder import Builder
-from ..orders import Order
 from ..registry import operator
-from ..values import GpuValue, ModelValue, Size, Unsupported, same
+from ..values import GpuValue, ModelValue, Size, Unsupported, form, same
 from .convolution import AutoPad, Ints, pads_of
 from .planes import in_passes
 

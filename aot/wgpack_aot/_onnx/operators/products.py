@@ -2,8 +2,9 @@
 
 from typing import Any, Literal
 
+from ..._array.einsum import einsum
+from ..._array.orders import keeps_order, with_last
 from ..builder import Builder
-from ..orders import keeps_order, with_last
 from ..registry import operator
 from ..values import GpuValue, ModelValue, Origin, same
 
@@ -44,6 +45,11 @@ def matmul(g: Builder, a: ModelValue, b: ModelValue) -> ModelValue:
     right = g.tensor(b, turned if is_turned else None, type)
     made = g.ops.matmul(g.tensor(a, type=type), right, transpose_b=is_turned)
     return GpuValue(g.precision.checked(made, a), a.dtype)
+
+
+@operator("Einsum")
+def contraction(g: Builder, *inputs: ModelValue, equation: str) -> ModelValue:
+    return einsum(g, equation, inputs, lambda a, b: matmul(g, a, b))
 
 
 @operator("Gemm", limits="only floats")

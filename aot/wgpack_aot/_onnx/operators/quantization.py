@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..._array.integers import inside
 from ..builder import Builder
 from ..registry import operator
 from ..values import GpuValue, HostValue, ModelValue, dtype_of, same
-from .integers import inside
 from .places import counting
 
 

@@ -1,33 +1,18 @@
-"""Operators that go along axes. Each works on its input in the order that it has."""
+"""Operators that go along axes."""
 
-import math
 from collections.abc import Callable
 from typing import Any, Literal
 
-from ..._graph.tensors import TracedTensor
-from .. import spans
+from ..._array import reductions, scans
+from ..._array.elementwise import absolute, astype, multiply, power
+from ..._array.layout import squeezed
+from ..._array.moves import flipped, padded
+from ..._array.orders import with_last
+from ..._array.precision import is_half
+from ..._array.reductions import Axes, along, total
 from ..builder import Builder
-from ..layout import reshaped
-from ..orders import with_last
-from ..precision import is_half
 from ..registry import operator
-from ..values import (
-    BOOL,
-    FLOAT,
-    HALF,
-    INT64,
-    DType,
-    GpuValue,
-    HostValue,
-    ModelValue,
-    Size,
-    product,
-)
-from .functions import log1p
-from .integers import unwrapped
-
-# Is given a tensor and its axes, and keeps those as sizes of 1.
-Reduction = Callable[[Builder, TracedTensor, Any], TracedTensor]
+from ..values import FLOAT, HALF, INT64, GpuValue, HostValue, ModelValue
 
 
 def axes_of(x: ModelValue, axes: ModelValue | None, noop: int = 0) -> tuple[int, ...]:
@@ -36,29 +21,7 @@ def axes_of(x: ModelValue, axes: ModelValue | None, noop: int = 0) -> tuple[int,
     return given or (() if noop else tuple(range(x.rank)))
 
 
-def reduced(
-    g: Builder,
-    function: Reduction,
-    x: ModelValue,
-    axes: tuple[int, ...],
-    keepdims: int,
-    dtype: DType | None = None,
-) -> ModelValue:
-    data, order = g.as_it_lies(g.precision.to_reduce(x))
-    dtype = x.dtype if dtype is None else dtype
-    data = function(g, g.widened(data), tuple(sorted(map(order.index, axes))))
-    if dtype == BOOL:  # The least of no masks has every bit set.
-        data = g.ops.minimum(data, 1)
-    if axes:
-        g.precision.note_reduction()
-    result = g.result(data, dtype, order)
-    kept = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
-    return result if keepdims else reshaped(g, result, kept)
-
-
-def _enter(name: str, function: Reduction, of_integers: Any = None) -> None:
-    """`of_integers(g, x, axes, keepdims)` serves those, where it is given."""
-
+def _enter(name: str, function: Callable[..., ModelValue]) -> None:
     @operator(name)
     def reduce(
         g: Builder,
@@ -68,119 +31,59 @@ def _enter(name: str, function: Reduction, of_integers: Any = None) -> None:
         keepdims: int = 1,
         noop_with_empty_axes: int = 0,
     ) -> Any:
-        along = axes_of(x, axes, noop_with_empty_axes)
-        if of_integers and x.dtype.kind != "f":
-            return of_integers(g, x, along, keepdims)
-        return reduced(g, function, x, along, keepdims)
+        chosen = axes_of(x, axes, noop_with_empty_axes)
+        made = function(g, g.precision.to_reduce(x), chosen)
+        return made if keepdims else squeezed(g, made, chosen)
 
 
-def _plain(kernel: str) -> Reduction:
-    def reduction(g: Builder, x: TracedTensor, axes: tuple[int, ...]) -> Any:
-        if not axes:
-            return x
-        if is_half(x) and kernel in ("sum", "mean"):
-            return g.ops[f"steps/wide_{kernel}"](x, axis=axes, keepdims=True)
-        return g.ops[kernel](_wide(g, x) if is_half(x) else x, axis=axes, keepdims=True)
-
-    return reduction
+def _squares(g: Builder, x: ModelValue, axes: Axes) -> ModelValue:
+    return total(g, multiply(g, x, x), axes)
 
 
-def _count(x: Any, axes: tuple[int, ...]) -> Size:
-    return product(tuple(x.shape[axis] for axis in axes))
-
-
-def _extreme(name: str, of_any_count: str) -> Reduction:
-    def reduction(g: Builder, x: TracedTensor, axes: tuple[int, ...]) -> Any:
-        may_be_empty = (_count(x, axes) > 0) is not True
-        return _plain(of_any_count if may_be_empty else name)(g, x, axes)
-
-    return reduction
-
-
-_max, _min = _extreme("max", "steps/greatest"), _extreme("min", "steps/least")
-_sum = _plain("sum")
-
-
-def _wide(g: Builder, x: TracedTensor) -> Any:
-    return g.cast(x, "f32")
-
-
-def _log_sum_exp(g: Builder, x: TracedTensor, axes: tuple[int, ...]) -> Any:
-    ops = g.ops
+def _length(g: Builder, x: ModelValue, axes: Axes) -> ModelValue:
     if x.dtype.kind == "f":
-        peak = _max(g, x := _wide(g, x), axes)
-        shift = ops.where(ops.abs(peak) < math.inf, peak, 0)
-        return ops.log(_sum(g, ops.exp(x - shift), axes)) + shift
-    # A large integer would lose digits in f32, but its distance from the peak does not.
-    peak = _max(g, x, axes)
-    rest = ops.log(_sum(g, ops.exp(-_wide(g, g.cast(peak - x, "u32"))), axes))
-    toward_zero = ops.where(_wide(g, peak) + rest < 0, ops.ceil(rest), ops.floor(rest))
-    return peak + g.cast(toward_zero, peak.storage.value.type)
+        return g.map(g.ops.sqrt, _squares(g, x, axes))
+    squares = _squares(g, astype(g, x, INT64), axes)  # These must not wrap.
+    return astype(g, power(g, squares, HostValue.of(0.5, FLOAT)), x.dtype)
 
 
-def _squares(g: Builder, x: TracedTensor, axes: tuple[int, ...]) -> Any:
-    wide = _wide(g, x)
-    return _sum(g, wide * wide, axes)
+def _log_sum(g: Builder, x: ModelValue, axes: Axes) -> ModelValue:
+    floats = x if x.dtype.kind == "f" else astype(g, x, FLOAT)
+    return astype(g, g.map(g.ops.log, total(g, floats, axes)), x.dtype)
 
 
-def _length(g: Builder, x: TracedTensor, axes: tuple[int, ...]) -> Any:
-    return g.ops.sqrt(_squares(g, x, axes))
+_enter("ReduceMax", reductions.greatest)
+_enter("ReduceMin", reductions.least)
+_enter("ReduceSum", total)
+_enter("ReduceMean", reductions.mean)
+_enter("ReduceProd", scans.prod)
+_enter("ReduceSumSquare", _squares)
+_enter("ReduceL1", lambda g, x, axes: total(g, absolute(g, x), axes))
+_enter("ReduceL2", _length)
+_enter("ReduceLogSum", _log_sum)
+_enter("ReduceLogSumExp", reductions.log_sum_exp)
 
 
-def _total(g: Builder, x: ModelValue, axes: tuple[int, ...], keepdims: int) -> Any:
-    """Return a sum of integers, which is checked if they are int64."""
-    span = spans.of_sum(x, _count(x, axes))
-
-    def checked(g: Builder, data: TracedTensor, places: tuple[int, ...]) -> Any:
-        return unwrapped(g, lambda p: _sum(g, p, places), data, span)
-
-    result = reduced(g, checked if x.dtype == INT64 else _sum, x, axes, keepdims)
-    result.span = span
-    return result
-
-
-def _total_of(each: Any, then: Any = None) -> Any:
-    """Return `then(g, total, count)` of the sum of `each(g, x)`.
-
-    With a `then` the sum must not wrap, so it is made in int64.
-    """
-
-    def of_integers(g: Builder, x: ModelValue, axes: tuple[int, ...], keep: int) -> Any:
-        if then is None:
-            return _total(g, each(g, x), axes, keep)
-        total = _total(g, each(g, g.op("Cast", x, to=7)), axes, keep)
-        return g.op("CastLike", then(g, total, _count(x, axes)), x)
-
-    return of_integers
+def _enter_scan(name: str, scan: Callable[..., ModelValue], neutral: int) -> None:
+    @operator(name)
+    def running(
+        g: Builder,
+        x: ModelValue,
+        axis: ModelValue,
+        *,
+        exclusive: int = 0,
+        reverse: int = 0,
+    ) -> Any:
+        place = x.axis(axis.fixed()[0])
+        x = flipped(g, x, [place]) if reverse else x
+        if exclusive:
+            x = padded(g, x, {place: (1, -1)}, fill=HostValue.of(neutral, x.dtype))
+        made = scan(g, x, place)
+        return flipped(g, made, [place]) if reverse else made
 
 
-def _square(g: Builder, x: ModelValue) -> Any:
-    return g.op("Mul", x, x)
-
-
-_enter("ReduceMax", _max)
-_enter("ReduceMin", _min)
-_enter("ReduceSum", _sum, _total)
-_enter(
-    "ReduceMean",
-    _plain("mean"),
-    _total_of(lambda g, x: x, lambda g, total, count: g.op("Div", total, count)),
-)
-_enter("ReduceSumSquare", _squares, _total_of(_square))
-_enter(
-    "ReduceL1",
-    lambda g, x, axes: _sum(g, g.ops.abs(_wide(g, x)), axes),
-    _total_of(lambda g, x: g.op("Abs", x)),
-)
-_enter(
-    "ReduceL2",
-    _length,
-    _total_of(
-        _square, lambda g, total, _: g.op("Pow", total, HostValue.of(0.5, FLOAT))
-    ),
-)
-_enter("ReduceLogSum", lambda g, x, axes: g.ops.log(_sum(g, _wide(g, x), axes)))
-_enter("ReduceLogSumExp", _log_sum_exp)
+_enter_scan("CumSum", scans.cumsum, 0)
+_enter_scan("CumProd", scans.cumprod, 1)
 
 
 def _enter_place(name: str) -> None:
@@ -193,15 +96,11 @@ def _enter_place(name: str) -> None:
         keepdims: int = 1,
         select_last_index: int = 0,
     ) -> Any:
-        def first(g: Builder, data: TracedTensor, axes: tuple[int, ...]) -> Any:
-            return g.ops[name.lower()](data, axis=axes[0], keepdims=True)
-
-        axis = x.axis(axis)
-        if not select_last_index:
-            return reduced(g, first, x, (axis,), keepdims, INT64)
-        turned = g.op("Slice", x, (-1,), (-(2**62),), (axis,), (-1,))
-        found = reduced(g, first, turned, (axis,), keepdims, INT64)
-        return g.op("Sub", x.shape[axis] - 1, found)
+        axis, x = x.axis(axis), g.precision.to_reduce(x)
+        turned = flipped(g, x, [axis]) if select_last_index else x
+        found = reductions.place_of(g, name.lower(), turned, axis)
+        found = found if keepdims else squeezed(g, found, [axis])
+        return g.op("Sub", x.shape[axis] - 1, found) if select_last_index else found
 
 
 _enter_place("ArgMax")
@@ -215,7 +114,7 @@ def softmax(g: Builder, x: ModelValue, *, axis: int = -1) -> ModelValue:
     place = order.index(x.axis(axis))
     made = g.ops.softmax(data, axis=place)
     if is_half(made) and x.dtype != HALF:
-        made = g.precision.either(g.ops.softmax(_wide(g, data), axis=place), made)
+        made = g.precision.either(g.ops.softmax(g.cast(data, "f32"), axis=place), made)
     g.precision.note_reduction()
     return GpuValue(made, x.dtype, order)
 
@@ -225,11 +124,11 @@ def log_softmax(g: Builder, x: ModelValue, *, axis: int = -1) -> ModelValue:
     """ONNX's own definition adds the others to the peak's 1, which may swallow them."""
     (wide, order), ops = g.as_it_lies(x, "f32"), g.ops
     axes = (order.index(x.axis(axis)),)
-    shifted = wide - _max(g, wide, axes)
+    shifted = wide - along(g, "max", wide, axes)
     is_peak = ops.equal(shifted, 0)
-    others = _sum(g, ops.where(is_peak, 0, ops.exp(shifted)), axes)
-    ties = _sum(g, ops.cast(is_peak, to="f32"), axes) - 1
-    made = shifted - log1p(ops, ops.relu(ties) + others)
+    others = along(g, "sum", ops.where(is_peak, 0, ops.exp(shifted)), axes)
+    ties = along(g, "sum", ops.cast(is_peak, to="f32"), axes) - 1
+    made = shifted - ops["steps/elementary"](ops.relu(ties) + others, name="log1p")
     return GpuValue(made, x.dtype, order)
 
 
@@ -240,9 +139,10 @@ def lp_normalize(
     (wide, order), ops = g.as_it_lies(x, "f32"), g.ops
     axes = (order.index(x.axis(axis)),)
     # Scaled by the largest, no square overflows or vanishes.
-    largest = _max(g, ops.abs(wide), axes)
+    largest = along(g, "max", ops.abs(wide), axes)
     scaled = wide / ops.where(largest > 0, largest, 1)
-    norm = _length(g, scaled, axes) if p == 2 else _sum(g, ops.abs(scaled), axes)
+    norm = along(g, "sum", scaled * scaled if p == 2 else ops.abs(scaled), axes)
+    norm = ops.sqrt(norm) if p == 2 else norm
     made = scaled / ops.where(ops.equal(norm, 0), 1, norm)
     return GpuValue(made, x.dtype, order)
 
@@ -263,7 +163,7 @@ def top(
     def turned(p: Any) -> Any:
         """Reverse the order of all numbers, with no overflow."""
         top = {"f": 0, "i": -1, "u": 2**32 - 1}[p.dtype.kind]
-        return p if largest else -_wide(g, p) if p.dtype.kind == "f" else top - p
+        return p if largest else -g.cast(p, "f32") if p.dtype.kind == "f" else top - p
 
     values, indices = g.ops.topk(turned(data), k=count)
     return [g.result(turned(values), x.dtype, order), GpuValue(indices, INT64, order)]

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from ..._array.orders import Order
 from ..._graph.tensors import TracedTensor
-from ..arithmetic import floor, form, held, ratio
+from ..arithmetic import floor, held, ratio
 from ..builder import Builder
-from ..orders import Order
 from ..precision import F16_MAX, peak_of
 from ..registry import operator
-from ..values import FLOAT, HALF, HostValue, ModelValue, Size, Unsupported, same
+from ..values import FLOAT, HALF, HostValue, ModelValue, Size, Unsupported, form, same
 from .planes import in_passes, named_axes
 
 Ratio = tuple[Size, Size]

@@ -4,8 +4,8 @@ import functools
 import itertools
 from typing import Any, Literal
 
+from ..._array.orders import channels_last
 from ..builder import Builder
-from ..orders import channels_last
 from ..registry import operator
 from ..values import GpuValue, ModelValue, Size, product
 

@@ -5,16 +5,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._array.broadcasting import broadcast_shape
+from ..._array.creation import progression
+from ..._array.layout import reshaped, stretched, tiled, transposed
+from ..._array.moves import joined
 from ..._graph import reshaping
 from ..._graph.free_values import unwrap, wrap
 from .. import arithmetic
-from ..broadcasting import broadcast_shape
-from ..builder import Builder, dtype_among
-from ..layout import permuted, reshaped, stretched
-from ..orders import lead_order
+from ..builder import Builder
 from ..registry import operator
-from ..spans import I32
-from ..values import INT64, GpuValue, HostValue, ModelValue, Shape, product, same
+from ..values import HostValue, ModelValue, Shape, form, product, same
 
 # A constant of up to so many elements is filled in on the host.
 _MOST_FILLED = 4096
@@ -82,9 +82,7 @@ def transpose(
     g: Builder, x: ModelValue, *, perm: tuple[int, ...] | None = None
 ) -> ModelValue:
     perm = tuple(reversed(range(x.rank))) if perm is None else perm
-    fits = sorted(perm) == list(range(x.rank))
-    g.require(fits, f"{perm} is no order of the axes of the shape ", x.shape)
-    return permuted(g.on_device(x), perm)
+    return transposed(g, x, perm)
 
 
 @operator("DepthToSpace")
@@ -96,7 +94,7 @@ def depth_to_space(
     split = (n, n, depth) if mode == "DCR" else (depth, n, n)
     perm = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
     blocks = g.op("Reshape", x, (batch, *split, height, width), allowzero=1)
-    return _as(g, permuted(blocks, perm), (batch, depth, height * n, width * n))
+    return _as(g, transposed(g, blocks, perm), (batch, depth, height * n, width * n))
 
 
 @operator("SpaceToDepth")
@@ -107,7 +105,7 @@ def space_to_depth(
     rows, columns = height // n, width // n
     perm = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     blocks = g.op("Reshape", x, (batch, channels, rows, n, columns, n), allowzero=1)
-    return _as(g, permuted(blocks, perm), (batch, channels * n * n, rows, columns))
+    return _as(g, transposed(g, blocks, perm), (batch, channels * n * n, rows, columns))
 
 
 @operator("Expand", folds=False)
@@ -131,12 +129,7 @@ def constant_of_shape(
 
 @operator("Tile")
 def tile(g: Builder, x: ModelValue, repeats: ModelValue) -> ModelValue:
-    # Each axis that is repeated gets another before it, which is stretched.
-    pairs = list(zip(repeats.items(), x.shape, strict=True))
-    runs = [(n,) if same(r, 1) else (r,) if same(n, 1) else (r, n) for r, n in pairs]
-    before = [(1, n)[-len(run) :] for run, (_, n) in zip(runs, pairs, strict=True)]
-    wide = stretched(g, reshaped(g, x, sum(before, ())), sum(runs, ()))
-    return reshaped(g, wide, tuple(r * n for r, n in pairs))
+    return tiled(g, x, repeats.items())
 
 
 @operator("Range")
@@ -151,35 +144,9 @@ def count(
     (first,), (last,), (step,) = start.items(), limit.items(), delta.items()
     span = arithmetic.held(last - first, start.dtype)
     length = arithmetic.ceil(arithmetic.held(span / step, start.dtype))
-    length = arithmetic.form("max", length, 0)
-    numbers = GpuValue(g.ops["steps/count_up"](length=length), np.dtype("i4"))
-    # An f16 is rounded once, and an integer may wrap on its way to a result that fits.
-    result = g.op("Cast", numbers, to=1) if start.dtype.kind == "f" else numbers
-    if start.dtype == INT64 and not same((first, step), (0, 1)):
-        end = first + (length - 1) * step
-        for fits in end >= I32[0], end <= I32[1]:
-            test = arithmetic.form("or", length == 0, fits)
-            g.require(
-                test, "it reaches ", end, ", which does not fit the GPU's 32 bits"
-            )
-    for kernel, operand, neutral in ("mul", delta, 1), ("add", start, 0):
-        if not same(operand.items()[0], neutral):
-            number = g.as_number(operand)
-            result = GpuValue(g.ops[kernel](result.data, number), result.dtype)
-    return g.result(result.data, start.dtype)
+    return progression(g, start, delta, form("max", length, 0), start.dtype)
 
 
 @operator("Concat")
 def concat(g: Builder, *inputs: ModelValue, axis: int) -> ModelValue:
-    axis, order = inputs[0].axis(axis), lead_order(inputs, inputs[0].rank)
-    first = lead_order(inputs[:1], inputs[0].rank)
-    # A cache that is extended keeps its order, where that only moves whole rows.
-    if isinstance(inputs[0], GpuValue) and first[-1] == order[-1] != axis:
-        order = first
-    parts = [x for x in inputs if not same(x.shape[axis], 0)] or inputs[:1]
-    if len(parts) == 1:
-        return parts[0]
-    type = g.precision.type_for(*parts)
-    tensors = (g.tensor(x, order, type) for x in parts)
-    joined = g.ops.concat(*tensors, axis=order.index(axis))
-    return GpuValue(joined, dtype_among(*inputs), order)
+    return joined(g, inputs, inputs[0].axis(axis))

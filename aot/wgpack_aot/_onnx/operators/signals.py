@@ -5,9 +5,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import orders
+from ..._array import orders
+from ..._array.layout import reshaped
 from ..builder import Builder
-from ..layout import reshaped
 from ..registry import operator
 from ..values import HostValue, ModelValue, Size
 from .elementwise import as_float

@@ -9,13 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..arithmetic import form
+from ..._array.layout import permuted, reshaped, stretched
 from ..builder import Builder
-from ..layout import permuted, reshaped, stretched
 from ..operators.heads import attended
 from ..operators.masks import Masks
 from ..registry import pattern
-from ..values import ModelValue, Origin, Shape, product, same
+from ..values import ModelValue, Origin, Shape, form, product, same
 from .matching import fill_of, uncast, with_number
 
 

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arithmetic import form
+from ..._array.layout import reshaped, stretched
+from ..._array.moves import span_of
+from ..._array.spans import among
 from ..builder import Builder
-from ..layout import reshaped, stretched
-from ..operators.indexing import cuts_of, span_of
+from ..operators.indexing import cuts_of
 from ..registry import pattern
 from ..values import (
     BOOL,
@@ -23,6 +24,7 @@ from ..values import (
     Origin,
     Shape,
     Size,
+    form,
     product,
     same,
 )
@@ -130,7 +132,7 @@ def _rows(g: Builder, x: ModelValue, ramp: Ramp, shape: Shape) -> ModelValue | N
     if not same(count, x.shape[0]):
         take = g.ops["steps/take_part"]
         run = take(g.tensor(x), start=ramp.start * product(row), shape=(count, *row))
-        x = GpuValue(run, x.dtype)
+        x = among(GpuValue(run, x.dtype), x)
     return stretched(g, reshaped(g, x, held + row), shape + row)
 
 

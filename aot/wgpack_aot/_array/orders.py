@@ -7,7 +7,7 @@ convolutions, and attention reads its heads where the product left them.
 
 from collections.abc import Sequence
 
-from .values import GpuValue, ModelValue, Shape, same
+from .values import Array, GpuValue, Shape, same
 
 Order = tuple[int, ...]
 
@@ -16,7 +16,7 @@ def inverse(order: Sequence[int]) -> Order:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-def with_last(value: ModelValue, *axes: int) -> Order:
+def with_last(value: Array, *axes: int) -> Order:
     """Return the order nearest to a value's own that ends with these axes."""
     own = lead_order([value], value.rank)
     return (*(axis for axis in own if axis not in axes), *axes)
@@ -32,7 +32,7 @@ def keeps_order(shape: Shape, one: Order, other: Order) -> bool:
     return first == second
 
 
-def lead_order(values: Sequence[ModelValue], rank: int) -> Order:
+def lead_order(values: Sequence[Array], rank: int) -> Order:
     """Return the order of the fullest of these values, with leading axes to `rank`.
 
     Among equals a transposed one leads, since a kernel chose that order.

@@ -2,45 +2,47 @@
 
 An int64 is held in 32 bits. Where its span does not show that it fits them, the shader
 that makes it checks. An index is checked in the same way. Narrower types wrap around,
-as they do in ONNX Runtime.
+as they do in NumPy.
 """
 
 import functools
 from collections.abc import Callable
 
-from ..._graph.tensors import TracedTensor
-from .. import spans
-from ..builder import Builder
-from ..values import INT64, HostValue, ModelValue, Origin, Size, Span
+from .._graph.tensors import TracedTensor
+from . import spans
+from .builder import ArrayBuilder
+from .values import INT64, Array, HostValue, Size, Span
 
 # As steps/exact numbers them.
-_EXACT = "Add", "Sub", "Mul", "Div", "Pow", "BitShift"
+_EXACT = "add", "sub", "mul", "div", "pow", "shift"
 
 
 def exactly(
-    g: Builder,
+    g: ArrayBuilder,
     op: str,
     kernel: Callable[..., TracedTensor],
-    a: ModelValue,
-    b: ModelValue,
-) -> ModelValue:
-    """Apply an operator by its kernel, which wraps, unless an int64 might."""
-    if a.dtype == INT64 and not _fits(op, a, b):
+    a: Array,
+    b: Array,
+) -> Array:
+    """Apply an operation by its kernel, which wraps, unless an int64 might."""
+    span = spans.of_result(op, a, b)
+    if a.dtype == INT64 and op in _EXACT and not _fits(op, a, b, span):
         kernel = functools.partial(g.ops["steps/exact"], operation=_EXACT.index(op))
-    return g.map(kernel, a, b)
+    made = g.map(kernel, a, b)
+    made.span = span
+    return made
 
 
-def _fits(op: str, a: ModelValue, b: ModelValue) -> bool:
-    if op == "Div":  # Only the lowest number over -1 does not.
+def _fits(op: str, a: Array, b: Array, span: Span | None) -> bool:
+    if op == "div":  # Only the lowest number over -1 does not.
         lowest, minus_one = (spans.I32[0],) * 2, (-1, -1)
         pairs = (lowest, a), (minus_one, b)
         return not all(spans.is_within(one, spans.span_of(x)) for one, x in pairs)
-    span = spans.of_result(Origin(op, (a, b)))
     return span is not None and spans.is_within(span, spans.I32)
 
 
 def unwrapped(
-    g: Builder,
+    g: ArrayBuilder,
     function: Callable[[TracedTensor], TracedTensor],
     data: TracedTensor,
     span: Span | None = None,
@@ -55,7 +57,7 @@ def unwrapped(
     return checked
 
 
-def inside(g: Builder, indices: ModelValue, size: Size) -> ModelValue:
+def inside(g: ArrayBuilder, indices: Array, size: Size) -> Array:
     """Return indices that are sure to be from -size to size - 1."""
     low, high = spans.span_of(indices)
     if isinstance(indices, HostValue):

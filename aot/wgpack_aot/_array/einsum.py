@@ -1,19 +1,21 @@
 """Einsum, as products of two operands at a time, from left to right."""
 
 import string
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from ..broadcasting import broadcast_shape
-from ..builder import Builder
-from ..layout import reshaped
-from ..registry import operator
-from ..values import HALF, ModelValue, product
-from .elementwise import as_float, as_half
-from .places import counting
+from .broadcasting import broadcast_shape
+from .builder import ArrayBuilder
+from .creation import places_along
+from .elementwise import astype, multiply
+from .layout import reshaped, squeezed, stretched, transposed
+from .places import picked
+from .reductions import total
+from .values import FLOAT, HALF, Array, product
 
+# The product of two batches of matrices. A front end decides its precision.
+MatMul = Callable[[Array, Array], Array]
 # A value, and a label for each of its axes. Those of "..." are digits.
-Term = tuple[ModelValue, str]
+Term = tuple[Array, str]
 
 
 def _spelled(labels: str, rank: int) -> str:
@@ -22,12 +24,11 @@ def _spelled(labels: str, rank: int) -> str:
     return labels.replace("...", string.digits[:count][::-1])
 
 
-def _ordered(g: Builder, term: Term, labels: Sequence[str]) -> Any:
-    perm = tuple(map(term[1].index, labels))
-    return g.op("Transpose", term[0], perm=perm) if perm else term[0]
+def _ordered(g: ArrayBuilder, term: Term, labels: Sequence[str]) -> Array:
+    return transposed(g, term[0], tuple(map(term[1].index, labels)))
 
 
-def _simplified(g: Builder, term: Term, kept: str) -> Term:
+def _simplified(g: ArrayBuilder, term: Term, kept: str) -> Term:
     """Take a term's diagonals, and sum over its labels that are not kept."""
     x, labels = term
     while twice := next((c for c in labels if labels.count(c) > 1), None):
@@ -35,40 +36,50 @@ def _simplified(g: Builder, term: Term, kept: str) -> Term:
         rest = [axis for axis in range(x.rank) if axis not in pair]
         size, other = (x.shape[axis] for axis in pair)
         g.require(size == other, f"the sizes of {twice} differ in ", x.shape)
-        x = g.op("Transpose", x, perm=(*rest, *pair))
-        x = reshaped(g, x, (*x.shape[:-2], size * size))
-        x = g.op("Gather", x, g.op("Mul", counting(g, size), size + 1), axis=-1)
-        labels = "".join(labels[axis] for axis in rest) + twice
+        x = picked(g, transposed(g, x, (*pair, *rest)), [places_along(g, size)] * 2)
+        labels = twice + "".join(labels[axis] for axis in rest)
     if summed := tuple(axis for axis, c in enumerate(labels) if c not in kept):
-        x = g.op("ReduceSum", x, summed, keepdims=0)
+        x = squeezed(g, total(g, x, summed), summed)
     return x, "".join(c for c in labels if c in kept)
 
 
-def _product(g: Builder, a: Term, b: Term, kept: str) -> Term:
+def _spread(g: ArrayBuilder, term: Term, labels: str) -> Array:
+    """Return a term with an axis for each label, of size 1 where it has none."""
+    sizes = dict(zip(term[1], term[0].shape, strict=True))
+    x = _ordered(g, term, [c for c in labels if c in sizes])
+    return reshaped(g, x, tuple(sizes.get(c, 1) for c in labels))
+
+
+def _product(g: ArrayBuilder, a: Term, b: Term, kept: str, matmul: MatMul) -> Term:
     batch = [c for c in a[1] if c in b[1] and c in kept]
     inner = [c for c in a[1] if c in b[1] and c not in kept]
     rows = [c for c in a[1] if c not in b[1]]
     columns = [c for c in b[1] if c not in a[1]]
-    left, right = (
-        _ordered(g, a, batch + rows + inner),
-        _ordered(g, b, batch + inner + columns),
-    )
+    # With no matrices each element is read once, so fusion does as well as a product.
+    if not (rows and inner and columns) or a[0].dtype.kind != "f":
+        longer, shorter = sorted((a[1], b[1]), key=len, reverse=True)
+        every = longer + "".join(c for c in shorter if c not in longer)
+        made = multiply(g, _spread(g, a, every), _spread(g, b, every))
+        return _simplified(g, (made, every), kept)
+    left = _ordered(g, a, batch + rows + inner)
+    right = _ordered(g, b, batch + inner + columns)
     start, end = len(batch), len(batch + inner)
     tall, wide = left.shape[start : start + len(rows)], right.shape[end:]
     deep = broadcast_shape(
         g.require, left.shape[start + len(rows) :], right.shape[start:end]
     )
-    left = g.op("Expand", left, (*left.shape[:start], *tall, *deep))
-    right = g.op("Expand", right, (*right.shape[:start], *deep, *wide))
+    left = stretched(g, left, (*left.shape[:start], *tall, *deep))
+    right = stretched(g, right, (*right.shape[:start], *deep, *wide))
     left = reshaped(g, left, (*left.shape[:start], product(tall), product(deep)))
     right = reshaped(g, right, (*right.shape[:start], product(deep), product(wide)))
-    made = g.op("MatMul", left, right) if inner else g.op("Mul", left, right)
+    made = matmul(left, right)
     shape = (*made.shape[:start], *tall, *wide)
     return reshaped(g, made, shape), "".join(batch + rows + columns)
 
 
-@operator("Einsum", limits="only floats, where two operands are summed over")
-def einsum(g: Builder, *inputs: ModelValue, equation: str) -> Any:
+def einsum(
+    g: ArrayBuilder, equation: str, inputs: Sequence[Array], matmul: MatMul
+) -> Array:
     given, arrow, result = equation.replace(" ", "").partition("->")
     pairs = zip(inputs, given.split(","), strict=True)
     terms = [(x, _spelled(labels, x.rank)) for x, labels in pairs]
@@ -85,11 +96,13 @@ def einsum(g: Builder, *inputs: ModelValue, equation: str) -> Any:
         c not in result and sum(c in labels for _, labels in terms) == 1 for c in every
     )
     widens = inputs[0].dtype == HALF and (len(terms) > 2 or is_summed_apart)
-    made, *rest = [(as_float(g, x) if widens else x, labels) for x, labels in terms]
+    made, *rest = [
+        (astype(g, x, FLOAT) if widens else x, labels) for x, labels in terms
+    ]
     while rest:
         term, *rest = rest
         kept = result + "".join(labels for _, labels in rest)
         made = _simplified(g, made, kept + term[1])
-        made = _product(g, made, _simplified(g, term, kept + made[1]), kept)
-    total = _ordered(g, _simplified(g, made, result), result)
-    return as_half(g, total) if widens else total
+        made = _product(g, made, _simplified(g, term, kept + made[1]), kept, matmul)
+    whole = _ordered(g, _simplified(g, made, result), result)
+    return astype(g, whole, HALF) if widens else whole

@@ -1,0 +1,77 @@
+"""Running sums and products. A whole product is the last of the running ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._graph.loops import trace_loop
+from .._graph.tensors import TracedTensor
+from . import spans
+from .builder import ArrayBuilder
+from .indexing import indexed
+from .integers import unwrapped
+from .layout import reshaped, transposed
+from .moves import padded
+from .values import HALF, INT64, Array, HostValue, Span, form, product
+
+
+def _scanned(
+    g: ArrayBuilder,
+    scan: Callable[[TracedTensor, int], TracedTensor],
+    x: Array,
+    axis: int,
+    type: str | None = "f32",
+    span: Span | None = None,
+) -> Array:
+    """Floats are scanned in `type`, and an int64 that wraps is a fault."""
+    data, order = g.as_it_lies(x, type)
+    data, place = g.widened(data), order.index(axis)
+    g.precision.note_reduction()
+    if x.dtype == INT64:
+        data = unwrapped(g, lambda p: scan(p, place), data, span)
+    else:
+        data = scan(data, place)
+    made = g.result(data, x.dtype, order)
+    made.span = span
+    return made
+
+
+def cumsum(g: ArrayBuilder, x: Array, axis: int) -> Array:
+    def sums(data: TracedTensor, place: int) -> Any:
+        return g.ops.cumsum(data, axis=place)
+
+    span = spans.of_sum(x, x.shape[axis]) if x.dtype == INT64 else None
+    # The kernel adds f16 in f32 anyway, and rounds once.
+    return _scanned(g, sums, x, axis, None if x.dtype == HALF else "f32", span)
+
+
+def cumprod(g: ArrayBuilder, x: Array, axis: int) -> Array:
+    def products(data: TracedTensor, place: int) -> TracedTensor:
+        """Each turn doubles the run that an element has taken in."""
+        ops, count = g.ops, data.shape[place]
+        places = ops["steps/count_up"](length=count)
+
+        def turn(i: Any, now: Any) -> Any:
+            earlier = places - (1 << i)
+            is_done = earlier.reshape(count, *[1] * (x.rank - 1 - place)) < 0
+            more = now * ops.where(is_done, 1, ops.gather(now, earlier, axis=place))
+            return more.reshape(now.shape)
+
+        turns = form("max", count - 1, 0).bit_length()
+        [made] = trace_loop(g.tracer, turns, turn, (data,), None)
+        return made
+
+    return _scanned(g, products, x, axis)
+
+
+def prod(g: ArrayBuilder, x: Array, axes: tuple[int, ...]) -> Array:
+    """As those of `reductions`, it keeps the axes as sizes of 1."""
+    if not axes:
+        return x
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    rows, count = (product(tuple(x.shape[a] for a in part)) for part in (kept, axes))
+    lines = reshaped(g, transposed(g, x, (*kept, *axes)), (rows, count))
+    led = padded(g, lines, {1: (1, 0)}, fill=HostValue.of(1, x.dtype))
+    last = indexed(g, cumprod(g, led, 1), (..., -1))
+    return reshaped(
+        g, last, tuple(1 if a in axes else n for a, n in enumerate(x.shape))
+    )
