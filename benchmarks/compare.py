@@ -27,6 +27,7 @@ BENCHMARKS = {
     "bandwidth": "kernels.bandwidth",
     "narrow": "kernels.narrow",
     "fused": "kernels.fused",
+    "indexed": "kernels.indexed",
     "blur": "kernels.blur",
     "llm": "llm.decode",
     "models": "models.versus",

@@ -9,7 +9,6 @@ copy for `activate`, in one dispatch, and PyTorch's time for `standardize`.
 """
 
 import argparse
-import gc
 import math
 import sys
 import tempfile
@@ -24,6 +23,7 @@ import wgpack_aot
 from benchmarks.common import ceilings, harness
 from benchmarks.common.results import Results, Row, parser
 from benchmarks.kernels.bandwidth import CALLS, Array, Bench
+from benchmarks.kernels.compilers import torch_side
 
 PEER = "torch.compile"
 GAIN = 2.0
@@ -41,10 +41,7 @@ def standardize(x: Array) -> Array:
     )
 
 
-def compiled_side(
-    name: str, x: Array, bench: Bench
-) -> tuple[Callable[[], None], Callable[[], Array]]:
-    """Return what makes the calls in PyTorch and waits, and what reads a result."""
+def in_torch(name: str) -> Callable[[Any], Any]:
     import torch
 
     def activate(x: Any) -> Any:
@@ -55,27 +52,7 @@ def compiled_side(
         variance = (centred * centred).mean(-1, keepdim=True)
         return torch.tanh(centred * GAIN / torch.sqrt(variance + 1e-5))
 
-    torch.compiler.reset()
-    function = activate if name == "activate" else standardize
-    compiled = torch.compile(function, dynamic=False, fullgraph=True)
-    sets = [torch.from_numpy(x).to("cuda", copy=True) for _ in range(2)]
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    torch.cuda.synchronize()
-    # It compiles and tunes in its first calls, which a graph cannot hold.
-    with torch.cuda.stream(stream):
-        warm = [compiled(tensor) for tensor in sets + sets]
-    torch.cuda.synchronize()
-    gc.collect()  # Freeing a dead graph would spoil the capture.
-    outs = warm[:2]
-    with torch.cuda.graph(graph, stream=stream):
-        for i in range(CALLS):
-            outs[i % 2] = compiled(sets[i % 2])
-
-    def run() -> None:
-        assert sets  # A graph does not keep its inputs alive.
-        bench.repeat(graph.replay, torch.cuda.synchronize)
-
-    return run, lambda: outs[0].cpu().numpy()
+    return activate if name == "activate" else standardize
 
 
 def measure(
@@ -99,7 +76,7 @@ def measure(
     readers = {"fused": fused_out.numpy, "unfused": unfused_out.numpy}
     if not bench.args.no_peer:
         with results.case(f"{label} in {PEER}"):
-            sides[PEER], readers[PEER] = compiled_side(name, x, bench)
+            sides[PEER], readers[PEER] = torch_side(in_torch(name), [x], bench)
     per = CALLS * bench.args.replays
     times = harness.time_sides(
         sides, per=per, seconds=0.1, before=ceilings.spin_up(gpu)

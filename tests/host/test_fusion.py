@@ -82,7 +82,7 @@ def test_only_the_declared_types_and_sizes_are_baked(project, shape, expected):
 
 def test_rows_of_a_fixed_length_need_no_fallback(project):
     trace(project, ["return x - ops.mean(x, keepdims=True)"], '["rows", 4096]')
-    assert [key.split(".")[1] for key in keys(project)] == ["rows[ITEMS=8,V=4]"]
+    assert [key.split(".")[1] for key in keys(project)] == ["held_8_vectors[]"]
 
 
 def test_what_steps_call_stays_whole(project):

@@ -71,6 +71,7 @@ def expand(kernel: KernelDecl, program: Program) -> Iterator[tuple[Axes, Job]]:
     fixed = [name for name in names.lets if names.is_static(name)]
     tensors = {t.name: t for t in kernel.inputs + kernel.outputs + program.scratch}
     views = {name: None for name, t in tensors.items() if not t.texture} | shader.views
+    tensors |= {tensor.name: tensor for tensor in kernel.hooked}
     for axes in combinations(program):
         point = _Point(program, axes)
         specs = [_uniform(uniform, point) for uniform in uniforms]
@@ -226,5 +227,5 @@ def _view(
     spec["element"], spec["scalar"] = element, scalar
     spec["vector"], spec["stride"] = width, size * width
     if tensor.hooks:
-        spec["hook"] = tensor.hooks[width]
+        spec["hook"], spec["access"] = tensor.hooks[width], None
     return spec

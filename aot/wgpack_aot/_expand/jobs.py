@@ -35,7 +35,7 @@ class ViewSpec(TypedDict):
     scalar: str
     vector: int
     stride: int
-    hook: NotRequired[tuple[str, str]]
+    hook: NotRequired[tuple[str, ...]]  # If so it is not bound, and has no `access`.
 
 
 class TextureSpec(TypedDict):

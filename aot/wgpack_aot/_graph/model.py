@@ -54,6 +54,7 @@ class Call:
     args: dict[str, Any]
     results: dict[str, Value]
     lines: Lines
+    why: tuple[str, ...] = ()  # From fusion: why its results are stored.
 
     def reads(self) -> list[Value]:
         return [arg for arg in self.args.values() if isinstance(arg, Value)]

@@ -97,7 +97,7 @@ def bounds(size: Size) -> Bounds:
     return size.bounds if isinstance(size, Sym) else (size, size)
 
 
-def _terms(size: Size) -> _Terms:
+def terms_of(size: Size) -> _Terms:
     if not isinstance(size, Sym):
         return {(): int(size)} if size else {}
     return dict(size.args) if size.op == "terms" else {(size,): 1}
@@ -105,7 +105,12 @@ def _terms(size: Size) -> _Terms:
 
 def grain(size: Size) -> int:
     """Return the greatest number that a size is plainly a multiple of."""
-    return math.gcd(*_terms(size).values())
+    return math.gcd(*terms_of(size).values())
+
+
+def constant_of(size: Size) -> int:
+    """Return the term of a sum that has no factor."""
+    return terms_of(size).get((), 0)
 
 
 def _from_terms(terms: _Terms) -> Size:
@@ -131,7 +136,7 @@ def _from_terms(terms: _Terms) -> Size:
 def add(*sizes: Size) -> Size:
     total: Counter[tuple[Sym, ...]] = Counter()
     for size in sizes:
-        total.update(_terms(size))
+        total.update(terms_of(size))
     alone = [f[0] for f, c in total.items() if c and len(f) == 1]
     # min(p, q) + max(k - p, k - q) is k, as when two slices are joined again.
     for low, high in itertools.product(
@@ -155,7 +160,7 @@ def subtract(a: Size, b: Size) -> Size:
 def multiply(*sizes: Size) -> Size:
     product: _Terms = {(): 1}
     for size in sizes:
-        terms = _terms(size)
+        terms = terms_of(size)
         if isinstance(size, Sym) and len(product) * len(terms) > _MAX_TERMS:
             terms = {(size,): 1} if len(product) > 1 else terms
         before, product = product, Counter()
@@ -167,14 +172,14 @@ def multiply(*sizes: Size) -> Size:
 
 def _cancel(a: Size, b: Size) -> tuple[Size, Size]:
     """Divide both by the factors that all their terms share."""
-    both = [*_terms(a).items(), *_terms(b).items()]
+    both = [*terms_of(a).items(), *terms_of(b).items()]
     number = math.gcd(*(coefficient for _, coefficient in both))
     shared = Counter(both[0][0])
     for factors, _ in both:
         shared &= Counter(factors)
 
     def divided(size: Size) -> Size:
-        terms = _terms(size).items()
+        terms = terms_of(size).items()
         return _from_terms(
             {tuple((Counter(f) - shared).elements()): c // number for f, c in terms}
         )
@@ -182,17 +187,17 @@ def _cancel(a: Size, b: Size) -> tuple[Size, Size]:
     return divided(a), divided(b)
 
 
-def _long_division(a: Size, b: Size) -> tuple[Size, Size]:
+def long_division(a: Size, b: Size) -> tuple[Size, Size]:
     """Return q and r such that a is q * b + r, taking out of `a` what plainly goes."""
 
     def weight(factors: tuple[Sym, ...]) -> tuple[int, list[str]]:
         return len(factors), [factor.key for factor in factors]
 
-    lead = max(_terms(b), key=weight)
-    needed, unit = Counter(lead), _terms(b)[lead]
+    lead = max(terms_of(b), key=weight)
+    needed, unit = Counter(lead), terms_of(b)[lead]
     quotient: Size = 0
     for _ in range(_MAX_TERMS):
-        terms = _terms(a)
+        terms = terms_of(a)
         fits = [f for f, c in terms.items() if needed <= Counter(f) and c % unit == 0]
         if not fits:
             break
@@ -206,9 +211,9 @@ def _long_division(a: Size, b: Size) -> tuple[Size, Size]:
 def _divided(a: Size, b: Size) -> tuple[Size, Size]:
     if b == 0:
         raise ZeroDivisionError("a size is divided by zero")
-    quotient, rest = _long_division(a, b)
+    quotient, rest = long_division(a, b)
     # Sums in the divisor leave a remainder that may be negative, and is no simpler.
-    return (quotient, rest) if rest == 0 or len(_terms(b)) == 1 else (0, a)
+    return (quotient, rest) if rest == 0 or len(terms_of(b)) == 1 else (0, a)
 
 
 def floor_divide(a: Size, b: Size) -> Size:
@@ -245,7 +250,7 @@ def _is_never_negative(size: Size) -> bool:
     """Beyond its bounds, this sees that `2 * ((n + 1) // 2) - n` is not."""
     if bounds(size)[0] >= 0:
         return True
-    for factors, times in _terms(size).items():
+    for factors, times in terms_of(size).items():
         match factors:
             case [Sym(op="//", args=(a, int(b))) as part] if b > 0:
                 # b times a // b lies between a - b + 1 and a.
@@ -291,21 +296,21 @@ def extreme(op: str, *sizes: Size) -> Size:
 
 def _spread(op: str, sign: int, size: Size) -> list[Size]:
     """Turn `c + max(a, b)` into `c + a` and `c + b`, or with a sign of -1 subtract."""
-    for factors, coefficient in _terms(size).items():
+    for factors, coefficient in terms_of(size).items():
         if coefficient == sign and len(factors) == 1 and factors[0].op == op:
             rest = subtract(size, multiply(factors[0], sign))
             return [add(multiply(item, sign), rest) for item in factors[0].args]
     return [size]
 
 
-def _may_be_one(size: Size) -> bool:
-    terms = _terms(subtract(size, 1))
+def may_be_one(size: Size) -> bool:
+    terms = terms_of(subtract(size, 1))
     constant, step = terms.pop((), 0), math.gcd(*terms.values())
     return bounds(size)[0] <= 1 <= bounds(size)[1] and constant % (step or 1) == 0
 
 
 def _comes_of(size: Size, other: Size) -> bool:
-    factors = {factor for term in _terms(other) for factor in term}
+    factors = {factor for term in terms_of(other) for factor in term}
     return bool(factors) and factors <= parts_of(size)
 
 
@@ -335,7 +340,7 @@ def _depth(size: Size) -> int:
 def common(*sizes: Size) -> Size:
     """Return the size that these broadcast to, given that they do."""
     kept = rivals(sizes)[0]
-    certain = sorted((size for size in kept if not _may_be_one(size)), key=_depth)
+    certain = sorted((size for size in kept if not may_be_one(size)), key=_depth)
     if certain or len(kept) < 2:
         return add([*certain, *kept, 1][0])
     return node("common", tuple(kept), "int", (0, math.inf))

@@ -36,7 +36,7 @@ def model_kernel(
     table |= {key: node for key, node in keys.items() if key not in _OWN_KEYS}
     root = node_of(table, root)
     kernel = traced_kernel(name, file, root, keys["onnx"], source, "")
-    kernel.fusion, kernel.root = read_fusion(root, kernel, templates, False), root
+    kernel.fusion = read_fusion(root, kernel, templates, False)
     assert kernel.trace is not None
     kernel.trace.front_end = functools.partial(
         import_model, model, source, outputs, f16, kept

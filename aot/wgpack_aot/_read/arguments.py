@@ -17,6 +17,8 @@ from .toml import Node
 SCALARS = ("f32", "f16", "i32", "u32")
 ELEMENTS = tuple(ITEMSIZE)
 ANY_STRUCT = "struct"
+# A prologue or an epilogue for one width of vector: declarations, the last its own.
+HookCode = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,7 @@ class TensorDecl:
     variadic: bool = False
     array: BakedArray | None = None  # Set for scratch that is a constant.
     label: str = ""  # What messages call scratch whose name is generated.
-    # From fusion: for each vector width, the scalar that its hook takes, and its WGSL.
-    hooks: dict[int, tuple[str, str]] = field(default_factory=dict)
+    hooks: dict[int, HookCode] = field(default_factory=dict)
 
     def input_record(self) -> records.InputRecord:
         record: records.InputRecord = {

@@ -7,8 +7,25 @@ from .model import FusionDecl, KernelDecl
 from .templates import STOCK, Templates
 from .toml import Node
 
-_KEYS = ("formula", "operands", "helpers", "reduction", "prologue", "epilogue")
-REDUCTIONS = ("sum", "mean", "max", "min")
+_KEYS = (
+    *("formula", "operands", "helpers", "narrow", "reduction", "move"),
+    *("prologue", "epilogue", "vectors"),
+)
+REDUCTIONS = ("sum", "mean", "max", "min", "argmax", "argmin")
+# For each move, how many inputs it has, and the params that it needs.
+MOVES = {
+    "slice": (1, ("starts", "ends", "steps")),
+    "transpose": (1, ("perm",)),
+    "roll": (1, ("shifts",)),
+    "windows": (1, ("axis",)),
+    "take": (1, ("start",)),
+    "concat": (2, ("axis",)),
+    "pad": (2, ("pads", "mode")),
+    "gather": (2, ("axis",)),
+    "count": (0, ()),
+    "put": (2, ("start",)),
+    "put_slice": (2, ("starts", "ends", "steps")),
+}
 
 
 def read_fusion(
@@ -22,7 +39,8 @@ def read_fusion(
         formula.text()
         _require_plain(formula, kernel)
         fusion.formula, fusion.operands = formula, _operands(table, kernel)
-    for key in ("operands", "helpers"):
+    fusion.narrow = table.flag("narrow")
+    for key in ("operands", "helpers", "narrow"):
         if key in keys and not formula:
             raise keys[key].error("goes only with a formula")
     if helpers := keys.get("helpers"):
@@ -36,6 +54,10 @@ def read_fusion(
         params = {param["name"] for param in kernel.params}
         if formula or len(kernel.inputs) != 1 or "axis" not in params:
             raise reduction.error("needs one input, a param axis, and no formula")
+    if move := keys.get("move"):
+        fusion.move = _move(move, kernel)
+    if vectors := keys.get("vectors"):
+        fusion.vectors = kernel.names.parse(vectors, "'vectors'")
     if "prologue" in keys:
         fusion.prologue = _hooked(keys["prologue"], kernel.inputs, "input")
     if "epilogue" in keys:
@@ -52,6 +74,17 @@ def _require_plain(claim: Node, kernel: KernelDecl) -> None:
     for tensor in kernel.inputs:
         if tensor.access != "read":
             raise claim.error(f"needs the input {tensor.name} to be read-only")
+
+
+def _move(claim: Node, kernel: KernelDecl) -> str:
+    name: str = claim.choice([*MOVES], "a move")
+    (inputs, params), writes = MOVES[name], name.startswith("put")
+    accesses = [tensor.access for tensor in kernel.inputs]
+    wanted = ["read"] * (inputs - writes) + ["read_write"] * writes
+    has_params = {param["name"] for param in kernel.params} >= set(params)
+    if accesses != wanted or len(kernel.outputs) != (not writes) or not has_params:
+        raise claim.error(f"needs the tensors and params that the stock {name} has")
+    return name
 
 
 def _operands(table: Node, kernel: KernelDecl) -> list[str]:

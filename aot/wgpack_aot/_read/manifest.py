@@ -68,7 +68,6 @@ def kernel_of(name: str, file: Path, root: Node, templates: Templates) -> Kernel
     """Read a manifest that is loaded, or was made. `file` is under manifests/."""
     kernel = _kernel(name, file, root, templates)
     kernel.fusion = read_fusion(root, kernel, templates, name.startswith(STOCK_PREFIX))
-    kernel.root = root
     return kernel
 
 

@@ -172,9 +172,12 @@ class FusionDecl:
     formula: Node | None = None
     operands: list[str] = field(default_factory=list)
     helpers: str | None = None
+    narrow: bool = False
     reduction: str | None = None
+    move: str | None = None
     prologue: str | None = None
     epilogue: str | None = None
+    vectors: Formula | None = None
 
 
 @dataclass(eq=False)
@@ -197,9 +200,9 @@ class KernelDecl:
     samplers: dict[str, records.SamplerBinding] = field(default_factory=dict)
     trace: TraceDecl | None = None
     fusion: FusionDecl = field(default_factory=FusionDecl)
-    # The manifest with all that it extends, from which fusion makes altered copies.
-    root: Node | None = None
-    # For a copy with a prologue or an epilogue, the kernel that it is a copy of.
+    # For a copy with a prologue or an epilogue: the tensors that those replace, and the
+    # kernel that it is a copy of.
+    hooked: list[TensorDecl] = field(default_factory=list)
     host: KernelDecl | None = None
 
     @property

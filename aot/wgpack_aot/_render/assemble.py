@@ -184,8 +184,7 @@ def _check(job: Job, body: str, words: set[str]) -> None:
         message = "the builder writes every binding; declare this one in the manifest"
         raise Refusal(message, body, at)
     for view in job["views"]:
-        if "hook" in view and (hooks.HOOK not in words):
-            call = f"{view['name']}.{'read' if view['access'] == 'read' else 'write'}"
+        if call := hooks.lacking(view, words):
             raise Refusal(f"the manifest's [fusion] needs the template to use {call}")
     for word in sorted(words & RAW_BUILTINS):
         raise Refusal(

@@ -1,13 +1,13 @@
 """`x.read(i)` and `y.write(i, v)`: the accesses where a prologue or an epilogue goes.
 
 In a kernel as it is declared they are plain indexing. In the copy that fusion makes,
-the view has a hook: WGSL that defines `wp_hook(index, value)`, through which each bound
-element passes on its way in or out.
+the tensor is not bound, and its view has a hook: WGSL that defines a function, which
+gives each bound element or takes it.
 """
 
 from .._expand.jobs import ViewSpec, vec
 
-HOOK = "wp_hook"
+PROLOGUE, EPILOGUE = "wp_prologue", "wp_epilogue"
 
 
 def read(
@@ -16,7 +16,8 @@ def read(
     """With `scalar`, the element comes as that type, and a hook's is not rounded."""
     element = f"{spec['wgsl_name']}[{index}]"
     if "hook" in spec:
-        element = _hooked(spec, index, element, functions)
+        _define(PROLOGUE, spec, functions)
+        element = f"{PROLOGUE}(u32({index}))"
     elif scalar is None:
         return element
     return f"{vec(scalar, spec['vector']) if scalar else spec['element']}({element})"
@@ -25,14 +26,23 @@ def read(
 def write(
     spec: ViewSpec, index: object, value: object, functions: dict[str, str]
 ) -> str:
-    if "hook" in spec:
-        value = _hooked(spec, index, value, functions)
-    return f"{spec['wgsl_name']}[{index}] = {spec['element']}({value});"
+    if "hook" not in spec:
+        return f"{spec['wgsl_name']}[{index}] = {spec['element']}({value});"
+    _define(EPILOGUE, spec, functions)
+    takes = vec("f32" if spec["scalar"] == "f16" else spec["scalar"], spec["vector"])
+    return f"{EPILOGUE}(u32({index}), {takes}({value}));"
 
 
-def _hooked(
-    spec: ViewSpec, index: object, value: object, functions: dict[str, str]
-) -> str:
-    takes, functions[HOOK] = spec["hook"]
-    argument = f"{vec(takes, spec['vector'])}({value})"
-    return f"{HOOK}(u32({index}), {argument})"
+def lacking(spec: ViewSpec, words: set[str]) -> str | None:
+    """Return the call that a template of these words should have made, if any."""
+    if "hook" not in spec:
+        return None
+    is_prologue = spec["hook"][-1].startswith(f"fn {PROLOGUE}")
+    function, call = (PROLOGUE, "read") if is_prologue else (EPILOGUE, "write")
+    return None if function in words else f"{spec['name']}.{call}"
+
+
+def _define(name: str, spec: ViewSpec, functions: dict[str, str]) -> None:
+    """A function that both a prologue and an epilogue call is declared once."""
+    other = functions.get(PROLOGUE if name == EPILOGUE else EPILOGUE, "")
+    functions.setdefault(name, "\n".join(t for t in spec["hook"] if t not in other))

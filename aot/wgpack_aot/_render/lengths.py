@@ -46,7 +46,7 @@ def lengths_in_template(job: Job, words: set[str]) -> LengthOf:
 
     def length_of(variable: str, at: int) -> str | None:
         view = views.get(variable)
-        if view is None or view["access"] is None:
+        if view is None or not view["element"]:
             return None
         if view["strided"]:
             raise WgslError(

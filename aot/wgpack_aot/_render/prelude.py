@@ -273,7 +273,7 @@ class ViewHelper:
         self._functions = functions
         self.rank = spec["rank"]
         self.size = _Text(f"uniforms.wp_{self._name}_size")
-        if spec["access"]:
+        if spec["element"]:
             self.element = spec["element"]
             self.scalar = spec["scalar"]
             self.vector = spec["vector"]

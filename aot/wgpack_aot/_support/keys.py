@@ -3,6 +3,9 @@
 from wgpack._spec.keys import is_key, program_label
 from wgpack._spec.records import PLANNER_SUFFIX
 
+# Every name that fusion adds starts with this.
+FUSED = "fused_"
+
 
 def planner_key(kernel: str, program: str) -> str:
     return f"{program_label(kernel, program)}{PLANNER_SUFFIX}[]"

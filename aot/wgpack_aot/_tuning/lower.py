@@ -13,12 +13,12 @@ from wgpack._spec.records import Tuning, TuningEntry
 from .._coverage.candidates import Candidate, list_candidates
 from .._expand.expand import Axes
 from .._expand.jobs import Variant
-from .._graph.fusion.circuit import PREFIX as FUSED
 from .._read.model import KernelDecl
 from .._read.steps import reached
 from .._read.tree import tuple_of
 from .._support.cache import fingerprint
 from .._support.errors import BuildError, suggest
+from .._support.keys import FUSED
 from .calls import TensorSpec, WrittenCall
 from .copies import pass_sizes, shapes_only, sizes_near
 from .meanings import candidates_meant, kernels_meant

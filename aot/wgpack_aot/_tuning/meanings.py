@@ -8,9 +8,9 @@ from wgpack._spec.keys import STOCK_PREFIX, spell, split_key
 
 from .._coverage.candidates import Candidate, matches
 from .._expand.expand import Axes
-from .._graph.fusion.circuit import PREFIX as FUSED
 from .._read.model import KernelDecl
 from .._support.errors import BuildError
+from .._support.keys import FUSED
 from .tables import Finding
 
 

@@ -1,11 +1,12 @@
 """What fuses, into how many dispatches, and that it gives what the eager calls give."""
 
-import inspect
+import functools
 
 import numpy as np
 import pytest
 
 import wgpack
+from fused_functions import add_trace, comparer
 
 MATRIX, ROW, COLUMN = ["rows", "n"], ["n"], ["rows", 1]
 FILES = {
@@ -47,29 +48,7 @@ FILES = {
     """,
     "templates/bump.wgsl.j2": "{% call main() %} x[global_idx] += 1.0; {% endcall %}",
 }
-FUNCTIONS = {}
-
-
-def traced(**inputs):
-    """Bake the function. An input is a shape, or a table to add to its declaration."""
-
-    def note(function):
-        lines = [f"trace = '{function.__name__}.py:{function.__name__}'"]
-        for name, given in inputs.items():
-            table = {"shape": given} if isinstance(given, list) else given
-            if table.get("type") == "T":
-                lines.append("axes.T = ['f32', 'f16']" * (len(lines) == 1))
-            for key, value in {"type": "f32", **table}.items():
-                lines.append(f"inputs.{name}.{key} = {value!r}")
-        source = inspect.getsource(function)
-        FILES[f"manifests/{function.__name__}.toml"] = "\n".join(lines)
-        FILES[f"templates/{function.__name__}.py"] = (
-            "import wgpack\n" + source[source.index("def ") :]
-        )
-        FUNCTIONS[function.__name__] = function
-        return function
-
-    return note
+traced = functools.partial(add_trace, FILES)
 
 
 @pytest.fixture(scope="module")
@@ -79,28 +58,7 @@ def mine(gpu, bake):
 
 @pytest.fixture(scope="module")
 def check(gpu, ops, mine):
-    """Compare a function baked and eager, and return the kernels that it dispatches."""
-
-    class Both:
-        def __getattr__(self, name):
-            return mine[name] if f"manifests/{name}.toml" in FILES else ops[name]
-
-    def run(function, *inputs, dtype="f4", tolerance=1e-5):
-        rng, kernel = np.random.default_rng(0), mine[function.__name__]
-        arrays = [
-            rng.normal(size=given).astype(dtype) if type(given) is tuple else given
-            for given in inputs
-        ]
-        first, second = ([gpu.tensor(a, a.dtype) for a in arrays] for _ in range(2))
-        got, wanted = kernel(*first), function(Both(), *second)
-        if not isinstance(got, tuple):
-            got, wanted = [got], [wanted]
-        for a, b in zip([*got, *first], [*wanted, *second], strict=True):
-            assert (a.shape, a.dtype) == (b.shape, b.dtype)
-            np.testing.assert_allclose(a.numpy(), b.numpy(), tolerance, tolerance)
-        return [dispatch.kernel for dispatch in kernel.explain(*first).dispatches]
-
-    return run
+    return comparer(gpu, ops, mine, FILES)
 
 
 @traced(x={"type": "T"})
@@ -156,7 +114,7 @@ def rounding(ops, x):
 @pytest.mark.parametrize("size", [6, 8], ids=["singly", "in vectors"])
 def test_f16_is_rounded_by_a_cast_and_where_it_is_stored(check, size):
     x = np.array([0.1, 1, 3.14, 300, -7, 0, -0.3, 41][:size], "f2")
-    assert len(check(rounding, x, tolerance=0)) == 3
+    assert len(check(rounding, x, tolerance=0)) == 1
 
 
 @traced(x={"type": "f16"})
@@ -265,7 +223,7 @@ def prologues(ops, x, w):
     return ops.sum(x * w), ops.min(ops.abs(x - w), axis=0)
 
 
-@pytest.mark.parametrize(("shape", "dispatches"), [((5, 12), 2), ((1, 20001), 3)])
+@pytest.mark.parametrize(("shape", "dispatches"), [((5, 12), 2), ((1, 200001), 3)])
 def test_a_reduction_takes_a_prologue(check, shape, dispatches):
     assert len(check(prologues, shape, shape[1:], tolerance=1e-4)) == dispatches
 
@@ -292,14 +250,19 @@ def rows(ops, x, w):
     ("shape", "dtype"),
     [
         *[((2, 3, 1), "f4"), ((2, 150, 12), "f4"), ((1, 2, 8192), "f4")],
-        *[((3, 1, 2047), "f4"), ((1, 2, 2049), "f4"), ((2, 2, 40), "f2")],
+        *[
+            ((3, 1, 2047), "f4"),
+            ((1, 2, 2049), "f4"),
+            ((1, 2, 70001), "f4"),
+            ((2, 2, 40), "f2"),
+        ],
     ],
 )
 def test_reductions_over_the_same_rows_are_one_shader(check, shape, dtype):
     names = check(
         rows, shape, shape[2:], dtype=dtype, tolerance=2e-3 if dtype == "f2" else 1e-5
     )
-    assert (len(names) == 2) == (shape[2] != 2049)
+    assert (len(names) == 1) == (shape[2] != 70001)
 
 
 def test_rows_keep_nan_and_their_checks(check, gpu, mine):

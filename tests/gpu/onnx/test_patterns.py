@@ -158,9 +158,10 @@ def convolved(more=""):
 
 def test_batch_norm_folds_and_images_stay_channels_last(run):
     assert run(convolved(), n=2, h=5, wide=7) == {
-        "transpose": 2,
+        "transpose": 1,
         "fused_conv_last_relu": 1,
-        "fused_conv_last_add_relu": 1,
+        "conv_last": 1,
+        "fused_add_relu_transpose": 1,
     }
 
 

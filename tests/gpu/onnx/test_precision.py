@@ -146,7 +146,7 @@ def test_layers_and_what_they_store_are_f16(agrees, gpu):
     ids = np.arange(0, 600, 50)
     kernel = agrees(model_of("int64[n] ids", lines, **weights), ids)
     keys = kernel.explain(gpu.tensor(ids)).keys
-    assert len(keys) == 5
+    assert len(keys) == 4
     assert all("T=f16" in key for key in keys), keys
 
 
@@ -171,7 +171,8 @@ def test_an_overflow_names_its_node_and_the_advice_mends_it(
 ):
     last = "out" if "out =" in _OVERFLOWS[case] else "big"
     lines = f"""{_OVERFLOWS[case]}
-        turned = Transpose({last})
+        every = [8]
+        turned, places = TopK({last}, every)
         y = LpNormalization<axis=1>(turned)
         y_again = Neg(turned)"""
     weights = {"eye": _EYE, "huge": _EYE * 1000, "tiny": _EYE / 500}

@@ -5,8 +5,8 @@ a digest of its text: equal helpers are then declared once, and others cannot co
 """
 
 import re
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from wgpack import Error
 from wgpack._spec.expressions import Scope
@@ -21,24 +21,10 @@ from ..._support.cache import fingerprint
 from ..._support.errors import BuildError
 from ..._wgsl import tokens
 from ..._wgsl.parser import parse
+from .terms import Function, wide
 
 ROUND = "wp_round"  # The function that rounds an f32 as storing it in f16 would.
 _UNIFORM = re.compile(r"\buniforms\s*\.\s*(\w+)")
-
-
-class Function(NamedTuple):
-    """It takes the inputs that are given, then `uniforms`: each a name and a type."""
-
-    name: str
-    declarations: tuple[str, ...]
-    uniforms: tuple[tuple[str, str], ...]
-    passes_on: bool  # Whether it gives its operand as it is, or converted.
-    may_fault: bool
-
-
-def wide(type: str) -> str:
-    """Return the type that values of this one are computed in."""
-    return "f32" if type == "f16" else type
 
 
 def short_name(kernel: KernelDecl) -> str:
@@ -49,18 +35,21 @@ def function_of(
     kernel: KernelDecl,
     known: dict[str, Any],
     absent: Collection[str],
+    numbers: Mapping[str, float],
     templates: Templates,
     stored: bool,
 ) -> Function | None:
     """Return the function for the axes in `known`; None if a uniform is no number.
 
-    `stored` says whether its result goes to memory, or only to the shader's next call.
+    `numbers` are the inputs that are given as fixed numbers. `stored` says whether its
+    result goes to memory, or only to the shader's next call.
     """
     names, scope = kernel.names, Scope(dict(known), kernel.names.lets)
     inputs = dict(zip(kernel.fusion.operands, kernel.inputs, strict=True))
     given = {name: "" if t.name in absent else name for name, t in inputs.items()}
     context: dict[str, Any] = {"vec": vec, "fault": faults.fault, "round_f16": _rounded}
-    context |= {"stored": stored, **given, **names.constants, **known}
+    fixed = {name: numbers[t.name] for name, t in inputs.items() if t.name in numbers}
+    context |= {"stored": stored, "numbers": fixed, **given, **names.constants, **known}
     for name in filter(names.is_static, names.lets):
         try:
             context[name] = scope.evaluate(name, name)

@@ -1,218 +1,177 @@
-"""Groups of calls that one shader can do, and the rules by which one grows.
+"""Stages that one shader can do together.
 
-A group's calls all run over one flat index, so a reshape between two costs nothing.
-Each tensor that they read has a *place*: its shape, and the *frame* that it is
-broadcast to. A call that is smaller than its reader is *widened*: its places take the
-reader's frame, so it is worked out again for each element, and cannot be stored.
+The stages are taken in order. One joins the open groups whose values it reads, if it
+reads each only at the element that the same thread has just made. It also joins those
+that go through the same tensor. A group closes when anything else reads one of its
+values. So no path leads out of an open group, which can run where its last stage stood.
 
-A group with a reduction has a *layout*, its count of rows and their length. It can
-also hold, and store, calls that make one element for each row.
+A group with a reduction has *rows*. Its other stages make an element for each row, or,
+where a row is one run of elements, one for each element of each row.
 """
 
 from __future__ import annotations
 
-import functools
-from collections import Counter
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
-from .. import sizes
-from ..model import Call, Value
-from ..sizes import Shape, Size
-from .circuit import Kind, may_fault, passes_on
-from .formulas import Function
-
-MAX_BINDINGS = 8  # WebGPU's baseline of storage buffers in a shader.
-# Bounds the work of a join, and a driver's time to compile.
-MAX_CALLS = 48
-_MAX_MEMBERS = 4 * MAX_CALLS  # With the conversions between them.
-_MAX_WIDENED = 8
-
-Layout = tuple[Size, Size]
-# What a member makes: an element for each of the group's, or for each row, or neither.
-Level = Literal["full", "row", "widened"]
-
-
-@functools.lru_cache(maxsize=1024)
-def size_of(shape: Shape) -> Hashable:
-    """Return what is equal for shapes that are known to have as many elements."""
-    return sizes.multiply(*shape) if isinstance(shape, tuple) else ("size", shape)
-
-
-class Place(NamedTuple):
-    value: Value  # before any reshape
-    shape: Shape
-    frame: Shape
-
-    def kind(self, layout: Layout | None = None) -> Kind:
-        shape, frame, size = self.shape, self.frame, size_of(self.shape)
-        if size == size_of(frame):
-            return "whole"
-        if size == 1:
-            return "one"
-        if layout and isinstance(shape, tuple) and isinstance(frame, tuple):
-            rows, length = layout
-            if frame[-1:] == (length,) and (shape[-1], size) == (1, rows):
-                return "row"
-            if frame[-1] == shape[-1] == size == length:
-                return "column"
-        return "spread"
-
-    def key(self, layout: Layout | None) -> Hashable:
-        """Return what is equal for places that can share a binding."""
-        kind = self.kind(layout)
-        return self if kind == "spread" else (self.value, kind)
-
-    def is_per_row(self, layout: Layout) -> bool:
-        return self.kind(layout) == ("one" if layout[0] == 1 else "row")
-
-
-class NumberOperand(NamedTuple):
-    value: Any
-    type: str
-
-
-# A bare value is one that an earlier member makes.
-Operand = Place | NumberOperand | Value
-
-
-class Member(NamedTuple):
-    call: Call
-    operation: Function | str  # or a reduction
-    operands: tuple[Operand, ...]
-    position: int
-    # The function in place of `operation` if its result is stored.
-    storing: Function | None = None
-    # Whether its result is larger than its operands broadcast, as that of an expand is.
-    spreads: bool = False
-    level: Level = "full"
-
-    @property
-    def value(self) -> Value:
-        return self.call.makes()[0]
+from ..model import Value
+from ..sizes import Size
+from ..symbolic import size_of
+from .definitions import Definition, Reduction
+from .indices import divided, times
+from .stages import MAX_BINDINGS, MAX_CALLS, MAX_COST, Block, Stage
+from .typical import typical_count
 
 
 @dataclass(eq=False)
 class Group:
-    members: list[Member]
-    layout: Layout | None = None
-    # Until something outside reads one of its values, it can move down to a new member.
+    stages: list[Stage]
+    # The first reduction, and the stages that make one element for each of its rows.
+    lead: Reduction | None = None
+    by_row: set[Stage] = field(default_factory=set)
+    results: list[Stage] = field(default_factory=list)  # Those that are stored.
     is_open: bool = True
 
-    def places(self) -> list[Place]:
-        return [o for m in self.members for o in m.operands if isinstance(o, Place)]
+    @property
+    def position(self) -> int:
+        return self.stages[-1].position
+
+    @property
+    def definitions(self) -> list[Definition]:
+        return [*dict.fromkeys(d for stage in self.stages for d in stage.definitions)]
+
+    def reads(self) -> list[Value]:
+        own = {stage.value for stage in self.stages}
+        read = (v for s in self.stages for v in (*s.reads, *filter(None, [s.whole])))
+        return [value for value in dict.fromkeys(read) if value not in own]
+
+    def makes(self) -> list[Value]:
+        return [stage.value for stage in self.results]
 
     def bindings(self) -> int:
-        """Count the tensors that it reads, and the log if it may fault."""
-        forms = (
-            form for m in self.members for form in (m.operation, m.storing) if form
+        """Count its tensors, and the log if it may fault."""
+        made = sum(not stage.whole for stage in self.results)
+        return len(self.reads()) + made + any(d.may_fault for d in self.definitions)
+
+
+class Groups:
+    """Give it each stage in turn, and each other node's reads between them."""
+
+    def __init__(self, stages: list[Stage], block: Block) -> None:
+        self._block = block
+        self._readers: dict[Value, list[Stage]] = {}
+        for stage in stages:
+            for value in stage.reads:
+                self._readers.setdefault(value, []).append(stage)
+        self._makers: dict[Value, Stage] = {}
+        self._groups: dict[Stage, Group] = {}
+
+    def all(self) -> list[Group]:
+        return [*dict.fromkeys(self._groups.values())]
+
+    def close(self, read: list[Value], written: list[Value]) -> None:
+        """A read that moved past a write to its tensor would need a copy of it."""
+        stages = [self._makers.get(value) for value in read]
+        stages += (s for value in written for s in self._readers.get(value, []))
+        for group in self._open(stages):
+            group.is_open = False
+
+    def add(self, stage: Stage) -> None:
+        written = [stage.whole] if stage.whole else []
+        self.close(written, written)
+        makers = self._open([self._makers.get(value) for value in stage.reads])
+        options = [makers, *([group] for group in makers if len(makers) > 1), []]
+        taken, group = next(
+            (taken, group) for taken in options if (group := self._joined(stage, taken))
         )
-        tensors = {place.key(self.layout) for place in self.places()}
-        return len(tensors) + any(map(may_fault, forms))
+        for other in makers:
+            other.is_open = False
+        for sibling in self._siblings(stage):
+            if larger := self._joined(stage, [*taken, sibling]):
+                taken, group = [*taken, sibling], larger
+        group.is_open = not written
+        self._groups |= dict.fromkeys(group.stages, group)
+        self._makers[stage.value] = stage
 
-    def calls(self) -> int:
-        """Count the members that cost anything."""
-        return sum(not passes_on(member.operation) for member in self.members)
+    def _open(self, stages: list[Any]) -> list[Group]:
+        groups = dict.fromkeys(self._groups.get(stage) for stage in stages)
+        return [group for group in groups if group and group.is_open]
 
-    def results(self, uses: Mapping[Value, int]) -> list[Member]:
-        """Return the members whose values are read from outside."""
-        operands = (o for member in self.members for o in member.operands)
-        inside = Counter(o for o in operands if isinstance(o, Value))
-        return [m for m in self.members if uses[m.value] > inside[m.value]]
+    def _siblings(self, stage: Stage) -> list[Group]:
+        """Return the open groups that go through a tensor just as this stage does."""
+        walk = _walk(stage)
+        found: list[Stage] = []
+        for value in stage.reads:
+            share = typical_count(stage.shape) / typical_count(value.shape)
+            # Parts of a tensor, such as its halves, may have nothing in common.
+            if share <= 2 and (share > 0.5 or stage.source):
+                readers = self._readers[value]
+                at = readers.index(stage) if len(readers) < MAX_CALLS else 0
+                earlier = readers[max(at - MAX_BINDINGS, 0) : at]
+                found += (other for other in earlier if _walk(other) == walk)
+        return self._open(found)
 
-
-def joined(
-    new: Member,
-    layout: Layout | None,
-    groups: list[Group],
-    uses: Mapping[Value, int],
-) -> Group | None:
-    """Return these open groups and their reader as one, if a shader can do them all.
-
-    `layout` is given if the reader is a reduction.
-    """
-    layouts = {layout, *(group.layout for group in groups)} - {None}
-    if len(layouts) > 1 or sum(group.calls() for group in groups) >= MAX_CALLS:
-        return None
-    if sum(len(group.members) for group in groups) >= _MAX_MEMBERS:
-        return None
-    is_reduction, layout = layout is not None, next(iter(layouts), None)
-    if layout and not is_reduction:
-        size = size_of(new.value.shape)
-        if size == layout[0]:
-            per_row = _widened([new], (layout[0], 1), layout, "row")
-            if per_row is None:
-                return None
-            (new,) = per_row
-        elif size != size_of(layout):
+    def _joined(self, new: Stage, groups: list[Group]) -> Group | None:
+        """Return open groups and a stage as one, if a shader can do them all."""
+        stages = sorted((s for g in groups for s in g.stages), key=lambda s: s.position)
+        group = Group([*stages, new])
+        members = set(group.stages)
+        group.results = [
+            stage
+            for stage in group.stages
+            if stage.value in self._block.needed
+            or not members.issuperset(self._readers.get(stage.value, [stage]))
+        ]
+        if not _takes_rows(group) or not _reads_in_step(group):
             return None
-
-    members: list[Member] = []
-    for group in groups:
-        own = {member.value: member for member in group.members}
-        reads = [o for o in new.operands if isinstance(o, Place) and o.value in own]
-        if (taken := _taken(group, own, reads, layout)) is None:
-            return None
-        members += taken
-    inside = {member.value for member in members}
-    operands = tuple(
-        o.value if isinstance(o, Place) and o.value in inside else o
-        for o in new.operands
-    )
-    level = "row" if is_reduction else new.level
-    members.sort(key=lambda member: member.position)
-    group = Group([*members, new._replace(operands=operands, level=level)], layout)
-    results = group.results(uses)
-    if any(member.level == "widened" for member in results):
-        return None
-    # Over rows, a value has an element for each column only if an operand has.
-    if layout and any(member.spreads for member in group.members):
-        return None
-    if layout and any(place.kind(layout) == "spread" for place in group.places()):
-        return None
-    return group if group.bindings() + len(results) <= MAX_BINDINGS else None
+        if not groups:
+            return group
+        is_short = sum(stage.cost for stage in group.stages) <= MAX_COST
+        has_room = group.bindings() + bool(group.lead) <= MAX_BINDINGS
+        fits = is_short and has_room and len(group.definitions) <= MAX_CALLS
+        return group if fits else None
 
 
-def _taken(
-    group: Group, own: dict[Value, Member], reads: list[Place], layout: Layout | None
-) -> list[Member] | None:
-    """Return a group's members as they must be for a reader that has these `reads`."""
-    if group.layout:
-        fits = all(
-            read.is_per_row(group.layout)
-            if own[read.value].level == "row"
-            else read.kind() == "whole"
-            for read in reads
-        )
-        return group.members if fits else None
-    if all(read.kind() == "whole" for read in reads):
-        return group.members
-    if len({(read.shape, read.frame) for read in reads}) > 1:
-        return None
-    _, shape, frame = read = reads[0]
-    if layout and read.is_per_row(layout):
-        return _widened(group.members, shape, frame, "row")
-    if group.calls() > _MAX_WIDENED:
-        return None
-    return _widened(group.members, shape, frame, "widened")
+def _layout(reduction: Reduction) -> tuple[Any, ...]:
+    """Return what is equal for reductions that go over the same rows in one order."""
+    if reduction.is_trailing:
+        return reduction.rows, reduction.length
+    return reduction.source.shape, reduction.axes, None
 
 
-def _widened(
-    members: list[Member], shape: Shape, frame: Shape, level: Level
-) -> list[Member] | None:
-    """Return members whose results, seen as `shape`, are broadcast to `frame`."""
-    changed = []
-    for member in members:
-        operands = list(member.operands)
-        for index, place in enumerate(operands):
-            if not isinstance(place, Place):
-                continue
-            kind = place.kind()
-            if kind == "spread" and place.frame != shape:
-                return None
-            own = shape if kind == "whole" else place.shape
-            operands[index] = Place(place.value, own, frame)
-        new_level = level if member.level == "full" else member.level
-        changed.append(member._replace(operands=tuple(operands), level=new_level))
-    return changed
+def _walk(stage: Stage) -> Any:
+    own = stage.definition
+    return _layout(own) if isinstance(own, Reduction) else (stage.shape, stage.whole)
+
+
+def _takes_rows(group: Group) -> bool:
+    """Say whether the stages have sizes that go together, and note their levels."""
+    own = (stage.definition for stage in group.stages)
+    reductions = [d for d in own if isinstance(d, Reduction)]
+    counts: dict[Stage, Size] = {s: size_of(s.shape) for s in group.stages}
+    if not reductions:
+        return len(set(counts.values())) == 1
+    lead = group.lead = reductions[0]
+    group.by_row = {
+        stage
+        for stage, count in counts.items()
+        if count == lead.rows or isinstance(stage.definition, Reduction)
+    }
+    full = {times(lead.rows, lead.length)} if lead.is_trailing else set()
+    others = {count for stage, count in counts.items() if stage not in group.by_row}
+    return len({_layout(r) for r in reductions}) == 1 and others <= full
+
+
+def _reads_in_step(group: Group) -> bool:
+    """Say whether each stage reads the others only where its own thread made them."""
+    makers = {stage.value: stage for stage in group.stages}
+    for stage in group.stages:
+        row, full = stage.own, stage.source
+        if group.lead and stage not in group.by_row:
+            row, full = divided(stage.own, group.lead.length)[0], stage.own
+        for value in stage.reads.keys() & makers.keys():
+            is_row = not group.lead or makers[value] in group.by_row
+            wanted = row if is_row else full
+            if any(read.place != wanted for read in stage.reads[value].values()):
+                return False
+    return True

@@ -1,28 +1,34 @@
-"""Prologues and epilogues: a copy of a kernel, with a circuit hooked to one tensor.
+"""Whether a kernel can be the *host* of a prologue or an epilogue, and that copy of it.
 
-The copy takes the circuit's leaves as further arguments. A program with a shader must
-have declared the hook. One of steps needs no declaration: it passes the tensor on,
-perhaps reshaped, which keeps each element's index, and those callees are copied too.
+The copy has no tensor where the hook is. It takes that tensor's shape in its place, and
+the hook's own arguments. A program with a shader must have declared the hook. One of
+steps needs no declaration: it passes the tensor on, perhaps reshaped, which keeps each
+element's index, and those callees are copied too.
 """
 
-import contextlib
-from types import SimpleNamespace
+import functools
+from dataclasses import replace
 
-from wgpack import Error
-from wgpack._spec.expressions import Scope
+from wgpack._spec.records import Expr
 
+from ..._expand.expand import combinations
+from ..._read.arguments import TensorDecl
 from ..._read.model import KernelDecl, Program
-from ..._read.names import one_or_many
+from ..._read.names import Formula
 from ..._read.project import Catalog
 from ..._read.sequence import Step
 from ..._read.steps import tensors_of
-from ..._read.toml import node_of
-from ..model import Call, Value
-from . import code, kernels
-from .circuit import PREFIX, Circuit
+from ..._read.tree import tuple_of
+from ..evaluate import Evaluator
+from ..interface import params_of
+from ..model import Call
+from ..reach import possible
+from ..symbolic import FAULTS
 from .formulas import short_name
-from .groups import MAX_BINDINGS
-from .members import known_of
+from .hooks import WIDTHS, Hook
+from .plans import conditions, flat_views, kernel_name
+from .shapes_only import with_shape_only
+from .stages import MAX_BINDINGS
 
 
 class Hosts:
@@ -30,44 +36,51 @@ class Hosts:
         self._catalog = catalog
         self._rooms: dict[tuple[str, str, str], int] = {}
 
-    def takes(self, call: Call, tensor: str, bindings: int) -> bool:
+    def may_take(self, kernel: KernelDecl, tensor: str) -> bool:
+        return any(self._room(kernel, p, tensor) >= 0 for p in kernel.programs)
+
+    def takes(self, call: Call, tensor: str, hook: Hook) -> bool:
         """Say whether each program that may serve the call has room for this hook."""
         kernel = call.kernel
-        tight = [p for p in kernel.programs if self._room(kernel, p, tensor) < bindings]
-        return len(tight) < len(kernel.programs) and all(
-            _is_ruled_out(call, program) for program in tight
-        )
+        if any(name.startswith(hook.signature.prefix) for name in kernel.names.kinds):
+            return False
+        if 1 not in hook.variants and not _writes_vectors(call):
+            return False
+        tight = [
+            p for p in kernel.programs if self._room(kernel, p, tensor) < hook.bindings
+        ]
+        if not tight or len(tight) == len(kernel.programs):
+            return not tight
+        serving = {program.name for program, _ in possible(kernel, call.args)}
+        return serving.isdisjoint(program.name for program in tight)
 
     def _room(self, kernel: KernelDecl, program: Program, tensor: str) -> int:
-        """Return how many more tensors a hook may bind, or -1 if there is no hook."""
+        """Return how many tensors a hook may bind, or -1 if there is no hook."""
         key = kernel.name, program.name, tensor
         if key not in self._rooms:
             self._rooms[key] = self._find_room(kernel, program, tensor)
         return self._rooms[key]
 
     def _find_room(self, kernel: KernelDecl, program: Program, tensor: str) -> int:
-        if kernel.trace or program.loops:
-            return -1
-        if any(name.startswith(PREFIX) for name in program.names.kinds):
-            return -1
         tensors = kernel.inputs + kernel.outputs
         declared = next((t for t in tensors if t.name == tensor), None)
-        if declared is None or any(t.variadic for t in tensors):
+        if kernel.trace or program.loops or declared is None:
             return -1
-        is_output = _is_output(kernel, tensor)
-        if declared.start != "overwritten" if is_output else declared.access != "read":
+        is_output = declared in kernel.outputs
+        if any(t.variadic for t in tensors) or not _is_plain(declared, is_output):
             return -1
         if shader := program.shader:
-            claims = kernel.fusion.prologue, kernel.fusion.epilogue
             view = shader.views.get(tensor)
-            if tensor not in claims or shader.plain:
+            if tensor not in (kernel.fusion.prologue, kernel.fusion.epilogue):
                 return -1
-            # The hook goes by an element's index, and an epilogue sets the type.
-            if view and (view.strides or (is_output and view.bound_as.expr)):
+            # The hook goes by an element's index, and an epilogue by its value.
+            if shader.plain or (
+                view and (view.strides or (is_output and view.bound_as.expr))
+            ):
                 return -1
-            bound = kernel.inputs + kernel.outputs + program.scratch
+            bound = sum(not t.texture for t in tensors + program.scratch) - 1
             blocks = any(uniform.composite for uniform in program.uniforms)
-            return max(MAX_BINDINGS - sum(not t.texture for t in bound) - blocks, -1)
+            return max(MAX_BINDINGS - bound - blocks, -1)
         rooms = []
         for step in program.steps:
             callee, slots = (
@@ -77,100 +90,98 @@ class Hosts:
             if not slots:
                 continue
             (slot, *others) = slots
-            if others or not slots[slot] or _is_output(callee, slot) != is_output:
+            is_alike = any(t.name == slot for t in callee.outputs) == is_output
+            if others or not slots[slot] or not is_alike:
                 return -1
             rooms += [self._room(callee, p, slot) for p in callee.programs]
         return min(rooms, default=-1)
 
-    def hooked(self, kernel: KernelDecl, tensor: str, circuit: Circuit) -> KernelDecl:
-        """Return the copy, which lacks the programs that have no room for it."""
-        is_output, own = _is_output(kernel, tensor), short_name(kernel)
-        ends = (own, "") if is_output else ("", own)
-        name = circuit.kernel_name(*ends, salt=(kernel.name, tensor))
+    def hooked(
+        self, kernel: KernelDecl, tensor: str, type: str, hook: Hook, words: list[str]
+    ) -> KernelDecl:
+        """Return the copy, less the programs with no room. It may raise `NoShape`."""
+        is_output = any(t.name == tensor for t in kernel.outputs)
+        own = short_name(kernel).removeprefix("fused_")[: -11 if kernel.host else None]
+        identity = kernel.name, tensor, type, hook.identity()
+        name = kernel_name([own, *words] if is_output else [*words, own], identity)
         if name in self._catalog.kernels:
             return self._catalog.kernels[name]
-        assert kernel.root is not None
-        root, tables = kernel.root, kernels.leaf_tables(circuit)
-        passed = [*tables["inputs"], *tables["params"]]
-        passed += [n for n, u in tables["uniforms"].items() if isinstance(u, dict)]
-        if is_output:
-            tables["outputs"] = {tensor: {"type": circuit.type_of(circuit.results[0])}}
-        more = len(tables["inputs"])
-        more += circuit.may_fault
-        programs = [p for p in kernel.programs if self._room(kernel, p, tensor) >= more]
-        tables["programs"] = [
-            self._program(p, tensor, circuit, passed) for p in programs
+        programs = [
+            p for p in kernel.programs if self._room(kernel, p, tensor) >= hook.bindings
         ]
-        tables["checks"] = [
-            *root.get("checks", []).items(),
-            *kernels.rank_checks(circuit),
-        ]
-        tables["fusion"] = False
-        # A manifest of one program has that program's keys among its own.
-        moved = () if "programs" in root.table() else programs[0].node.table()
-        base = root.like({k: n for k, n in root.table().items() if k not in moved})
-        copy = kernels.add_kernel(name, node_of(tables, root).over(base), self._catalog)
-        copy.host = kernel
-        hooked = next(t for t in copy.inputs + copy.outputs if t.name == tensor)
-        hooked.hooks = {width: code.hook(circuit, width) for width in (1, 2, 4)}
+        slots = {id(s): [*_slots(s, p, tensor)] for p in programs for s in p.steps}
+        copy = with_shape_only(replace(kernel, programs=programs), name, tensor, type)
+        copy.host, copy.private = kernel, True
+        copy.hooked[-1].hooks = {w: v.code for w, v in hook.variants.items()}
+        hook.signature.declare(copy, copy.hooked[-1].node)
+        passed = hook.signature.passed_by(hook.signature)
+        originals = {program.name: program for program in programs}
+        for program in copy.programs:
+            if program.shader:
+                _fit(program, copy.hooked[-1], hook)
+            for step, old in zip(
+                program.steps, originals[program.name].steps, strict=True
+            ):
+                for slot in slots[id(old)]:
+                    callee = self._catalog.kernels[step.call]
+                    step.call = self.hooked(callee, slot, type, hook, words).name
+                    step.args |= {
+                        n: Formula(arg, step.node) for n, arg in passed.items()
+                    }
+        copy.programs = [p for p in copy.programs if any(True for _ in combinations(p))]
+        self._catalog.kernels[name] = copy
         return copy
 
-    def _program(
-        self, program: Program, tensor: str, circuit: Circuit, passed: list[str]
-    ) -> kernels.Table:
-        node = program.node
-        table: kernels.Table = dict(node.table())
-        if program.shader is None:
-            table["steps"] = []
-            for step in program.steps:
-                own: kernels.Table = step.node.table() | {"call": step.call}
-                for slot in _slots(step, program, tensor):
-                    callee = self._catalog.kernels[step.call]
-                    own["call"] = self.hooked(callee, slot, circuit).name
-                    own["args"] = own["args"].table() | {name: name for name in passed}
-                table["steps"].append(own)
-            return table
-        table.pop("in_place", None)
-        table["template"] = program.shader.template
-        views = node.get("views", {}).table()
-        if tensor in views and isinstance(views[tensor].value, dict):
-            width = views[tensor].get("vector", 1).value
-            table["views"] = views | kernels.leaf_views(circuit, width)
-            if tests := kernels.vector_tests(circuit, f"({width})"):
-                fits = f"({width}) == 1 or ({' and '.join(tests)})"
-                table["when"] = [*one_or_many(node.get("when", [])), fits]
-        return table
+
+def _is_plain(tensor: TensorDecl, is_output: bool) -> bool:
+    return tensor.start == "overwritten" if is_output else tensor.access == "read"
 
 
-def _is_output(kernel: KernelDecl, tensor: str) -> bool:
-    return any(output.name == tensor for output in kernel.outputs)
+def _writes_vectors(call: Call) -> bool:
+    kernel = call.kernel
+    if (claim := kernel.fusion.vectors) is None:
+        return False
+    known = dict.fromkeys(t.name for t in kernel.inputs) | call.args
+    try:
+        return (
+            Evaluator(known | params_of(kernel, call.args), kernel.names.lets)(
+                claim.expr
+            )
+            is True
+        )
+    except FAULTS:
+        return False
+
+
+def _fit(program: Program, tensor: TensorDecl, hook: Hook) -> None:
+    """Bind the hook's tensors, and test its sizes, by the width of each variant."""
+    shader, node = program.shader, tensor.node
+    assert shader is not None
+    width = shader.views[tensor.name].vector.expr
+    each = [hook.variants.get(w) for w in range(WIDTHS[-1] + 1)]
+    widths: dict[str, Expr] = {}
+    for name in hook.signature.interface.tensors:
+        own = [variant.widths.get(name, 1) if variant else 1 for variant in each]
+        widths[name] = ["index", tuple_of(*own), width] if max(own) > 1 else 1
+    shader.views |= flat_views(widths, node)
+    tests: list[Expr] = [
+        [
+            "or",
+            ["!=", width, w],
+            functools.reduce(lambda a, b: ["and", a, b], variant.when),
+        ]
+        for w, variant in hook.variants.items()
+        if variant.when
+    ]
+    program.when = (
+        conditions(tests, "what is fused lines up with the vectors", node)
+        + program.when
+    )
+    lacking = [["==", width, w] for w in WIDTHS if w not in hook.variants]
+    program.exclude += conditions(lacking, "what is fused needs wider vectors", node)
 
 
 def _slots(step: Step, program: Program, tensor: str) -> dict[str, bool]:
     """Return the arguments of a step that may be the tensor, and whether each must."""
     options = {n: tensors_of(a.expr, program.names, {}) for n, a in step.args.items()}
     return {name: len(among) == 1 for name, among in options.items() if tensor in among}
-
-
-class _AnySize:
-    """A size that is not known, so that no test of it has an answer."""
-
-    def _refuse(self, *other: object) -> bool:
-        raise TypeError("the size is not known")
-
-    __eq__ = __bool__ = _refuse
-
-
-def _is_ruled_out(call: Call, program: Program) -> bool:
-    """Say whether the call's types, ranks and params keep it from a program."""
-    known = known_of(call)
-    for name, arg in call.args.items():
-        if isinstance(arg, Value) and isinstance(arg.shape, tuple):
-            shape = tuple(_AnySize() for _ in arg.shape)
-            known[name] = SimpleNamespace(rank=len(shape), shape=shape)
-    scope = Scope(known, program.names.lets)
-    for test in program.when[: len(program.when) - len(program.prefer)]:
-        with contextlib.suppress(Error):  # Only a call can tell.
-            if not scope.evaluate(test.expr, "a test"):
-                return True
-    return False

@@ -1,0 +1,157 @@
+"""The code of prologues and epilogues: groups as a function of one element's index.
+
+A prologue gives the element that its host asks for. An epilogue is given an element of
+its host's result, follows it forwards through the calls that read it, and stores what
+they make of it. Either is written for each width of vector that a host may have. In a
+vector, an epilogue also has the element's neighbours, and so can combine columns.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+from wgpack._spec.records import Expr
+
+from ..._expand.jobs import vec
+from ..._read.arguments import HookCode
+from ..._render.hooks import EPILOGUE, PROLOGUE
+from ..model import Value
+from ..symbolic import size_of
+from .code import Code
+from .definitions import At
+from .groups import Group
+from .indices import NEVER, Index, Term, along, axis, frame_of, reframed, term, unflat
+from .nests import NestWriter
+from .plans import open_tests
+from .signature import Signature, interface_of
+from .stages import Read
+from .terms import Nest, Replacer, Store, Tensor, wide
+from .tiles import tiled
+from .vectors import Tests, in_vectors, without_flags
+
+WIDTHS = 1, 2, 4
+# What a prologue returns is written as a store to this, which is never bound.
+_RETURNED = "returned"
+
+
+class Variant(NamedTuple):
+    code: HookCode
+    widths: dict[str, int]
+    when: list[Expr]
+
+
+class Hook(NamedTuple):
+    signature: Signature
+    variants: dict[int, Variant]  # By width. One that combines columns has none for 1.
+    bindings: int
+
+    def identity(self) -> Any:
+        return self.variants, self.signature.identity()
+
+
+def prologue_nest(writer: NestWriter, group: Group) -> Nest:
+    (result,) = group.results
+    frame, one = frame_of(result.shape), axis("index", size_of(result.shape))
+    made = writer.elements(group, At(unflat(along(one), frame)), frame)
+    (value,) = (value for stage, _, value in made if stage is result)
+    tensor = Tensor(_RETURNED, wide(result.value.type), size_of(result.shape))
+    return Nest((one,), None, (Store(tensor, along(one), value),))
+
+
+def epilogue_nest(writer: NestWriter, value: Value, groups: list[Group]) -> Nest | None:
+    """Return None if some group has elements that the value does not reach."""
+    one = axis("index", size_of(value.shape))
+    start, stores = At(unflat(along(one), frame_of(value.shape))), []
+
+    def carried(is_own: bool, index: Index) -> Term:
+        return term("carried", along(one) if is_own else index, type=wide(value.type))
+
+    for group in groups:
+        reads = [
+            r for stage in group.stages for r in stage.reads.get(value, {}).values()
+        ]
+        ends = ((_followed(read, value, start), read.stage) for read in reads)
+        if (found := next(((at, stage) for at, stage in ends if at), None)) is None:
+            return None
+        is_own = len(reads) == 1 or all(read.place == read.stage.own for read in reads)
+        writer.carried[value] = functools.partial(carried, is_own)
+        stores += writer.stores(group, found[0], frame_of(found[1].shape))
+    return Nest((one,), None, tuple(stores), frozenset(writer.updated))
+
+
+def _followed(read: Read, value: Value, at: At | None) -> At | None:
+    """Return the element of a stage that reads this one of a value, by way of `read`."""
+    while at and read.parent and read.reader and read.operand:
+        frames = frame_of(value.shape), frame_of(read.operand.shape)
+        at = at.moved(reframed(at.coordinates, *frames))
+        if not (read.stage.whole and read.reader is read.stage.definition):
+            at = read.reader.placed(read.operand, at)
+        value, read = read.reader.result, read.parent
+    return at
+
+
+def hook_of(
+    nest: Nest, type: str, numbers: dict[str, str], prefix: str, moves: bool
+) -> Hook | None:
+    """Return None if, with `moves`, neighbouring elements would lie far apart."""
+    is_prologue, (one,) = nest.stores[0].tensor.name == _RETURNED, nest.axes
+    interface = interface_of(nest, numbers)
+    signature = Signature(
+        prefix, interface._replace(outputs=()) if is_prologue else interface
+    )
+    signature.bound_indices(nest, [one.args[1]])
+    variants = {}
+    for width in WIDTHS:
+        tests: Tests = {}
+        tile = without_flags(nest, tests, one) if width > 1 else nest
+        tile = tiled(tile, {}, width, tests)
+        stores = tuple(store for store in tile.stores if NEVER not in store.guard)
+        if (tile := _with_carried(tile._replace(stores=stores), width)) is None:
+            continue
+        if moves and width == WIDTHS[-1] and not _has_neighbours(tile, is_prologue):
+            return None
+        # Equal layers of other sizes share a hook, unless it divides much.
+        code = Code(signature, 2**32 if moves else 1)
+        tile = in_vectors(tile, tests, counts_on_sizes=width > 1)
+        head = (_prologue if is_prologue else _epilogue)(
+            tile, code, vec(wide(type), width)
+        )
+        body = "".join(f"  {line}\n" for line in code.statements.splitlines())
+        texts = (*code.declarations, f"fn {head} {{\n{body}}}")
+        variants[width] = Variant(texts, code.widths, open_tests(tests, signature))
+    bindings = len(signature.interface.tensors) + nest.may_fault
+    return Hook(signature, variants, bindings) if WIDTHS[-1] in variants else None
+
+
+def _with_carried(tile: Nest, width: int) -> Any:
+    """Name the lanes that an epilogue is given, or return None if it wants others."""
+    first = along(tile.axes[0]) * width if tile.axes else Index()
+    lanes = {first + lane: "xyzw"[lane] for lane in range(width)}
+    wanted = [one for one in tile.terms() if one.op == "carried"]
+    if any(one.args[0] not in lanes for one in wanted):
+        return None
+    suffix = {one: f".{lanes[one.args[0]]}" * (width > 1) for one in wanted}
+    names = {
+        one: term("given", f"carried{suffix[one]}", type=one.type) for one in wanted
+    }
+    return Replacer(names.get).nest(tile)
+
+
+def _has_neighbours(tile: Nest, is_prologue: bool) -> bool:
+    """Say whether each tensor is reached at one place, or at some two side by side."""
+    stores = [(store.tensor, store.place) for store in tile.stores]
+    places: dict[Tensor, set[Index]] = {}
+    for tensor, index in tile.accesses() if is_prologue else stores:
+        places.setdefault(tensor, set()).add(index)
+    return all(len(at) == 1 or any(i + 1 in at for i in at) for at in places.values())
+
+
+def _prologue(nest: Nest, code: Code, type: str) -> str:
+    code.add(f"return {type}({', '.join(code.name(s.value) for s in nest.stores)});")
+    return f"{PROLOGUE}(index: u32) -> {type}"
+
+
+def _epilogue(nest: Nest, code: Code, type: str) -> str:
+    code.store(nest.stores)
+    return f"{EPILOGUE}(index: u32, carried: {type})"
