@@ -1,10 +1,10 @@
-"""Importing an ONNX model: a front end to the tracer.
+"""Importing an ONNX model: a front end to the array layer.
 
 `manifest` reads the model's inputs as a kernel's, and `importer` walks its nodes. Each
-becomes a few lines of `operators/`, which call stock kernels through a `Builder`.
+becomes a few lines of `operators/`, which spell it by `_array` or by stock kernels.
 
 Three things keep dispatches few. What the build can know stays on the host (`folding`).
-Transposes and broadcasts are put off until a kernel needs them (`layout`). And each
+Transposes and broadcasts are put off until a kernel needs them (`_array`). And each
 value remembers how it was made, so that the last node of a spelled-out operation can
 call one kernel for all of it (`patterns/`), and leave the calls before it dead.
 

@@ -143,6 +143,23 @@ def test_layouts(compare, layout):
     )
 
 
+@pytest.mark.parametrize(("type", "dtype"), [("float", "f4"), ("int64", "i8")])
+def test_einsum_with_no_matrices_and_of_integers(baked, type, dtype):
+    equations = "ijk,ij,j->ik", "ijk,ij->", "ijk,ij->kji", "ijk,lj->il", "ijk,ij,l->lk"
+    lines = [
+        f'y{i} = Einsum<equation = "{e}">({", ".join("abc"[: e.count(",") + 1])})'
+        for i, e in enumerate(equations)
+    ]
+    run = baked(model_of(f"{type}[n,m,3] a, {type}[n,m] b, {type}[m] c", lines, {}))
+    for n, m in (4, 7), (1, 1), (2, 0):
+        shapes = (n, m, 3), (n, m), (m,)
+        arrays = [whole(*shape, below=9, least=-9).astype(dtype) for shape in shapes]
+        for equation, got in zip(equations, run(*arrays), strict=True):
+            wanted = np.einsum(equation, *arrays[: equation.count(",") + 1])
+            assert got.shape == wanted.shape, equation
+            np.testing.assert_array_equal(got, wanted, equation)
+
+
 def test_functions(baked):
     """ONNX Runtime has no Log1p or Expm1, so this takes NumPy's, in float64."""
     names = ["Tan", "Atan", "Asin", "Acos", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"]
