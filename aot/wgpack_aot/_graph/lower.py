@@ -216,6 +216,7 @@ class _KernelWriter:
                         self._node,
                         outer,
                         lines=step.lines,
+                        why=step.why,
                     )
                 )
             return len(sequence) - start

@@ -22,6 +22,7 @@ class Step:
     # Set for a private stock kernel that a loop's `until` needs. The runtime calls it.
     is_implied: bool = False
     lines: tuple[str, ...] = ()  # The lines of a traced function that it came from.
+    why: tuple[str, ...] = ()  # Why fusion stored its results.
 
     @property
     def runs(self) -> Expr:
@@ -34,7 +35,11 @@ class Step:
     def record(self) -> records.StepRecord:
         args = {name: arg.expr for name, arg in self.args.items()}
         record = records.StepRecord(call=self.call, args=args, when=self.when)
-        return {**record, "lines": list(self.lines)} if self.lines else record
+        if self.lines:
+            record["lines"] = list(self.lines)
+        if self.why:
+            record["why"] = list(self.why)
+        return record
 
 
 @dataclass

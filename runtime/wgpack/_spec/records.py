@@ -180,6 +180,7 @@ class StepRecord(TypedDict):
     args: dict[str, Expr]
     when: Expr
     lines: NotRequired[list[str]]  # Of the traced function that it came from.
+    why: NotRequired[list[str]]  # Why fusion stored its results.
 
 
 class StateRecord(TypedDict):

@@ -8,6 +8,7 @@ from .plans import LITERAL, THREADS, Plan, shader_plan
 from .signature import Signature
 from .terms import Nest, extent_of
 from .tiles import (
+    abreast,
     count_of,
     in_items,
     in_words,
@@ -15,6 +16,7 @@ from .tiles import (
     room,
     shared_axis,
     tiled,
+    turned_axis,
     vector_width,
 )
 from .typical import typical
@@ -22,31 +24,44 @@ from .vectors import Tests, in_vectors, without_flags
 
 # A thread takes about so many elements, so that their loads are in flight together.
 _IN_VECTORS, _SINGLY = 8, 4
-# Or so many rows of a tile, by the width of its vectors.
-_ROWS = {4: 4, 2: 8, 1: 8}
+_ROWS = 4  # Or so many rows of a tile.
+_ABREAST = 4  # Along a transposed tensor's rows, so many threads follow each other.
 
 
 def element_plans(nest: Nest, signature: Signature) -> list[Plan]:
     tests: Tests = {}
     usual = merged(without_flags(nest, tests))
+    if len(usual.axes) > 1 and (odd := extent_of(usual.axes[-1])) in (3, 5, 7):
+        # Four pixels of three channels are three vectors.
+        usual = tiled(usual, {usual.axes[-1]: typical(odd)})
     width = vector_width(extent_of(usual.axes[-1]), usual) if usual.axes else 1
     plans = [_plan(usual, width, tests, signature)] if width > 1 else []
     if not plans or plans[0].when:
         plans.append(_plan(nest, 1, {}, signature))
+    for plan in plans:
+        plan.in_place = _in_place(nest)
     return plans
 
 
-def _plan(nest: Nest, width: int, tests: Tests, signature: Signature) -> Plan:
-    shared = shared_axis(nest) if nest.axes else None
+def _tile(nest: Nest, width: int, tests: Tests) -> tuple[Nest, int]:
+    """Return the nest over tiles, and how many of them a thread takes."""
     most = max(room(nest) // width, 1)
     if width == 1 and _can_fill_words(nest):
-        tile, items = in_words(nest), 1
-    elif shared and most > 1:
-        rows = min(_ROWS[width], most, max(typical(extent_of(shared)), 2))
-        tile, items = tiled(nest, {shared: rows}, width, tests), 1
-    else:
-        tile = tiled(nest, {}, width, tests)
-        items = min(_SINGLY if width == 1 else _IN_VECTORS // width, most)
+        return in_words(nest), 1
+    turned = turned_axis(nest) if nest.axes else None
+    if (one := turned or (shared_axis(nest) if nest.axes else None)) and most > 1:
+        extent = typical(extent_of(one))
+        rows = min(_ROWS, most, max(extent, 2))
+        tile = tiled(nest, {one: rows}, width, tests)
+        is_long = turned and extent >= rows * _ABREAST
+        return abreast(tile, one.args[0], _ABREAST) if is_long else tile, 1
+    each = width * len(nest.stores) // len({store.tensor for store in nest.stores})
+    items = _SINGLY if each == 1 else max(_IN_VECTORS // each, 1)
+    return tiled(nest, {}, width, tests), min(items, most)
+
+
+def _plan(nest: Nest, width: int, tests: Tests, signature: Signature) -> Plan:
+    tile, items = _tile(nest, width, tests)
     code = Code(signature, LITERAL)
     code.add(f"let first = workgroup_idx * {THREADS * items}u + local_idx;")
     names = ["first", *(f"(first + {THREADS * item}u)" for item in range(1, items))]
@@ -54,7 +69,6 @@ def _plan(nest: Nest, width: int, tests: Tests, signature: Signature) -> Plan:
     code.store(in_vectors(work, tests, counts_on_sizes=width > 1).stores)
     plan = shader_plan("vectors" if width > 1 else "single", tests, code, signature)
     plan.workgroups = ["ceil_div", signature.expr(count_of(tile)), THREADS * items]
-    plan.in_place = _in_place(nest)
     return plan
 
 

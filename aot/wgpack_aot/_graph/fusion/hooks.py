@@ -60,7 +60,7 @@ def prologue_nest(writer: NestWriter, group: Group) -> Nest:
 
 
 def epilogue_nest(writer: NestWriter, value: Value, groups: list[Group]) -> Nest | None:
-    """Return None if some group has elements that the value does not reach."""
+    """Return None if the value does not reach all of some group's elements."""
     one = axis("index", size_of(value.shape))
     start, stores = At(unflat(along(one), frame_of(value.shape))), []
 
@@ -81,7 +81,7 @@ def epilogue_nest(writer: NestWriter, value: Value, groups: list[Group]) -> Nest
 
 
 def _followed(read: Read, value: Value, at: At | None) -> At | None:
-    """Return the element of a stage that reads this one of a value, by way of `read`."""
+    """Return the element of a stage that reads this one of a value, as in `read`."""
     while at and read.parent and read.reader and read.operand:
         frames = frame_of(value.shape), frame_of(read.operand.shape)
         at = at.moved(reframed(at.coordinates, *frames))

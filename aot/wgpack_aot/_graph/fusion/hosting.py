@@ -69,7 +69,10 @@ class Schedule:
 
 
 def reasons_of(groups: list[Group]) -> tuple[str, ...]:
-    return (*dict.fromkeys(stage.reason for g in groups for stage in g.results),)
+    """Say why the groups' results are stored, each after the line that makes it."""
+    stages = (stage for group in groups for stage in group.results)
+    lines = ((*s.definition.call.lines[-1:], s.reason) for s in stages)
+    return (*dict.fromkeys(map(": ".join, lines)),)
 
 
 class Hosting:

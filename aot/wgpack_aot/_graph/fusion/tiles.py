@@ -135,6 +135,19 @@ def tiled(
     return nest._replace(axes=moving, stores=tuple(stores))
 
 
+def abreast(nest: Nest, name: str, count: int) -> Nest:
+    """Have neighbouring threads take some neighbours along an axis, before the last."""
+    if (one := next((a for a in nest.axes if a.args[0] == name), None)) is None:
+        return nest
+    extent = extent_of(one)
+    outer, inner = axis(name, apply("ceil_div", extent, count)), axis("across", count)
+    place = along(outer) * count + along(inner)
+    placer = _Placer({one: folded(place, extent, "edge")})
+    placer.live = both((), inside(place, extent))
+    axes = (*(outer if a is one else a for a in nest.axes), inner)
+    return placer.nest(nest)._replace(axes=axes)
+
+
 def in_items(nest: Nest, places: Sequence[Index]) -> Nest:
     """Return the stores for these flat indices. One past the end repeats the last."""
     count, frame = count_of(nest), [*map(extent_of, nest.axes)]
@@ -179,16 +192,19 @@ def is_pair(nest: Nest, rows: Sequence[Term], other: Term) -> bool:
     return bool(mine and theirs) and not any(other in a for a in mine)
 
 
+def turned_axis(nest: Nest) -> Term | None:
+    """Return an axis before the last along which some tensor's elements are adjacent."""
+    *others, last = nest.axes
+    indices = [load.args[1] for load in nest.loads()]
+    apart = [index for index in indices if 1 < step_along(index, last) < math.inf]
+    turned = (a for a in reversed(others) if any(step_along(i, a) == 1 for i in apart))
+    return next(turned, None)
+
+
 def shared_axis(nest: Nest) -> Term | None:
     """Return an axis before the last along which neighbours share their loads."""
     *others, last = nest.axes
     loads: list[tuple[Tensor, Index]] = [load.args[:2] for load in nest.loads()]
-    for one in reversed(others):
-        if any(
-            step_along(i, one) == 1 < step_along(i, last) / 4 < math.inf
-            for _, i in loads
-        ):
-            return one  # A tensor is transposed.
     if others and len(loads) >= 4 and is_pair(nest, others[-1:], last):
         return others[-1]
     if (
