@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._read.project import Catalog
+from .fusion.hosts import writes_vectors
 from .interface import params_of
 from .layouts import ATTENTION
 from .model import Call, Graph, Operation, Value
@@ -77,17 +78,13 @@ def _part(call: Call, block: Block) -> _Part | None:
         return None
     if stock_name(call) == "matmul" and arrays["b"].ndim != 2:
         return None
-    b = arrays["b"] = arrays["b"].T if _is_by_rows(call) else arrays["b"]
+    is_by_rows = stock_name(call) == "matmul" and not params["transpose_b"]
+    b = arrays["b"] = arrays["b"].T if is_by_rows else arrays["b"]
     if not b.size:
         return None
     for name in arrays.keys() & {"scales", "zero_points"}:
         arrays[name] = arrays[name].reshape(len(b), -1)
     return _Part(call, arrays)
-
-
-def _is_by_rows(call: Call) -> bool:
-    """Say whether a product's columns lie along the last axis of its weights."""
-    return stock_name(call) == "matmul" and not call.args.get("transpose_b")
 
 
 def _kind(part: _Part, block: Block) -> Any:
@@ -114,16 +111,11 @@ def _groups(parts: list[_Part], block: Block) -> list[tuple[list[_Part], bool]]:
     rest = [part for part in parts if part not in free]
     while len(rest) > 1:
         first = rest.pop(0)
-        if (
-            _GATES
-            and first.width == rest[0].width
-            and _are_a_gate([first.call, rest[0].call], block)
+        if writes_vectors(first.call) and _are_a_gate(
+            [first.call, rest[0].call], block
         ):
             groups.append(([first, rest.pop(0)], True))
     return groups
-
-
-_GATES = False
 
 
 def _is_elementwise(node: Operation | None) -> bool:
@@ -160,6 +152,8 @@ def _is_stored_anyway(call: Call, block: Block) -> bool:
 def _are_a_gate(calls: list[Call], block: Block) -> bool:
     """Say whether elementwise calls alone read these results, and make one of them."""
     shape = calls[0].makes()[0].shape
+    if calls[1].makes()[0].shape != shape:
+        return False
     waiting = {reader for call in calls for reader in block.readers(call.makes()[0])}
     for _ in range(_LONGEST_GATE):
         readers = [node for node in waiting if node and _is_elementwise(node)]
@@ -182,7 +176,10 @@ def _join(
     made: dict[Any, tuple[Array, list[_Part]]],
 ) -> None:
     first, writer = parts[0].call, Writer(catalog, *(part.call for part in parts))
-    args = {}
+    # Only with its weights by rows does a thin product write vectors.
+    args: dict[str, Any] = (
+        {"transpose_b": False} if stock_name(first) == "matmul" else {}
+    )
     for name in dict.fromkeys(name for part in parts for name in part.columns):
         given = [part.call.args.get(name) for part in parts]
         key = alternates, *(_identity(part, name) for part in parts)
@@ -236,7 +233,7 @@ def _joined(parts: list[_Part], name: str, alternates: bool) -> Array:
     """Return the parts' constants of one name as one. A missing bias is zeros."""
     like = next(part.columns[name] for part in parts if name in part.columns)
     shape = sum(part.width for part in parts), *like.shape[1:]
-    is_turned = name == "b" and _is_by_rows(parts[0].call)
+    is_turned = name == "b" and stock_name(parts[0].call) == "matmul"
     joined = np.zeros(shape[::-1] if is_turned else shape, like.dtype)
     columns, start = joined.T if is_turned else joined, 0
     for place, part in enumerate(parts):

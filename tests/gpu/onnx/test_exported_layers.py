@@ -117,7 +117,8 @@ def test_a_layer_of_llama_with_past_keys(gpu, tmp_path, is_quantized, f16):
         feeds = feeds_of(model, b=b, s=s, p=p, total=p + s)
         assert_agrees(gpu, kernel, model, feeds, atol=2e-2 if f16 else 2e-5)
     shaders = shaders_of(gpu, kernel, feeds)
-    assert sum(n for name, n in shaders.items() if "matmul" in name) == 5, shaders
+    assert sum(n for name, n in shaders.items() if "matmul" in name) == 4, shaders
+    assert sum(shaders.values()) <= 9, shaders
 
 
 GROUP_NORMS = {

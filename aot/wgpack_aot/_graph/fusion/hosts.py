@@ -44,7 +44,7 @@ class Hosts:
         kernel = call.kernel
         if any(name.startswith(hook.signature.prefix) for name in kernel.names.kinds):
             return False
-        if 1 not in hook.variants and not _writes_vectors(call):
+        if 1 not in hook.variants and not writes_vectors(call):
             return False
         tight = [
             p for p in kernel.programs if self._room(kernel, p, tensor) < hook.bindings
@@ -137,7 +137,7 @@ def _is_plain(tensor: TensorDecl, is_output: bool) -> bool:
     return tensor.start == "overwritten" if is_output else tensor.access == "read"
 
 
-def _writes_vectors(call: Call) -> bool:
+def writes_vectors(call: Call) -> bool:
     kernel = call.kernel
     if (claim := kernel.fusion.vectors) is None:
         return False
