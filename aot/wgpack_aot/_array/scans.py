@@ -9,9 +9,9 @@ from . import spans
 from .builder import ArrayBuilder
 from .indexing import indexed
 from .integers import unwrapped
-from .layout import reshaped, transposed
+from .layout import reshaped, stretched, transposed
 from .moves import padded
-from .values import HALF, INT64, Array, HostValue, Span, form, product
+from .values import HALF, INT64, Array, HostValue, Span, form, product, same
 
 
 def _scanned(
@@ -69,9 +69,11 @@ def prod(g: ArrayBuilder, x: Array, axes: tuple[int, ...]) -> Array:
         return x
     kept = [axis for axis in range(x.rank) if axis not in axes]
     rows, count = (product(tuple(x.shape[a] for a in part)) for part in (kept, axes))
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    one = HostValue.of(1, x.dtype)
+    if same(count, 0):
+        return stretched(g, one, shape)
     lines = reshaped(g, transposed(g, x, (*kept, *axes)), (rows, count))
-    led = padded(g, lines, {1: (1, 0)}, fill=HostValue.of(1, x.dtype))
+    led = padded(g, lines, {1: (1, 0)}, fill=one)
     last = indexed(g, cumprod(g, led, 1), (..., -1))
-    return reshaped(
-        g, last, tuple(1 if a in axes else n for a, n in enumerate(x.shape))
-    )
+    return reshaped(g, last, shape)
