@@ -116,8 +116,8 @@ def read_project(root: Path, model: Mapping[str, Any] | None = None) -> Project:
     """`model` has the `model_keys` of a root that is an ONNX model."""
     catalog = Catalog(root, read_model, read_lone_model(root, model) if model else None)
     if any(kernel.trace for kernel in catalog.kernels.values()):
+        from ._graph.lowering.reach import narrow
         from ._graph.project import trace_project  # It loads NumPy.
-        from ._graph.reach import narrow
 
         trace_project(catalog)
         return narrow(catalog.project())

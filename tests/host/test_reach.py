@@ -12,9 +12,9 @@ from wgpack._spec.keys import shader_key, split_key
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
 from wgpack_aot._build import read_project
+from wgpack_aot._graph.lowering.reach import possible
 from wgpack_aot._graph.model import Value
-from wgpack_aot._graph.reach import possible
-from wgpack_aot._graph.sizes import free
+from wgpack_aot._graph.symbols.sizes import free
 from wgpack_aot._read.templates import stock_root
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from wgpack._spec.expressions import Scope
-from wgpack_aot._graph.free_values import unwrap, wrap
-from wgpack_aot._graph.sizes import bounds, free
-from wgpack_aot._graph.spelling import ExpressionWriter
-from wgpack_aot._graph.symbolic import apply, cut
+from wgpack_aot._graph.symbols.free_values import unwrap, wrap
+from wgpack_aot._graph.symbols.sizes import bounds, free
+from wgpack_aot._graph.symbols.spelling import ExpressionWriter
+from wgpack_aot._graph.symbols.symbolic import apply, cut
 from wgpack_aot._read.names import Names
 
 OPERATORS = {

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from .._graph import sizes
-from .._graph.free_values import unwrap, wrap
-from .._graph.symbolic import apply
+from .._graph.symbols import sizes
+from .._graph.symbols.free_values import unwrap, wrap
+from .._graph.symbols.symbolic import apply
 from .values import Shape, Size
 
 

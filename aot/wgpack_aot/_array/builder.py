@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from wgpack._spec.layout import INT_RANGE
 
-from .._graph.free_values import unwrap
-from .._graph.tensors import TracedTensor
-from .._graph.tracer import Tracer
+from .._graph.symbols.free_values import unwrap
+from .._graph.tracing.tensors import TracedTensor
+from .._graph.tracing.tracer import Tracer
 from .broadcasting import broadcast_shape, is_cut_to
 from .orders import inverse, keeps_order, lead_order
 from .precision import PlainPrecision, is_half

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._graph import sizes
-from .._graph.free_values import unwrap
+from .._graph.symbols import sizes
+from .._graph.symbols.free_values import unwrap
 from .builder import ArrayBuilder
 from .layout import reshaped
 from .spans import I32

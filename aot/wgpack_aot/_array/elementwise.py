@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._graph.tensors import TracedTensor
+from .._graph.tracing.tensors import TracedTensor
 from . import spans
 from .builder import ArrayBuilder, dtype_among
 from .integers import exactly, unwrapped

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .._graph.free_values import unwrap
-from .._graph.sizes import is_whole
+from .._graph.symbols.free_values import unwrap
+from .._graph.symbols.sizes import is_whole
 from .builder import ArrayBuilder, Cut
 from .layout import broadcast_to, reshaped
 from .moves import FAR, sliced, span_of

@@ -8,7 +8,7 @@ as they do in NumPy.
 import functools
 from collections.abc import Callable
 
-from .._graph.tensors import TracedTensor
+from .._graph.tracing.tensors import TracedTensor
 from . import spans
 from .builder import ArrayBuilder
 from .values import INT64, Array, HostValue, Size, Span

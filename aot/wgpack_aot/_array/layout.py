@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from .._graph.free_values import unwrap
+from .._graph.symbols.free_values import unwrap
 from .broadcasting import broadcast_shape
 from .builder import ArrayBuilder
 from .orders import inverse, lead_order

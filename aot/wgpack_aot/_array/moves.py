@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._graph import symbolic
-from .._graph.free_values import unwrap, wrap
+from .._graph.symbols import symbolic
+from .._graph.symbols.free_values import unwrap, wrap
 from .builder import ArrayBuilder, Cut, dtype_among
 from .orders import lead_order
 from .spans import among

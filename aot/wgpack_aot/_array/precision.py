@@ -6,7 +6,7 @@ front end may have a policy of its own, as a model's option `f16` is.
 
 from typing import Any
 
-from .._graph.tensors import TracedTensor
+from .._graph.tracing.tensors import TracedTensor
 from .values import HALF, Array, DType, GpuValue
 
 

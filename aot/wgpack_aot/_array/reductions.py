@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .._graph.tensors import TracedTensor
+from .._graph.tracing.tensors import TracedTensor
 from . import spans
 from .builder import ArrayBuilder
 from .elementwise import astype, divide

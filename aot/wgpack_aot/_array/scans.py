@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._graph.loops import trace_loop
-from .._graph.tensors import TracedTensor
+from .._graph.tracing.loops import trace_loop
+from .._graph.tracing.tensors import TracedTensor
 from . import spans
 from .builder import ArrayBuilder
 from .indexing import indexed

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._graph import sizes
-from .._graph.free_values import unwrap
+from .._graph.symbols import sizes
+from .._graph.symbols.free_values import unwrap
 from .values import BOOL, Array, HostValue, Size, Span
 
 I32: Span = -(2**31), 2**31 - 1

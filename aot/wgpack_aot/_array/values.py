@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._graph.free_values import unwrap, wrap
 from .._graph.model import TraceError
-from .._graph.symbolic import apply
-from .._graph.tensors import TracedTensor
+from .._graph.symbols.free_values import unwrap, wrap
+from .._graph.symbols.symbolic import apply
+from .._graph.tracing.tensors import TracedTensor
 
 Size = Any
 Shape = tuple[Size, ...]

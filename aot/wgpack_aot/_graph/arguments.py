@@ -8,12 +8,12 @@ from wgpack._spec.keys import AxisValue
 from wgpack._spec.records import ParamRecord
 
 from .._read.arguments import ANY_STRUCT, UniformDecl
-from .evaluate import Evaluator
-from .free_values import Settled
 from .interface import element_of
 from .model import Graph, Value
-from .sizes import Kind, Shape, Size, Sym, free, node
-from .symbolic import FAULTS, apply
+from .symbols.evaluate import Evaluator
+from .symbols.free_values import Settled
+from .symbols.sizes import Kind, Shape, Size, Sym, free, node
+from .symbols.symbolic import FAULTS, apply
 
 _PARAM_KINDS: dict[str, Kind] = {
     "int": "int",

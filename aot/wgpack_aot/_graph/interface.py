@@ -21,11 +21,11 @@ from wgpack._spec.textures import FORMATS
 
 from .._read.arguments import TensorDecl, UniformDecl
 from .._read.model import KernelDecl
-from .evaluate import Evaluator, NumberInput
 from .model import TraceError, Value
-from .sizes import Size, Sym, free, is_whole, node, syms_in
-from .spelling import show
-from .symbolic import FAULTS, apply, is_shape, size_of
+from .symbols.evaluate import Evaluator, NumberInput
+from .symbols.sizes import Size, Sym, free, is_whole, node, syms_in
+from .symbols.spelling import show
+from .symbols.symbolic import FAULTS, apply, is_shape, size_of
 
 # An example of each kind of `Sym`, to stand for it where only its kind is checked.
 _EXAMPLES = {"int": 0, "bool": False, "float": 0.5, "shape": (), "ints": ()}

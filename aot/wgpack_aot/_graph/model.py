@@ -20,7 +20,7 @@ from wgpack._spec.keys import AxisValue
 from wgpack._spec.records import Dimension
 
 from .._read.model import KernelDecl
-from .sizes import Shape, Size, Sym
+from .symbols.sizes import Shape, Size, Sym
 
 
 class TraceError(Exception):

@@ -19,15 +19,15 @@ from .._read.model import KernelDecl, Program, TraceDecl
 from .._read.project import Catalog
 from .arguments import can_occur
 from .arrays import Arrays
-from .inline import Callee, inline_calls, snapshot
-from .loops import trace_loop
-from .lower import lower
-from .memory import Placed, place
+from .lowering.memory import Placed, place
+from .lowering.steps import lower
 from .model import Graph, TraceError
-from .passes import FIRST_PASSES, PASSES
-from .side_effects import Owns, refusing_side_effects
-from .source import ProjectPython
-from .tracer import TAKE_PART, Tracer
+from .passes.inline import Callee, inline_calls, snapshot
+from .passes.order import FIRST_PASSES, PASSES
+from .tracing.loops import trace_loop
+from .tracing.side_effects import Owns, refusing_side_effects
+from .tracing.source import ProjectPython
+from .tracing.tracer import TAKE_PART, Tracer
 
 # Bytes of baked arrays.
 _WORTH_COLLECTING = 1 << 24

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from .._graph.free_values import FreeValue, unwrap, wrap
-from .._graph.sizes import Sym, bounds, is_whole
+from .._graph.symbols.free_values import FreeValue, unwrap, wrap
+from .._graph.symbols.sizes import Sym, bounds, is_whole
 from .values import DType, Size, form, product, same
 
 # Of ratios, each of these forms gives a ratio.

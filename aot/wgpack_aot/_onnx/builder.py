@@ -5,7 +5,7 @@ from typing import Any
 from onnx import helper
 
 from .._array.builder import ArrayBuilder
-from .._graph.tracer import Tracer
+from .._graph.tracing.tracer import Tracer
 from . import folding, growth
 from .precision import Precision
 from .registry import OPERATORS, PATTERNS

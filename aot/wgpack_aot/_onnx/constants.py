@@ -18,7 +18,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
-from .._graph.fold import has_a_cast, widened
+from .._graph.passes.fold import has_a_cast, widened
 from .registry import OPERATORS
 from .values import FLOAT, INT64, Origin, Unsupported, dtype_of
 

@@ -15,8 +15,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from .._graph.model import TraceError
-from .._graph.symbolic import FAULTS
-from .._graph.tracer import Tracer
+from .._graph.symbols.symbolic import FAULTS
+from .._graph.tracing.tracer import Tracer
 from .._support.errors import BuildError
 from . import folding, operators, patterns  # noqa: F401  The last two fill the tables.
 from .builder import Builder

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from .._array.precision import PlainPrecision, is_half
-from .._graph.tensors import SharedStorage, TracedTensor
+from .._graph.tracing.tensors import SharedStorage, TracedTensor
 from .values import BOOL, FLOAT, HALF, DType, GpuValue, ModelValue, Size
 
 F16_MAX = 65504.0

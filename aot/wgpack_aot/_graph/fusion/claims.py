@@ -11,8 +11,8 @@ from ..._read.model import KernelDecl
 from ..._read.templates import Templates
 from ..interface import params_of
 from ..model import Call, Value
-from ..sizes import syms_in
-from ..symbolic import size_of
+from ..symbols.sizes import syms_in
+from ..symbols.symbolic import size_of
 from .definitions import Definition, Formula, Reduction
 from .formulas import function_of
 from .moves import MOVES, Unmapped

@@ -7,8 +7,8 @@ from wgpack._spec.layout import NARROW
 
 from ..._expand.jobs import vec
 from ..._render.faults import LINE
-from .. import sizes
-from ..sizes import Size
+from ..symbols import sizes
+from ..symbols.sizes import Size
 from . import library
 from .indices import NEVER, Guard, Index, Term, is_at_least, times
 from .signature import Signature

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, Protocol
 
 from wgpack._spec.layout import ITEMSIZE, NARROW
 
-from .. import sizes
 from ..model import Call, Value
-from ..sizes import Shape, Size, Sym, node
-from ..symbolic import apply, size_of
+from ..symbols import sizes
+from ..symbols.sizes import Shape, Size, Sym, node
+from ..symbols.symbolic import apply, size_of
 from . import terms
 from .indices import (
     ZERO,

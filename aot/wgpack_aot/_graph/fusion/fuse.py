@@ -14,8 +14,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ..._read.project import Catalog
-from ..dead import without_dead
 from ..model import Call, Graph, Operation, Repeat, Reshape, Value
+from ..passes.dead import without_dead
 from .claims import Claims
 from .definitions import Reduction
 from .groups import Group, Groups

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model import Value
-from ..sizes import Size
-from ..symbolic import size_of
+from ..symbols.sizes import Size
+from ..symbols.symbolic import size_of
 from .definitions import Definition, Reduction
 from .indices import divided, times
 from .stages import MAX_BINDINGS, MAX_CALLS, MAX_COST, Block, Stage

@@ -17,7 +17,7 @@ from ..._expand.jobs import vec
 from ..._read.arguments import HookCode
 from ..._render.hooks import EPILOGUE, PROLOGUE
 from ..model import Value
-from ..symbolic import size_of
+from ..symbols.symbolic import size_of
 from .code import Code
 from .definitions import At
 from .groups import Group

@@ -19,11 +19,11 @@ from ..._read.project import Catalog
 from ..._read.sequence import Step
 from ..._read.steps import tensors_of
 from ..._read.tree import tuple_of
-from ..evaluate import Evaluator
 from ..interface import params_of
+from ..lowering.reach import possible
 from ..model import Call
-from ..reach import possible
-from ..symbolic import FAULTS
+from ..symbols.evaluate import Evaluator
+from ..symbols.symbolic import FAULTS
 from .formulas import short_name
 from .hooks import WIDTHS, Hook
 from .plans import conditions, flat_views, kernel_name

@@ -17,9 +17,9 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from .. import sizes
-from ..sizes import Shape, Size, Sym, bounds
-from ..symbolic import size_of
+from ..symbols import sizes
+from ..symbols.sizes import Shape, Size, Sym, bounds
+from ..symbols.symbolic import size_of
 
 _cached = functools.lru_cache(maxsize=1 << 14)
 plus, times = _cached(sizes.add), _cached(sizes.multiply)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..._read.model import KernelDecl
 from ..._read.project import Catalog
 from ..._support.keys import FUSED
-from ..sizes import Size
+from ..symbols.sizes import Size
 from .elements import element_plans
 from .lines import Lines
 from .parts import in_parts

@@ -16,8 +16,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..sizes import Size, Sym, node
-from ..symbolic import apply
+from ..symbols.sizes import Size, Sym, node
+from ..symbols.symbolic import apply
 from .code import Code
 from .indices import Term, along, axis, both, folded, inside, term, times
 from .plans import LITERAL, THREADS, Plan, shader_plan

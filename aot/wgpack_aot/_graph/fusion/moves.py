@@ -9,10 +9,10 @@ from typing import Any
 
 from wgpack._spec.layout import NARROW
 
-from .. import sizes
 from ..model import Call, Value
-from ..sizes import Size, bounds, is_whole
-from ..symbolic import cut, size_of
+from ..symbols import sizes
+from ..symbols.sizes import Size, bounds, is_whole
+from ..symbols.symbolic import cut, size_of
 from .definitions import At, Definition, Reader
 from .indices import (
     ZERO,

@@ -9,8 +9,8 @@ from wgpack._spec.layout import NARROW
 
 from ..._support.keys import FUSED
 from ..model import Call, Lines, Value
-from ..sizes import Size
-from ..symbolic import size_of
+from ..symbols.sizes import Size
+from ..symbols.symbolic import size_of
 from .definitions import At, Definition, Reduction
 from .formulas import ROUND, short_name
 from .groups import Group

@@ -9,8 +9,8 @@ as words in one of two scratch tensors.
 from collections.abc import Iterator, Sequence
 
 from ..._support.keys import FUSED
-from ..sizes import Size
-from ..symbolic import apply
+from ..symbols.sizes import Size
+from ..symbols.symbolic import apply
 from .indices import Guard, Index, Term, along, axis, both, flat, inside, times
 from .lines import PART, is_full, rounds_of
 from .terms import (

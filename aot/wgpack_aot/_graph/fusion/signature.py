@@ -15,7 +15,7 @@ from ..._read.model import KernelDecl, Program
 from ..._read.names import Formula, Names
 from ..._read.toml import Node
 from ..model import Value
-from ..sizes import Size, Sym, at_most
+from ..symbols.sizes import Size, Sym, at_most
 from .indices import last_of, plus
 from .terms import Nest, extent_of
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..model import Call, Value
-from ..sizes import Shape
+from ..symbols.sizes import Shape
 from .definitions import At, Definition, Reduction
 from .formulas import short_name
 from .indices import NEVER, Index, Term, along, axis, flat, frame_of, reframed, term

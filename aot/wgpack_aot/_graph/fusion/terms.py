@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from wgpack._spec.layout import NARROW
 
-from ..sizes import Size
+from ..symbols.sizes import Size
 from . import indices
 from .indices import NEVER, Guard, Index, Term, along, both, term
 

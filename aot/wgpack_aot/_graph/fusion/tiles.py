@@ -12,9 +12,9 @@ from collections.abc import Mapping, Sequence
 
 from wgpack._spec.layout import NARROW
 
-from .. import sizes
-from ..sizes import Size
-from ..symbolic import apply, size_of
+from ..symbols import sizes
+from ..symbols.sizes import Size
+from ..symbols.symbolic import apply, size_of
 from .indices import (
     ZERO,
     Guard,
@@ -193,7 +193,7 @@ def is_pair(nest: Nest, rows: Sequence[Term], other: Term) -> bool:
 
 
 def turned_axis(nest: Nest) -> Term | None:
-    """Return an axis before the last along which some tensor's elements are adjacent."""
+    """Return an axis, not the last, along which some tensor's elements adjoin."""
     *others, last = nest.axes
     indices = [load.args[1] for load in nest.loads()]
     apart = [index for index in indices if 1 < step_along(index, last) < math.inf]

@@ -12,8 +12,8 @@ from typing import Any
 from wgpack import Error
 from wgpack._spec.forms import FORMS
 
-from ..sizes import Shape, Size, Sym, bounds
-from ..symbolic import FAULTS, size_of
+from ..symbols.sizes import Shape, Size, Sym, bounds
+from ..symbols.symbolic import FAULTS, size_of
 
 # Large, and a multiple of every vector's width even after several halvings.
 _FREE = 768

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from wgpack._spec.layout import ITEMSIZE, NARROW
 
-from .. import sizes
-from ..sizes import Size, Sym
-from ..symbolic import apply
+from ..symbols import sizes
+from ..symbols.sizes import Size, Sym
+from ..symbols.symbolic import apply
 from . import indices
 from .indices import Guard, Index, Term, plus, term, times
 from .terms import Nest, Rewriter, Store, Tensor, wgsl, wide

@@ -1,7 +1,7 @@
 """The call of attention's kernel.
 
-It is given q, k and v by token. `_graph/layouts.py` later takes away the moves that
-this needs, wherever the kernel can read the operands as they lie.
+It is given q, k and v by token. `_graph/passes/layouts.py` later takes away the moves
+that this needs, wherever the kernel can read the operands as they lie.
 """
 
 from ..builder import Builder

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from ..._array.broadcasting import broadcast_shape
-from ..._graph.free_values import unwrap
-from ..._graph.tensors import TracedTensor
+from ..._graph.symbols.free_values import unwrap
+from ..._graph.tracing.tensors import TracedTensor
 from ..builder import Builder
 from ..values import BOOL, FLOAT, GpuValue, ModelValue, Shape, form, same
 

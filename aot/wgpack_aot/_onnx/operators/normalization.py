@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from ..._array.layout import reshaped
 from ..._array.orders import channels_last, keeps_order, with_last
-from ..._graph import sizes
-from ..._graph.free_values import unwrap
+from ..._graph.symbols import sizes
+from ..._graph.symbols.free_values import unwrap
 from ..builder import Builder
 from ..precision import F16_MAX, peak_of
 from ..registry import operator

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from ..._array.orders import Order
 from ..._array.precision import is_half
-from ..._graph.tensors import TracedTensor
+from ..._graph.tracing.tensors import TracedTensor
 from ..builder import Builder
 from ..values import ModelValue, Unsupported, product
 

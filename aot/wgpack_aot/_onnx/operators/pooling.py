@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._array.orders import Order
-from ..._graph.tensors import TracedTensor
+from ..._graph.tracing.tensors import TracedTensor
 from ..builder import Builder
 from ..registry import operator
 from ..values import GpuValue, ModelValue, Size, Unsupported, form, same

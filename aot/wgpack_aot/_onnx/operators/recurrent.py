@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from ..._graph.loops import trace_loop
+from ..._graph.tracing.loops import trace_loop
 from ..builder import Builder
 from ..registry import operator
 from ..values import GpuValue, HostValue, ModelValue

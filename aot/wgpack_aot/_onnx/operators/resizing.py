@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ..._array.orders import Order
-from ..._graph.tensors import TracedTensor
+from ..._graph.tracing.tensors import TracedTensor
 from ..arithmetic import floor, held, ratio
 from ..builder import Builder
 from ..precision import F16_MAX, peak_of

@@ -9,8 +9,8 @@ from ..._array.broadcasting import broadcast_shape
 from ..._array.creation import progression
 from ..._array.layout import reshaped, stretched, tiled, transposed
 from ..._array.moves import joined
-from ..._graph import reshaping
-from ..._graph.free_values import unwrap, wrap
+from ..._graph.symbols import reshaping
+from ..._graph.symbols.free_values import unwrap, wrap
 from .. import arithmetic
 from ..builder import Builder
 from ..registry import operator

@@ -24,12 +24,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._read.model import TraceDecl
-from .._support.errors import BuildError, suggest
-from .._support.files import read_text
-from .._support.reads import running_project
-from .free_values import FreeValue
-from .model import Lines, TraceError
+from ..._read.model import TraceDecl
+from ..._support.errors import BuildError, suggest
+from ..._support.files import read_text
+from ..._support.reads import running_project
+from ..model import Lines, TraceError
+from ..symbols.free_values import FreeValue
 from .tensors import TracedTensor
 
 _OURS = ("wgpack", "wgpack_aot", "__main__")

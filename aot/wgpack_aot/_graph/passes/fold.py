@@ -20,10 +20,10 @@ from numpy.typing import NDArray
 from wgpack._api.dtypes import DTYPES
 from wgpack._spec.keys import STOCK_PREFIX
 
-from .._read.project import Catalog
-from .interface import params_of
-from .model import Call, Constant, Graph, Operation, Repeat, Reshape, Value, every_node
-from .sizes import syms_in
+from ..._read.project import Catalog
+from ..interface import params_of
+from ..model import Call, Constant, Graph, Operation, Repeat, Reshape, Value, every_node
+from ..symbols.sizes import syms_in
 
 Array = NDArray[Any]
 # A result that outgrows its operands by more bytes is not worth a place in a bundle.

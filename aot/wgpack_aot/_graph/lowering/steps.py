@@ -13,17 +13,17 @@ from wgpack._spec.keys import spell
 from wgpack._spec.layout import struct_type
 from wgpack._spec.records import Check, Expr, Layout
 
-from .._read.arguments import ANY_STRUCT, TensorDecl, TextureDecl
-from .._read.axes import Axis
-from .._read.model import KernelDecl, Program
-from .._read.names import Formula, Names
-from .._read.sequence import Loop, State, Step
-from .._read.toml import Node
-from .arrays import Arrays
+from ..._read.arguments import ANY_STRUCT, TensorDecl, TextureDecl
+from ..._read.axes import Axis
+from ..._read.model import KernelDecl, Program
+from ..._read.names import Formula, Names
+from ..._read.sequence import Loop, State, Step
+from ..._read.toml import Node
+from ..arrays import Arrays
+from ..model import Call, Graph, TraceError, Value
+from ..symbols.sizes import Sym
+from ..symbols.spelling import ExpressionWriter
 from .memory import Home, Placed, PlacedLoop
-from .model import Call, Graph, TraceError, Value
-from .sizes import Sym
-from .spelling import ExpressionWriter
 
 
 def lower(

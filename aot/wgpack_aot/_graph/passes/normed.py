@@ -6,12 +6,12 @@ rows may be free: the kernel that takes both calls has a program for many rows t
 
 from typing import Any
 
-from .._read.project import Catalog
+from ..._read.project import Catalog
+from ..model import Call, Graph, Value
+from ..symbols.sizes import Size, bounds, grain
+from ..symbols.symbolic import size_of
 from .joining import PRODUCTS
-from .model import Call, Graph, Value
 from .rewriting import Block, Writer, rewrite, stock_name
-from .sizes import Size, bounds, grain
-from .symbolic import size_of
 
 _MOST_ROWS = 4
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from wgpack._spec.forms import FORMS
 
-from .._read.tree import GIVES
+from ..._read.tree import GIVES
 from . import sizes
 from .sizes import Kind, Shape, Size, Sym, at_most, bounds, is_whole, node, syms_in
 

@@ -20,12 +20,12 @@ import numpy as np
 from wgpack._api.dtypes import DTYPES
 from wgpack._api.operators import Operators
 
-from .free_values import FreeValue, Settled, refuse_counts, unwrap, wrap
-from .model import Lines, TraceError, Value
-from .reshaping import reshaped
-from .sizes import Shape, Size, Sym, is_whole
-from .spelling import show
-from .symbolic import apply, conjunction, cut, size_of
+from ..model import Lines, TraceError, Value
+from ..symbols.free_values import FreeValue, Settled, refuse_counts, unwrap, wrap
+from ..symbols.reshaping import reshaped
+from ..symbols.sizes import Shape, Size, Sym, is_whole
+from ..symbols.spelling import show
+from ..symbols.symbolic import apply, conjunction, cut, size_of
 
 
 @dataclass(eq=False, slots=True)

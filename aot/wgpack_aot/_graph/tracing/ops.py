@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from .._read.model import KernelDecl
-from .._support.errors import suggest
-from .model import TraceError
+from ..._read.model import KernelDecl
+from ..._support.errors import suggest
+from ..model import TraceError
 
 
 class Kernels(Protocol):

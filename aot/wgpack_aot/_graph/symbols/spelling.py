@@ -5,9 +5,9 @@ from typing import Any
 
 from wgpack._spec.records import Expr
 
-from .._read.names import Names
-from .._read.toml import Node
-from .._read.tree import tuple_of
+from ..._read.names import Names
+from ..._read.toml import Node
+from ..._read.tree import tuple_of
 from .sizes import Sym
 
 _MOST_SHOWN = 6

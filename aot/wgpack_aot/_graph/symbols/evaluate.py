@@ -7,8 +7,8 @@ from typing import Any
 from wgpack._spec.forms import unpack
 from wgpack._spec.records import Expr
 
-from .._read.tree import label_of, name_of
-from .model import Value
+from ..._read.tree import label_of, name_of
+from ..model import Value
 from .sizes import Sym, node
 from .symbolic import FAULTS, apply, size_of
 

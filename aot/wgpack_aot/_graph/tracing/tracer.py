@@ -15,16 +15,16 @@ from wgpack import Error
 from wgpack._api.dtypes import DTYPES, as_dtype, type_name
 from wgpack._spec.keys import STOCK_PREFIX
 
-from .._read import reserved
-from .._read.model import KernelDecl
-from .arguments import declared_arguments
-from .arrays import Arrays
-from .free_values import refuse_counts, unwrap, wrap
-from .model import Constant, Graph, Lines, Reshape, TraceError, Value
+from ..._read import reserved
+from ..._read.model import KernelDecl
+from ..arguments import declared_arguments
+from ..arrays import Arrays
+from ..model import Constant, Graph, Lines, Reshape, TraceError, Value
+from ..symbols.free_values import refuse_counts, unwrap, wrap
+from ..symbols.sizes import Shape, Size, Sym
+from ..symbols.symbolic import apply
 from .naming import by_name, host_value, named_outputs
 from .ops import Kernels, Ops
-from .sizes import Shape, Size, Sym
-from .symbolic import apply
 from .tensors import SharedStorage, TracedTensor
 from .writer import GraphWriter
 

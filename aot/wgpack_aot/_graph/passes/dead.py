@@ -1,7 +1,7 @@
 """The pass that drops the nodes whose values nothing reads."""
 
-from .._read.project import Catalog
-from .model import Graph, Operation, Repeat, Value
+from ..._read.project import Catalog
+from ..model import Graph, Operation, Repeat, Value
 
 
 def drop_dead(graph: Graph, catalog: Catalog) -> None:

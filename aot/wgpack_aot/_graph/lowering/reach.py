@@ -18,18 +18,18 @@ from wgpack._spec.keys import AxisValue
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.records import Expr
 
-from .._expand.demands import OPEN, Demand, Knowledge, demands, may_serve
-from .._expand.expand import Axes, combinations
-from .._read.model import KernelDecl, Program
-from .._read.project import Project
-from .._read.sequence import Step
-from .._read.steps import reached, tensors_of
-from .arguments import declared_arguments
-from .evaluate import Evaluator, NumberInput
-from .interface import params_of
-from .model import Graph, TraceError, Value
-from .sizes import Kind, Sym, free, syms_in
-from .symbolic import FAULTS
+from ..._expand.demands import OPEN, Demand, Knowledge, demands, may_serve
+from ..._expand.expand import Axes, combinations
+from ..._read.model import KernelDecl, Program
+from ..._read.project import Project
+from ..._read.sequence import Step
+from ..._read.steps import reached, tensors_of
+from ..arguments import declared_arguments
+from ..interface import params_of
+from ..model import Graph, TraceError, Value
+from ..symbols.evaluate import Evaluator, NumberInput
+from ..symbols.sizes import Kind, Sym, free, syms_in
+from ..symbols.symbolic import FAULTS
 
 Point = tuple[AxisValue, ...]
 # An `exclude` can list only so many.

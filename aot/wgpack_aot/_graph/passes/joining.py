@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._read.project import Catalog
-from .fusion.hosts import writes_vectors
-from .interface import params_of
+from ..._read.project import Catalog
+from ..fusion.hosts import writes_vectors
+from ..interface import params_of
+from ..model import Call, Graph, Operation, Value
+from ..symbols.sizes import syms_in
 from .layouts import ATTENTION
-from .model import Call, Graph, Operation, Value
 from .rewriting import Block, Writer, rewrite, stock_name
-from .sizes import syms_in
 from .strided import moved
 
 Array = NDArray[Any]

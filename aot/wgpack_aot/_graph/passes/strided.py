@@ -9,11 +9,11 @@ twice are the runs (3, stride) and (2, 0).
 from dataclasses import dataclass
 from typing import Any
 
-from . import sizes, symbolic
-from .interface import params_of
-from .model import Call, Operation, Reshape, Value
+from ..interface import params_of
+from ..model import Call, Operation, Reshape, Value
+from ..symbols import sizes, symbolic
+from ..symbols.sizes import Size, multiply
 from .rewriting import Block, stock_name
-from .sizes import Size, multiply
 
 Run = tuple[Size, Size]  # A count, and a stride in elements.
 Axis = tuple[Run, ...]  # An axis of size 1 has none.

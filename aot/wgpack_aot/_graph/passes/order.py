@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from .._read.project import Catalog
+from ..._read.project import Catalog
+from ..fusion.fuse import fuse
+from ..model import Graph
 from .dead import drop_dead
 from .fold import fold_constants
-from .fusion.fuse import fuse
 from .joining import join_products
 from .layouts import lay_out_attention
-from .model import Graph
 from .normed import norm_into_products
 
 # A pass changes the graph in place. It finds stock kernels in the catalog, and may also

@@ -22,14 +22,14 @@ from typing import Any
 from wgpack._spec.records import MAX_LOOP_DEPTH
 from wgpack._spec.tracing import next_state
 
-from .._read.loops import IMPLIED
+from ..._read.loops import IMPLIED
+from ..interface import describe
+from ..model import Lines, Repeat, Reshape, TraceError, Value
+from ..symbols.free_values import refuse_counts, unwrap, wrap
+from ..symbols.sizes import Shape, Size, Sym, bounds, is_whole, node
+from ..symbols.spelling import show
+from ..symbols.symbolic import apply, size_of
 from .aliases import Aliases
-from .free_values import refuse_counts, unwrap, wrap
-from .interface import describe
-from .model import Lines, Repeat, Reshape, TraceError, Value
-from .sizes import Shape, Size, Sym, bounds, is_whole, node
-from .spelling import show
-from .symbolic import apply, size_of
 from .tensors import SharedStorage, TracedTensor, Turn
 from .tracer import Tracer
 

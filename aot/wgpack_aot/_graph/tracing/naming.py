@@ -8,11 +8,11 @@ import numpy as np
 from wgpack._api.dtypes import as_dtype, type_name
 from wgpack._spec.records import GIVEN_NONE
 
-from .._read.model import KernelDecl
-from .._support.errors import choices
-from .free_values import unwrap
-from .model import TraceError
-from .sizes import Sym
+from ..._read.model import KernelDecl
+from ..._support.errors import choices
+from ..model import TraceError
+from ..symbols.free_values import unwrap
+from ..symbols.sizes import Sym
 
 
 def by_name(

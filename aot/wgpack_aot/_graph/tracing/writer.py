@@ -12,12 +12,12 @@ from wgpack._spec.layout import struct_type
 from wgpack._spec.records import Layout
 from wgpack._spec.textures import FORMATS
 
-from .._read.model import KernelDecl
-from .free_values import refuse_deep
-from .interface import Outcome, describe, infer
-from .model import Call, Graph, Lines, Operation, TraceError, Value
-from .sizes import Sym, syms_in
-from .spelling import show
+from ..._read.model import KernelDecl
+from ..interface import Outcome, describe, infer
+from ..model import Call, Graph, Lines, Operation, TraceError, Value
+from ..symbols.free_values import refuse_deep
+from ..symbols.sizes import Sym, syms_in
+from ..symbols.spelling import show
 from .tensors import Turn
 
 

@@ -15,9 +15,9 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from .._read.in_place import writes_in_place
-from .._read.model import KernelDecl
-from .model import (
+from ..._read.in_place import writes_in_place
+from ..._read.model import KernelDecl
+from ..model import (
     Call,
     Constant,
     Graph,

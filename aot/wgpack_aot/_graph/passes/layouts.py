@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .._read.project import Catalog
-from .interface import params_of
-from .model import Call, Graph, Value
+from ..._read.project import Catalog
+from ..interface import params_of
+from ..model import Call, Graph, Value
+from ..symbols.sizes import Size, multiply
+from ..symbols.symbolic import apply, size_of
 from .rewriting import Block, Writer, rewrite, stock_name
-from .sizes import Size, multiply
 from .strided import Strided, is_multiple, stride_of, views_of
-from .symbolic import apply, size_of
 
 # Each kernel's names for q, k and v.
 ATTENTION = {"attend": ("q", "keys", "values"), "sdpa": ("q", "k", "v")}
@@ -82,7 +82,8 @@ def _places(value: Value, block: Block, groups: bool) -> Iterator[_Place]:
             steps: Any = view.start, *map(stride_of, (batch, tokens, runs))
             if None in steps or (inner and stride_of(inner) != 1):
                 continue
-            if _suits_vectors((*steps, size_of(view.base.shape)), shape[3]):
+            spans = (*steps, size_of(view.base.shape))
+            if view.base is value or _suits_vectors(spans, shape[3]):
                 yield _Place(
                     view.base, (*shape[:2], count, shape[3], *steps), conversion
                 )

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from wgpack._spec.keys import STOCK_PREFIX
 
-from .._read.project import Catalog
-from .interface import infer
-from .model import (
+from ..._read.project import Catalog
+from ..interface import infer
+from ..model import (
     Call,
     Constant,
     Graph,
@@ -25,7 +25,7 @@ from .model import (
     Value,
     every_node,
 )
-from .sizes import Shape
+from ..symbols.sizes import Shape
 
 
 def stock_name(node: Operation | None) -> str:

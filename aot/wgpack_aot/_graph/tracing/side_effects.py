@@ -24,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from .model import TraceError
+from ..model import TraceError
 
 # Says whether the module of a name is the project's.
 Owns = Callable[[str], bool]

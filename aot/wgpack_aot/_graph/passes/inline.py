@@ -21,12 +21,10 @@ from wgpack._spec.keys import AxisValue
 from wgpack._spec.layout import pack_number
 from wgpack._spec.records import MAX_LOOP_DEPTH
 
-from .._read.arguments import ANY_STRUCT, SCALARS
-from .._read.model import KernelDecl
-from .evaluate import Evaluator, NumberInput
-from .free_values import refuse_deep
-from .interface import infer
-from .model import (
+from ..._read.arguments import ANY_STRUCT, SCALARS
+from ..._read.model import KernelDecl
+from ..interface import infer
+from ..model import (
     Call,
     Constant,
     Graph,
@@ -36,11 +34,13 @@ from .model import (
     TraceError,
     Value,
 )
-from .sizes import Shape, Sym, bounds, is_whole, node, syms_in
-from .spelling import ExpressionWriter
-from .symbolic import FAULTS
-from .tracer import Tracer
-from .writer import GraphWriter
+from ..symbols.evaluate import Evaluator, NumberInput
+from ..symbols.free_values import refuse_deep
+from ..symbols.sizes import Shape, Sym, bounds, is_whole, node, syms_in
+from ..symbols.spelling import ExpressionWriter
+from ..symbols.symbolic import FAULTS
+from ..tracing.tracer import Tracer
+from ..tracing.writer import GraphWriter
 
 # The kinds of free value that a param or a uniform of each type surely takes.
 _WHOLE = "int", "bool"

@@ -9,7 +9,7 @@ import numpy as np
 
 from wgpack._api.scalar import plain_value
 
-from .model import TraceError
+from ..model import TraceError
 from .sizes import Sym, is_whole, parts_of, syms_in
 from .spelling import show
 from .symbolic import apply

@@ -1,0 +1,1 @@
+"""From a graph to a kernel's outputs, checks and steps."""

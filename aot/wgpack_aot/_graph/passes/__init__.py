@@ -1,0 +1,1 @@
+"""Rewriting a graph, between tracing and fusion. `order` runs the passes."""
