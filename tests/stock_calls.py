@@ -27,6 +27,10 @@ def calls(t, m, n):
             yield name, {"x": x, "axis": axis}
         yield "gather", {"x": x, "indices": ("i32", (1,)), "axis": axis}
         yield "concat", {"a": x, "b": x, "axis": axis}
+    for combine in (None, "sum", "prod", "max"):
+        rows = {"indices": ("i32", (m,)), "updates": x, "combine": combine}
+        yield "scatter", {"x": x, **rows}
+        yield "scatter", {"x": (t, (3, n)), **rows}
     yield "where", {"condition": ("u32", (n,)), "a": x, "b": column}
     yield "cast", {"x": x, "to": "i32"}
     yield "slice", {"x": x, "starts": (1, 4), "ends": (m, n)}

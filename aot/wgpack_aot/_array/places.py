@@ -5,13 +5,14 @@ Indices for several axes are made into one, which counts the rows of a table.
 
 from collections.abc import Sequence
 
+from .._graph.tracing.tensors import TracedTensor
 from .builder import ArrayBuilder
 from .creation import places_along
 from .elementwise import astype, where
-from .integers import inside
-from .layout import reshaped
-from .spans import among, span_of
-from .values import BOOL, INT64, Array, GpuValue, HostValue, Size, product
+from .integers import inside, unwrapped
+from .layout import broadcast_to, reshaped, stretched
+from .spans import among, of_sum, span_of
+from .values import BOOL, FLOAT, INT64, Array, GpuValue, HostValue, Size, product, same
 
 
 def taken(g: ArrayBuilder, x: Array, indices: Array, axis: int) -> Array:
@@ -72,18 +73,70 @@ def picked(g: ArrayBuilder, x: Array, coordinates: Sequence[Array]) -> Array:
 
 
 def scattered(
-    g: ArrayBuilder, x: Array, coordinates: Sequence[Array], new: Array
+    g: ArrayBuilder,
+    x: Array,
+    coordinates: Sequence[Array],
+    new: Array,
+    combine: str | None = None,
 ) -> Array:
-    """Return x after `x[i, j, ...] = new`. Of equal places, any one may win."""
+    """Return x after `x[i, j, ...] = new`, for `checked` coordinates.
+
+    Of equal places the last wins. With "sum", "prod", "max" or "min" each counts, as in
+    numpy.add.at. `new` has the type of x, and is broadcast.
+    """
     table, rows = _rows(g, x, coordinates)
-    wanted = rows.shape + table.shape[1:]
-    g.require(new.rank == len(wanted), "its updates must have the shape ", wanted)
-    for size, other in zip(new.shape, wanted, strict=True):
-        g.require(size == other, "its updates are ", new.shape, ", and not ", wanted)
-    type = g.precision.type_for(table, new)
-    whole, updates = (g.widened(g.tensor(v, type=type)) for v in (table, new))
-    g.ops["steps/scatter"](whole := whole.copy(), g.tensor(rows), updates)
-    return g.result(whole.reshape(x.shape), x.dtype)
+    return reshaped(g, _updated(g, table, g.tensor(rows), new, combine), x.shape)
+
+
+def counted(
+    g: ArrayBuilder, indices: Array, length: Size, weights: Array | None = None
+) -> Array:
+    """As numpy.bincount, but just `length` long. A negative index is a fault too."""
+    g.require(indices.rank == 1, "it counts a vector, but is given ", indices.shape)
+    if weights is None:
+        new: Array = HostValue.of(1)
+    else:
+        problem = "its weights are ", weights.shape, ", and not ", indices.shape
+        g.require(weights.rank == 1, *problem)
+        g.require(weights.shape[0] == indices.shape[0], *problem)
+        new = astype(g, weights, FLOAT)
+    if indices.dtype == BOOL:
+        indices = astype(g, indices, INT64)
+    zeros = stretched(g, HostValue.of(0, new.dtype), (length,))
+    # Unsigned, a negative index is out of range and does not count from the end.
+    return _updated(g, zeros, g.cast(g.tensor(indices), "u32"), new, "sum")
+
+
+def _updated(
+    g: ArrayBuilder, table: Array, rows: TracedTensor, new: Array, combine: str | None
+) -> Array:
+    """An int64 that wraps is a fault."""
+    shape = (*rows.shape, *table.shape[1:])
+    while new.rank > len(shape) and same(new.shape[0], 1):
+        new = reshaped(g, new, new.shape[1:])
+    if table.dtype == BOOL and combine:
+        combine = "max" if combine in ("sum", "max") else "min"
+    type = "f32" if combine else g.precision.type_for(table, new)
+    whole, updates = (
+        g.widened(g.tensor(v, type=type)) for v in (table, broadcast_to(g, new, shape))
+    )
+
+    def update(data: TracedTensor) -> TracedTensor:
+        given = g.cast(updates, data.storage.value.type)
+        g.ops.scatter(data := data.copy(), rows, given, combine=combine)
+        return data
+
+    if combine not in ("sum", "prod"):
+        return among(g.result(update(whole), table.dtype), table, new)
+    span = None
+    if combine == "sum" and table.dtype.kind != "f":
+        (low, high), (less, more) = span_of(table), of_sum(new, product(rows.shape))
+        span = low + less, high + more
+    g.precision.note_reduction()
+    data = unwrapped(g, update, whole, span) if table.dtype == INT64 else update(whole)
+    made = g.result(data, table.dtype)
+    made.span = span
+    return made
 
 
 def triangle(g: ArrayBuilder, x: Array, k: Array, is_upper: bool) -> Array:

@@ -9,7 +9,7 @@ from .toml import Node
 
 _KEYS = (
     *("formula", "operands", "helpers", "narrow", "reduction", "move"),
-    *("prologue", "epilogue", "vectors"),
+    *("prologue", "epilogue", "vectors", "faults"),
 )
 REDUCTIONS = ("sum", "mean", "max", "min", "argmax", "argmin")
 # For each move, how many inputs it has, and the params that it needs.
@@ -58,8 +58,10 @@ def read_fusion(
         fusion.move = _move(move, kernel)
     if vectors := keys.get("vectors"):
         fusion.vectors = kernel.names.parse(vectors, "'vectors'")
-    if "prologue" in keys:
-        fusion.prologue = _hooked(keys["prologue"], kernel.inputs, "input")
+    if prologue := keys.get("prologue"):
+        names = prologue.items() if isinstance(prologue.value, list) else [prologue]
+        fusion.prologues = [_hooked(name, kernel.inputs, "input") for name in names]
+    fusion.faults = table.flag("faults")
     if "epilogue" in keys:
         fusion.epilogue = _hooked(keys["epilogue"], kernel.outputs, "output")
     return fusion

@@ -175,9 +175,10 @@ class FusionDecl:
     narrow: bool = False
     reduction: str | None = None
     move: str | None = None
-    prologue: str | None = None
+    prologues: list[str] = field(default_factory=list)
     epilogue: str | None = None
     vectors: Formula | None = None
+    faults: bool = False
 
 
 @dataclass(eq=False)

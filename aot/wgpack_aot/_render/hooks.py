@@ -7,7 +7,7 @@ gives each bound element or takes it.
 
 from .._expand.jobs import ViewSpec, vec
 
-PROLOGUE, EPILOGUE = "wp_prologue", "wp_epilogue"
+PROLOGUE, EPILOGUE = "prologue", "epilogue"  # How those functions' names end.
 
 
 def read(
@@ -16,8 +16,7 @@ def read(
     """With `scalar`, the element comes as that type, and a hook's is not rounded."""
     element = f"{spec['wgsl_name']}[{index}]"
     if "hook" in spec:
-        _define(PROLOGUE, spec, functions)
-        element = f"{PROLOGUE}(u32({index}))"
+        element = f"{_defined(spec, functions)}(u32({index}))"
     elif scalar is None:
         return element
     return f"{vec(scalar, spec['vector']) if scalar else spec['element']}({element})"
@@ -28,21 +27,26 @@ def write(
 ) -> str:
     if "hook" not in spec:
         return f"{spec['wgsl_name']}[{index}] = {spec['element']}({value});"
-    _define(EPILOGUE, spec, functions)
     takes = vec("f32" if spec["scalar"] == "f16" else spec["scalar"], spec["vector"])
-    return f"{EPILOGUE}(u32({index}), {takes}({value}));"
+    return f"{_defined(spec, functions)}(u32({index}), {takes}({value}));"
 
 
 def lacking(spec: ViewSpec, words: set[str]) -> str | None:
     """Return the call that a template of these words should have made, if any."""
     if "hook" not in spec:
         return None
-    is_prologue = spec["hook"][-1].startswith(f"fn {PROLOGUE}")
-    function, call = (PROLOGUE, "read") if is_prologue else (EPILOGUE, "write")
+    function = _function(spec)
+    call = "read" if function.endswith(PROLOGUE) else "write"
     return None if function in words else f"{spec['name']}.{call}"
 
 
-def _define(name: str, spec: ViewSpec, functions: dict[str, str]) -> None:
-    """A function that both a prologue and an epilogue call is declared once."""
-    other = functions.get(PROLOGUE if name == EPILOGUE else EPILOGUE, "")
-    functions.setdefault(name, "\n".join(t for t in spec["hook"] if t not in other))
+def _function(spec: ViewSpec) -> str:
+    return spec["hook"][-1].removeprefix("fn ").partition("(")[0]
+
+
+def _defined(spec: ViewSpec, functions: dict[str, str]) -> str:
+    """Return the hook's name. A function that several hooks call is declared once."""
+    name, ends = _function(spec), (PROLOGUE, EPILOGUE)
+    others = "\n".join(text for n, text in functions.items() if n.endswith(ends))
+    functions.setdefault(name, "\n".join(t for t in spec["hook"] if t not in others))
+    return name

@@ -26,7 +26,7 @@ from .nests import NestWriter
 from .plans import open_tests
 from .signature import Signature, interface_of
 from .stages import Read
-from .terms import Nest, Replacer, Store, Tensor, wide
+from .terms import Nest, Replacer, Store, Tensor, walk, wide
 from .tiles import tiled
 from .vectors import Tests, in_vectors, without_flags
 
@@ -115,7 +115,7 @@ def hook_of(
         code = Code(signature, 2**32 if moves else 1)
         tile = in_vectors(tile, tests, counts_on_sizes=width > 1)
         head = (_prologue if is_prologue else _epilogue)(
-            tile, code, vec(wide(type), width)
+            tile, code, vec(wide(type), width), prefix
         )
         body = "".join(f"  {line}\n" for line in code.statements.splitlines())
         texts = (*code.declarations, f"fn {head} {{\n{body}}}")
@@ -139,19 +139,23 @@ def _with_carried(tile: Nest, width: int) -> Any:
 
 
 def _has_neighbours(tile: Nest, is_prologue: bool) -> bool:
-    """Say whether each tensor is reached at one place, or at some two side by side."""
+    """Say whether each tensor is reached at one place, or at some two side by side.
+
+    Places that come from data, as a gather's do, are no closer in any other shader.
+    """
     stores = [(store.tensor, store.place) for store in tile.stores]
     places: dict[Tensor, set[Index]] = {}
     for tensor, index in tile.accesses() if is_prologue else stores:
-        places.setdefault(tensor, set()).add(index)
+        if not any(one.op == "load" for one in walk(index.parts)):
+            places.setdefault(tensor, set()).add(index)
     return all(len(at) == 1 or any(i + 1 in at for i in at) for at in places.values())
 
 
-def _prologue(nest: Nest, code: Code, type: str) -> str:
+def _prologue(nest: Nest, code: Code, type: str, prefix: str) -> str:
     code.add(f"return {type}({', '.join(code.name(s.value) for s in nest.stores)});")
-    return f"{PROLOGUE}(index: u32) -> {type}"
+    return f"wp_{prefix}{PROLOGUE}(index: u32) -> {type}"
 
 
-def _epilogue(nest: Nest, code: Code, type: str) -> str:
+def _epilogue(nest: Nest, code: Code, type: str, prefix: str) -> str:
     code.store(nest.stores)
-    return f"{EPILOGUE}(index: u32, carried: {type})"
+    return f"wp_{prefix}{EPILOGUE}(index: u32, carried: {type})"

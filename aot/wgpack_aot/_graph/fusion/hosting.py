@@ -86,8 +86,9 @@ class Hosting:
             if isinstance(unit, Call) and len(unit.results) == 1 and not unit.updates():
                 self._add_epilogue(unit, schedule)
         for unit in schedule.units():
-            if isinstance(unit, Call) and not unit.updates():
-                any(self._add_prologue(unit, name, schedule) for name in unit.args)
+            if isinstance(unit, Call):
+                for name in unit.args:
+                    unit = self._add_prologue(unit, name, schedule) or unit
 
     def _add_epilogue(self, host: Call, schedule: Schedule) -> None:
         ((name, value),) = host.results.items()
@@ -112,13 +113,17 @@ class Hosting:
             call.why = reasons_of(groups)
             schedule.merge([host, *groups], call, position)
 
-    def _add_prologue(self, host: Call, name: str, schedule: Schedule) -> bool:
+    def _add_prologue(self, host: Call, name: str, schedule: Schedule) -> Call | None:
+        """Return the call that has taken the host's place, if any."""
         if not isinstance(given := host.args[name], Value):
-            return False
+            return None
         value = self._root(given)
         group = schedule.makers.get(value)
         if not isinstance(group, Group) or not self._suits(host, name, given, [group]):
-            return False
+            return None
+        updated = {self._root(host.args[other]) for other in host.updates()}
+        if not updated.isdisjoint(map(self._root, group.reads())):
+            return None
         is_alone = [*schedule.readers[value]] == [host] and value not in schedule.kept
         is_once = [*map(self._root, host.reads())].count(value) == 1
         if (
@@ -127,15 +132,16 @@ class Hosting:
             or len(group.results) > 1
             or group.results[0].whole
         ):
-            return False
+            return None
         if (position := schedule.place_for([group, host], value)) is None:
-            return False
+            return None
         calls = [*(d.call for d in group.definitions), host]
-        writer = NestWriter([group], calls, self._root, f"{FUSED}in_")
+        prefix = f"{FUSED}in{len(host.kernel.hooked) or ''}_"
+        writer = NestWriter([group], calls, self._root, prefix)
         nest = prologue_nest(writer, group)
         if call := self._hooked(host, name, given, [group], writer, nest):
             schedule.merge([group, host], call, position)
-        return call is not None
+        return call
 
     def _suits(self, host: Call, name: str, value: Value, groups: list[Group]) -> bool:
         stages = [stage for group in groups for stage in group.stages]

@@ -71,7 +71,7 @@ class Hosts:
             return -1
         if shader := program.shader:
             view = shader.views.get(tensor)
-            if tensor not in (kernel.fusion.prologue, kernel.fusion.epilogue):
+            if tensor not in (*kernel.fusion.prologues, kernel.fusion.epilogue):
                 return -1
             # The hook goes by an element's index, and an epilogue by its value.
             if shader.plain or (
@@ -80,7 +80,7 @@ class Hosts:
                 return -1
             bound = sum(not t.texture for t in tensors + program.scratch) - 1
             blocks = any(uniform.composite for uniform in program.uniforms)
-            return max(MAX_BINDINGS - bound - blocks, -1)
+            return max(MAX_BINDINGS - bound - blocks - kernel.fusion.faults, -1)
         rooms = []
         for step in program.steps:
             callee, slots = (

@@ -8,7 +8,10 @@ from ..._array.indexing import indexed
 from ..._array.layout import reshaped, stretched
 from ..builder import Builder
 from ..registry import operator
-from ..values import HostValue, ModelValue, Size
+from ..values import HostValue, ModelValue, Shape, Size
+
+Reduction = Literal["none", "add", "mul", "max", "min"]
+_COMBINED = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
 
 def counting(g: Builder, size: Size, trailing: int = 0) -> Any:
@@ -47,6 +50,12 @@ def gather_nd(
     return places.picked(g, *_coordinates(g, x, indices, batch_dims))
 
 
+def _require_shape(g: Builder, updates: ModelValue, wanted: Shape) -> None:
+    g.require(updates.rank == len(wanted), "its updates must have the shape ", wanted)
+    for size, other in zip(updates.shape, wanted, strict=True):
+        g.require(size == other, "its updates are ", updates.shape, ", and not ", wanted)
+
+
 @operator("ScatterElements")
 def scatter_elements(
     g: Builder,
@@ -55,10 +64,11 @@ def scatter_elements(
     updates: ModelValue,
     *,
     axis: int = 0,
-    reduction: Literal["none"] = "none",
+    reduction: Reduction = "none",
 ) -> ModelValue:
     coordinates = places.along_axis(g, x, indices, x.axis(axis))
-    return places.scattered(g, x, coordinates, updates)
+    _require_shape(g, updates, indices.shape)
+    return places.scattered(g, x, coordinates, updates, _COMBINED[reduction])
 
 
 @operator("ScatterND")
@@ -68,9 +78,11 @@ def scatter_nd(
     indices: ModelValue,
     updates: ModelValue,
     *,
-    reduction: Literal["none"] = "none",
+    reduction: Reduction = "none",
 ) -> ModelValue:
-    made = places.scattered(g, *_coordinates(g, x, indices), updates)
+    table, coordinates = _coordinates(g, x, indices)
+    _require_shape(g, updates, indices.shape[:-1] + x.shape[indices.shape[-1] :])
+    made = places.scattered(g, table, coordinates, updates, _COMBINED[reduction])
     return reshaped(g, made, x.shape)
 
 
