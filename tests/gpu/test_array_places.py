@@ -25,7 +25,9 @@ def baked(gpu, bake):
         lines = ['trace = "f.py:f"']
         for name, (type_, *shape) in inputs.items():
             lines.append(f'inputs.{name} = {{ type = "{type_}", shape = {shape} }}')
-        source = TRACE.format(names=", ".join(inputs), first=[*inputs][0], result=result)
+        source = TRACE.format(
+            names=", ".join(inputs), first=[*inputs][0], result=result
+        )
         files = {"manifests/f.toml": "\n".join(lines), "templates/f.py": source}
         return gpu.load(bake(files)).f
 

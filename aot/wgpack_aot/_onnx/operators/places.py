@@ -53,7 +53,9 @@ def gather_nd(
 def _require_shape(g: Builder, updates: ModelValue, wanted: Shape) -> None:
     g.require(updates.rank == len(wanted), "its updates must have the shape ", wanted)
     for size, other in zip(updates.shape, wanted, strict=True):
-        g.require(size == other, "its updates are ", updates.shape, ", and not ", wanted)
+        g.require(
+            size == other, "its updates are ", updates.shape, ", and not ", wanted
+        )
 
 
 @operator("ScatterElements")
