@@ -15,6 +15,8 @@ def calls(t, m, n):
     for name in unary.split():
         yield name, {"x": x}
     yield "topk", {"x": x, "k": min(n, 5)}
+    for name, axis in itertools.product(("fft", "ifft", "rfft", "irfft"), (0, 1)):
+        yield name, {"x": ("f32" if name == "rfft" else "c64", (m, n)), "axis": axis}
     mask = ("u32", (m, n))
     yield "logical_not", {"x": mask}
     for name in ("logical_and", "logical_or", "logical_xor"):
