@@ -1,37 +1,19 @@
 """Updating and counting by arrays of indices, on the array layer."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import wgpack
+from array_kernels import array_kernel
 
-TRACE = """
-    import numpy as np
-    from wgpack_aot._array import elementwise, places
-    from wgpack_aot._array.builder import ArrayBuilder
-    from wgpack_aot._array.values import HostValue
-
-    def f(ops, {names}):
-        g = ArrayBuilder({first}.tracer)
-        {names}, = (g.result(t, t.dtype) for t in [{names}])
-        return g.tensor({result})
-"""
 RNG = np.random.default_rng(0)
 
 
 @pytest.fixture
 def baked(gpu, bake):
-    def kernel(result, **inputs):
-        lines = ['trace = "f.py:f"']
-        for name, (type_, *shape) in inputs.items():
-            lines.append(f'inputs.{name} = {{ type = "{type_}", shape = {shape} }}')
-        source = TRACE.format(
-            names=", ".join(inputs), first=[*inputs][0], result=result
-        )
-        files = {"manifests/f.toml": "\n".join(lines), "templates/f.py": source}
-        return gpu.load(bake(files)).f
-
-    return kernel
+    return functools.partial(array_kernel, gpu, bake)
 
 
 def test_pixels_are_counted_where_they_lie(gpu, baked):

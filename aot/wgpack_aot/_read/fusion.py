@@ -11,7 +11,7 @@ _KEYS = (
     *("formula", "operands", "helpers", "narrow", "reduction", "move"),
     *("prologue", "epilogue", "vectors", "faults"),
 )
-REDUCTIONS = ("sum", "mean", "max", "min", "argmax", "argmin")
+REDUCTIONS = ("sum", "mean", "max", "min", "argmax", "argmin", "rank")
 # For each move, how many inputs it has, and the params that it needs.
 MOVES = {
     "slice": (1, ("starts", "ends", "steps")),
@@ -54,6 +54,8 @@ def read_fusion(
         params = {param["name"] for param in kernel.params}
         if formula or len(kernel.inputs) != 1 or "axis" not in params:
             raise reduction.error("needs one input, a param axis, and no formula")
+        if fusion.reduction == "rank" and "rank" not in params:
+            raise reduction.error("needs a param rank")
     if move := keys.get("move"):
         fusion.move = _move(move, kernel)
     if vectors := keys.get("vectors"):

@@ -16,6 +16,7 @@ from ..symbols.symbolic import size_of
 from .definitions import Definition, Formula, Reduction
 from .formulas import function_of
 from .moves import MOVES, Unmapped
+from .networks import LONGEST, Rank
 from .terms import Function, wide
 
 _TYPES = (*SCALARS, *NARROW)
@@ -43,7 +44,8 @@ class Claims:
         if call.updates():
             return None
         if fusion.reduction:
-            return _reduction(call, fusion.reduction)
+            rows = _reduction(call, fusion.reduction)
+            return _rank(rows) if rows and fusion.reduction == "rank" else rows
         return self._formula(call) if fusion.formula else None
 
     def _formula(self, call: Call) -> Formula | None:
@@ -126,3 +128,9 @@ def _reduction(call: Call, operation: str) -> Reduction | None:
     if not rank or not axes:
         return None
     return Reduction(call, operation, tuple(sorted(a % rank for a in axes)))
+
+
+def _rank(rows: Reduction) -> Rank | None:
+    if not isinstance(rows.length, int) or rows.length > LONGEST:
+        return None
+    return Rank(rows, params_of(rows.call.kernel, rows.call.args)["rank"])

@@ -55,7 +55,7 @@ class Reader(Protocol):
     def element(self, value: Value, at: At) -> Term: ...
     def number(self, call: Call, name: str, number: Any, type: str) -> Term: ...
     def line_of(self, call: Call) -> int: ...
-    def line(self, reduction: Reduction) -> Term | None:
+    def line(self, reduction: Definition, length: Size) -> Term | None:
         """Return the axis that a reduction runs along, or None to unroll it."""
 
 
@@ -223,7 +223,7 @@ class Reduction(Definition):
         kind = {"sum": "sum", "mean": "sum", "max": "max", "min": "max"}.get(
             self.operation, "best"
         )
-        if line := read.line(self):
+        if line := read.line(self, self.length):
             total = terms.reduce(kind, self._share(read, at, along(line)), line)
         else:
             assert isinstance(self.length, int)

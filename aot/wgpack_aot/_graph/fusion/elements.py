@@ -34,7 +34,8 @@ def element_plans(nest: Nest, signature: Signature) -> list[Plan]:
     if len(usual.axes) > 1 and (odd := extent_of(usual.axes[-1])) in (3, 5, 7):
         # Four pixels of three channels are three vectors.
         usual = tiled(usual, {usual.axes[-1]: typical(odd)})
-    width = vector_width(extent_of(usual.axes[-1]), usual) if usual.axes else 1
+    has_room = usual.axes and room(nest) > 1
+    width = vector_width(extent_of(usual.axes[-1]), usual) if has_room else 1
     plans = [_plan(usual, width, tests, signature)] if width > 1 else []
     if not plans or plans[0].when:
         plans.append(_plan(nest, 1, {}, signature))

@@ -22,6 +22,7 @@ from .groups import Group, Groups
 from .hosting import Hosting, Schedule, reasons_of
 from .kernels import Kernels
 from .nests import NestWriter, words_of
+from .networks import Rank
 from .stages import Block, Stages, read_by
 
 
@@ -111,7 +112,8 @@ class _Fuser:
     def _alone(self, group: Group) -> Call:
         """Return a group as a shader of its own. A single call has a better one."""
         (first, *others), why = group.definitions, reasons_of([group])
-        if not others and (not isinstance(first, Reduction) or first.is_together):
+        is_apart = isinstance(first, Reduction) and not first.is_together
+        if not others and not is_apart and not isinstance(first, Rank):
             return replace(first.call, why=why)
         writer = NestWriter([group], [d.call for d in group.definitions], self._root)
         nest, words = writer.nest(group), words_of(group.definitions)

@@ -15,6 +15,7 @@ from .groups import Group
 from .hooks import Hook, epilogue_nest, hook_of, prologue_nest
 from .hosts import Hosts
 from .nests import NestWriter, words_of
+from .networks import Rank
 from .shapes_only import NoShape
 from .stages import MAX_COST, Block
 from .terms import Nest
@@ -149,6 +150,7 @@ class Hosting:
             self._hosts.may_take(host.kernel, name)
             and value.type in SCALARS
             and not any(group.lead for group in groups)
+            and not any(isinstance(stage.definition, Rank) for stage in stages)
             and not any(v.type in NARROW for group in groups for v in group.makes())
             and sum(stage.cost for stage in stages) <= MAX_COST
         )

@@ -11,7 +11,7 @@ from ..._support.keys import FUSED
 from ..model import Call, Lines, Value
 from ..symbols.sizes import Size
 from ..symbols.symbolic import size_of
-from .definitions import At, Definition, Reduction
+from .definitions import At, Definition
 from .formulas import ROUND, short_name
 from .groups import Group
 from .indices import (
@@ -27,6 +27,7 @@ from .indices import (
     term,
 )
 from .moves import Write
+from .networks import Rank
 from .stages import Stage
 from .terms import Nest, Store, Tensor, load, wgsl, wide, zero
 
@@ -153,8 +154,9 @@ class NestWriter:
         own = call.lines
         return len(self.lines) - self.lines.index(own[-1]) if own else 0
 
-    def line(self, reduction: Reduction) -> Term | None:
-        return None if reduction.result in self._inlined else self._line
+    def line(self, reduction: Definition, length: Size) -> Term | None:
+        is_unrolled = reduction.result in self._inlined or isinstance(reduction, Rank)
+        return None if is_unrolled else self._line
 
 
 def words_of(definitions: list[Definition]) -> list[str]:

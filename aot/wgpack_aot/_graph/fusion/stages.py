@@ -15,11 +15,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..model import Call, Value
-from ..symbols.sizes import Shape
+from ..symbols.sizes import Shape, Size
 from .definitions import At, Definition, Reduction
 from .formulas import short_name
 from .indices import NEVER, Index, Term, along, axis, flat, frame_of, reframed, term
 from .moves import Write
+from .networks import Rank
 from .terms import wide
 from .typical import typical_count
 
@@ -125,6 +126,8 @@ class Stages:
             self._block.needed.setdefault(whole, "a part of it is written in place")
             self._block.needed.setdefault(definition.result, "it is written in place")
         copies = 1
+        if isinstance(definition, Rank):
+            return
         if isinstance(definition, Reduction):
             if not isinstance(definition.length, int) or not definition.is_short:
                 return
@@ -177,6 +180,8 @@ class Stages:
     def _is_repeated(self, definition: Definition, reads: list[Read]) -> str | None:
         """Say why a value costs too much to work out for these reads, if it does."""
         value, call = definition.result, definition.call
+        if isinstance(definition, Rank):
+            return "it is a reduction"
         if isinstance(definition, Reduction):
             if not isinstance(definition.length, int) or not definition.is_short:
                 return "it is a reduction"
@@ -189,6 +194,10 @@ class Stages:
             return None
         cost, loads, _ = self._cones.get(value, _Cone(999, 999, frozenset()))
         if self._is_outer(value) and times <= 16 and cost * len(reads) <= 4 * MAX_COST:
+            return None
+        # Beside a network's comparisons, a little arithmetic is free.
+        is_ranked = all(isinstance(r.stage.definition, Rank) for r in reads)
+        if is_ranked and cost <= _CHEAP_COST and loads <= _CHEAP_LOADS:
             return None
         # Beside a large tensor's loads, a small one's arithmetic is free.
         is_small = len(reads) == 1 and not reads[0].in_pairs
@@ -301,11 +310,11 @@ class _Asking:
     def line_of(self, call: Call) -> int:
         return 0
 
-    def line(self, reduction: Reduction) -> Term:
+    def line(self, reduction: Definition, length: Size) -> Term:
         depth, read = 0, self._read
         while read.parent:
             depth, read = depth + isinstance(read.reader, Reduction), read.parent
-        return axis(f"j{depth}", reduction.length)
+        return axis(f"j{depth}", length)
 
 
 def read_by(call: Call) -> str:

@@ -80,7 +80,7 @@ def vector_width(extent: Size, nest: Nest) -> int:
 def room(nest: Nest) -> int:
     """Return how many elements a thread may take."""
     weight = sum(t.op in ("call", "load", "select", "wgsl") for t in nest.terms())
-    return max(_MOST_TERMS // max(weight, 1), 4)
+    return max(_MOST_TERMS // max(weight, 1), 4) if weight <= _MOST_TERMS else 1
 
 
 class _Placer(Aligner):
