@@ -130,5 +130,7 @@ def test_fixed_ranks_of_fixed_rows(gpu, baked, n):
 
 
 def test_a_rank_past_the_end_stops_the_build(baked):
-    with pytest.raises(wgpack_aot.BuildError, match="rank 9 is out of range for 9 elements"):
+    with pytest.raises(
+        wgpack_aot.BuildError, match="rank 9 is out of range for 9 elements"
+    ):
         baked("ranks.ranked_short(g, x, [1, 2], 9)", x=("f32", "n", 3, 3))
