@@ -1,4 +1,4 @@
-"""Layers of Llama, Swin and a U-Net, tiny but spelled as PyTorch exports them."""
+"""Layers of Llama, a U-Net and MobileNet, tiny but spelled as PyTorch exports them."""
 
 import re
 
@@ -179,3 +179,24 @@ def test_a_group_norm_of_huge_numbers_and_of_nothing(gpu, tmp_path):
     np.testing.assert_allclose(got, wanted.reshape(1, 8, -1), atol=1e-5)
     for n, s in (0, 5), (2, 0):
         assert kernel(gpu.tensor(np.zeros((n, s, 8), "f4"))).numpy().shape == (n, 8, s)
+
+
+@pytest.mark.parametrize("f16", [False, f16_case(True)])
+def test_a_squeeze_and_excitation_keeps_its_epilogues(gpu, tmp_path, f16):
+    lines = """
+        image = Conv(x, w)
+        active = Relu(image)
+        pooled = GlobalAveragePool(active)
+        levels = Conv(pooled, again)
+        gate = HardSigmoid(levels)
+        excited = Mul(active, gate)
+        y = Conv(excited, again)
+    """
+    weights = {"w": (8, 4, 1, 1), "again": (8, 8, 1, 1)}
+    model = model_of("float[n, 4, 5, 6] x", lines, **weights)
+    kernel = gpu.load(bake_model(model, tmp_path, f16=f16)).model
+    feeds = feeds_of(model, n=2)
+    assert_agrees(gpu, kernel, model, feeds, atol=1e-2 if f16 else 2e-5)
+    shaders = shaders_of(gpu, kernel, feeds)
+    assert ["conv" in name for name in shaders if "relu" in name] == [True], shaders
+    assert any("sum_parts" in name for name in shaders), shaders

@@ -23,7 +23,7 @@ from .hosting import Hosting, Schedule, reasons_of
 from .kernels import Kernels
 from .nests import NestWriter, words_of
 from .networks import Rank
-from .stages import Block, Stages, read_by
+from .stages import Block, Stage, Stages, read_by
 
 
 def fuse(graph: Graph, catalog: Catalog) -> None:
@@ -76,7 +76,7 @@ class _Fuser:
         definitions = {
             at: d for at, call in calls if (d := self._claims.definition(call))
         }
-        block = Block(self._root, dict(kept), {}, {})
+        block = Block(self._root, dict(kept), {}, {}, set())
         for at, node in enumerate(nodes):
             block.last_read.update(dict.fromkeys(map(self._root, node.reads()), at))
             if at not in definitions:
@@ -84,15 +84,18 @@ class _Fuser:
                 for value in node.reads():
                     block.needed.setdefault(self._root(value), why)
                 block.overwritten.update(dict.fromkeys(self._overwritten(node), at))
+                if isinstance(node, Call) and self._hosting.may_take_epilogue(node):
+                    block.hosted.update(node.makes())
         block.last_read.update(dict.fromkeys([*kept, *self._read_only], math.inf))
 
         stages = Stages(definitions, block).stages
         groups, by_position = Groups(stages, block), {s.position: s for s in stages}
         units: dict[int, Operation | Group] = {}
         for at, node in enumerate(nodes):
-            if at in by_position:
-                groups.add(by_position[at])
-            elif at not in definitions:
+            stage = by_position.get(at)
+            if stage and not self._takes_its_reader(stage, groups):
+                groups.add(stage)
+            elif stage or at not in definitions:
                 groups.close([*map(self._root, node.reads())], self._overwritten(node))
                 units[at] = node
         units |= {group.position: group for group in groups.all()}
@@ -103,6 +106,11 @@ class _Fuser:
         schedule = Schedule(units, block, set(kept))
         self._hosting.attach(schedule)
         return [self._alone(u) if isinstance(u, Group) else u for u in schedule.units()]
+
+    def _takes_its_reader(self, stage: Stage, groups: Groups) -> bool:
+        """Such a stage stays a call, and what reads it becomes its epilogue."""
+        call = stage.definition.call
+        return groups.is_plain_pool(stage) and self._hosting.may_take_epilogue(call)
 
     def _overwritten(self, node: Operation) -> list[Value]:
         if isinstance(node, Call):

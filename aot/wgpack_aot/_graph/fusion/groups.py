@@ -17,7 +17,7 @@ from typing import Any
 from ..model import Value
 from ..symbols.sizes import Size
 from ..symbols.symbolic import size_of
-from .definitions import Definition, Reduction
+from .definitions import Definition, Formula, Reduction
 from .indices import divided, times
 from .stages import MAX_BINDINGS, MAX_CALLS, MAX_COST, Block, Stage
 from .typical import typical_count
@@ -75,6 +75,18 @@ class Groups:
         stages += (s for value in written for s in self._readers.get(value, []))
         for group in self._open(stages):
             group.is_open = False
+
+    def is_plain_pool(self, stage: Stage) -> bool:
+        """Say whether a stage only reduces leading axes, and its reader only converts.
+
+        With few rows its own kernel is quicker, since that takes more threads.
+        """
+        own, readers = stage.definition, self._readers.get(stage.value, [])
+        if not isinstance(own, Reduction) or own.is_trailing or not own.is_together:
+            return False
+        if stage.inlined or len(readers) != 1 or stage.value in self._block.needed:
+            return False
+        return not readers[0].cost and isinstance(readers[0].definition, Formula)
 
     def add(self, stage: Stage) -> None:
         written = [stage.whole] if stage.whole else []

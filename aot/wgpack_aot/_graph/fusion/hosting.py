@@ -84,12 +84,17 @@ class Hosting:
     def attach(self, schedule: Schedule) -> None:
         """A group that reads several calls' results goes to the last of them."""
         for unit in reversed(schedule.units()):
-            if isinstance(unit, Call) and len(unit.results) == 1 and not unit.updates():
+            if isinstance(unit, Call) and self.may_take_epilogue(unit):
                 self._add_epilogue(unit, schedule)
         for unit in schedule.units():
             if isinstance(unit, Call):
                 for name in unit.args:
                     unit = self._add_prologue(unit, name, schedule) or unit
+
+    def may_take_epilogue(self, call: Call) -> bool:
+        if len(call.results) != 1 or call.updates():
+            return False
+        return self._hosts.may_take(call.kernel, *call.results)
 
     def _add_epilogue(self, host: Call, schedule: Schedule) -> None:
         ((name, value),) = host.results.items()

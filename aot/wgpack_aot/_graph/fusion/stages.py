@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 from ..model import Call, Value
 from ..symbols.sizes import Shape, Size
-from .definitions import At, Definition, Reduction
+from ..symbols.symbolic import size_of
+from .definitions import At, Definition, Formula, Reduction
 from .formulas import short_name
 from .indices import NEVER, Index, Term, along, axis, flat, frame_of, reframed, term
 from .moves import Write
@@ -95,6 +96,7 @@ class Block(NamedTuple):
     needed: dict[Value, str]  # What must be in memory, and why.
     overwritten: dict[Value, int]  # The position of the call that writes over it.
     last_read: dict[Value, float]  # Infinite for what may not be written over.
+    hosted: set[Value]  # The results of the calls that can take an epilogue.
 
 
 class Stages:
@@ -165,6 +167,8 @@ class Stages:
         stages = self._wanted.get(value, [])
         reads = [read for stage in stages for read in stage.reads[value].values()]
         reason = self._block.needed.get(value) or self._is_repeated(definition, reads)
+        if not reason and self._is_pooled(definition, stages):
+            reason = "it is pooled and read again, and an epilogue stores it for free"
         if not reason:
             more = [(r.stage, self._expanded(definition, r)) for r in reads]
             reason = self._has_no_room(definition, position, more)
@@ -207,6 +211,21 @@ class Stages:
         if cost * times <= _CHEAP_COST and loads <= _CHEAP_LOADS + is_small:
             return None
         return "each element is read several times, and costs more to work out again"
+
+    def _is_pooled(self, definition: Definition, stages: list[Stage]) -> bool:
+        """Say whether a value is like the activation before a squeeze and excitation.
+
+        A mean over pixels cannot be in the convolution's epilogue, so some tensor is
+        stored. If it is the activation, neither reader has to work that out.
+        """
+        value, cone = definition.result, self._cone(definition.result)
+        if len(stages) < 2 or not isinstance(definition, Formula) or not cone.cost:
+            return False
+        readers = (stage.definition for stage in stages)
+        is_pooled = any(isinstance(d, Reduction) and not d.is_trailing for d in readers)
+        hosted = (v for v in cone.leaves if v in self._block.hosted)
+        counts = {size_of(v.shape) for v in hosted if v not in self._block.needed}
+        return is_pooled and size_of(value.shape) in counts
 
     def _has_no_room(
         self,
