@@ -1,6 +1,6 @@
 """Planning calls for a device's facts, with no adapter."""
 
-from wgpack._select.choose import Selector
+from wgpack._select.planner import Selector
 from wgpack._select.rules import Rules
 
 

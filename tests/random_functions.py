@@ -27,7 +27,7 @@ if __name__ == "__main__":
 import wgpack
 import wgpack_aot
 from function_writer import INPUTS, SIZES, WRITABLE, FunctionWriter
-from wgpack._testing.devices import runtime_for
+from wgpack._testing.trial import runtime_for
 
 WAYS = "fused", "unfused", "inlined"
 _BAKED_TOGETHER = 8

@@ -9,8 +9,7 @@ import pytest
 
 import wgpack
 from backends import backend
-from wgpack._testing.devices import DEVICES, runtime_for
-from wgpack._testing.trial import CaseTrial
+from wgpack._testing.trial import DEVICES, CaseTrial, runtime_for
 
 _KERNEL_TESTS = Path(__file__).resolve().parent / "gpu" / "kernels"
 # No public kernel calls this one. test_views.py compares it with NumPy, folded too.
@@ -25,7 +24,7 @@ def pytest_configure(config):
 
     def run_and_note(trial, *args):
         keys = run(trial, *args)
-        _reached.update((trial._bundle.digest, key, trial._device) for key in keys)
+        _reached.update((trial.bundle.digest, key, trial.device) for key in keys)
         return keys
 
     CaseTrial.run = run_and_note

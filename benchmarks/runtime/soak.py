@@ -22,7 +22,6 @@ import wgpu
 
 import wgpack
 import wgpack_aot
-from wgpack._gpu.raw_encoder import Handle
 
 KERNELS = Path(__file__).resolve().parents[2] / "examples" / "first-kernels"
 SAMPLES = 10
@@ -107,6 +106,11 @@ WORKLOADS: dict[str, tuple[Workload, int]] = {
 }
 
 
+def _is_handle(value: object) -> bool:
+    """The runtime's bind groups are cffi's handles, which wgpu does not count."""
+    return type(value).__name__ == "__CDataGCP"
+
+
 def sample(gpu: wgpack.Runtime) -> Sample:
     """Read the gauges. This does not wait, since queued work is memory too."""
     gc.collect()
@@ -118,9 +122,9 @@ def sample(gpu: wgpack.Runtime) -> Sample:
         "Python allocations": sys.getallocatedblocks(),
         "GPU buffer KiB": objects["Buffer"].get("resource_mem", 0) >> 10,
         "GPU buffers": buffers,
-        "bind groups": groups + sum(type(o) is Handle for o in gc.get_objects()),
+        "bind groups": groups + sum(map(_is_handle, gc.get_objects())),
         "other wgpu objects": objects["total"]["count"] - buffers - groups,
-        "cache entries": len(engine.planned) + len(engine.runner._bound),
+        "cache entries": len(engine.planned) + len(engine.core.bound),
     }
 
 

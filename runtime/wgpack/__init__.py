@@ -12,16 +12,16 @@ __version__ = "2.0.0"
 
 if TYPE_CHECKING:
     from ._api.capture import Capture as Capture
-    from ._api.constants import constant as constant
     from ._api.kernel import Kernel as Kernel
     from ._api.library import Library as Library
-    from ._api.loops import loop as loop
     from ._api.readback import Readback as Readback
     from ._api.runtime import Runtime as Runtime
     from ._api.scalar import Scalar as Scalar
     from ._api.tensor import Tensor as Tensor
     from ._api.texture import Texture as Texture
-    from ._replay.timing import StepTime as StepTime
+    from ._api.traceable import constant as constant
+    from ._api.traceable import loop as loop
+    from ._replay.captures import StepTime as StepTime
     from ._select.explain import Dispatch as Dispatch
     from ._select.explain import Explanation as Explanation
 else:
@@ -35,11 +35,11 @@ else:
         "Readback": "_api.readback",
         "Runtime": "_api.runtime",
         "Scalar": "_api.scalar",
-        "StepTime": "_replay.timing",
+        "StepTime": "_replay.captures",
         "Tensor": "_api.tensor",
         "Texture": "_api.texture",
-        "constant": "_api.constants",
-        "loop": "_api.loops",
+        "constant": "_api.traceable",
+        "loop": "_api.traceable",
     }
     __all__ = ["Bundle", "BundleError", "Error", "MissingVariantError"]
     __all__ += _MODULES

@@ -85,6 +85,8 @@ class Stage:
     # The key of the planner that sizes it, and whether it is a planner itself.
     planner: str | None = None
     is_planner: bool = False
+    # Once it has been compiled: its pipeline, and the layout of its bind group.
+    pipeline: Any = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.dynamic = [s.kind for s in self.sources if s.kind in ("block", "grid")]

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ._bundle.reader import Bundle
+from ._cache import Cache
 from ._errors import Error
 from ._gpu.adapter import BackendName, backend_named
-from ._lru import Lru
 from ._spec.keys import is_planner, split_key
-from ._testing.devices import DEVICES, runtime_for
-from ._testing.trial import CaseTrial
+from ._testing.trial import DEVICES, CaseTrial, runtime_for
 
 if TYPE_CHECKING:
     from ._bundle.reader import BundleSource
@@ -65,7 +64,7 @@ def check_kernel(
     backend = backend_named(backend)
     reached: set[str] = set()
     overwritten: set[tuple[str, str]] = set()
-    ran, kernels = False, Lru[Any, Any](_KERNELS_KEPT)
+    ran, kernels = False, Cache[Any, Any](_KERNELS_KEPT)
     for number, case in enumerate([cases] if isinstance(cases, Mapping) else cases):
         if not isinstance(case, Mapping):
             kind = type(case).__name__
@@ -74,9 +73,8 @@ def check_kernel(
         runtime_for("normal", backend).load(opened)[name]  # names a near spelling
         expected = _by_name(opened, name, result)
         for device in devices:
-            label = f"case {number}"
             trial = CaseTrial(
-                opened, name, case, device, backend, label, (rtol, atol), kernels
+                opened, name, case, number, device, backend, (rtol, atol), kernels
             )
             for kernel, explanation in trial.choices(every_variant):
                 reached |= trial.run(kernel, explanation, expected)

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 # A part imports only itself and the layers before its own. "" is the __init__.py.
 LAYERS = {
     "wgpack": [
-        *(["_errors"], ["_lru"], ["_spec"], ["_ops", "_bundle"], ["_select", "_gpu"]),
+        *(["_errors"], ["_cache"], ["_spec"], ["_ops", "_bundle"], ["_select", "_gpu"]),
         *(["_replay"], ["_api"], [""], ["_testing"], ["testing"]),
     ],
     "wgpack_aot": [
@@ -40,7 +40,7 @@ LAYERS = {
         *(["_cli"], ["_checkout"], ["__main__"]),
     ],
 }
-PURE = ("_errors", "_lru", "_spec", "_ops", "_bundle", "_select")
+PURE = ("_errors", "_cache", "_spec", "_ops", "_bundle", "_select")
 SHARED_WITH_THE_BUILDER = ("_errors", "_spec", "_bundle")
 # What `from wgpack import ...` takes from those parts.
 SHARED_NAMES = ("Bundle", "BundleError", "Error", "MissingVariantError", "__version__")

@@ -1,5 +1,6 @@
 """What is taped once must give each later call what working it all out would."""
 
+import copy
 import itertools
 import math
 import operator
@@ -13,6 +14,7 @@ from stock_calls import calls
 from wgpack._ops import Launch
 from wgpack._replay.loops import flattened
 from wgpack._select.resolve import Resolver
+from wgpack._select.values import signature
 from wgpack._spec.expressions import Operand, Scope
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
@@ -94,6 +96,31 @@ def test_multiples_of_a_size_need_no_operation_and_share_one_guard():
     n = tape.input(300)
     assert 64 * n % 4 == 0 and 64 * n // 16 == 4 * n and 100 < 8 * n <= 4000
     assert (tape.trail.ops, tape.trail.guards) == ({}, {1: (13, 500)})
+
+
+def test_only_what_rests_on_an_input_that_has_changed_is_run_again():
+    tape = Tape()
+    rows, columns = tape.input(3), tape.input(8)
+    assert rows < 100 and columns < 100
+    result = tape.register((rows + 1, columns // 2 + columns % 3))
+    lengths = []
+    for inputs in [(3, 8), (4, 8), (3, 8), (3, 9), (3, 8), (5, 200)]:
+        tape.set_inputs(inputs)
+        trail = tape.narrowed(tape.trail)
+        assert trail.run(tape.registers)
+        assert trail.holds(tape.registers) == (inputs[1] < 100)
+        n = inputs[1]
+        assert tape.registers[result] == (inputs[0] + 1, n // 2 + n % 3)
+        lengths.append(len(trail.ops))
+    assert lengths == [0, 2, 2, 5, 5, 5]
+
+
+def test_values_share_a_signature_only_if_they_are_the_same():
+    values = [1, 1.0, True, "1", None, 0, 0.0, -0.0, (), {}, (1,), (1.0,), ((1,),)]
+    values += [(1, 2), ((1, 2),), ((1,), 2), (1, (2,)), (0.0,), (-0.0,), {"a": 1}]
+    values += [{"b": 1}, Operand(0, "f32", 4, (1,)), "f32", Operand(0, "f32", 4, ())]
+    assert len({*map(signature, values)}) == len(values)
+    assert [*map(signature, values)] == [*map(signature, copy.deepcopy(values))]
 
 
 def test_a_later_call_cannot_make_a_number_grow_without_end():

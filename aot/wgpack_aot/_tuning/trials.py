@@ -20,7 +20,7 @@ _MOST_REPEATS = 1024
 
 
 class Trials:
-    """A `lookup` below stands in for a tuning table, as in `wgpack._select.tuning`.
+    """A `lookup` below stands in for a tuning table, as in `wgpack._select.rules`.
 
     `rotate` is how many MiB of inputs take turns in a timed replay.
     """

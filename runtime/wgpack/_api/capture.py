@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from .._errors import Error
-from .._replay.captures import Replay
+from .._replay.captures import Replay, StepTime
 from .._replay.engine import Engine
 from .._replay.recorder import Recorder
-from .._replay.timing import StepTime
 
 # The states before a capture can be replayed, each as its wording.
 _NEW = "has not been recorded: use `with gpu.capture() as step:`"

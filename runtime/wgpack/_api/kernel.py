@@ -1,7 +1,8 @@
 """Kernels as callables.
 
-A call like an earlier one, in its tensors' types and shapes and its other arguments'
-values, goes straight to the engine. Any other first has its numbers worked out.
+Each argument has a signature: its kind, and the numbers in it. A call whose signatures
+have been seen goes straight to the engine. If only their kinds have, the numbers go to
+that kind's planner. Only a new kind of call has its arguments named and checked.
 """
 
 from __future__ import annotations
@@ -12,15 +13,16 @@ from typing import Any
 import numpy as np
 
 from .._gpu.blocks import Block
-from .._replay.adjustable import Adjustable
+from .._gpu.memory import Lease
 from .._replay.engine import Engine
 from .._replay.loops import flattened
-from .._replay.runner import weight_of
+from .._replay.recorder import Adjustable, Recorder
 from .._replay.sharing import copied_first
-from .._select.choose import Selector
 from .._select.explain import Explanation, explain
 from .._select.plan import Call
+from .._select.planner import Selector
 from .._select.rules import Rules
+from .._select.values import Signature, signature
 from .._spec.layout import struct_type
 from .._spec.records import KernelRecord
 from .._spec.textures import FORMATS
@@ -31,39 +33,23 @@ from .tensor import Tensor
 from .texture import Texture
 
 _ON_DEVICE = frozenset([Tensor, Texture])
-_SELF_KEYED = (int, str, type(None))
-# An output's position among the arguments, if it is one; or else its class, signature
-# and dtype. Two struct dtypes can have one layout, so in place of the dtype may stand
-# the position of the argument to take it from.
-_Output = tuple[int | None, Any, Any, Any]
+_DTYPES = DTYPES | {name: DTYPES[format.element] for name, format in FORMATS.items()}
 
 
-def _cache_key(value: Any) -> Any:
-    """Key a host value so that 1, 1.0 and True differ, as do 0.0 and -0.0."""
+def _other_signature(value: Any) -> Signature:
+    """Sign a scalar, a type, a list or a value of NumPy's."""
     kind = type(value)
-    if kind in _SELF_KEYED:
-        return value
-    if kind is float:
-        # Only zeros and NaNs need spelling out.
-        return float, value if value and value == value else value.hex()
-    if kind is tuple:
-        return tuple, *map(_cache_key, value)
-    if kind is dict:
-        return dict, *value, *map(_cache_key, value.values())
-    if kind is bool or isinstance(value, np.dtype | type):
-        return kind, value
-    plain = plain_value(value)
-    if plain is value:
-        return object()  # equal to nothing, so the call is planned and refused
-    # An array may be a uniform, but never a tensor.
-    return kind is np.ndarray, _cache_key(plain)
+    if kind is not Scalar and isinstance(value, np.dtype | type):
+        return (kind, value), ()
+    inner, numbers = signature(value._value if kind is Scalar else plain_value(value))
+    # An array may be a uniform, but never a tensor, so its type counts.
+    return (kind, inner), numbers
 
 
-def _present(named: dict[str, Any]) -> dict[str, Any]:
-    """Return arguments with the present value of each scalar."""
-    if Scalar not in map(type, named.values()):
-        return named
-    return {k: v.value if type(v) is Scalar else v for k, v in named.items()}
+def _dtype_among(values: Any, type_: str) -> Any:
+    """Two struct dtypes can have one layout, so an output takes an argument's own."""
+    tensors = (value for value in values if type(value) is Tensor)
+    return next(tensor.dtype for tensor in tensors if tensor._signature[0] == type_)
 
 
 class Kernel:
@@ -80,7 +66,7 @@ class Kernel:
         # By content, so that the engine's cache keeps no library or bundle alive.
         self._token = object() if own else f"{rules.bundle.digest} {name}"
         layouts = self._record["structs"].values()
-        self._dtypes = DTYPES | {struct_type(s): struct_dtype(s) for s in layouts}
+        self._dtypes = _DTYPES | {struct_type(s): struct_dtype(s) for s in layouts}
         self._name = Namer(name, self._record)
         self.__name__ = name
         self.__signature__ = signature_of(self._record)
@@ -94,60 +80,50 @@ class Kernel:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         engine = self._engine
         recorder = engine.enter()
-        parts: list[Any] = [self._token, *kwargs]
-        leases, scalars = [], []
+        head = (self._token, *kwargs) if kwargs else self._token
+        signatures: list[Signature] = [(head, ())]
+        leases = []
         values = (*args, *kwargs.values()) if kwargs else args
         for value in values:
             if type(value) in _ON_DEVICE:
                 leases.append(value._lease)
-                parts.append(value._signature)
-            elif type(value) is not Scalar:
-                parts.append((_cache_key(value),))
-            elif recorder is None:
-                parts.append((_cache_key(value.value),))
+                signatures.append(value._signature)
             else:
-                scalars.append(value)
-                parts.append((value, value._version))
-        key = tuple(parts)
-        planned: Any
-        if scalars and recorder:
-            named = self._name(args, kwargs)
-            with engine.core.lock:
-                plan = functools.partial(self._plan, named)
-                recorded = recorder.adjustables.get(key) or Adjustable(plan, scalars)
-            planned = [recorded.call, self._outputs(recorded.planned, named), None]
-        elif (planned := engine.planned.get(key)) is None:
-            named = self._name(args, kwargs)
-            with engine.core.lock:
-                call = self._plan(named)
-                planned = [call, self._outputs(call, named), None]
-                engine.planned.put(key, planned, weight_of(call))
-        call, recipes, noted_in = planned
-        made = engine.calls.issue(call, leases, recorder)
-        if scalars and recorder:
-            recorder.adjustables[key] = recorded
+                signatures.append(signature(value, _other_signature))
+        key = tuple(signatures)
+        call: Call | None
+        if recorder is not None and Scalar in map(type, values):
+            call, made = self._record_scalars(key, args, kwargs, leases, recorder)
+        else:
+            if (call := engine.planned.get(key)) is None:
+                named = functools.partial(self._name, args, kwargs)
+                with engine.core.lock:
+                    call = self._selector.plan_signed(self.__name__, key, named)
+                    engine.planned.put(key, call, call.weight)
+            made = engine.calls.issue(call, leases, recorder)
+        self._used |= call.plan.keys
         if call.plan.loops:  # It may have planned further turns just now.
             with engine.core.lock:
                 self._used |= call.keys()
-        elif noted_in is not self._used:
-            self._used |= call.plan.keys
-            planned[2] = self._used
-        outputs = []
-        for position, kind, signature, source in recipes:
-            if position is not None:
-                outputs.append(values[position])
-            else:
-                dtype = values[source].dtype if type(source) is int else source
-                outputs.append(kind(engine, made.pop(0), signature, dtype))
+        outputs: list[Any] = []
+        for name, slot, type_ in call.plan.outputs:
+            if slot < len(leases):
+                outputs.append(kwargs[name])
+                continue
+            if (dtype := self._dtypes.get(type_)) is None:
+                dtype = _dtype_among(values, type_)
+            kind = Texture if type_ in FORMATS else Tensor
+            shape = call.shapes[len(outputs)]
+            outputs.append(kind(engine, made.pop(0), (type_, shape), dtype))
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Return the programs, keys, views and grids of a call, without running it."""
-        named = _present(self._name(args, kwargs))
+        named = self._name(args, kwargs)
         call, account = self._selector.explain(self.__name__, named)
         tensors = [v for v in (*args, *kwargs.values()) if type(v) in _ON_DEVICE]
         blocks = [tensor._lease.block for tensor in tensors]
-        staged = self._engine.calls.staged(call.plan, blocks)
+        staged = self._engine.calls.staged(call, blocks)
         copies = {blocks[slot]: Block(None, 0) for slot in staged}
         blocks = [copies.get(block, block) for block in blocks]
         slots = copied_first(call.plan, blocks)
@@ -156,22 +132,25 @@ class Kernel:
         return explain(call, flattened(call), account, starts, copied)
 
     def _plan(self, named: dict[str, Any]) -> Call:
-        return self._selector.plan(self.__name__, _present(named))
+        return self._selector.plan(self.__name__, named)
 
-    def _outputs(self, call: Call, named: dict[str, Any]) -> list[_Output]:
-        outputs: list[_Output] = []
-        for (name, slot, kind), shape in zip(call.plan.outputs, call.shapes):  # noqa: B905
-            if slot < len(call.plan.names):
-                outputs.append(([*named].index(name), None, None, None))
-            elif kind in FORMATS:
-                dtype = DTYPES[FORMATS[kind].element]
-                outputs.append((None, Texture, (kind, shape), dtype))
-            elif kind in self._dtypes:
-                outputs.append((None, Tensor, (kind, shape), self._dtypes[kind]))
-            else:
-                types = [getattr(value, "type", None) for value in named.values()]
-                outputs.append((None, Tensor, (kind, shape), types.index(kind)))
-        return outputs
+    def _record_scalars(
+        self, key: Any, args: Any, kwargs: Any, leases: list[Lease], recorder: Recorder
+    ) -> tuple[Call, list[Lease]]:
+        """Record a call that is planned again whenever one of its scalars is set."""
+        named = self._name(args, kwargs)
+        given = zip(named, (*args, *kwargs.values()), strict=True)
+        scalars = {name: value for name, value in given if type(value) is Scalar}
+
+        def plan() -> Call:
+            return self._plan(named | {n: s.value for n, s in scalars.items()})
+
+        key = key, (own := tuple(scalars.values()))
+        with self._engine.core.lock:
+            recorded = recorder.adjustables.get(key) or Adjustable(plan, own)
+        made = self._engine.calls.issue(recorded.call, leases, recorder)
+        recorder.adjustables[key] = recorded
+        return recorded.call, made
 
     def __repr__(self) -> str:
         return f"<wgpack.Kernel {self.__name__}{self.__signature__}>"

@@ -8,7 +8,7 @@ from typing import Any
 from .._bundle.reader import Bundle
 from .._errors import Error
 from .._replay.engine import Engine
-from .._select.tuning import nearest_entry
+from .._select.rules import nearest_entry
 from .kernel import Kernel
 from .naming import suggest
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from .._errors import Error
 from .._select.arguments import argument_names
-from .._select.variadic import further_names
+from .._select.values import further_names
 from .._spec.expressions import Operand
 from .._spec.records import GIVEN_NONE, MORE, KernelRecord, is_variadic
 from .._spec.spelling import nearest
 from .dtypes import as_dtype, type_name
-from .scalar import plain_value
+from .scalar import Scalar, plain_value
 from .tensor import Tensor
 from .texture import Texture
 
@@ -115,7 +115,7 @@ class Namer:
                 f"{type(value).__name__}: upload it with gpu.tensor(...)"
             )
         if not isinstance(value, np.dtype | type):
-            return plain_value(value)
+            return value.value if type(value) is Scalar else plain_value(value)
         try:
             return type_name(as_dtype(value))
         except Error as error:

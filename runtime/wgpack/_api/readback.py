@@ -9,9 +9,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._gpu.backend import PendingRead
+from .._gpu.memory import Lease
 from .._replay.engine import Engine
-from .._replay.log import Watch
 
 _POLL_SECONDS = 0.001
 # The event loops that are not asyncio's, and where each has its `sleep`.
@@ -24,14 +23,10 @@ class Readback:
     __module__ = "wgpack"
 
     def __init__(
-        self,
-        engine: Engine,
-        pending: list[PendingRead],
-        watch: Watch,
-        finish: Callable[[], NDArray[Any]],
+        self, engine: Engine, lease: Lease, into: memoryview, finish: Callable[[], Any]
     ) -> None:
-        self._engine, self._pending, self._finish = engine, pending, finish
-        self._watch = watch
+        self._engine, self._finish = engine, finish
+        self._pending, self._watch = engine.host.start_reading(lease, into)
         self._array: NDArray[Any] | None = None
 
     def done(self) -> bool:
@@ -42,7 +37,8 @@ class Readback:
         """Return the array, after waiting for the GPU if it is not `done()`."""
         if self._array is None:
             while not self.done():
-                self._engine.host.drain()
+                self._engine.host.flush()
+                self._engine.core.queue.wait()
             self._engine.core.log.report(self._watch)
             self._array = self._finish()
         return self._array

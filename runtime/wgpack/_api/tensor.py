@@ -14,7 +14,6 @@ from .._errors import Error
 from .._gpu.memory import Lease, PartLease
 from .._replay.engine import Engine
 from .._spec.shapes import MAX_TENSOR_RANK, overflows_though_empty
-from . import indexing
 from .dtypes import as_dtype, type_name
 from .host_data import as_array, as_output, bytes_of, convert, pattern_of
 from .on_device import OnDevice, Signature
@@ -40,6 +39,44 @@ def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
     return dims
 
 
+class _OutOfRange(Error, IndexError):
+    """Also Python's own error, which ends a `for` loop."""
+
+
+class _WrongType(Error, TypeError):
+    """Also Python's own error, where an index or an operator does not apply."""
+
+
+def _length(shape: tuple[int, ...]) -> int:
+    if not shape:
+        raise _WrongType("a 0-d tensor has no length, and cannot be indexed")
+    return shape[0]
+
+
+def _locate(shape: tuple[int, ...], index: Any) -> tuple[int, tuple[int, ...]]:
+    """Return the first element of the view that an index gives, and its shape."""
+    if index is Ellipsis:
+        return 0, shape
+    rows, row = _length(shape), math.prod(shape[1:])
+    try:
+        is_mask = isinstance(index, bool | np.bool_)
+        taken = range(rows)[None if is_mask else index]  # type: ignore[index]
+    except IndexError:
+        raise _OutOfRange(
+            f"index {operator.index(index)} is out of range for the shape {list(shape)}"
+        ) from None
+    except (TypeError, ValueError):
+        taken = None
+    if isinstance(taken, int):
+        return taken * row, shape[1:]
+    if taken is None or taken.step != 1:
+        raise _WrongType(
+            "a tensor takes one integer, or one slice with no step, but got "
+            f"{index!r}: use ops.slice or ops.gather"
+        )
+    return taken.start * row, (len(taken), *shape[1:])
+
+
 class Tensor(OnDevice, Operators):
     """A contiguous, row-major array on the device. A `Runtime` makes these."""
 
@@ -47,7 +84,7 @@ class Tensor(OnDevice, Operators):
     __slots__ = ()
     _noun = "tensor"
     _operands = int, float, np.number, np.bool_, np.ndarray, Scalar
-    _refusal = indexing.WrongType
+    _refusal = _WrongType
 
     @property
     def ndim(self) -> int:
@@ -74,10 +111,7 @@ class Tensor(OnDevice, Operators):
 
     def numpy_async(self, *, out: Any = None) -> Readback:
         """Start what `numpy` does, without waiting. Later work does not affect it."""
-        lease, into, finish = self._plan_read(out)
-        return Readback(
-            self._engine, *self._engine.host.start_reading(lease, into), finish
-        )
+        return Readback(self._engine, *self._plan_read(out))
 
     def _plan_read(
         self, out: Any
@@ -147,11 +181,11 @@ class Tensor(OnDevice, Operators):
         return self._engine.host.hand_out(self._lease, self.nbytes)
 
     def __len__(self) -> int:
-        return indexing.length(self.shape)
+        return _length(self.shape)
 
     def __getitem__(self, index: Any) -> Tensor:
         """Return a view of one row, or of a slice of rows. It shares their memory."""
-        first, shape = indexing.locate(self.shape, index)
+        first, shape = _locate(self.shape, index)
         lease, itemsize = self._lease, self._dtype.itemsize
         if (size := math.prod(shape)) != self.size:
             lease = PartLease(lease, self.nbytes, first * itemsize, size * itemsize)
@@ -219,5 +253,8 @@ def filled(engine: Engine, pattern: bytes, shape: Any, dtype: np.dtype[Any]) -> 
     signature = checked_signature(engine, shape, dtype)
     nbytes = math.prod(signature[1]) * dtype.itemsize
     if nbytes and any(pattern):
-        return Tensor(engine, engine.host.fill(pattern, nbytes), signature, dtype)
-    return Tensor(engine, engine.calls.zeros(nbytes), signature, dtype)
+        source = engine.host.upload(memoryview(pattern))
+        lease = engine.calls.fill(source, len(pattern), nbytes)
+    else:
+        lease = engine.calls.zeros(nbytes)
+    return Tensor(engine, lease, signature, dtype)

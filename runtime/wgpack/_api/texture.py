@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._errors import Error
 from .._gpu.backend import is_texture
-from .._gpu.blocks import TextureBlock
+from .._gpu.blocks import Block
+from .._gpu.commands import pitch_of
 from .._gpu.memory import Lease
-from .._gpu.texels import pitch_of
 from .._replay import blits
 from .._replay.engine import Engine
 from .._spec.spelling import nearest
@@ -138,7 +138,7 @@ def wrap_texture(engine: Engine, texture: Any) -> Texture:
         raise Error("a wrapped texture cannot be multisampled")
     found = TextureType(format, texture.dimension, (width, height, depth))
     dtype = DTYPES[FORMATS[format].element]
-    lease = engine.host.wrap(TextureBlock(texture, found))
+    lease = engine.host.wrap(Block(texture, found))
     return Texture(engine, lease, (format, found.shape), dtype)
 
 

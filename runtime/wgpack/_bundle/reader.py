@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from .._cache import Cache
 from .._errors import BundleError, MissingVariantError
-from .._lru import Lru
 from .._spec.keys import STOCK_PREFIX
 from .._spec.records import (
     Index,
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     BundleSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Traversable
 
 STOCK_FILE = "kernels.wgpack"
+_UNPACKED_BYTES = 32 * container.BLOCK_TARGET
 
 
 class Bundle:
@@ -56,8 +57,7 @@ class Bundle:
         sums = self._index["blocks"]
         if len(sums) != len(self._blocks) or any(len(pair) != 2 for pair in sums):
             raise BundleError(f"{name} is damaged: its blocks do not match its index")
-        self._unpacked: Lru[int, list[Any]] = Lru(16)
-        self._oversized: Lru[int, list[Any]] = Lru(1)
+        self._unpacked = Cache[int, list[Any]](_UNPACKED_BYTES)
         self._kernels: dict[str, KernelRecord] = {}
         self._variants: dict[str, VariantRecord] = {}
 
@@ -181,14 +181,12 @@ class Bundle:
         raise BundleError(f"{self._name} is damaged: {what} is not where it should be")
 
     def _block(self, number: int) -> list[Any]:
-        items = self._unpacked.get(number)
-        if items is None and (items := self._oversized.get(number)) is None:
+        if (items := self._unpacked.get(number)) is None:
             size, digest = self._index["blocks"][number]
             what = f"block {number} of {self._name}"
-            items = container.inflate(self._blocks[number], size, digest, what)
-            usual = cast(int, size) <= 2 * container.BLOCK_TARGET
-            cache = self._unpacked if usual else self._oversized
-            cache.put(number, self._checked(items, list, f"block {number}"))
+            unchecked = container.inflate(self._blocks[number], size, digest, what)
+            items = self._checked(unchecked, list, f"block {number}")
+            self._unpacked.put(number, items, cast(int, size))
         return items
 
     def _checked(self, value: Any, kind: Any, what: str) -> Any:

@@ -18,10 +18,9 @@ from . import forks
 from .failures import host_resource_error
 from .flags import COMPUTE_STAGE, MAP_READ
 
-# A buffer, an offset and a size.
-BufferRange = tuple[Any, int, int]
-# What a bind group may hold. A texture comes with the way in which it is bound.
-Resource = BufferRange | tuple[Any, TextureKind] | SamplerKind
+# What a bind group may hold: a buffer with an offset and a size, a texture with the way
+# in which it is bound, or a sampler.
+Resource = tuple[Any, int, int] | tuple[Any, TextureKind] | SamplerKind
 # The kinds of error that an action may meet, by their names in webgpu.h.
 Fault = Literal["Validation", "OutOfMemory"]
 T = TypeVar("T")
@@ -31,21 +30,16 @@ def is_texture(resource: Any) -> bool:
     return hasattr(resource, "create_view")
 
 
-# Where each range of a staging buffer starts, in order, and the memory that it fills.
-Pieces = list[tuple[int, memoryview]]
-
-
 @dataclasses.dataclass(eq=False)
-class PendingRead:
-    """Submitted copies to `staging`, whose data is wanted `into` the host's memory."""
+class Read:
+    """Submitted copies to `size` bytes of `staging`, whose data the host wants."""
 
     staging: Any
-    into: Pieces
-    # Copies the data out if it has come, and says whether it had.
-    attempt: Callable[[], bool]
-
-    def __post_init__(self) -> None:
-        forks.holders.add(self)
+    size: int
+    # Where each range starts, and the host's memory that it fills.
+    into: list[tuple[int, memoryview]]
+    mapping: Any = None  # What the backend knows of it.
+    is_done: bool = False
 
 
 class Backend:
@@ -96,7 +90,9 @@ class Backend:
 
     def create_buffer(self, size: int, usage: int) -> Any:
         create = self.device.create_buffer
-        return self.attempt("OutOfMemory", lambda: create(size=size, usage=usage))
+        buffer = self.attempt("OutOfMemory", lambda: create(size=size, usage=usage))
+        forks.holders.add(buffer)
+        return buffer
 
     def group_layout(self, kinds: Sequence[Kind]) -> Any:
         entries = [
@@ -105,11 +101,11 @@ class Backend:
         ]
         return self.device.create_bind_group_layout(entries=entries)
 
-    def bind_group(self, layout: Any, ranges: Sequence[BufferRange]) -> Any:
-        return self.bind_resources(layout, ranges)
+    def bind_group(self, layout: Any, resources: Sequence[Resource]) -> Any:
+        """Return a group for `encode_pass`."""
+        return self._public_group(layout, resources)
 
-    def bind_resources(self, layout: Any, resources: Sequence[Resource]) -> Any:
-        """As `bind_group`, which is faster but takes only buffers."""
+    def _public_group(self, layout: Any, resources: Sequence[Resource]) -> Any:
         entries = [
             {"binding": i, "resource": self._resource(resource)}
             for i, resource in enumerate(resources)
@@ -160,22 +156,17 @@ class Backend:
         """Wait for all that has been submitted."""
         self.device.queue.on_submitted_work_done_sync()
 
-    def read(self, staging: Any, size: int, into: Pieces) -> None:
-        """Wait for a submitted copy to `staging`, and copy that out."""
-        staging.map_sync(MAP_READ, 0, size)
-        mapped = staging.read_mapped(0, size, copy=False)
-        for start, piece in into:
+    def start_read(self, read: Read) -> None:
+        """Ask for the mapping, without waiting. The public API cannot be polled."""
+
+    def finish_read(self, read: Read, waits: bool) -> None:
+        """Copy the data out, if it has come or if this `waits` for it."""
+        read.staging.map_sync(MAP_READ, 0, read.size)
+        mapped = read.staging.read_mapped(0, read.size, copy=False)
+        for start, piece in read.into:
             piece[:] = mapped[start : start + len(piece)]
-        staging.unmap()
-
-    def start_mapping(self, staging: Any, size: int, into: Pieces) -> PendingRead:
-        """Begin what `read` does, without waiting."""
-
-        def attempt() -> bool:
-            self.read(staging, size, into)  # The public API cannot be polled.
-            return True
-
-        return PendingRead(staging, into, attempt)
+        read.staging.unmap()
+        read.is_done = True
 
     def nanoseconds_per_tick(self) -> float:
         """Return the unit of timestamps, which WebGPU makes a nanosecond."""

@@ -6,25 +6,25 @@ from typing import Any
 
 from .._errors import Error
 from .._ops import Size
-from .._spec.textures import TextureType
 from . import flags
 
 
 class Block:
-    """A place in a buffer. Until its capture ends, a new tensor's has no buffer."""
+    """A place in a buffer, or a whole texture, which then stands for the buffer.
+
+    Until its capture ends, a new tensor's block has no buffer.
+    """
 
     __slots__ = (
-        *("__weakref__", "buffer", "exposed", "kind"),
-        *("offset", "reusable", "seniority", "size"),
+        *("__weakref__", "buffer", "exposed"),
+        *("offset", "rank", "reusable", "size", "texture"),
     )
-    texture: TextureType | None = None
-    # Among a pool's blocks, greater for one that was made earlier.
-    seniority: int
+    rank: int  # Of a pool's free blocks that fit, the lowest is taken.
 
-    def __init__(self, buffer: Any, size: int, offset: int = 0) -> None:
-        self.buffer, self.size, self.offset = buffer, size, offset
-        # What the pool keeps it under.
-        self.kind: Size = size
+    def __init__(self, buffer: Any, size: Size, offset: int = 0) -> None:
+        self.buffer, self.offset = buffer, offset
+        self.texture = None if isinstance(size, int) else size
+        self.size = size if isinstance(size, int) else size.nbytes
         # The host has the buffer too, so it may map or destroy it at any time.
         self.exposed = False
         # False once the host has the buffer, or commands that use it.
@@ -60,16 +60,6 @@ class Block:
             raise Error(f"{what} needs the usage {flag} to be {purpose}")
 
 
-class TextureBlock(Block):
-    """A whole texture, which stands where another block has its buffer."""
-
-    texture: TextureType
-
-    def __init__(self, texture: Any, type: TextureType) -> None:
-        super().__init__(texture, type.nbytes)
-        self.kind = self.texture = type
-
-
 class Part(Block):
     """A range of a block. Equal ranges are equal, so that they share cached work."""
 
@@ -78,7 +68,7 @@ class Part(Block):
     def __init__(self, whole: Block, start: int, size: int, is_last: bool) -> None:
         self.whole, self.buffer = whole, whole.buffer  # type: ignore[misc]
         self.offset, self.size = whole.offset + start, size
-        self.exposed = whole.exposed
+        self.exposed, self.texture = whole.exposed, None
         # Whether no word of it is shared with another part of the tensor.
         self.fills_words = start % 4 == 0 and (is_last or size % 4 == 0)
 

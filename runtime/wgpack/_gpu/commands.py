@@ -1,32 +1,34 @@
 """Encoding commands, which are operations on blocks, with their dispatches bound."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._ops import Clear, Copy, Dispatch
 from .._spec.fold import round_up
-from .texels import encode_fill, encode_move
+from .._spec.textures import TextureType
+from .blocks import Block
 
 Command = Dispatch | Copy | Clear
 PassEncoder = Callable[[Any, Sequence[Dispatch]], None]
+# In a copy, a buffer's rows lie a multiple of this many bytes apart.
+ROW_ALIGNMENT = 256
+FILLER_BYTES = 4 << 20
 
 
-def with_group(command: Dispatch) -> Dispatch:
-    """Return a dispatch with a bind group, if only for one encoding."""
-    make = command.make_group
-    return replace(command, group=make()) if make and command.group is None else command
-
-
-def encode(encoder: Any, commands: Sequence[Command], fill: PassEncoder) -> None:
-    """Encode commands, giving each run of dispatches one compute pass."""
+def encode(
+    encoder: Any, commands: Sequence[Command], fill: PassEncoder, **options: Any
+) -> None:
+    """Encode commands. Each run of dispatches has one pass, made with `options`."""
     run: list[Dispatch] = []
     for command in (*commands, None):
         if type(command) is Dispatch:
-            run.append(with_group(command) if command.group is None else command)
+            if command.group is None and command.make_group:  # for this encoding only
+                command = replace(command, group=command.make_group())
+            run.append(command)
             continue
         if run:
-            compute_pass = encoder.begin_compute_pass()
+            compute_pass = encoder.begin_compute_pass(**options)
             try:
                 fill(compute_pass, run)
             finally:
@@ -40,7 +42,7 @@ def encode_transfer(encoder: Any, command: Any) -> None:
     """Encode a copy or a clear."""
     source, target, size = command.memory[0], command.memory[-1], command.value
     if type(command) is Clear and target.texture:
-        encode_fill(encoder, command.filler, target)
+        encode_fill(encoder, command.filler, target, target.texture)
     elif type(command) is Clear:
         encoder.clear_buffer(target.buffer, target.offset, round_up(size, 4))
     elif type(size) is int:
@@ -48,3 +50,63 @@ def encode_transfer(encoder: Any, command: Any) -> None:
         encoder.copy_buffer_to_buffer(*ends, round_up(size, 4))
     else:
         encode_move(encoder, source, target, size)
+
+
+class Slab(NamedTuple):
+    """Whole rows that follow each other: part of one layer, or several whole ones."""
+
+    origin: tuple[int, int, int]
+    size: tuple[int, int, int]
+
+    @property
+    def rows(self) -> int:
+        return self.size[1] * self.size[2]
+
+
+def pitch_of(type: TextureType) -> int:
+    return round_up(type.row_bytes, ROW_ALIGNMENT)
+
+
+def slabs(type: TextureType, most_rows: int) -> Iterator[Slab]:
+    width, height, depth = type.size
+    rows, layers = min(height, most_rows), max(most_rows // height, 1)
+    for z in range(0, depth, layers):
+        for y in range(0, height, rows):
+            size = width, min(rows, height - y), min(layers, depth - z)
+            yield Slab((0, y, z), size)
+
+
+class Move(NamedTuple):
+    """A copy's texels, and their place in the buffer at its other end."""
+
+    slab: Slab
+    offset: int = 0
+    pitch: int = 0
+
+
+def encode_move(
+    encoder: Any, source: Block, target: Block, move: Move | TextureType
+) -> None:
+    """Encode a copy with a texture at one end or both. A type stands for all of one."""
+    slab, offset, pitch = (
+        move if isinstance(move, Move) else Move(Slab((0, 0, 0), move.size))
+    )
+    rows = {"bytes_per_row": pitch, "rows_per_image": slab.size[1]}
+    ends = [
+        {"texture": end.buffer, "origin": slab.origin}
+        if end.texture
+        else {"buffer": end.buffer, "offset": end.offset + offset, **rows}
+        for end in (source, target)
+    ]
+    if source.texture and target.texture:
+        encoder.copy_texture_to_texture(*ends, slab.size)
+    elif source.texture:
+        encoder.copy_texture_to_buffer(*ends, slab.size)
+    else:
+        encoder.copy_buffer_to_texture(*ends, slab.size)
+
+
+def encode_fill(encoder: Any, filler: Block, target: Block, type: TextureType) -> None:
+    pitch = pitch_of(type)
+    for slab in slabs(type, FILLER_BYTES // pitch):
+        encode_move(encoder, filler, target, Move(slab, 0, pitch))

@@ -13,13 +13,12 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from .._spec.textures import FORMATS, TextureKind
-from .backend import Backend, Fault, PendingRead, Pieces, T
-from .dawn_start import EXTRAS, unchecked_devices
+from .._spec.textures import FORMATS, Kind, TextureKind
+from .backend import Backend, Fault, Read, Resource, T
 from .flags import COPY_DST, COPY_SRC, MAP_READ, MAP_WRITE, TEXTURE_USAGES
-from .host_copy import copy_bytes
-from .raw import RawBackend, interruption
+from .raw import RawBackend, copy_bytes, interruption
 
+EXTRAS = "wgpudawn.backends.dawn.extras"
 SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
 SYNCHRONIZED = "implicit-device-synchronization"
 TESTED_DAWN = 0, 32, 0, 4
@@ -44,6 +43,8 @@ class _Outcome(threading.local):
 _outcome = _Outcome()
 # The future loss of each device that a runtime has used, by its number.
 _losses: dict[int, Any] = {}
+# A device does not say how it was made.
+unchecked_devices = weakref.WeakSet[Any]()
 
 
 @functools.cache
@@ -53,9 +54,8 @@ def _callback(ffi: Any, kind: str) -> Any:
     def note(*arguments: Any) -> None:
         # Every callback's arguments end with a message and two pointers.
         if (text := arguments[-3]).length:
-            _outcome.message = ffi.string(text.data, text.length).decode(
-                "utf-8", "replace"
-            )
+            message = ffi.string(text.data, text.length)
+            _outcome.message = message.decode(errors="replace")
 
     def keep(_: Any, error: BaseException, traceback: Any) -> None:
         interruption.error = error
@@ -88,7 +88,7 @@ class Dawn(Backend):
         return names
 
     def _try_binding(self, buffer: Any) -> None:
-        self._try_group(super()._try_binding(buffer))
+        self._try_group("read", (buffer, 0, 4))
 
     def _try_texture(self, texture: Any) -> None:
         device, end = self.device, {"texture": texture}
@@ -100,27 +100,22 @@ class Dawn(Backend):
             encoder = device.create_command_encoder()
             encoder.copy_texture_to_buffer(end, target, (1, 1, 1))
             device.queue.submit([encoder.finish()])
-        elif kind := _some_kind(texture):
-            layout = self.group_layout([kind])
-            self._try_group(self.bind_resources(layout, [(texture, kind)]))
+        elif texture.usage & TEXTURE_USAGES["TEXTURE_BINDING"]:
+            sample = FORMATS[texture.format].sample
+            kind = TextureKind(texture.dimension, "sampled", sample, False)
+            self._try_group(kind, (texture, kind))
+        elif texture.usage & TEXTURE_USAGES["STORAGE_BINDING"]:
+            kind = TextureKind(texture.dimension, "write", texture.format, False)
+            self._try_group(kind, (texture, kind))
 
-    def _try_group(self, group: Any) -> None:
+    def _try_group(self, kind: Kind, resource: Resource) -> None:
+        group = self._public_group(self.group_layout([kind]), [resource])
         # Dawn notices what is destroyed only at submit, and then drops the batch.
         encoder = self.device.create_command_encoder()
         compute_pass = encoder.begin_compute_pass()
         compute_pass.set_bind_group(0, group)
         compute_pass.end()
         self.device.queue.submit([encoder.finish()])
-
-
-def _some_kind(texture: Any) -> TextureKind | None:
-    """Return a way in which a texture can be bound."""
-    format, dimension = texture.format, texture.dimension
-    if texture.usage & TEXTURE_USAGES["TEXTURE_BINDING"]:
-        return TextureKind(dimension, "sampled", FORMATS[format].sample, False)
-    if texture.usage & TEXTURE_USAGES["STORAGE_BINDING"]:
-        return TextureKind(dimension, "write", format, False)
-    return None
 
 
 class RawDawn(Dawn, RawBackend):
@@ -201,34 +196,26 @@ class RawDawn(Dawn, RawBackend):
         # This frees the memory that the finished work held.
         lib.wgpuDeviceTick(self.device._internal)
 
-    def read(self, staging: Any, size: int, into: Pieces) -> None:
-        self._await(self._map(staging, size))
-        self._copy_out(staging, size, into)
+    def start_read(self, read: Read) -> None:
+        future = self._map(read.staging, read.size, MAP_READ)
+        read.mapping = future, weakref.finalize(read, self._dropped.append, future)
 
-    def start_mapping(self, staging: Any, size: int, into: Pieces) -> PendingRead:
-        def attempt() -> bool:
-            has_come = self._has_happened(future)
+    def _is_mapped(self, read: Read, waits: bool) -> bool:
+        future, if_dropped = read.mapping
+        if not waits and not self._has_happened(future):
             self._check_alive()
-            if has_come:
-                if_dropped.detach()
-                self._copy_out(staging, size, into)
-                # A loop that never waits must still free what finished work held.
-                self._lib.wgpuDeviceTick(self.device._internal)
-            return has_come
+            return False
+        self._await(future)
+        if_dropped.detach()
+        if not waits:  # Even a loop of these must free what finished work held.
+            self._lib.wgpuDeviceTick(self.device._internal)
+        return True
 
-        read, future = PendingRead(staging, into, attempt), self._map(staging, size)
-        if_dropped = weakref.finalize(read, self._dropped.append, future)
-        return read
-
-    def _map(self, staging: Any, size: int, mode: int = MAP_READ) -> Any:
+    def _map(self, staging: Any, size: int, mode: int) -> Any:
         """Return the future of a mapping."""
         lib = self._lib
         request = staging._internal, mode, 0, size, self._when_mapped
         return self.attempt("Validation", lambda: lib.wgpuBufferMapAsync(*request))
-
-    def _copy_out(self, staging: Any, size: int, into: Pieces) -> None:
-        self._copy_pieces(staging, size, into)
-        self._lib.wgpuBufferUnmap(staging._internal)
 
     def _try_binding(self, buffer: Any) -> None:
         if not buffer.usage & COPY_DST:

@@ -7,7 +7,7 @@ Of the free blocks of a size, the pool hands out the one that it made first. The
 in which they came back does not count, so a loop meets the same blocks on every pass,
 and with them the bind groups that it made on the first. Failing that size it hands out
 a block of up to twice as much, or else makes one and drops one of at least half. So
-tensors that keep growing, as a decoder's cache does, leave no trail of free blocks.
+tensors that keep growing leave no trail of free blocks.
 """
 
 from __future__ import annotations
@@ -15,46 +15,32 @@ from __future__ import annotations
 import bisect
 import functools
 import itertools
-import operator
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from .._lru import Lru
+from .._cache import Cache
 from .._ops import Size
-from .._spec.fold import round_up
-from .._spec.textures import ANY_DEVICE, TextureType, feature_for
-from . import forks
+from .._spec.textures import TextureType, allows
+from . import flags
 from .backend import Backend
-from .blocks import Block, Part, TextureBlock
+from .blocks import Block, Part
+from .commands import FILLER_BYTES
 from .failures import device_error
-from .flags import (
-    COPY_DST,
-    COPY_SRC,
-    INDEX,
-    INDIRECT,
-    STORAGE,
-    TEXTURE_USAGES,
-    UNIFORM,
-    VERTEX,
-)
 from .queue import Queue
-from .texels import FILLER_BYTES
 
 # No device needs a coarser alignment for a binding's offset.
 ALIGNMENT = 256
-_TENSOR_USAGE = STORAGE | COPY_SRC | COPY_DST | VERTEX | INDEX | UNIFORM | INDIRECT
-_PAGE_USAGE = UNIFORM | STORAGE | COPY_SRC | COPY_DST
-# A new page needs new bind groups, so it has room for many calls like its first. Yet
-# one call that is still in use keeps its whole page.
-_PAGE_CALLS, _LEAST_PAGE, _MOST_PAGE = 256, 128 << 10, 4 << 20
+# Among the blocks that a cache's entry uses, this stands for all of the scratch.
+SCRATCH = Block("scratch", 0)
 _MAX_FREE_BLOCKS = 1024
 # A dropped buffer lives on until the work that uses it is done.
 _MAX_DROPPED_BYTES = 256 << 20
 # A smaller block costs less to keep than to drop.
 _WORTH_DROPPING = 4 << 10
-_SENIORITY = operator.attrgetter("seniority")
+# A block's rank is its size times this, plus the number of blocks made before it.
+_RANKS_A_SIZE = 1 << 40
 
 
 class Lease:
@@ -99,130 +85,102 @@ class PartLease(Lease):
 
 def size_class(size: Size) -> Size:
     """Round bytes up by at most a sixteenth, so that near sizes share buffers."""
-    if isinstance(size, TextureType):
+    if not isinstance(size, int):
         return size
     step = ALIGNMENT if size < 32 * ALIGNMENT else 1 << size.bit_length() - 5
     return size + -size % step or step
 
 
+def _with_room(size: int) -> Any:
+    """Return a size class with room to grow, by an eighth."""
+    return size_class(size + size // 8)
+
+
 class Pool:
     """Hands out blocks, and keeps a bounded number of free ones. Not thread-safe.
 
-    Each of `caches` must `forget` a block that is dropped, so that none keeps it alive.
+    It has `bound` forget a block that is dropped, so that nothing keeps it alive.
     """
 
-    def __init__(self, backend: Backend, queue: Queue, capacity: int) -> None:
+    def __init__(
+        self, backend: Backend, queue: Queue, capacity: int, bound: Cache[Any, Any]
+    ) -> None:
         self._backend, self._queue, self._capacity = backend, queue, capacity
         self._largest = backend.facts.limits["max-buffer-size"] // 4 * 4
-        self.caches: list[weakref.ref[Any]] = []
+        self._bound = weakref.ref(bound)
         # Blocks by name, which no lease holds, and which never come back to be reused.
         self.scratch: dict[Hashable, Block] = {}
-        # Those that were replaced, to which a loop's earlier turns may still be bound.
-        self.outgrown = weakref.WeakSet[Block]()
-        # The free blocks: in order of seniority for each size, and as they came back.
-        self._by_size: dict[Size, list[Block]] = {}
-        self._by_age: dict[Block, None] = {}
-        self._sizes: list[int] = []  # Each that a buffer has had, in order.
+        self.outgrown = 0  # How many of those have been replaced.
+        # The free blocks by rank, as they came back; and those ranks in order, for
+        # buffers and for each type of texture.
+        self._free: dict[int, Block] = {}
+        self._ranks: dict[TextureType | None, list[int]] = {}
         # A leased block must be reachable from here too. Otherwise collecting a cycle
         # that holds its tensor would release the buffer, and then return the block.
         self._owned: set[Block] = set()
-        self._seniorities = itertools.count(0, -1)
+        self._serials = itertools.count()
         self._free_bytes = self._dropped_bytes = 0
-        self._stand_ins: Lru[tuple[int, int], Any] = Lru(64)
+        self._stand_ins: Cache[tuple[int, int], Any] = Cache(64)
         self._fillers: dict[bytes, Block] = {}
-        self._page: Any = None
-        self._page_used = self._page_size = 0
         self.returned: deque[Block] = deque()
         self.exposures = 0
 
     def take(self, size: Size) -> Lease:
         """Lease a block for a `size_class`, with whatever it last held."""
+        texture, nbytes = (None, size) if isinstance(size, int) else (size, size.nbytes)
+        ranks, least = self._ranks.get(texture, ()), nbytes * _RANKS_A_SIZE
+        at, most = bisect.bisect_left(ranks, least), 2 * least + _RANKS_A_SIZE
+        best = ranks[at] if at < len(ranks) and ranks[at] < most else most
         if returned := self.returned:
             # In a chain of calls, the one block that has come back is the one to take.
-            block, free = returned[0], self._by_size.get(size)
-            if (
-                len(returned) == 1
-                and block.reusable
-                and block.kind == size
-                and not (free and free[-1].seniority > block.seniority)
-            ):
+            block = returned[0]
+            is_alone = len(returned) == 1 and block.reusable
+            if is_alone and block.texture == texture and least <= block.rank < best:
                 return Lease(self, returned.popleft())
             self.collect()
-        if free := self._by_size.get(size) or self._free_near(size, larger=True):
-            self._remove(block := free[-1])
-            return Lease(self, block)
-        if isinstance(size, TextureType):
-            block = TextureBlock(self._create_texture(size), size)
+            return self.take(size)
+        if best < most:
+            return Lease(self, self._remove(best))
+        if texture:
+            block = Block(self._create_texture(texture), texture)
         else:
-            if size > _WORTH_DROPPING and (free := self._free_near(size, larger=False)):
-                self._remove(block := free[0])
-                self._drop(block)
-            if size not in self._sizes:
-                bisect.insort(self._sizes, size)
-            buffer = self.create_buffer(min(size, self._largest), _TENSOR_USAGE)
-            block = Block(buffer, size)
-        block.seniority = next(self._seniorities)
+            if nbytes > _WORTH_DROPPING and at and ranks[at - 1] >= least // 2:
+                self._drop(smaller := self._remove(ranks[at - 1]))
+                # So close a size is one that grows, as a decoder's cache does.
+                if nbytes <= _with_room(smaller.size):
+                    nbytes = _with_room(nbytes)
+            buffer = self.create_buffer(min(nbytes, self._largest), flags.TENSOR)
+            block = Block(buffer, nbytes)
+        block.rank = block.size * _RANKS_A_SIZE + next(self._serials)
         self._owned.add(block)
         return Lease(self, block)
-
-    def _free_near(self, size: Size, *, larger: bool) -> list[Block] | None:
-        """Return the free blocks of the nearest size within a factor of two."""
-        if isinstance(size, TextureType):
-            return None
-        low, high = (size, 2 * size) if larger else (size // 2, size)
-        start = bisect.bisect_left(self._sizes, low)
-        near = self._sizes[start : bisect.bisect(self._sizes, high)]
-        return next(filter(None, map(self._by_size.get, near[:: 2 * larger - 1])), None)
 
     def stand_in(self, which: int, size: int) -> Any:
         """Return a buffer to bind in place of an absent or empty tensor."""
         return self._stand_ins.get((which, size)) or self._stand_ins.put(
-            (which, size), self.create_buffer(size, STORAGE)
+            (which, size), self.create_buffer(size, flags.STORAGE)
         )
 
     def filler(self, pattern: bytes = b"") -> Block:
         """Return the memory that fills a texture with a pattern, or with zeros."""
         if pattern not in self._fillers:
-            buffer = self.create_buffer(FILLER_BYTES, COPY_SRC | COPY_DST)
+            buffer = self.create_buffer(FILLER_BYTES, flags.COPY_SRC | flags.COPY_DST)
             block = Block(buffer, FILLER_BYTES)
             if pattern:
                 self._queue.write(block, pattern * (FILLER_BYTES // len(pattern)))
             self._fillers[pattern] = block
         return self._fillers[pattern]
 
-    def store(self, data: bytes) -> tuple[Any, int]:
-        """Upload uniforms of an aligned length, and return their buffer and offset.
-
-        Calls share pages, which are only added to, so nothing that queued work reads is
-        written over. A page is freed when nothing refers to it.
-        """
-        page, offset, size = self._page, self._page_used, self._page_size
-        if offset + len(data) > size:
-            size = max(_LEAST_PAGE, min(_PAGE_CALLS * len(data), _MOST_PAGE), len(data))
-            size = round_up(size, ALIGNMENT)
-            page, offset = self.create_buffer(size, _PAGE_USAGE), 0
-        self._page, self._page_used, self._page_size = page, offset + len(data), size
-        self._queue.write_unordered(page, offset, data)
-        return page, offset
-
     def create_buffer(self, size: int, usage: int) -> Any:
-        buffer = self._allocate(size, lambda: self._backend.create_buffer(size, usage))
-        forks.holders.add(buffer)
-        return buffer
+        return self._allocate(size, lambda: self._backend.create_buffer(size, usage))
 
     def _create_texture(self, type: TextureType) -> Any:
-        backend, usage = self._backend, sum(TEXTURE_USAGES.values())
-        if feature_for(type.format, "write") not in {
-            ANY_DEVICE,
-            *backend.facts.features,
-        }:
-            usage -= TEXTURE_USAGES["STORAGE_BINDING"]
-        create = functools.partial(
-            backend.device.create_texture, **type._asdict(), usage=usage
-        )
-        return self._allocate(
-            type.nbytes, lambda: backend.attempt("OutOfMemory", create)
-        )
+        backend, usage = self._backend, sum(flags.TEXTURE_USAGES.values())
+        if not allows(backend.facts.features, type.format, "write"):
+            usage -= flags.TEXTURE_USAGES["STORAGE_BINDING"]
+        fields = {**type._asdict(), "usage": usage}
+        make = functools.partial(backend.device.create_texture, **fields)
+        return self._allocate(type.nbytes, lambda: backend.attempt("OutOfMemory", make))
 
     def _allocate(self, size: int, create: Callable[[], Any]) -> Any:
         if self._dropped_bytes > _MAX_DROPPED_BYTES:
@@ -243,17 +201,16 @@ class Pool:
         while self.returned:
             block = self.returned.popleft()
             if block.reusable:
-                free = self._by_size.setdefault(block.kind, [])
+                ranks = self._ranks.setdefault(block.texture, [])
                 # The call comes last, so that Ctrl-C cannot land between these.
-                self._by_age[block] = None
+                self._free[block.rank] = block
                 self._free_bytes += block.size
-                bisect.insort(free, block, key=_SENIORITY)
+                bisect.insort(ranks, block.rank)
             else:
                 self._drop(block)
         keep = self._capacity if keep is None else keep
-        while self._free_bytes > keep or len(self._by_age) > _MAX_FREE_BLOCKS:
-            self._remove(block := next(iter(self._by_age)))
-            self._drop(block)
+        while self._free_bytes > keep or len(self._free) > _MAX_FREE_BLOCKS:
+            self._drop(self._remove(next(iter(self._free))))
 
     def release(self) -> None:
         """Drop all that no tensor or capture holds."""
@@ -268,38 +225,36 @@ class Pool:
         """
         if block := self.scratch.get(name):
             is_buffer = isinstance(size, int) and not block.texture
-            if block.kind == size or (is_buffer and block.kind > size):  # type: ignore[operator]
+            if block.size >= size if is_buffer else block.texture == size:  # type: ignore[operator]
                 return block
-            self._drop(self.scratch.pop(name))
-            self.outgrown.add(block)
+            self.outgrown += 1
+            self._drop(self.scratch.pop(name), SCRATCH)
             # What has grown once will again, and its users are then bound anew.
-            size = size + size // 8 if isinstance(size, int) else size
+            size = _with_room(size) if isinstance(size, int) else size
         lease = self.take(size_class(size))
         block, lease.block = lease.block, Block(None, 0)
         return self.scratch.setdefault(name, block)
 
-    def drop_outgrown(self) -> None:
-        while self.outgrown:
-            self._drop(self.outgrown.pop())
-
     def drop_scratch(self, keep: int = -1) -> None:
         while self.scratch and sum(b.size for b in self.scratch.values()) > keep:
-            self._drop(self.scratch.popitem()[1])
+            self._drop(self.scratch.popitem()[1], SCRATCH)
 
-    def _drop(self, block: Block) -> None:
+    def _drop(self, block: Block, *also: Block) -> None:
         if block in self._owned:
             self._dropped_bytes += block.size
             self._owned.remove(block)
-        for reference in self.caches:
-            if (cache := reference()) is not None:
-                cache.forget(block)
+        if bound := self._bound():
+            for used in (block, *also):
+                bound.forget(used.buffer)
 
-    def _remove(self, block: Block) -> None:
-        free = self._by_size[block.kind]
-        del free[-1 if free[-1] is block else free.index(block)], self._by_age[block]
+    def _remove(self, rank: int) -> Block:
+        block = self._free[rank]
+        ranks = self._ranks[block.texture]
+        del ranks[bisect.bisect_left(ranks, rank)], self._free[rank]
         self._free_bytes -= block.size
-        if not free:
-            del self._by_size[block.kind]
+        if not ranks:
+            del self._ranks[block.texture]
+        return block
 
     def expose(self, block: Block) -> None:
         block.exposed, block.reusable = True, False
@@ -311,4 +266,3 @@ class Pool:
         self._owned.clear()
         self._stand_ins.clear()
         self._fillers.clear()
-        self._page, self._page_size = None, 0

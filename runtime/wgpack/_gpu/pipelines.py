@@ -2,20 +2,16 @@
 
 import contextlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
-from .._lru import Lru
+from .._cache import Cache
 from .._ops import Recipe
 from .._spec.textures import Kind
 from .backend import Backend
 from .failures import Doing
 
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Pipeline:
-    handle: Any
-    layout: Any
+# A pipeline, and the layout of its bind group.
+Pipeline = tuple[Any, Any]
 
 
 class Pipelines:
@@ -23,8 +19,8 @@ class Pipelines:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._compiled: Lru[Recipe, Pipeline] = Lru(2048)
-        self._layouts: Lru[tuple[Kind, ...], tuple[Any, Any]] = Lru(256)
+        self._compiled: Cache[Recipe, Pipeline] = Cache(2048)
+        self._layouts: Cache[tuple[Kind, ...], tuple[Any, Any]] = Cache(256)
         self.find = self._compiled.get
 
     def get(self, recipe: Recipe) -> Pipeline:
@@ -69,7 +65,7 @@ class Pipelines:
                 "constants": dict.fromkeys(recipe.switches, 1),
             },
         )
-        return Pipeline(handle, group)
+        return handle, group
 
     def _make_layouts(self, kinds: tuple[Kind, ...]) -> tuple[Any, Any]:
         group = self._backend.group_layout(kinds)

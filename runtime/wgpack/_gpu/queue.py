@@ -1,11 +1,13 @@
 """Ordering: batches of commands, uploads, readbacks and waiting."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from .._ops import Copy
 from .._spec.fold import round_up
-from .backend import Backend, PendingRead, Pieces
+from .backend import Backend, Read
+from .bind_budget import unbound
 from .blocks import Block
 from .commands import Command, encode
 from .failures import Doing, device_error
@@ -28,6 +30,10 @@ _READING = Doing("reading")
 
 # Where to read from, and the host's memory to fill.
 ReadRange = tuple[Block, memoryview]
+# The GPU starts on a short first chunk while the host encodes the rest.
+FIRST_CHUNK = 64
+_CHUNK = 256
+_CHUNKS_AHEAD = 4
 
 
 class Queue:
@@ -39,8 +45,8 @@ class Queue:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._pending: list[Command] = []
-        # Small uploads that have not been made yet: a buffer, an offset and the data.
-        self._deferred: list[tuple[Any, int, bytearray]] = []
+        # An upload that has not been made yet: a buffer, an offset and the data.
+        self._deferred: tuple[Any, int, bytearray] | None = None
         self._in_flight = self._staged = 0
         self._unsubmitted_writes = False
         self._readback: Any = None
@@ -61,12 +67,11 @@ class Queue:
             self._upload(self._relay, 0, bytes(self._batched))
         if commands or self._unsubmitted_writes:
             try:
-                finished = self.finish(self.record(commands))
+                self.submit(self.record(commands), len(commands))
             except Exception:
                 if not also:
                     self._pending = []  # it would fail again, whereas Ctrl-C keeps it
                 raise
-            self.submit(finished, len(commands))
 
     def flush_commands(self) -> None:
         """Submit the batch, but let writes ride with whatever is submitted next."""
@@ -82,13 +87,10 @@ class Queue:
             encode(encoder, commands, self._backend.encode_pass)
         return encoder
 
-    def finish(self, encoder: Any) -> Any:
-        """Finish an encoder. A destroyed device raises here, and aborts at submit."""
-        with _ENCODING:
-            return encoder.finish()
-
-    def submit(self, finished: Any, count: int) -> None:
-        """Submit a command buffer, which must include whatever is batched."""
+    def submit(self, encoder: Any, count: int) -> None:
+        """Finish and submit an encoder, which must include whatever is batched."""
+        with _ENCODING:  # A destroyed device raises here, and would abort at submit.
+            finished = encoder.finish()
         send = self._backend.submission(finished)
         with _SUBMITTING:
             # With no call between these two, Ctrl-C neither loses nor repeats a batch.
@@ -112,10 +114,8 @@ class Queue:
             self._backend.wait()
 
     def write(self, block: Block, data: bytes | memoryview) -> None:
-        is_small = (
-            0 < len(data) <= min(_SMALL_WRITE, _BATCHED_BYTES - len(self._batched))
-        )
-        if self._pending and is_small and not block.exposed:
+        room = min(_SMALL_WRITE, _BATCHED_BYTES - len(self._batched))
+        if self._pending and 0 < len(data) <= room and not block.exposed:
             self._write_in_batch(block, data)
             return
         # A write lands before all of the next submit, so earlier commands go first.
@@ -145,19 +145,20 @@ class Queue:
     def write_unordered(self, buffer: Any, offset: int, data: bytes) -> None:
         """Write to a range that no command has used. Neighbours share one upload."""
         if self._deferred:
-            last, start, gathered = self._deferred[-1]
+            last, start, gathered = self._deferred
             if last is buffer and start + len(gathered) == offset:
                 gathered += data
                 return
         self._upload_deferred()
         if self._staged > _MAX_STAGED_BYTES:
             self.drain()
-        self._deferred.append((buffer, offset, bytearray(data)))
+        self._deferred = buffer, offset, bytearray(data)
 
     def _upload_deferred(self) -> None:
-        for buffer, offset, data in self._deferred:
+        if self._deferred:
+            buffer, offset, data = self._deferred
             self._upload(buffer, offset, bytes(data))
-        self._deferred = []
+            self._deferred = None
 
     def _upload(self, buffer: Any, offset: int, data: bytes | memoryview) -> None:
         try:  # Unlike a `with`, this adds nothing to the time of a small upload.
@@ -169,52 +170,67 @@ class Queue:
         # Each write has a staging buffer of its own, however little it holds.
         self._staged += max(len(data), 64 << 10)
 
-    def start_read(self, ranges: Sequence[ReadRange]) -> tuple[Any, int, Pieces]:
-        """Submit copies to one staging buffer, and return what `finish_read` takes."""
-        pieces: Pieces = []
-        size = 0
-        for _, into in ranges:
-            pieces.append((size, into))
-            size += round_up(len(into), 4)
+    def start_read(self, ranges: Sequence[ReadRange]) -> Read:
+        """Submit copies to one staging buffer, and ask for its data."""
+        sizes = [round_up(len(into), 4) for _, into in ranges]
+        *starts, size = itertools.accumulate(sizes, initial=0)
         # Taken out while mapped, so that an interrupted read cannot leave it so.
         staging, self._readback = self._readback, None
         if staging is None or staging.size < size:
             room = 1 << max(size - 1, 255).bit_length()
             with _READING:
                 staging = self._backend.create_buffer(room, MAP_READ | COPY_DST)
-        copies = [
-            Copy((source, Block(staging, 0, start)), len(into))
-            for (source, into), (start, _) in zip(ranges, pieces, strict=True)
-        ]
+        read, copies = Read(staging, size, []), []
+        for (source, into), start in zip(ranges, starts, strict=True):
+            read.into.append((start, into))
+            copies.append(Copy((source, Block(staging, 0, start)), len(into)))
         self.flush(copies)
-        self._in_flight = self._staged = 0
-        return staging, size, pieces
-
-    def finish_read(self, staging: Any, size: int, pieces: Pieces) -> None:
         with _READING:
-            self._backend.read(staging, size, pieces)
-        self._readback = staging
+            self._backend.start_read(read)
+        return read
 
-    def start_pending_read(self, ranges: Sequence[ReadRange]) -> PendingRead:
-        """Start a read that nobody waits for, to be tried with `attempt_read`."""
-        ahead = self._in_flight + _SUBMIT_WEIGHT + len(self._pending), self._staged
-        started = self.start_read(ranges)
-        self._in_flight, self._staged = ahead
-        with _READING:
-            return self._backend.start_mapping(*started)
-
-    def attempt_read(self, read: PendingRead) -> bool:
-        with _READING:
-            has_come = read.attempt()
-        if has_come:
-            self._in_flight = self._staged = 0
-        return has_come
-
-    def recycle(self, read: PendingRead) -> None:
-        self._readback = read.staging
+    def finish_read(self, read: Read, waits: bool = True) -> bool:
+        """Fill the host's memory if the data has come, and say whether it has."""
+        if not read.is_done:
+            with _READING:
+                self._backend.finish_read(read, waits)
+            if read.is_done:
+                self._readback, self._in_flight, self._staged = read.staging, 0, 0
+        return read.is_done
 
     def close(self) -> None:
-        self._pending, self._deferred, self._readback, self._relay = [], [], None, None
+        self._pending = []
+        self._deferred = self._readback = self._relay = None
+
+
+class Chunks:
+    """A long list of commands, to submit again and again.
+
+    WebGPU's command buffers can be submitted only once, so each run must encode anew.
+    """
+
+    def __init__(self, commands: Sequence[Command], first: int = FIRST_CHUNK) -> None:
+        starts = [0, *range(first, len(commands) - first, _CHUNK)]
+        spans = zip(starts, [*starts[1:], len(commands)], strict=True)
+        self._chunks = [commands[a:b] for a, b in spans if b > a]
+        # Open encoders that hold the first chunks of the next run.
+        self.ready: list[Any] = []
+        # The groups that encoding makes must not pile up.
+        self._makes_groups = bool(unbound(commands))
+
+    def submit(self, queue: Queue) -> None:
+        queue.flush_commands()
+        ready, self.ready = self.ready, []
+        for i, chunk in enumerate(self._chunks):
+            encoder = ready[i] if i < len(ready) else queue.record(chunk)
+            queue.submit(encoder, len(chunk))
+            if self._makes_groups:
+                queue.wait()
+
+    def encode_ahead(self, queue: Queue) -> None:
+        """Do half of the next run's encoding, while the GPU is busy with this one."""
+        if not self._makes_groups:
+            self.ready = [queue.record(c) for c in self._chunks[:_CHUNKS_AHEAD]]
 
 
 def _padded(data: bytes | memoryview) -> bytes:

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import Error
-from .backend import Backend, PendingRead, Pieces
+from .backend import Backend, Read
+from .flags import MAP_READ
 from .raw import RawBackend, interruption
 
 _THREADS = "max-compute-invocations-per-workgroup"
@@ -23,7 +24,6 @@ _LOSS_CHECK_SECONDS = 0.1
 # Who is to be told the status of each mapping or wait that is still wanted.
 _listeners: dict[int, Callable[[int], None]] = {}
 _tickets = itertools.count(1)
-_UNMAPPED = -1
 
 
 @functools.cache
@@ -72,8 +72,6 @@ class RawWgpu(Wgpu, RawBackend):
         super().__init__(device)
         # Spinning would take a core from a software adapter.
         self._spins = not self.is_software
-        self._on_mapped = _callback(self._ffi, "WGPUBufferMapCallback")
-        self._on_done = _callback(self._ffi, "WGPUQueueWorkDoneCallback")
 
     def is_inherited(self) -> bool:
         # The poll thread does not survive a fork.
@@ -105,11 +103,8 @@ class RawWgpu(Wgpu, RawBackend):
         Ctrl-C it frees a callback that is still to be called.
         """
         poller, ticket = self.device._poller, next(_tickets)
-        if poller is None:
-            raise RuntimeError("the device was lost")
-        request = self._request(
-            "WGPUQueueWorkDoneCallbackInfo *", self._on_done, ticket
-        )
+        self._check_alive()
+        request = self._request("WGPUQueueWorkDoneCallback", ticket)
         asleep = threading.Lock()
         asleep.acquire()
         polling = poller.get_token()
@@ -122,7 +117,7 @@ class RawWgpu(Wgpu, RawBackend):
         try:
             _listeners[ticket] = wake
             queue = self.device.queue._internal
-            self._lib.wgpuQueueOnSubmittedWorkDone(queue, request[0])
+            self._lib.wgpuQueueOnSubmittedWorkDone(queue, request)
             while not asleep.acquire(timeout=_LOSS_CHECK_SECONDS):
                 if not poller.is_alive():
                     raise RuntimeError("the device was lost")
@@ -130,59 +125,38 @@ class RawWgpu(Wgpu, RawBackend):
             _listeners.pop(ticket, None)
             polling.set_done()
 
-    def read(self, staging: Any, size: int, into: Pieces) -> None:
+    def start_read(self, read: Read) -> None:
         # wgpu's `map_sync` would submit again, build a callback and wake a thread.
-        ticket = next(_tickets)
-        try:
-            told = self._map(staging, size, ticket)
-            # Another thread's poll may be the one that is running the callback.
-            deadline = math.inf
-            while not told and time.perf_counter() < deadline:
-                self.wait()
-                deadline = min(deadline, time.perf_counter() + _CALLBACK_SECONDS)
-            self._copy_out(staging, size, into, told)
-        finally:
-            _listeners.pop(ticket, None)
-
-    def start_mapping(self, staging: Any, size: int, into: Pieces) -> PendingRead:
-        def attempt() -> bool:
-            self._check_alive()
-            self._lib.wgpuDevicePoll(self.device._internal, 0, self._ffi.NULL)
-            interruption.deliver()
-            if (has_come := bool(told)) and told[0] != _UNMAPPED:
-                self._copy_out(staging, size, into, told)
-            return has_come
-
-        read, ticket = PendingRead(staging, into, attempt), next(_tickets)
+        ticket, read.mapping = next(_tickets), []  # Empty until its status comes.
         weakref.finalize(read, _listeners.pop, ticket, None)
-        told = self._map(staging, size, ticket)
-        return read
+        _listeners[ticket] = read.mapping.append
+        request = self._request("WGPUBufferMapCallback", ticket)
+        handle = read.staging._internal
+        self._lib.wgpuBufferMapAsync(handle, MAP_READ, 0, read.size, request)
 
-    def _map(self, staging: Any, size: int, ticket: int) -> list[int]:
-        """Return a list that is empty until the mapping's status comes."""
-        lib, handle = self._lib, staging._internal
-        told: list[int] = []
-        _listeners[ticket] = told.append
-        request = self._request("WGPUBufferMapCallbackInfo *", self._on_mapped, ticket)
-        lib.wgpuBufferMapAsync(handle, lib.WGPUMapMode_Read, 0, size, request[0])
-        return told
-
-    def _copy_out(self, staging: Any, size: int, into: Pieces, told: list[int]) -> None:
+    def _is_mapped(self, read: Read, waits: bool) -> bool:
+        told, deadline = read.mapping, math.inf
+        self._check_alive()
+        if not waits:
+            self._lib.wgpuDevicePoll(self.device._internal, 0, self._ffi.NULL)
+        # Another thread's poll may be the one that is running the callback.
+        while waits and not told and time.perf_counter() < deadline:
+            self.wait()
+            deadline = min(deadline, time.perf_counter() + _CALLBACK_SECONDS)
         interruption.deliver()
         self._check_alive()  # Destroying a device unmaps every buffer.
-        if not told or told[0] != self._lib.WGPUMapAsyncStatus_Success:
+        status = told[:1]
+        if (status or waits) and status != [self._lib.WGPUMapAsyncStatus_Success]:
             raise RuntimeError("a buffer could not be mapped")
-        self._copy_pieces(staging, size, into)
-        told[0] = _UNMAPPED
-        self._lib.wgpuBufferUnmap(staging._internal)
+        return bool(status)
 
     def _check_alive(self) -> None:
         if self.device._poller is None:
             raise RuntimeError("the device was lost")
 
-    def _request(self, kind: str, callback: Any, ticket: int) -> Any:
-        request = self._ffi.new(kind)
+    def _request(self, kind: str, ticket: int) -> Any:
+        request = self._ffi.new(f"{kind}Info *")
         request.mode = self._lib.WGPUCallbackMode_AllowProcessEvents
-        request.callback = callback
+        request.callback = _callback(self._ffi, kind)
         request.userdata1 = self._ffi.cast("void *", ticket)
-        return request
+        return request[0]

@@ -8,19 +8,22 @@ import functools
 import math
 import operator
 import os
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from .._gpu.bind_budget import within_budget
 from .._gpu.failures import device_error
+from .._gpu.flags import COPY_DST, COPY_SRC, STORAGE, UNIFORM
 from .._ops import Clear, Dispatch, Launch, Stage
-from .cache import Cache
 from .core import Core
 
-_MAX_GROUPS = 8192
+# What a bind group counts for in the cache, in operations.
+_GROUP_WEIGHT = 8
 _MOST_COMPILING_THREADS = 16
 _START = operator.attrgetter("buffer", "offset")
+# A new page needs new bind groups, so it has room for many calls like its first. Yet
+# one call that is still in use keeps its whole page.
+_PAGE_CALLS, _LEAST_PAGE, _MOST_PAGE = 256, 128 << 10, 4 << 20
 
 
 class Binder:
@@ -28,18 +31,22 @@ class Binder:
         self._core, self._backend = core, core.backend
         usual = core.backend.direct_bound
         self._direct_bound = {"auto": usual, "always": -1, "never": math.inf}[indirect]
-        self._groups = Cache(_MAX_GROUPS)
-        self.clear = self._groups.clear
-        core.pool.caches.append(weakref.ref(self._groups))
+        self._largest = core.backend.facts.largest_tensor
+        self._page: Any = None
+        self._page_used = self._page_size = 0
 
     def bind(self, ops: list[Any], groups: dict[Any, Any] | None = None) -> list[Any]:
         """Bind operations that are on blocks, and return those that have work to do.
 
         With `groups`, they share bind groups only with each other.
         """
-        known = self._groups if groups is None else groups
-        self._store([op.value for op in ops if type(op) is Dispatch])
-        commands = []
+        known = self._core.bound if groups is None else groups
+        commands, new = [], {}
+        for op in ops:
+            if type(op) is Dispatch and op.value.page is None:
+                new[op.value] = op.value.data
+        if new:
+            self._store(new)
         for op in ops:
             if type(op) is not Dispatch:
                 if type(op) is Clear and op.memory[0].texture:
@@ -55,7 +62,7 @@ class Binder:
             if (bound := known.get(key)) is None:
                 bound = self._make(op, ops)
                 if groups is None:
-                    self._groups.put(key, bound, 1, [b.whole for b in op.memory])
+                    self._core.bound.put(key, bound, _GROUP_WEIGHT, op.memory)
                 else:
                     groups[key] = bound
             op.pipeline, op.group, op.make_group = bound
@@ -68,6 +75,10 @@ class Binder:
             commands.append(op)
         return commands
 
+    def clear(self) -> None:
+        self._core.bound.clear()
+        self._page, self._page_size = None, 0
+
     def compile(self, ops: Sequence[Any], start_of: Any = _START) -> None:
         """Compile missing shaders in parallel. `start_of` says where memory starts."""
         each = (op for op in ops if type(op) is Dispatch)
@@ -77,49 +88,66 @@ class Binder:
             (_stage_of(op, start_of).recipe for op in busy), threads
         )
 
-    def _store(self, launches: list[Launch]) -> None:
-        """Upload, at once, the data that has not been."""
-        if new := dict.fromkeys([each for each in launches if each.page is None]):
-            page, start = self._core.pool.store(b"".join([each.data for each in new]))
-            if not start:  # Few calls will need the old pages' groups, which hold them.
-                self._groups.clear()
-            for launch in new:
-                launch.start, launch.page = start, page
-                start += len(launch.data)
+    def _store(self, launches: dict[Launch, bytes]) -> None:
+        """Upload launches' data at once, side by side.
+
+        Calls share pages, which are only added to, so nothing that queued work reads is
+        written over. A page is freed when nothing refers to it.
+        """
+        data = b"".join(launches.values())
+        if self._page_used + len(data) > self._page_size:
+            self.clear()  # What was bound holds the old pages, and few calls need it.
+            size = max(_LEAST_PAGE, min(_PAGE_CALLS * len(data), _MOST_PAGE), len(data))
+            usage = UNIFORM | STORAGE | COPY_SRC | COPY_DST
+            self._page = self._core.pool.create_buffer(size, usage)
+            self._page_used, self._page_size = 0, size
+        page, start = self._page, self._page_used
+        self._page_used += len(data)
+        self._core.queue.write_unordered(page, start, data)
+        for launch in launches:
+            launch.start, launch.page = start, page
+            start += len(launch.data)
 
     def _make(self, op: Dispatch, among: list[Any]) -> tuple[Any, Any, Any]:
         """Return a pipeline, and a bind group or else what makes one."""
         core, backend, launch = self._core, self._backend, op.value
-        stage, sizes = _stage_of(op), launch.pinned and launch.pinned[0]
-        largest = backend.facts.largest_tensor
-        bind: Any = backend.bind_group
+        stage, memory, sizes = op.stage, op.memory, launch.pinned and launch.pinned[0]
+        for pair in stage.in_place:
+            if memory[pair.source].buffer is memory[pair.target].buffer:
+                stage = _stage_of(op)
+        bind = backend.bind_group
         ranges: list[Any] = []
         for kind, at, size in stage.sources:
             if kind == "tensor":
-                block = op.memory[at]
-                size = sizes[at] if sizes else min(block.size, largest)
-                ranges.append((block.buffer, block.offset, size + -size % 4))
-            elif kind in ("block", "number"):
-                start = launch.start if kind == "number" else 0
-                ranges.append((launch.page, start + at, size))
-            elif kind == "grid":
-                ranges.append((op.memory[at].buffer, op.memory[at].offset, size))
+                block = memory[at]
+                size = sizes[at] if sizes else block.size
+                size = size + -size % 4 if size < self._largest else self._largest
+                ranges.append((block.buffer, block.offset, size))
+            elif kind == "block":
+                ranges.append((launch.page, at, size))
             elif kind == "stand-in":
                 ranges.append((core.pool.stand_in(at, size), 0, size))
+            elif kind == "number":
+                ranges.append((launch.page, launch.start + at, size))
+            elif kind == "grid":
+                ranges.append((memory[at].buffer, memory[at].offset, size))
             elif kind == "log":
                 ranges.append(core.log.binding())
             else:
-                how, bind = stage.recipe.kinds[len(ranges)], backend.bind_resources
-                ranges.append((op.memory[at].buffer, how) if kind == "texture" else how)
-        if (pipeline := core.pipelines.find(stage.recipe)) is None:
-            self.compile(among)
-            pipeline = core.pipelines.get(stage.recipe)
-        make = functools.partial(bind, pipeline.layout, ranges)
+                how = stage.recipe.kinds[len(ranges)]
+                ranges.append((memory[at].buffer, how) if kind == "texture" else how)
+        if stage.pipeline is None:
+            if not core.pipelines.find(stage.recipe):
+                self.compile(among)
+            stage.pipeline = core.pipelines.get(stage.recipe)
+        handle, layout = stage.pipeline
         try:
-            group = within_budget(make) if backend.is_lavapipe else make()
+            if not backend.is_lavapipe:
+                return handle, bind(layout, ranges), None
+            group = within_budget(make := functools.partial(bind, layout, ranges))
         except Exception as error:
             raise device_error(f"binding {op.key}", error) from error
-        return pipeline.handle, group, make if group is None else None
+        return handle, group, make if group is None else None
 
     def _is_indirect(self, stage: Stage, launch: Launch) -> bool:
         if self._backend.hides_indirect_grids and not stage.reads_grid:

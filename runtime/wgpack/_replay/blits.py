@@ -9,8 +9,8 @@ then copied whole. That needs no shader, and 2n + 1 copies, not one for each row
 import math
 from collections.abc import Iterator
 
+from .._gpu.commands import ROW_ALIGNMENT, Move, Slab, pitch_of, slabs
 from .._gpu.queue import TRANSFER_CHUNK
-from .._gpu.texels import ROW_ALIGNMENT, Move, Slab, pitch_of, slabs
 from .._ops import Copy
 from .._select.plan import Call, Recording, Space
 from .._spec.fold import ceil_div

@@ -11,26 +11,26 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from .._bundle.reader import Bundle
+from .._cache import Cache
 from .._gpu.blocks import Block, Part
 from .._gpu.flags import COPY_DST, COPY_SRC
 from .._gpu.memory import Lease, PartLease
-from .._lru import Lru
 from .._ops import Copy
-from .._select.choose import Selector
 from .._select.plan import Call, Plan, Space
+from .._select.planner import Selector
 from .._select.rules import Rules
 from .._spec.expressions import Operand
 from .._spec.fold import ceil_div
 from .core import Core
 from .recorder import Recorder
 from .runner import Runner
-from .sharing import check_apart, copied_first, with_copies
+from .sharing import check_apart, copied_first, reads_any, with_copies
 
 
 class Calls:
     def __init__(self, core: Core, runner: Runner) -> None:
         self._core, self._runner = core, runner
-        self._transfers: Lru[Hashable, Call] = Lru(256)
+        self._transfers: Cache[Hashable, Call] = Cache(256)
         # The keys that operators, fills and staging have chosen from the stock bundle.
         self.used: set[str] = set()
 
@@ -43,21 +43,21 @@ class Calls:
     ) -> list[Lease]:
         """Run or record a call, and return a lease for each new tensor."""
         # Every call comes through here, and loops are quicker than comprehensions.
-        blocks, exposed, has_parts, plan = [], [], False, call.plan
+        blocks, is_exposed, has_parts = [], False, False
         for lease in leases:
             blocks.append(block := lease.block)
             if type(block) is Part:
                 has_parts = True
             if block.exposed:
-                exposed.append(block.buffer)
+                is_exposed = True
         with self._core.lock:
-            if has_parts and (staged := self.staged(plan, blocks)):
+            if has_parts and (staged := self.staged(call, blocks)):
                 return self._issue_staged(call, leases, staged, recorder)
-            if plan.written and (inputs := copied_first(plan, blocks)):
+            if call.plan.written and (inputs := copied_first(call.plan, blocks)):
                 call = with_copies(call, inputs, blocks)
             if recorder is None:
-                return self._runner.run(call, leases, blocks, exposed)
-            self._runner.check(call, leases, recorder)
+                return self._runner.run(call, leases, blocks, is_exposed)
+            self._runner.check(call, leases, blocks, recorder)
             return recorder.add(call, leases)
 
     def transfer(
@@ -94,9 +94,9 @@ class Calls:
             how = part.nbytes, 0, part.whole_bytes, part.start, part.nbytes
             self.transfer(self._copy_bytes, how, [source, part.whole])
 
-    def staged(self, plan: Plan, blocks: Sequence[Block]) -> list[int]:
+    def staged(self, call: Call, blocks: Sequence[Block]) -> list[int]:
         """Return the arguments to stage."""
-        alignment = 4
+        plan, alignment = call.plan, 4
         if not all(type(op) is Copy and type(op.value) is int for op in plan.ops):
             limits = self._core.backend.facts.limits
             alignment = limits["min-storage-buffer-offset-alignment"]
@@ -107,7 +107,7 @@ class Calls:
                 others = (blocks[i].root for i in written if i != slot)
                 crowded = slot in written and any(root is block.root for root in others)
                 if not block.is_addressable(alignment) or (
-                    crowded and not plan.read.isdisjoint(written)
+                    crowded and reads_any(call, written)
                 ):
                     staged.append(slot)
         return staged
@@ -120,18 +120,15 @@ class Calls:
     def _issue_staged(
         self, call: Call, leases: list[Any], staged: list[int], recorder: Any
     ) -> list[Lease]:
-        plan = call.plan
-        blocks = [
-            self._core.usable(lease, f"{plan.title}: {name}", recorder)
-            for name, lease in zip(plan.names, leases, strict=True)
-        ]
+        blocks = [lease.block for lease in leases]
+        self._core.check_usable(call.plan, leases, recorder)
         check_apart(call, blocks, staged=True)
         # One copy of each part, so that a call in place stays in place.
         parts = {blocks[slot]: leases[slot] for slot in staged}
         copies = {block: self._take_out(part) for block, part in parts.items()}
         given = [copies.get(block, leases[slot]) for slot, block in enumerate(blocks)]
         results = self.issue(call, given, recorder)
-        for slot in plan.written:
+        for slot in call.plan.written:
             if blocks[slot] in copies:
                 self.put_back(given[slot], leases[slot])
         return results

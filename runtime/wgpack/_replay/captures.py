@@ -1,22 +1,86 @@
 """Turning a recorder into commands that are bound for good, and replaying those."""
 
 import gc
+import struct
+from dataclasses import dataclass
 from typing import Any
 
+from .._errors import Error
 from .._gpu import forks
 from .._gpu.bind_budget import bind_for_host
 from .._gpu.blocks import Block
-from .._gpu.commands import Command
-from .._gpu.flags import COPY_DST, COPY_SRC
+from .._gpu.commands import Command, encode
+from .._gpu.failures import Doing
+from .._gpu.flags import COPY_DST, COPY_SRC, QUERY_RESOLVE
 from .._gpu.memory import Lease
+from .._gpu.queue import Chunks
 from .._ops import Clear, Copy, Dispatch, Launch
 from .._select.plan import share_planners
 from .bind import Binder
-from .chunks import Chunks
 from .core import Core
 from .placement import placement_of
 from .recorder import Recorder
-from .timing import StepTime, time_commands
+
+# Each timed pass opens two command buffers, and Metal loses the device past 4,096.
+_PER_SUBMIT = 256
+_SPAN = struct.Struct("<qq")
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """How long the GPU spent on one dispatch of a capture.
+
+    `lines` are those of the traced functions that it came from, such as "rows.py:5".
+    """
+
+    __module__ = "wgpack"
+
+    key: str
+    seconds: float
+    lines: tuple[str, ...] = ()
+
+
+def time_commands(commands: list[Command], core: Core) -> list[StepTime]:
+    if "timestamp-query" not in core.backend.facts.features:
+        raise Error("profiling needs a device with the feature timestamp-query")
+    seconds_per_tick = core.backend.nanoseconds_per_tick() * 1e-9
+    core.queue.flush()
+    times = []
+    for start in range(0, len(commands), _PER_SUBMIT):
+        part = commands[start : start + _PER_SUBMIT]
+        spans = _SPAN.iter_unpack(_timestamps(part, core))
+        dispatches = [command for command in part if isinstance(command, Dispatch)]
+        times += [
+            StepTime(dispatch.key, (end - begin) * seconds_per_tick, dispatch.lines)
+            for dispatch, (begin, end) in zip(dispatches, spans, strict=False)
+        ]
+    return times
+
+
+def _timestamps(commands: list[Command], core: Core) -> bytearray:
+    """Run commands, and return the ticks at which each dispatch began and ended."""
+    device, ticks = core.backend.device, bytearray(len(commands) * _SPAN.size)
+    resolved = core.pool.create_buffer(len(ticks), QUERY_RESOLVE | COPY_SRC)
+    used = 0
+    with Doing("encoding a profile"):
+        queries = device.create_query_set(type="timestamp", count=2 * len(commands))
+        encoder = device.create_command_encoder()
+        for command in commands:
+            writes = {
+                "query_set": queries,
+                "beginning_of_pass_write_index": used,
+                "end_of_pass_write_index": used + 1,
+            }
+            encode(
+                encoder, [command], core.backend.encode_pass, timestamp_writes=writes
+            )
+            used += 2 * isinstance(command, Dispatch)
+        if used:
+            encoder.resolve_query_set(queries, 0, used, resolved, 0)
+    core.queue.submit(encoder, len(commands))
+    read = core.queue.start_read([(Block(resolved, 0), memoryview(ticks))])
+    core.queue.finish_read(read)
+    return ticks
 
 
 class Replay:

@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from .._cache import Cache
 from .._errors import Error
 from .._gpu import forks
 from .._gpu.adapter import backend_for
@@ -13,9 +14,11 @@ from .._gpu.memory import Lease, Pool, size_class
 from .._gpu.pipelines import Pipelines
 from .._gpu.queue import Queue
 from .._ops import Clear, Size
+from .._select.plan import Plan
 from .log import Log
-from .recorder import Recorder, open_recorder
+from .recorder import Recorder, installed, open_recorder
 
+MAX_KEPT_OPS = 1 << 16
 _FORKED = (
     "the GPU cannot be used after fork: start worker processes with "
     'multiprocessing\'s "spawn" method'
@@ -44,7 +47,9 @@ class Core:
         self.lock = threading.RLock()
         self.is_closed, self.poison = False, poison
         self.queue = Queue(backend)
-        self.pool = Pool(backend, self.queue, pool_bytes)
+        # Bind groups, and the commands of calls on particular blocks.
+        self.bound = Cache[Hashable, Any](MAX_KEPT_OPS)
+        self.pool = Pool(backend, self.queue, pool_bytes, self.bound)
         self.pipelines = Pipelines(backend)
         self.log = Log(self.pool, self.queue, self.lock)
         forks.watch()
@@ -56,7 +61,7 @@ class Core:
         if self.is_closed:
             raise Error("the runtime is closed")
         self.log.note_work()
-        return open_recorder(self.pool)
+        return open_recorder(self.pool) if installed.get() else None
 
     def enter_outside_capture(self, action: str) -> None:
         if self.enter() is not None:
@@ -90,3 +95,16 @@ class Core:
             if recorder:
                 recorder.names.setdefault(block.buffer, what)
         return block
+
+    def check_usable(
+        self, plan: Plan, leases: Sequence[Lease], recorder: Recorder | None
+    ) -> bool:
+        """Check a call's arguments, and say whether any may lack a usage."""
+        may_lack = False
+        for slot, lease in enumerate(leases):
+            block = lease.block
+            if block.exposed or lease.pool is not self.pool or block.buffer is None:
+                self.usable(lease, f"{plan.title}: {plan.names[slot]}", recorder)
+            if block.exposed or block.texture:
+                may_lack = True
+        return may_lack

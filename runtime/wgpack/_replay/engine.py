@@ -2,20 +2,20 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._bundle.reader import Bundle
+from .._cache import Cache
 from .._errors import Error
 from .._gpu import forks
-from .._select.rules import Rules
-from .._select.tuning import Lookup
+from .._select.plan import Call
+from .._select.rules import Lookup, Rules
 from .bind import Binder
-from .cache import Cache
 from .calls import Calls
-from .core import Core, check_process
+from .core import MAX_KEPT_OPS, Core, check_process
 from .host import Host
-from .runner import MAX_KEPT_OPS, Runner
+from .runner import Runner
 
 POOL_BYTES = 1 << 30
 
@@ -35,7 +35,7 @@ class Engine:
         self.adapter_name = core.backend.adapter_name()
         self.enter, self.enter_outside_capture = core.enter, core.enter_outside_capture
         # What kernels have planned, by their arguments. All kernels share one bound.
-        self.planned = Cache(MAX_KEPT_OPS)
+        self.planned = Cache[Hashable, Call](MAX_KEPT_OPS)
         self.binder = Binder(core, indirect)
         most_scratch = pool_bytes if pool_bytes < POOL_BYTES else None
         self.runner = Runner(core, self.binder, most_scratch)
@@ -65,6 +65,6 @@ class Engine:
                 core.is_closed, self.operators = True, None
                 core.pool.close()
                 core.queue.close()
-                for job in (self.planned, self.binder, self.runner, self.calls):
+                for job in (self.planned, self.binder, self.calls):
                     job.clear()
                 core.pipelines.clear()

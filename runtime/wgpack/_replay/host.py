@@ -4,7 +4,7 @@ import weakref
 from typing import Any
 
 from .._bundle.reader import Bundle
-from .._gpu.backend import PendingRead
+from .._gpu.backend import Read
 from .._gpu.blocks import Block
 from .._gpu.flags import COPY_DST, COPY_SRC, STORAGE
 from .._gpu.memory import Lease, PartLease, size_class
@@ -40,10 +40,6 @@ class Host:
                 self._arrays[checksum, size] = block
             return block
 
-    def fill(self, pattern: bytes, nbytes: int) -> Lease:
-        """Return new memory that repeats `pattern`, which is whole words."""
-        return self._calls.fill(self.upload(memoryview(pattern)), len(pattern), nbytes)
-
     def write(self, lease: Lease, data: memoryview) -> None:
         with self._lock:
             block = self._core.usable(lease, "the tensor", None)
@@ -66,26 +62,22 @@ class Host:
         for ranges in _in_chunks(lease.block, into, watch):
             with self._lock:
                 started = self._queue.start_read(ranges)
-            self._queue.finish_read(*started)
+            self._queue.finish_read(started)
         self._log.report(watch)
 
-    def start_reading(
-        self, lease: Lease, into: memoryview
-    ) -> tuple[list[PendingRead], Watch]:
+    def start_reading(self, lease: Lease, into: memoryview) -> tuple[list[Read], Watch]:
         """Begin to copy out what a block holds now, for `advance` to finish."""
         with self._lock:
-            block = self._core.usable(lease, "the tensor", None)
-            block.require("COPY_SRC", "read")
-            watch = self._log.watch()
-            chunks = _in_chunks(block, into, watch)
-            return list(map(self._queue.start_pending_read, chunks)), watch
+            self._core.usable(lease, "the tensor", None).require("COPY_SRC", "read")
+            chunks = _in_chunks(lease.block, into, watch := self._log.watch())
+            return list(map(self._queue.start_read, chunks)), watch
 
-    def advance(self, pending: list[PendingRead]) -> bool:
+    def advance(self, pending: list[Read]) -> bool:
         """Finish and remove the reads whose data has come. Say if that is all."""
         self._core.enter()
         with self._lock:
-            while pending and self._queue.attempt_read(pending[0]):
-                self._queue.recycle(pending.pop(0))
+            while pending and self._queue.finish_read(pending[0], waits=False):
+                del pending[0]
             return not pending
 
     def flush(self) -> None:
@@ -93,11 +85,6 @@ class Host:
         with self._lock:
             self._core.pool.collect()
             self._queue.flush()
-
-    def drain(self) -> None:
-        """Wait for all work so far, and leave its faults to a read."""
-        self.flush()
-        self._queue.wait()
 
     def wait(self) -> None:
         self._log.report(self.settle())
@@ -108,10 +95,10 @@ class Host:
         with self._lock:
             self._core.pool.collect()
             watch = self._log.watch()
-            started = watch.ranges and self._queue.start_read(watch.ranges)
+            started = self._queue.start_read(watch.ranges) if watch.ranges else None
             self._queue.flush()
         if started:
-            self._queue.finish_read(*started)
+            self._queue.finish_read(started)
         else:
             self._queue.wait()
         return watch

@@ -109,7 +109,7 @@ class Log:
             started = self._queue.start_read([(self._block, data)])
             # Submitted now, or it could come after work that a host submits.
             self._queue.flush([Clear((self._block,), _RESET_BYTES)])
-        self._queue.finish_read(*started)
+        self._queue.finish_read(started)
         is_taken, printed, _, line = _HEAD.unpack_from(data)
         for entry in range(2, 2 + min(printed, LOG_PRINTS)):
             print(self._read(data, entry)[2])

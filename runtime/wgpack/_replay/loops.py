@@ -16,8 +16,7 @@ from typing import Any
 from .._errors import Error
 from .._gpu.memory import ALIGNMENT
 from .._ops import Dispatch, Look, Loop, Op, Size
-from .._select.plan import Call, Recording, Space
-from .._select.turns import Turns, phase_of
+from .._select.plan import Call, Recording, Space, Turns, phase_of
 from .._spec.expressions import Operand
 from .._spec.tape import are_ints
 from .placement import Scratch, placement_of
@@ -83,7 +82,9 @@ def flattened(call: Call) -> Call:
                 add(piece)
 
     add(unrolled(call.ops_on(range(len(call.sizes))), take))
-    return flat.call(plan.title, plan.names, plan.results)
+    whole = flat.call(plan.title, plan.names, plan.results)
+    whole.plan.outputs, whole.shapes = plan.outputs, call.shapes
+    return whole
 
 
 class Unrolling:

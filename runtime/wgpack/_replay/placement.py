@@ -22,14 +22,14 @@ import heapq
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from .._gpu.blocks import Part
 from .._gpu.memory import ALIGNMENT
 from .._ops import Clear, Op, Size
 from .._select.plan import Call, Plan
-from .._spec.tape import getter
 from .._spec.textures import TextureType
+from .._spec.trail import getter
 
 # From this size, memory of its own costs more than a clear of its own.
 _PACK_BELOW = 64 << 10
@@ -69,16 +69,17 @@ def placement_of(call: Call, style: Style, is_exact: bool = False) -> Placement:
 
     An exact one is made from these very sizes, so no earlier call has a say in it.
     """
-    plan, sizes = call.plan, cast(Any, call.sizes)
-    spaces: Any = plan.spaces
-    key: tuple[Any, ...] = (style,)
+    plan = call.plan
+    sizes: Any = call.sizes
+    key: Any = style
     if plan.scratch:
         own: Any = [*map(sizes.__getitem__, plan.scratch)]
         if is_exact or TextureType in map(type, own):
-            key += tuple(own)
+            key = style, *own
         else:
-            cleared = (sizes[slot] for slot in plan.scratch if spaces[slot].cleared)
-            key += sum(own).bit_length() // 2, *map(_room, cleared)
+            key = style, sum(own).bit_length() // 2
+            for slot in plan.cleared:
+                key += (_room(sizes[slot]),)
     if (placement := plan.derived.get(key)) is None:
         if len(plan.derived) >= _MAX_PLACEMENTS:
             plan.derived.clear()
@@ -143,14 +144,16 @@ class Placement:
         `taken` has the arguments, and then memory for each size that `own` picks.
         A loop's turns, at the next `level`, have other homes than what is around them.
         """
-        memory, sizes = list(taken), (*call.sizes, *self._packs)
+        memory, sizes = [*taken], (*call.sizes, *self._packs)
         for name, tenants in self._homes:
             memory.append(scratch((level, name), max(tenants(sizes))))
         memory += self._arrays
         for home, at, room in self._parts:
             memory.append(Part(memory[home], at, room, True))
-        values = (*call.values, *sizes)
-        return [op.on(pick(memory), values[i]) for op, pick, i in self._steps]
+        ops, blocks, values = [], tuple(memory), (*call.values, *sizes)
+        for op, pick, i in self._steps:
+            ops.append(op.on(pick(blocks), values[i]))
+        return ops
 
 
 _CLEAR = Clear((), 0)

@@ -8,11 +8,11 @@ same byte.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from .._errors import Error
 from .._gpu.blocks import Block
-from .._ops import Clear, Copy, Dispatch, Loop, Op, written
+from .._ops import Clear, Copy, Dispatch, Op, written
 from .._select.plan import Call, Plan, Recording
 from .._spec.textures import TextureKind
 
@@ -24,10 +24,11 @@ def copied_first(plan: Plan, blocks: Sequence[Block]) -> tuple[int, ...]:
     """Return the inputs that must be copied before the call writes to their buffers."""
     shared: tuple[_Shared, ...] = ()
     for target in plan.written:
-        root, offset = blocks[target].root, blocks[target].offset
+        block = blocks[target]
         for source in plan.inputs:
-            if blocks[source].root is root:
-                shared += ((source, target, blocks[source].offset == offset),)
+            other = blocks[source]
+            if other.buffer is block.buffer and other.root is block.root:
+                shared += ((source, target, other.offset == block.offset),)
     if shared and shared not in plan.derived:
         needed = {pair[0] for pair in shared if _needs_copy(plan.ops, *pair)}
         plan.derived[shared] = tuple(sorted(needed))
@@ -36,7 +37,8 @@ def copied_first(plan: Plan, blocks: Sequence[Block]) -> tuple[int, ...]:
 
 def with_copies(call: Call, inputs: tuple[int, ...], blocks: Sequence[Block]) -> Call:
     """Return a call that works on copies of these inputs."""
-    if inputs not in call.derived:
+    known = call.on_copies = call.on_copies or {}
+    if inputs not in known:
         plan, given = call.plan, list(range(len(blocks)))
         copying = Recording([None] * len(given), list(call.sizes[: len(given)]))
         for slot in inputs:
@@ -45,8 +47,8 @@ def with_copies(call: Call, inputs: tuple[int, ...], blocks: Sequence[Block]) ->
             copying.ops.append(Copy((slot, given[slot]), size))
         slots = copying.extend(call, given)
         results = [slots[slot] for slot in plan.results]
-        call.derived[inputs] = copying.call(plan.title, plan.names, results)
-    return call.derived[inputs]  # type: ignore[no-any-return]
+        known[inputs] = copying.call(plan.title, plan.names, results)
+    return known[inputs]
 
 
 def _needs_copy(ops: Sequence[Op], source: int, target: int, level: bool) -> bool:
@@ -70,17 +72,10 @@ def _overwrites(op: Op, source: int, target: int) -> bool:
     return all(i in allowed for i, slot in enumerate(op.memory) if slot == source)
 
 
-def _read_by(call: Call) -> set[int]:
-    """Return the slots that a call binds read-only, in its loops' turns too."""
-    read: set[int] = set()
-    for op, value in zip(call.plan.ops, call.values, strict=True):
-        if not isinstance(op, Loop):
-            read |= set(op.memory).difference(written(op))
-            continue
-        for (phase, _), turn in value.samples.items():
-            given = [op.memory[position] for position in op.phases[phase]]
-            read |= {given[slot] for slot in _read_by(turn) if slot < len(given)}
-    return read
+def reads_any(call: Call, slots: Collection[int]) -> bool:
+    """Say whether a call binds any of these arguments read-only."""
+    ops = call.sampled(range(len(call.plan.names)))
+    return any(s in slots for op in ops for s in {*op.memory}.difference(written(op)))
 
 
 def check_apart(call: Call, blocks: Sequence[Block], *, staged: bool = False) -> None:
@@ -90,7 +85,7 @@ def check_apart(call: Call, blocks: Sequence[Block], *, staged: bool = False) ->
         a, b = blocks[i], blocks[j]
         # No dispatch may bind one buffer both read-only and read-write.
         if a.overlaps(b) or (
-            not staged and a.root is b.root and _read_by(call) & {i, j}
+            not staged and a.root is b.root and reads_any(call, (i, j))
         ):
             raise Error(
                 f"{plan.title}: {plan.names[i]} and {plan.names[j]} are both written, "
@@ -98,30 +93,23 @@ def check_apart(call: Call, blocks: Sequence[Block], *, staged: bool = False) ->
             )
 
 
-def check_usages(call: Call, given: Sequence[tuple[str, Block] | None]) -> None:
-    """Refuse the host's memory where WebGPU would refuse it only at the submit.
-
-    `given` has what messages call each argument, and its block.
-    """
-    for op, value in zip(call.plan.ops, call.values, strict=True):
-        ends = [given[slot] if slot < len(given) else None for slot in op.memory]
+def check_usages(call: Call, blocks: Sequence[Block]) -> None:
+    """Refuse the host's memory where WebGPU would refuse it only at the submit."""
+    plan = call.plan
+    for op in call.sampled(range(len(blocks))):
         needs: list[tuple[int, str, str]] = []
-        if isinstance(op, Loop):
-            for (phase, _), turn in value.samples.items():
-                check_usages(turn, [ends[i] for i in op.phases[phase]])
-        elif isinstance(op, Dispatch):
-            for source, kind in zip(
-                op.stage.sources, op.stage.recipe.kinds, strict=True
-            ):
+        if isinstance(op, Dispatch):
+            bindings = zip(op.stage.sources, op.stage.recipe.kinds, strict=True)
+            for source, kind in bindings:
                 if isinstance(kind, TextureKind):
                     needs.append((source.at, *_BOUND[kind.access == "sampled"]))
-        elif isinstance(op, Copy) and value != 0:
+        elif isinstance(op, Copy) and op.value != 0:
             needs = [(0, "COPY_SRC", "copied"), (1, "COPY_DST", "copied to")]
         elif isinstance(op, Clear):
             needs = [(0, "COPY_DST", "zeroed")]
         for position, flag, purpose in needs:
-            if end := ends[position]:
-                end[1].require(flag, purpose, end[0])
+            if (slot := op.memory[position]) is not None:
+                blocks[slot].require(flag, purpose, f"{plan.title}: {plan.names[slot]}")
 
 
 _BOUND = ("STORAGE_BINDING", "bound as storage"), ("TEXTURE_BINDING", "sampled")

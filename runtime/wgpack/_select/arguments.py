@@ -1,6 +1,6 @@
-"""Checking a call's arguments against a kernel's interface, and making its tensors."""
+"""Checking a call's arguments against a kernel's interface."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import Error
 from .._spec.expressions import Operand, Scope
@@ -15,13 +15,11 @@ from .._spec.layout import (
 )
 from .._spec.limits import DeviceFacts
 from .._spec.params import number_type, param_value
-from .._spec.records import AxisRecord, Check, Expr, KernelRecord, OutputRecord
+from .._spec.records import AxisRecord, Check, Expr, InputRecord, KernelRecord
 from .._spec.tape import call, extreme
-from .._spec.textures import FORMATS
-from . import textures
-from .choice import Choice, Count
-
-_SIZES = ITEMSIZE | {name: format.itemsize for name, format in FORMATS.items()}
+from .._spec.textures import FORMATS, SAMPLE_TYPES, checked_type
+from .choice import Choice, Tensors
+from .values import Count, is_texture
 
 
 def argument_names(kernel: KernelRecord) -> list[str]:
@@ -38,60 +36,6 @@ def run_checks(checks: list[Check], scope: Scope) -> None:
         if not scope.evaluate(check["test"], "a check"):
             parts = [scope.evaluate(part, "a message") for part in check["message"]]
             raise Error("".join(map(str, parts)))
-
-
-class Tensors(NamedTuple):
-    """Makes a kernel's outputs and scratch."""
-
-    device: DeviceFacts
-    # The element type and item size of each name that is a type, or an axis of them.
-    elements: dict[str, tuple[str, int]]
-
-    def element(self, declared: str, scope: Scope) -> tuple[str, int]:
-        if declared in self.elements:
-            return self.elements[declared]
-        type = scope.evaluate(declared, f"the type {declared}")
-        if type in self.elements:
-            return self.elements[type]
-        if type not in _SIZES:
-            raise Error(f"{type!r} is not an element type")
-        return type, _SIZES[type]
-
-    def make(
-        self, entry: OutputRecord, scope: Scope, choice: Choice, given: Any = None
-    ) -> Operand:
-        """Add a tensor to the choice, or check the one that was given."""
-        name = entry["name"]
-        if "texture" in entry:
-            return textures.make_texture(entry, scope, choice, given)
-        type, itemsize = self.element(entry["type"], scope)
-        shape = scope.shape(entry["shape"], f"the shape of {name}")
-        if given is None:
-            array = entry.get("array")
-            return choice.allocate(type, itemsize, shape, entry["start"], array)
-        if (
-            not isinstance(given, Operand)
-            or given.slot < 0
-            or (given.type, given.shape) != (type, shape)
-        ):
-            wanted = Operand(0, type, itemsize, shape)
-            raise Error(f"{name} must be {wanted}, but got {given!r}")
-        return given
-
-    def add_scratch(
-        self, entries: list[OutputRecord], scope: Scope, choice: Choice
-    ) -> None:
-        for entry in entries:
-            kind = "constant" if "array" in entry else "scratch"
-            title = f"the {kind} {entry.get('label') or entry['name']}"
-            tensor = self.make({**entry, "name": title}, scope, choice)
-            if self.is_too_large(tensor):
-                self.device.check_size(title, tensor.nbytes)
-            scope.values[entry["name"]] = tensor
-
-    def is_too_large(self, tensor: Operand) -> bool:
-        """A texture's limits are on its sides, and have been checked."""
-        return tensor.type not in FORMATS and tensor.nbytes > self.device.largest_tensor
 
 
 class Interface:
@@ -131,7 +75,7 @@ class Interface:
             if "texture" in entry:
                 name, texture = entry["name"], values[entry["name"]]
                 how = entry["texture"], texture.type, texture.shape, scope.limits
-                call(textures.checked_type, name, *how)
+                call(checked_type, name, *how)
         for name, declared in self._numbers:
             (type, size), number = self.tensors.element(declared, scope), values[name]
             if type not in ITEMSIZE:
@@ -182,8 +126,8 @@ class Interface:
         numbers = []
         for entry in self._kernel["inputs"]:
             name, value = entry["name"], self._args.get(entry["name"])
-            if "texture" in entry or textures.is_texture(value):
-                if textures.check_input(entry, value):
+            if "texture" in entry or is_texture(value):
+                if _check_texture(entry, value):
                     self._match_type(name, entry["type"], self._args[name])
             elif isinstance(value, Operand):
                 self._match_type(name, entry["type"], value)
@@ -231,6 +175,28 @@ class Interface:
         inputs = [e["name"] for e in self._kernel["inputs"] if e["type"] == axis]
         floats = any(isinstance(self._args.get(name), float) for name in inputs)
         return number_type(baked, floats)
+
+
+def _check_texture(entry: InputRecord, value: Any) -> bool:
+    """Refuse an argument of the wrong kind. Return whether its format is an axis."""
+    name, declared = entry["name"], entry["type"]
+    if "texture" not in entry:
+        raise Error(f"{name} must be a Tensor, but got {value}: copy it with tensor()")
+    if value is None:
+        raise Error(f"the input {name} is missing")
+    if not is_texture(value):
+        raise Error(
+            f"{name} must be a Texture, but got {value!r}: make one with "
+            "gpu.texture(...)"
+        )
+    if declared in FORMATS and value.type != declared:
+        raise Error(f"{name} must be {declared}, but got {value.type}")
+    if declared in SAMPLE_TYPES and FORMATS[value.type].sample != declared:
+        raise Error(
+            f"{name} must have a format that is read as {declared}, but got "
+            f"{value.type}"
+        )
+    return declared not in FORMATS and declared not in SAMPLE_TYPES
 
 
 def _plainly_fits(type: str, length: int, value: Any) -> bool:

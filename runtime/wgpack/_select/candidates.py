@@ -8,16 +8,20 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .._errors import Error
 from .._spec.expressions import Scope
 from .._spec.keys import shader_key
 from .._spec.records import AxisRecord, ProgramRecord
 from .arguments import Interface, derived_axes
-from .choice import Choice, Invocation, Step
+from .choice import Choice, Invocation, Step, step_of
 from .launch import add_dispatch
-from .rejections import Misfit, Rejection, lacking, left_out, unbaked
+from .rejections import LEFT_OUT, Misfit, Rejection, lacking, unbaked
 from .rules import Rules
 from .steps import add_steps
+from .values import further_names
 from .views import Views
+
+[THIRD] = further_names(3)
 
 
 class Candidates:
@@ -110,7 +114,7 @@ class Candidates:
         is_baked = key in self._bundle and key not in rules.passed_over
         outline: Any = rules.as_if_whole and self._bundle._left_out(key)
         if not (variant := self._bundle._variant(key) if is_baked else outline):
-            raise left_out()
+            raise Misfit(LEFT_OUT, cause="left out")  # or a test passes over it
         tensors.add_scratch(program["scratch"], scope, choice)
         views = Views(variant["bindings"], program, scope, device.features)
         if lack := device.lacks(variant):
@@ -149,3 +153,43 @@ class Candidates:
         names = [axis["name"] for axis in program["axes"]]
         axes = {n: values[n] for values in settled for n in names if n in values}
         return shader_key(self._task.name, program["name"], axes)
+
+
+def add_pairs(
+    rules: Rules, task: Invocation, args: dict[str, Any], choice: Choice
+) -> None:
+    """Add the steps of a call with more inputs than a variadic kernel's two.
+
+    Such a kernel is associative, so each half of the inputs is joined, and then the two
+    results. Every dispatch binds what a call of two inputs does, and no element passes
+    through more than log2(inputs) of them, rounded up.
+    """
+    kernel, name = rules.bundle._kernel(task.name), task.name
+    left, right = (entry["name"] for entry in kernel["inputs"])
+    output, shared = kernel["outputs"][0]["name"], args.copy()
+    names = [left, right, *(n for n in further_names(len(args)) if n in args)]
+    inputs, given = [shared.pop(n) for n in names], shared.pop(output, None)
+    if None in inputs:
+        raise Error(f"{name}: input {inputs.index(None) + 1} is None")
+
+    def join(start: int, end: int, into: Any = None) -> Any:
+        if end - start == 1:
+            return inputs[start]
+        middle = (start + end + 1) // 2
+        pair = shared | {left: join(start, middle), right: join(middle, end)}
+        sides = f"{left} is {_span(start, middle)} and {right} is {_span(middle, end)}"
+        # If the pair is at fault, this step says so before the choice's own error can.
+        choice.ops.append(step := step_of(task, pair | {output: into}))
+        step.origin = f" (here {sides})"
+        if into is None:
+            if not Candidates(rules, task, pair, choice).add_outputs():
+                raise Error(f"{name}: no variant fits this call")
+            into = choice.outputs[output]
+            choice.ops[-1] = step_of(task, pair | {output: into}, (), step.origin)
+        return into
+
+    choice.outputs[output] = join(0, len(inputs), given)
+
+
+def _span(start: int, end: int) -> str:
+    return f"input {end}" if end - start == 1 else f"inputs {start + 1} to {end} joined"

@@ -6,32 +6,27 @@ tensors share one. Its own steps are only named here. The planner chooses for ea
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import operator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .._errors import Error
 from .._ops import Clear, Copy, Op, Size
-from .._spec.expressions import Operand
+from .._spec.expressions import Operand, Scope
 from .._spec.fold import ceil_div
-from .._spec.tape import Moving, Tape, Trail, call
-from .._spec.textures import FORMATS, texture_type
+from .._spec.layout import ITEMSIZE
+from .._spec.limits import DeviceFacts
+from .._spec.records import OutputRecord
+from .._spec.tape import Tape, call
+from .._spec.textures import FORMATS, checked_type, texture_type
+from .._spec.trail import Trail
 from .plan import Space
 from .rejections import Rejection
+from .values import is_texture, mapped
 
+_SIZES = ITEMSIZE | {name: format.itemsize for name, format in FORMATS.items()}
 # Inside a loop with `until`: its kernels that skip turns, and that clear and copy.
 Until = tuple[str, str] | None
-
-
-@dataclass(slots=True)
-class Count:
-    """A value that lives on the GPU, and the most that it may be."""
-
-    operand: Operand
-    max: int
-
-    def __repr__(self) -> str:
-        return repr(self.operand)
 
 
 class Invocation(NamedTuple):
@@ -125,6 +120,66 @@ class Choice:
         self.ops.append(step_of(Invocation(kernel, self.until), args))
 
 
+class Tensors(NamedTuple):
+    """Makes a kernel's outputs and scratch."""
+
+    device: DeviceFacts
+    # The element type and item size of each name that is a type, or an axis of them.
+    elements: dict[str, tuple[str, int]]
+
+    def element(self, declared: str, scope: Scope) -> tuple[str, int]:
+        if declared in self.elements:
+            return self.elements[declared]
+        type = scope.evaluate(declared, f"the type {declared}")
+        if type in self.elements:
+            return self.elements[type]
+        if type not in _SIZES:
+            raise Error(f"{type!r} is not an element type")
+        return type, _SIZES[type]
+
+    def make(
+        self, entry: OutputRecord, scope: Scope, choice: Choice, given: Any = None
+    ) -> Operand:
+        """Add a tensor to the choice, or check the one that was given."""
+        name, declared, dimension = entry["name"], entry["type"], entry.get("texture")
+        if dimension and declared in FORMATS:
+            type, itemsize = declared, _SIZES[declared]
+        else:
+            type, itemsize = self.element(declared, scope)
+        shape = scope.shape(entry["shape"], f"the shape of {name}")
+        if dimension:
+            size = call(checked_type, name, dimension, type, shape, scope.limits)
+        if given is None:
+            array = entry.get("array")
+            return choice.allocate(type, itemsize, shape, entry["start"], array)
+        if dimension:  # A single channel may be left out of its shape.
+            fits = is_texture(given) and not int(
+                call(operator.ne, size_of(given), size)
+            )
+        else:
+            is_tensor = isinstance(given, Operand) and given.slot >= 0
+            fits = is_tensor and (given.type, given.shape) == (type, shape)
+        if not fits:
+            wanted = Operand(0, type, itemsize, shape)
+            raise Error(f"{name} must be {wanted}, but got {given!r}")
+        return Operand(given.slot, type, itemsize, shape) if dimension else given
+
+    def add_scratch(
+        self, entries: list[OutputRecord], scope: Scope, choice: Choice
+    ) -> None:
+        for entry in entries:
+            kind = "constant" if "array" in entry else "scratch"
+            title = f"the {kind} {entry.get('label') or entry['name']}"
+            tensor = self.make({**entry, "name": title}, scope, choice)
+            if self.is_too_large(tensor):
+                self.device.check_size(title, tensor.nbytes)
+            scope.values[entry["name"]] = tensor
+
+    def is_too_large(self, tensor: Operand) -> bool:
+        """A texture's limits are on its sides, and have been checked."""
+        return tensor.type not in FORMATS and tensor.nbytes > self.device.largest_tensor
+
+
 def size_of(operand: Operand) -> Size:
     if operand.type not in FORMATS:
         return operand.nbytes
@@ -149,40 +204,3 @@ def step_of(
     slots: dict[int, int] = {}
     own = mapped(args, slot=lambda slot: slots.setdefault(slot, len(slots)))
     return Step(task, own, tuple(slots), lines, origin)
-
-
-def mapped(
-    value: Any,
-    leaf: Callable[[Any], Any] | None = None,
-    slot: Callable[[int], int] = int,
-) -> Any:
-    """Return arguments with each plain or moving value, and each slot, replaced."""
-    kind = type(value)
-    if kind is Operand:
-        own = slot(value.slot) if value.slot >= 0 else -1
-        rest = mapped((value.shape, value.number, value.data), leaf)
-        return Operand(own, value.type, value.itemsize, *rest)
-    if kind is Count:
-        return Count(mapped(value.operand, leaf, slot), mapped(value.max, leaf))
-    if kind is tuple:
-        return tuple([mapped(item, leaf, slot) for item in value])
-    if kind is dict:
-        return {name: mapped(item, leaf, slot) for name, item in value.items()}
-    return leaf(value) if leaf else value
-
-
-def key_of(value: Any) -> Hashable:
-    """Return what is equal for arguments that are the same in every call."""
-    kind = type(value)
-    if kind is Moving:
-        return Moving, value.base, value.scale
-    if kind is Operand:
-        return value.slot, value.type, key_of((value.shape, value.number, value.data))
-    if kind is Count:
-        return Count, key_of((value.operand, value.max))
-    if kind is tuple:
-        return tuple, *map(key_of, value)
-    if kind is dict:
-        return dict, *value, *map(key_of, value.values())
-    # By text, since 1 equals 1.0 and 0.0 equals -0.0.
-    return value if kind is int else repr(value)

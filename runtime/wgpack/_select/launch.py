@@ -16,9 +16,10 @@ from .._spec.records import (
 )
 from .._spec.tape import call
 from .bounds import Range, upper_bound
-from .choice import Choice, Count
+from .choice import Choice
 from .rules import Rules
 from .stages import Bindings
+from .values import Count
 from .views import Views
 
 _PER_DIMENSION = "max-compute-workgroups-per-dimension"

@@ -8,11 +8,20 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from .._errors import Error, MissingVariantError
 from .._ops import Dispatch, Loop, Op, Size, written
+from .rejections import Miss
+
+# What keeping a call costs besides its operations, counted in operations.
+UPKEEP = 32
+# The operations of the turns that are kept once they are planned.
+_KEPT_OPS = 1 << 15
+# Under `until`, later turns are planned as they come, since the GPU may not reach them.
+_EARLY = 256
 
 
 class Space(NamedTuple):
@@ -36,7 +45,7 @@ class Plan:
     results: Sequence[int] = ()
     # Each output's name, slot and type.
     outputs: Sequence[tuple[str, int, str]] = ()
-    # What is worked out from it when it runs: placements, and plans that copy first.
+    # What is worked out from it when it runs: placements, and which inputs to copy.
     derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @functools.cached_property
@@ -46,17 +55,10 @@ class Plan:
         return sorted({s for op in self.ops for s in written(op) if s < given})
 
     @functools.cached_property
-    def read(self) -> set[int]:
-        """The arguments that it may bind read-only."""
-        read: set[int] = set()
-        for op in self.ops:
-            read |= set(op.memory).difference(() if type(op) is Loop else written(op))
-        return read.intersection(range(len(self.names)))
-
-    @functools.cached_property
     def inputs(self) -> list[int]:
         """The arguments that it only reads."""
-        return sorted(self.read.difference(self.written))
+        used = {slot for op in self.ops for slot in op.memory if slot < len(self.names)}
+        return sorted(used.difference(self.written))
 
     @functools.cached_property
     def keys(self) -> set[str]:
@@ -71,6 +73,11 @@ class Plan:
         own = (i for i, space in enumerate(self.spaces) if space and not space.array)
         return [slot for slot in own if slot not in self.results]
 
+    @functools.cached_property
+    def cleared(self) -> list[int]:
+        """The scratch that starts as zeros."""
+        return [i for i in self.scratch if (space := self.spaces[i]) and space.cleared]
+
 
 @dataclass(eq=False, slots=True)
 class Call:
@@ -80,8 +87,12 @@ class Call:
     sizes: Sequence[Size]
     values: Sequence[Any]
     shapes: Sequence[tuple[int, ...]] = ()
-    # What is worked out from it when it runs, as for a plan.
-    derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    # What it counts for in a cache.
+    weight: int = UPKEEP
+    # Once it has run: its placement, and the sizes that it takes from the pool.
+    placed: Any = field(default=None, repr=False)
+    # The same call on copies of some inputs, by their slots.
+    on_copies: dict[tuple[int, ...], Call] | None = field(default=None, repr=False)
 
     def keys(self) -> set[str]:
         """Return the keys of its shaders, with those of the turns planned so far."""
@@ -93,6 +104,18 @@ class Call:
             op.on(tuple([slots[slot] for slot in op.memory]), value)
             for op, value in zip(self.plan.ops, self.values, strict=True)
         ]
+
+    def sampled(self, given: Sequence[Any]) -> Iterator[Op]:
+        """Yield the operations on these arguments, with None for all other memory.
+
+        In a loop's place comes one turn of each kind.
+        """
+        for op in self.ops_on([*given, *[None] * len(self.sizes)]):
+            if not isinstance(op, Loop):
+                yield op
+                continue
+            for (phase, _), turn in op.value.samples.items():
+                yield from turn.sampled([op.memory[i] for i in op.phases[phase]])
 
 
 @dataclass(slots=True)
@@ -118,7 +141,75 @@ class Recording:
 
     def call(self, title: str, names: Sequence[str], results: Sequence[int]) -> Call:
         plan = Plan(title, names, self.spaces, self.ops, results)
-        return Call(plan, self.sizes, [op.value for op in self.ops])
+        values = [op.value for op in self.ops]
+        loops = sum(values[place].weight for place in plan.loops)
+        return Call(plan, self.sizes, values, (), UPKEEP + len(values) + loops)
+
+
+class Body(NamedTuple):
+    # What plans the first turn, the odd ones and the even ones. Mostly all are one.
+    plans: list[Callable[[Sequence[Any]], Call]]
+    varies: bool  # Whether it reads the turn's number.
+    stops: bool  # Whether it has `until`.
+    # Under its own `until` or an outer loop's, what plans a call of the gate.
+    gate: Callable[[dict[str, Any]], Call] | None
+
+
+class Turns:
+    """A loop's turns in one call. Each is a call of the loop's body.
+
+    Making it refuses a turn that cannot run. `inputs` has each phase's numbers.
+    """
+
+    def __init__(
+        self, title: str, body: Body, count: int, inputs: Sequence[tuple[Any, ...]]
+    ) -> None:
+        self._title, self._inputs, self.body, self.count = title, inputs, body, count
+        early = (_EARLY if body.stops else count) if body.varies else 3
+        # A turn for each phase and plan that turns have had, and the gates' keys.
+        self.samples: dict[tuple[int, Plan], Call] = {}
+        self._keys: set[str] = set()
+        self._kept = [first := self._plan(0)]
+        each = 1 + sum(getattr(value, "weight", 1) for value in first.values)
+        most = max(_KEPT_OPS // each, 3)
+        for turn in range(1, min(count, early)):
+            self._kept += [self._plan(turn)] * (turn < most)
+        # About how many operations are kept of it, once it has run.
+        self.weight = min(count, most) * each
+
+    def __getitem__(self, turn: int) -> Call:
+        if not self.body.varies:
+            return self._kept[phase_of(turn)]
+        if turn < len(self._kept):
+            return self._kept[turn]
+        return self._worded(self._plan, turn)
+
+    def gate(self, args: dict[str, Any]) -> Call:
+        call = self._worded(self.body.gate, args)
+        self._keys |= call.plan.keys
+        return call
+
+    def keys(self) -> set[str]:
+        return self._keys.union(*(call.keys() for call in self.samples.values()))
+
+    def _plan(self, turn: int) -> Call:
+        inputs = self._inputs[phase := phase_of(turn)]
+        call = self.body.plans[phase]((*inputs, turn) if self.body.varies else inputs)
+        self.samples.setdefault((phase, call.plan), call)
+        return call
+
+    def _worded(self, plan: Any, argument: Any) -> Call:
+        try:
+            call: Call = plan(argument)
+        except Miss as miss:
+            raise MissingVariantError(str(miss)) from None
+        except Error as error:
+            raise type(error)(f"{self._title or 'a loop'}: {error}") from None
+        return call
+
+
+def phase_of(turn: int) -> int:
+    return turn and 2 - turn % 2
 
 
 def share_planners(

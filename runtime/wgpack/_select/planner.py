@@ -6,29 +6,32 @@ guards hold, that is all. If one fails, `resolve` finds each step's choice, and 
 choices are joined into a plan, unless they have been before.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from .._lru import Lru
+from .._cache import Cache
+from .._errors import Error, MissingVariantError
 from .._ops import Loop
-from .._spec.expressions import Operand
-from .._spec.tape import Moving, Tape, Trail, getter
-from .choice import Choice, Invocation, Repeat, Step, key_of, mapped, step_of
-from .join import Joining
-from .plan import Call, Plan
-from .resolve import Resolver
-from .rules import Rules
-from .turns import Body, Turns
+from .._spec.tape import Moving, Tape
+from .._spec.trail import Trail, getter
+from .choice import Choice, Invocation, Repeat, Step, step_of
+from .plan import UPKEEP, Body, Call, Plan, Turns
+from .rejections import Miss, possible_casts, word_casts, word_left_out
+from .resolve import Joining, Resolver
+from .rules import Account, Rules
+from .values import MOVES, Signature, key_of, mapped, signature
 
 # The operations in all the plans that one planner keeps.
 _IN_KEPT_PLANS = 1 << 16
 _SPARE_CHOICES = 512
-_Getter = Callable[[Sequence[Any]], tuple[Any, ...]]
+_Getter = Callable[[Sequence[Any]], Sequence[Any]]
 
 
-class _Kept(NamedTuple):
+@dataclass(slots=True)
+class _Kept:
     """A plan, what it rests on, and where the registers have its numbers."""
 
     plan: Plan
@@ -41,6 +44,9 @@ class _Kept(NamedTuple):
     shapes: _Getter
     # Each loop's body, by its place among the operations.
     loops: dict[int, Body]
+    # The part of its trail that can change, for this value of the tape's `moved`.
+    moving: Trail
+    moved: int = -1
 
 
 class Planner:
@@ -54,17 +60,22 @@ class Planner:
 
     def plan(self, numbers: Sequence[Any]) -> Call:
         """Return the call with these inputs, or raise a `Miss` or an `Error`."""
-        registers, kept = self._tape.registers, self._last
-        self._tape.set_inputs(numbers)
-        fresh = kept.choices if kept and kept.trail.run(registers) else ()
-        if not (kept and fresh and kept.trail.holds(registers)):
+        tape, registers, kept = self._tape, self._tape.registers, self._last
+        tape.set_inputs(numbers)
+        if kept and kept.moved != tape.moved:
+            kept.moving, kept.moved = tape.narrowed(kept.trail), tape.moved
+        fresh = kept.choices if kept and kept.moving.run(registers) else ()
+        if not (kept and fresh and kept.moving.holds(registers)):
             kept = self._last = self._choose(fresh)
         values: Any = kept.values(registers)
+        weight = UPKEEP + len(values)
         if kept.loops:
             values = list(values)
             for place, body in kept.loops.items():
                 values[place] = Turns(kept.plan.title, body, *values[place])
-        return Call(kept.plan, kept.sizes(registers), values, kept.shapes(registers))
+                weight += values[place].weight
+        sizes, shapes = kept.sizes(registers), kept.shapes(registers)
+        return Call(kept.plan, sizes, values, shapes, weight)
 
     def _start_again(self) -> None:
         self._last = None
@@ -106,7 +117,9 @@ class Planner:
             trail.absorb(part)
         sizes, shapes = getter(joined.sizes), getter(joined.shapes)
         values = getter([op.value for op in joined.plan.ops])
-        return _Kept(joined.plan, trail, own, choices, sizes, values, shapes, loops)
+        return _Kept(
+            joined.plan, trail, own, choices, sizes, values, shapes, loops, trail
+        )
 
     def _try_loop(self, repeat: Repeat) -> None:
         body, register = self._body(repeat, ())
@@ -128,7 +141,7 @@ class Planner:
             plans.append(self._bodies[key].plan)
             inputs.append(tuple(Moving(self._tape, base) for base in outer))
         until = repeat.turns[0].task.until
-        gate = until and functools.partial(Planners(self._rules).plan, until[0])
+        gate = until and functools.partial(Selector(self._rules).plan, until[0])
         body = Body(plans, bool(repeat.number), bool(repeat.status), gate)
         return body, self._tape.register((repeat.count, tuple(inputs)))
 
@@ -141,47 +154,76 @@ def _carried(tape: Tape, inputs: dict[int, int], value: Any) -> Any:
     return Moving(tape, inputs[value.base], value.scale)
 
 
-class Planners:
-    """A planner for each kernel and kinds of arguments."""
+class Selector:
+    """Plans calls of a bundle's kernels on a device. It is not thread-safe.
+
+    Plans that are kept know nothing of reasons. So a call that is refused, or is to be
+    explained, is planned once more from its plain numbers, with an account.
+    """
 
     def __init__(self, rules: Rules) -> None:
-        self._rules = rules
-        self._known: Lru[Hashable, Planner] = Lru(256)
+        self._rules, self._planners = rules, Cache[Hashable, Planner](256)
 
     def plan(self, name: str, args: dict[str, Any]) -> Call:
         """Plan a call whose operands' slots are 0, 1, 2 and so on."""
-        kinds: list[Any] = [name, *args]
+        signatures = ((name, *args), ()), *map(signature, args.values())
+        return self.plan_signed(name, signatures, lambda: args)
+
+    def plan_signed(
+        self, name: str, signatures: Iterable[Signature], args: Callable[[], Any]
+    ) -> Call:
+        """As `plan`, but only a new kind of call, or a refused one, asks for `args`."""
+        kinds: list[Any] = []
         numbers: list[Any] = []
-        for value in args.values():
-            _split(value, kinds, numbers)
-        if planner := self._known.get(key := tuple(kinds)):
-            return planner.plan(numbers)
-        tape = Tape()
-        moving = mapped(args, lambda v: tape.input(v) if type(v) in _MOVES else v)
-        planner = Planner(self._rules, tape, step_of(Invocation(name), moving))
-        call = planner.plan(numbers)
-        self._known.put(key, planner)
-        return call
+        for kind, own in signatures:
+            kinds += kind, len(own)
+            numbers += own
+        planner = known = self._planners.get(key := tuple(kinds))
+        if planner is None:
+            tape = Tape()
+            moving = mapped(args(), lambda v: tape.input(v) if type(v) in MOVES else v)
+            planner = Planner(self._rules, tape, step_of(Invocation(name), moving))
+        try:
+            call = planner.plan(numbers)
+            if known is None:
+                self._planners.put(key, planner)
+            return call
+        except (Miss, Error):
+            pass
+        # It succeeds where some turn of a loop misses, and a later program fits.
+        return self.explain(name, args())[0]
 
+    def explain(self, name: str, args: dict[str, Any]) -> tuple[Call, Account]:
+        """Return a call with its views, and the account of its choices."""
+        outcome, account = self._attempt(name, args)
+        if isinstance(outcome, Miss) and "left out" in outcome.causes():
+            # Only the whole bundle can tell which keys the call needs, and all of them.
+            outcome, account = self._attempt(name, args, as_if_whole=True)
+            if isinstance(outcome, Call):
+                keys = list(dict.fromkeys(account.left_out))
+                raise MissingVariantError(word_left_out(name, keys))
+        if isinstance(outcome, Miss):
+            casts = self._casts(name, args) if outcome.lacks_a_stock_type() else {}
+            error = MissingVariantError(f"{outcome}{word_casts(casts)}")
+            error._miss = outcome
+            raise error
+        return outcome, account
 
-_MOVES = frozenset([int, float, bytes])
+    def _casts(self, name: str, args: dict[str, Any]) -> dict[str, str]:
+        """Return a type for each of some arguments, with which the call would run."""
+        has_f16 = "shader-f16" in self._rules.device.features
+        for cast in possible_casts(self._rules.bundle._kernel(name), args, has_f16):
+            with contextlib.suppress(Error):
+                if isinstance(self._attempt(name, args | cast)[0], Call):
+                    return {name: operand.type for name, operand in cast.items()}
+        return {}
 
-
-def _split(value: Any, kinds: list[Any], numbers: list[Any]) -> None:
-    """Part an argument into what a planner takes for granted, and its inputs."""
-    kind = type(value)
-    if kind is Operand:
-        kinds += value.type, len(value.shape)
-        numbers += value.shape
-        if value.data is not None:
-            kinds.append(Operand)
-            numbers.append(value.data)
-    elif kind in _MOVES:
-        kinds.append(kind)
-        numbers.append(value)
-    elif kind in (tuple, dict):
-        kinds.append((len(value),) if kind is tuple else (dict, *value))
-        for item in value if kind is tuple else value.values():
-            _split(item, kinds, numbers)
-    else:
-        kinds.append((kind, value) if value is None or kind in (str, bool) else kind)
+    def _attempt(
+        self, name: str, args: dict[str, Any], as_if_whole: bool = False
+    ) -> tuple[Call | Miss, Account]:
+        account, step = Account([], [], []), step_of(Invocation(name), args)
+        rules = replace(self._rules, account=account, as_if_whole=as_if_whole)
+        try:
+            return Planner(rules, Tape(), step).plan(()), account
+        except Miss as miss:
+            return miss, account

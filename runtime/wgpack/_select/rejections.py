@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from .._spec.expressions import Operand
 from .._spec.keys import spell, split_key
+from .._spec.layout import ITEMSIZE
+from .._spec.records import KernelRecord
+from .values import further_names
 
 _SHOWN_REJECTIONS = 6
 # The causes that change what an error says, or that a test may excuse.
 Cause = Literal["left out", "f16", "format", "type", "c64"]
-_LEFT_OUT = "a usage file left it out of the bundle"
+LEFT_OUT = "a usage file left it out of the bundle"
+# What the stock `cast` takes and gives, the best to advise first.
+_CASTABLE = ("f32", "i32", "u32", "f16", "i16", "u16", "i8", "u8")
+_MOST_TRIED = 512
 
 
 class Misfit(Exception):
@@ -27,14 +35,9 @@ class Misfit(Exception):
         self.step: Miss | None = step
 
 
-def left_out() -> Misfit:
-    """A usage file kept the variant out of the bundle, or a test passes over it."""
-    return Misfit(_LEFT_OUT, cause="left out")
-
-
-def lacking(lack: Any) -> Misfit:
-    cause: Any = "f16" if "shader-f16" in getattr(lack, "features", ()) else None
-    return Misfit(str(lack), "add a program that needs less of the device", cause)
+def lacking(lack: str) -> Misfit:
+    cause: Any = "f16" if "shader-f16" in lack else None
+    return Misfit(lack, "add a program that needs less of the device", cause)
 
 
 def unbaked(
@@ -46,10 +49,6 @@ def unbaked(
     text = f"{subject} is {spell(value)}, and {axis} is baked for {values}"
     edit = f"add {json.dumps(value, default=str)} to the axis {axis}"
     return Misfit(text, edit, ("c64" if value == "c64" else "type") if typed else None)
-
-
-def step_missed(miss: Miss) -> Misfit:
-    return Misfit("its step " + str(miss).replace("\n", "\n    "), step=miss)
 
 
 class Rejection(NamedTuple):
@@ -128,8 +127,40 @@ class Miss(Exception):
 
 def word_left_out(kernel: str, keys: Sequence[str]) -> str:
     """Word a call that would run, but for these keys."""
-    lines = [_heading(kernel, keys[0]), *(f"  {key}: {_LEFT_OUT}" for key in keys)]
+    lines = [_heading(kernel, keys[0]), *(f"  {key}: {LEFT_OUT}" for key in keys)]
     return "\n".join([*lines, _add_to_usage(_listed(keys))])
+
+
+def possible_casts(
+    kernel: KernelRecord, args: dict[str, Any], has_f16: bool
+) -> Iterator[dict[str, Operand]]:
+    """Yield sets of arguments as casts would leave them, the fewest changes first.
+
+    Advice is worth giving only if it works, so the call is planned again with each.
+    The arguments that share a type change together.
+    """
+    types = [name for name in _CASTABLE if has_f16 or name != "f16"]
+    # A cast makes a copy, so it is no use for an output.
+    declared = {entry["name"]: entry["type"] for entry in kernel["inputs"]}
+    # A variadic kernel's further inputs have the type of its first.
+    first = next(iter(declared.values()), "")
+    declared |= dict.fromkeys(further_names(len(args)), first)
+    # For each axis that is a type: leaving it as it is, and then each other value.
+    choices: list[list[dict[str, Operand]]] = []
+    for axis in kernel["axes"]:
+        named = (name for name in args if declared.get(name) == axis["name"])
+        group = {name: args[name] for name in named if type(args[name]) is Operand}
+        present = {operand.type for operand in group.values()}
+        if present and present <= set(types):
+            others = (t for t in types if t in axis["values"] and t not in present)
+            choices.append([{}, *(_converted(group, other) for other in others)])
+    trials = list(itertools.islice(itertools.product(*choices), 1, _MOST_TRIED))
+    for trial in sorted(trials, key=lambda groups: sum(map(bool, groups))):
+        yield {name: operand for group in trial for name, operand in group.items()}
+
+
+def _converted(group: dict[str, Operand], type: str) -> dict[str, Operand]:
+    return {n: Operand(o.slot, type, ITEMSIZE[type], o.shape) for n, o in group.items()}
 
 
 def word_casts(types: Mapping[str, str]) -> str:

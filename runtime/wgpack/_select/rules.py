@@ -1,7 +1,8 @@
 """What selection chooses from, and how."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,9 +10,16 @@ from .._bundle.reader import Bundle
 from .._ops import Recipe
 from .._spec import records
 from .._spec.limits import DeviceFacts
+from .._spec.records import Tuning, TuningEntry
+from .._spec.tape import extreme
 from .._spec.textures import kind_of
 from .rejections import Rejection
-from .tuning import Lookup
+
+# Takes the key of the manifest's choice, and the call's arguments.
+Lookup = Callable[[str, Mapping[str, Any]], TuningEntry | None]
+
+# An entry reaches calls whose every size is within this factor of its own.
+_REACH = 2
 
 
 class Swap(NamedTuple):
@@ -75,3 +83,29 @@ class Rules:
         options = [((), self.in_place_switches(binding)) for binding in inputs]
         for switches in itertools.product(*options):
             yield self.recipe(key).switched(itertools.chain(*switches))
+
+
+def nearest_entry(
+    tuning: Tuning, default: str, values: Mapping[str, Any]
+) -> TuningEntry | None:
+    best, least = None, math.inf
+    for entry in tuning.get(default, ()):
+        if (distance := _distance(entry, values)) < least:
+            best, least = entry, distance
+    return best
+
+
+def _distance(entry: TuningEntry, values: Mapping[str, Any]) -> float:
+    for name, value in entry["same"].items():
+        if values[name] != (tuple(value) if type(value) is list else value):
+            return math.inf
+    distance = 1.0
+    for name, timed in entry["near"].items():
+        if (value := values[name]) is None:
+            return math.inf
+        sizes = getattr(value, "shape", (value,))
+        for i in range(1, max(len(sizes), len(timed)) + 1):
+            a, b = (max(s[-i], 1) if i <= len(s) else 1 for s in (sizes, timed))
+            ratio = extreme(max, a, b) / extreme(min, a, b)
+            distance *= ratio if ratio <= _REACH else math.inf
+    return distance

@@ -14,8 +14,8 @@ from .._errors import Error
 from .._ops import Look
 from .._spec.expressions import Operand, Scope, strings_in
 from .._spec.records import Expr, LoopRecord, StateRecord, StepRecord
-from .arguments import Tensors, run_checks
-from .choice import Choice, Invocation, Repeat, Until, step_of
+from .arguments import run_checks
+from .choice import Choice, Invocation, Repeat, Tensors, Until, step_of
 
 _Records = list[StepRecord | LoopRecord]
 

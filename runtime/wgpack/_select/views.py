@@ -10,16 +10,17 @@ from .._spec import shapes
 from .._spec.expressions import Operand, Scope
 from .._spec.fold import U32_MAX
 from .._spec.layout import NARROW
-from .._spec.records import Binding, ProgramRecord, ViewRecord
+from .._spec.records import Binding, ProgramRecord, TextureBinding, ViewRecord
 from .._spec.shapes import Shape
 from .._spec.tape import are_ints
+from .._spec.textures import allows, feature_for
 from .rejections import Misfit
-from .textures import check_use
 
 # A shape in bound elements, padded to its rank, and strides unless they are row-major.
 _Fitted = tuple[Shape, Shape | None]
 
 _FLAT: ViewRecord = {"shape": None, "strides": None, "rank": 1}
+_USES = {"write": "store to", "filtered": "filter"}
 
 
 class Views:
@@ -43,7 +44,7 @@ class Views:
         for binding in bindings:
             if texture := binding.get("texture"):
                 name, operand = binding["name"], scope.get(binding["name"])
-                check_use(name, operand, texture, features)
+                _check_use(name, operand.type, texture, features)
                 self.fitted[name] = operand.shape, None
 
     def field(self, field: str) -> Any:
@@ -120,3 +121,18 @@ def _widened(
         edit = f"allow the view {name} a narrower vector"
         raise Misfit(f"{text} whole runs of {width} bytes", edit)
     return (*shape[:-1], row // width), wide
+
+
+def _check_use(
+    name: str, format: str, binding: TextureBinding, features: Collection[str]
+) -> None:
+    """A variant suits a texture if the device can bind it that way."""
+    use = "filtered" if binding["filtered"] else binding["access"]
+    if not allows(features, format, use):
+        what, feature = (
+            _USES.get(use, f"bind as {use} storage"),
+            feature_for(format, use),
+        )
+        hint = f" without the feature {feature}" if feature else ""
+        text = f"{name} is {format}, which the device cannot {what}{hint}"
+        raise Misfit(text, cause="format")

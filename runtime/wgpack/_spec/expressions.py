@@ -15,8 +15,9 @@ from .._errors import Error
 from .forms import ATTRIBUTES, FORMS, bounded, joined
 from .records import Expr
 from .shapes import Shape, as_shape
-from .tape import FAULTS, call
+from .tape import call
 from .textures import FORMATS
+from .trail import FAULTS
 
 
 @dataclass(slots=True)

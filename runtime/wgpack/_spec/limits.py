@@ -36,29 +36,6 @@ _SIZE_LIMITS = "max-storage-buffer-binding-size", "max-buffer-size"
 
 
 @dataclass(frozen=True)
-class MissingFeatures:
-    features: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return f"the device lacks {', '.join(self.features)}"
-
-
-@dataclass(frozen=True)
-class LowLimit:
-    name: str
-    least: int
-    have: int
-    why: str = ""
-
-    def __str__(self) -> str:
-        have = f"{self.have} {self.why}".rstrip()
-        return f"it needs {self.name} of {self.least}, and the device has {have}"
-
-
-Lack = MissingFeatures | LowLimit
-
-
-@dataclass(frozen=True)
 class DeviceFacts:
     """Features under their WebGPU names, and the limits of `BASELINE_LIMITS`."""
 
@@ -76,13 +53,14 @@ class DeviceFacts:
         limit = min(self.limits[name], BASELINE_LIMITS[name])
         return replace(self, limits={**self.limits, name: limit}, lowered={name: why})
 
-    def lacks(self, needs: Needs) -> Lack | None:
+    def lacks(self, needs: Needs) -> str | None:
         """Say why something cannot run here, or return None if it can."""
         for name, least in needs["limits"].items():
             if (have := self.limits.get(name, 0)) < least:
-                return LowLimit(name, least, have, self.lowered.get(name, ""))
-        missing = tuple(name for name in needs["features"] if name not in self.features)
-        return MissingFeatures(missing) if missing else None
+                has = f"{have} {self.lowered.get(name, '')}".rstrip()
+                return f"it needs {name} of {least}, and the device has {has}"
+        missing = [name for name in needs["features"] if name not in self.features]
+        return f"the device lacks {', '.join(missing)}" if missing else None
 
     @functools.cached_property
     def largest_tensor(self) -> int:

@@ -15,55 +15,13 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from .._errors import Error
+from .trail import Trail, getter
 
 MAX_INT = 2**128
-# What Python raises for an expression that makes no sense.
-FAULTS = (
-    *(ArithmeticError, AttributeError, LookupError),
-    *(RecursionError, TypeError, ValueError),
-)
-
-
-@dataclass(slots=True)
-class Trail:
-    """The operations and guards on which some choices rest, each by its register."""
-
-    # A function, its operands' registers and its result's.
-    ops: dict[int, tuple[Callable[[Any, Any], Any], int, int, int]] = field(
-        default_factory=dict
-    )
-    # The least and the greatest value.
-    guards: dict[int, tuple[float, float]] = field(default_factory=dict)
-
-    def run(self, registers: list[Any]) -> bool:
-        """Run the operations, and say whether all of them could be."""
-        try:
-            for function, a, b, result in self.ops.values():
-                registers[result] = function(registers[a], registers[b])
-        except (Error, *FAULTS):
-            return False
-        return True
-
-    def holds(self, registers: list[Any]) -> bool:
-        for register, (low, high) in self.guards.items():
-            if not low <= registers[register] <= high:
-                return False
-        return True
-
-    def guard(self, register: int, low: float, high: float) -> None:
-        if before := self.guards.get(register):
-            low, high = max(low, before[0]), min(high, before[1])
-        self.guards[register] = low, high
-
-    def absorb(self, other: Trail) -> None:
-        self.ops |= other.ops
-        for register, (low, high) in other.guards.items():
-            self.guard(register, low, high)
 
 
 class Tape:
@@ -75,6 +33,12 @@ class Tape:
         self.trail = Trail()
         self._known: dict[Hashable, int] = {}
         self._inputs = 1
+        # For a register, a bit for each input that it rests on.
+        self._sources = defaultdict[int, int](int)
+        # The bits of the inputs that have ever changed.
+        self.moved = 0
+        # What picks the other inputs, and their values.
+        self._still: tuple[Callable[[Any], Any], Any] = len, None
 
     def __del__(self) -> None:
         # The list holds itself, and would wait for a garbage collection.
@@ -82,11 +46,31 @@ class Tape:
 
     def input(self, value: Any) -> Moving:
         self.registers.append(value)
+        self._sources[self._inputs] = 1 << self._inputs
         self._inputs += 1
         return Moving(self, self._inputs - 1)
 
     def set_inputs(self, values: Sequence[Any]) -> None:
+        pick, still = self._still
+        if pick(values) != still:
+            for i, value in enumerate(values, 1):
+                has_changed = still is not None and value != self.registers[i]
+                # 0.0 equals -0.0, so only an integer is known to be the same.
+                self.moved |= (has_changed or type(value) is not int) << i
+            pick = getter([i for i in range(len(values)) if not self.moved & 2 << i])
+            self._still = pick, pick(values)
         self.registers[1 : self._inputs] = values
+
+    def narrowed(self, trail: Trail) -> Trail:
+        """Return what can change of a trail that has held, as the inputs have so far.
+
+        Most inputs, such as a weight's sizes, never do.
+        """
+        moves = {
+            r for r in (*trail.ops, *trail.guards) if self._sources[r] & self.moved
+        }
+        ops = {r: op for r, op in trail.ops.items() if r in moves}
+        return Trail(ops, {r: ends for r, ends in trail.guards.items() if r in moves})
 
     def clear(self) -> None:
         """Forget all but the inputs."""
@@ -95,6 +79,11 @@ class Tape:
 
     def apply(self, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Moving:
         return Moving(self, self._run(function, self.register(a), self.register(b)))
+
+    def product(self, a: int, b: int) -> Moving:
+        """Only factors that share an input can square a number again and again."""
+        may_square = self._sources[a] & self._sources[b]
+        return Moving(self, self._run(_product if may_square else operator.mul, a, b))
 
     def make(self, function: Callable[[Any], Any], value: Any) -> int:
         """Return the register of `function(value)`, made once if nothing moves."""
@@ -112,7 +101,12 @@ class Tape:
             return self._run(operator.mul, base, self.register(value.scale))
         if kind is tuple and _tape_of(value):
             items = tuple(map(self.register, value))
-            return self._run(operator.call, self._keep(items, getter(items)), 0)
+            if len(items) == 1:
+                return self._run(_alone, items[0], items[0])
+            pick = self._keep(items, operator.itemgetter(*items))
+            for item in items:
+                self._sources[pick] |= self._sources[item]
+            return self._run(operator.call, pick, 0)
         if kind is dict and _tape_of(value.values()):
             return self.apply(operator.call, dict, tuple(value.items())).base
         # By text, since 0.0 equals -0.0, and (1,) equals (True,).
@@ -129,6 +123,7 @@ class Tape:
         value = function(self.registers[a], self.registers[b])
         result = self._keep((function, a, b), value)
         self.registers[result] = value
+        self._sources[result] = self._sources[a] | self._sources[b]
         self.trail.ops[result] = function, a, b, result
         return result
 
@@ -193,8 +188,8 @@ class Moving:
             return self._multiply(other)
         if type(other) is int:
             return self._scaled(self.scale * other)
-        a, b = (Moving(self.tape, base) for base in sorted((self.base, other.base)))
-        return self.tape.apply(_product, a, b)._scaled(self.scale * other.scale)
+        product = self.tape.product(*sorted((self.base, other.base)))
+        return product._scaled(self.scale * other.scale)
 
     def __neg__(self) -> Any:
         return self * -1
@@ -206,8 +201,11 @@ class Moving:
         if type(other) is not int or other < 1 or self.__class__ is not int:
             return self._divide(other)
         common = math.gcd(self.scale, other)
-        part = self._scaled(self.scale // common)
-        return part if common == other else part._divide(other // common)
+        if common == other:
+            return self._scaled(self.scale // common)
+        # Rounding up is -(-n // d), and -n // d is n // -d, which needs no -n.
+        common *= 1 if self.scale > 0 else -1
+        return self._scaled(self.scale // common)._divide(other // common)
 
     def __mod__(self, other: Any) -> Any:
         is_whole = type(other) is int and other and self.scale % other == 0
@@ -281,27 +279,18 @@ def are_ints(items: Iterable[Any]) -> bool:
     return all(item.__class__ is int for item in items)
 
 
-def getter(indexes: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
-    """Return a function that picks these items, as a tuple even if they are few."""
-    if len(indexes) > 1:
-        return operator.itemgetter(*indexes)
-    return functools.partial(_pick, indexes)
-
-
 def bounded_int(value: int) -> int:
     if abs(value) > MAX_INT:
         raise ValueError("an integer grew past 2**128")
     return value
 
 
-def _pick(indexes: Sequence[int], items: Sequence[Any]) -> tuple[Any, ...]:
-    return (items[indexes[0]],) if indexes else ()
+def _alone(item: Any, _: Any) -> tuple[Any]:
+    return (item,)
 
 
 def _product(a: int, b: int) -> int:
-    return (
-        product if -MAX_INT <= (product := a * b) <= MAX_INT else bounded_int(product)
-    )
+    return bounded_int(a * b)
 
 
 def _spread(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:

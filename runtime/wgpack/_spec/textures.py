@@ -1,6 +1,6 @@
 """Textures: their formats, their shapes, and the kinds of their bindings."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -69,6 +69,10 @@ def feature_for(format: str, use: str) -> str | None:
     return None if channels == 2 or format.endswith("snorm") else _TIER2
 
 
+def allows(features: Collection[str], format: str, use: str) -> bool:
+    return feature_for(format, use) in (ANY_DEVICE, *features)
+
+
 class TextureType(NamedTuple):
     """All that two textures must share for one to take the other's place."""
 
@@ -117,6 +121,23 @@ def check_limit(type: TextureType, limits: Mapping[str, int], what: str) -> None
             f"{what} has the shape {list(type.shape)}, but the device's {name} "
             f"is {limits[name]}"
         )
+
+
+def checked_type(
+    name: str,
+    dimension: str,
+    format: str,
+    shape: tuple[int, ...],
+    limits: Mapping[str, int],
+) -> TextureType:
+    type = texture_type(format, shape, name)
+    if type.dimension != dimension:
+        raise Error(
+            f"{name} must be a {dimension} texture, but the shape {list(shape)} is "
+            f"that of a {type.dimension} one"
+        )
+    check_limit(type, limits, name)
+    return type
 
 
 _ACCESS = {"write": "write-only", "read": "read-only", "read_write": "read-write"}

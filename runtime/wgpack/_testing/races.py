@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from .._api.kernel import Kernel
 from .._bundle.reader import Bundle
 from .._ops import Dispatch, Launch, Stage
-from .._replay.adjustable import with_own_launches
+from .._replay.recorder import with_own_launches
 from .._select.plan import Call
 from .._spec.fold import Grid
 from .._spec.records import uniform_blocks

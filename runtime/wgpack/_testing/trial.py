@@ -1,28 +1,49 @@
-"""Running one case on each variant that fits it."""
+"""Running one case on each device and variant that fit it, and comparing."""
 
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .._api.dtypes import DTYPES
 from .._api.kernel import Kernel
+from .._api.runtime import Runtime
 from .._api.tensor import Tensor
 from .._api.texture import Texture
 from .._bundle.reader import Bundle
+from .._cache import Cache
 from .._errors import Error, MissingVariantError
-from .._gpu.adapter import BackendName
-from .._lru import Lru
+from .._gpu.adapter import BackendName, request_device
 from .._select.explain import Explanation
 from .._spec.fold import TooManyWorkgroupsError
+from .._spec.limits import BASELINE_LIMITS
 from .._spec.textures import FORMATS
-from .compare import Tolerances, compare
-from .devices import runtime_for
 from .races import Interleavings
 
+# rtol and atol, or None for the usual one of a type.
+Tolerances = tuple[float | None, float | None]
+DEVICES: dict[str, dict[str, Any]] = {
+    "normal": {},
+    "tiny": {"limits": {"max-compute-workgroups-per-dimension": 7}},
+    "baseline": {"features": False, "limits": BASELINE_LIMITS},
+}
 
+
+class _PoisoningRuntime(Runtime):
+    _poisons = True
+
+
+@functools.cache
+def runtime_for(device: str, backend: BackendName) -> Runtime:
+    indirect: Any = "auto" if device == "normal" else "always"
+    made = request_device(backend, **DEVICES[device])
+    return _PoisoningRuntime(made, indirect=indirect)
+
+
+@dataclass
 class CaseTrial:
     """One case on one device.
 
@@ -30,28 +51,26 @@ class CaseTrial:
     `kernels`, by their device and the keys that they pass over.
     """
 
-    def __init__(
-        self,
-        bundle: Bundle,
-        name: str,
-        case: Mapping[str, Any],
-        device: str,
-        backend: BackendName,
-        label: str,
-        tolerances: Tolerances,
-        kernels: Lru[tuple[str, frozenset[str]], Kernel],
-    ) -> None:
-        self._bundle, self._name, self._case = bundle, name, case
-        self._device, self._gpu = device, runtime_for(device, backend)
-        self._library, self._kernels = self._gpu.load(bundle), kernels
-        self._tolerances = tolerances
+    bundle: Bundle
+    name: str
+    case: Mapping[str, Any]
+    number: int
+    device: str
+    backend: BackendName
+    tolerances: Tolerances
+    kernels: Cache[tuple[str, frozenset[str]], Kernel]
+
+    def __post_init__(self) -> None:
+        self._gpu = runtime_for(self.device, self.backend)
+        self._library = self._gpu.load(self.bundle)
         shown = ", ".join(
             f"{k}={v.dtype}{list(v.shape)}"
             if isinstance(v, np.ndarray)
             else f"{k}={v!r}"
-            for k, v in case.items()
+            for k, v in self.case.items()
         )
-        self._label = f"{name}, {label} ({shown}), on the {device} device"
+        case = f"{self.name}, case {self.number} ({shown})"
+        self._label = f"{case}, on the {self.device} device"
 
     def choices(self, every: bool) -> Iterator[tuple[Kernel, Explanation]]:
         """Yield kernels that pass over ever more variants, so that each gets a turn."""
@@ -62,9 +81,9 @@ class CaseTrial:
         pending: list[frozenset[str]] = [frozenset()]
         while pending:
             hidden = pending.pop()
-            kernel = self._kernels.get((self._device, hidden)) or self._kernels.put(
-                (self._device, hidden),
-                self._library._under(self._name, passed_over=hidden),
+            kernel = self.kernels.get((self.device, hidden)) or self.kernels.put(
+                (self.device, hidden),
+                self._library._under(self.name, passed_over=hidden),
             )
             try:
                 explanation = kernel.explain(**args)
@@ -90,11 +109,11 @@ class CaseTrial:
             actual, wanted = got.numpy(), np.asarray(wanted)
             if isinstance(got, Texture) and FORMATS[got.format].is_normalized:
                 # A device may round to either neighbour.
-                rtol, atol = self._tolerances
+                rtol, atol = self.tolerances
                 steps = rtol or 0, 1 if atol is None else atol
                 compare(actual.astype(float), wanted, steps, where)
             else:
-                compare(actual, wanted, self._tolerances, where)
+                compare(actual, wanted, self.tolerances, where)
         busy = [d for d in explanation.dispatches if d.grid[0]]
         return {d.key for d in busy} | {d.planner for d in busy if d.planner}
 
@@ -106,7 +125,7 @@ class CaseTrial:
         Return the programs and their inputs that were overwritten.
         """
         tested: set[tuple[str, str]] = set()
-        if not any("in_place" in self._bundle._variant(k) for k in explanation.keys):
+        if not any("in_place" in self.bundle._variant(k) for k in explanation.keys):
             return tested
         args = self._upload()
         outputs = self._call(kernel, args)
@@ -130,7 +149,7 @@ class CaseTrial:
                 given = args | outputs
                 tensors = {n: a for n, a in wanted.items() if type(given[n]) is Tensor}
                 orders[:0] = Interleavings(
-                    self._bundle, kernel, apart, source, target, tensors
+                    self.bundle, kernel, apart, source, target, tensors
                 )
             for order, got, expected in orders:
                 for name in got:
@@ -138,7 +157,7 @@ class CaseTrial:
                         f"{name} of {self._label}, with {target} in place of {source}, "
                         f"{order}, from {', '.join(explanation.keys)}"
                     )
-                    compare(got[name], expected[name], self._tolerances, where)
+                    compare(got[name], expected[name], self.tolerances, where)
             tested |= claims
         return tested
 
@@ -172,21 +191,21 @@ class CaseTrial:
         """Whether the device, and not the kernel, is why a case cannot run."""
         if isinstance(error, MissingVariantError):
             causes = error._miss.causes() if error._miss else ()
-            is_bare = self._device == "baseline"
+            is_bare = self.device == "baseline"
             return "f16" in causes or (is_bare and "format" in causes)
-        return self._device == "tiny"
+        return self.device == "tiny"
 
     def _is_beyond_device(self) -> bool:
         most = self._gpu._engine.facts.limits["max-storage-buffer-binding-size"]
-        arrays = [v for v in self._case.values() if isinstance(v, np.ndarray)]
-        return self._device == "baseline" and any(a.nbytes > most for a in arrays)
+        arrays = [v for v in self.case.values() if isinstance(v, np.ndarray)]
+        return self.device == "baseline" and any(a.nbytes > most for a in arrays)
 
     def _upload(self) -> dict[str, Any]:
-        record = self._bundle._kernel(self._name)
+        record = self.bundle._kernel(self.name)
         entries: list[Any] = [*record["inputs"], *record["outputs"]]
         entries += [entry for entry in record["uniforms"] if entry["gpu"]]
         axes = {axis["name"]: axis["values"] for axis in record["axes"]}
-        args = dict(self._case)
+        args = dict(self.case)
         for entry in entries:
             array = args.get(entry["name"])
             taken = axes.get(entry["type"], [entry["type"]])
@@ -221,3 +240,27 @@ def _format_for(name: str, array: Any, taken: Sequence[Any]) -> str:
 def _as_memory_of(tensor: Tensor, like: Tensor) -> Tensor:
     """Return a tensor with the type and shape of `like`, in the other's memory."""
     return Tensor(tensor._engine, tensor._lease, like._signature, like.dtype)
+
+
+def compare(actual: Any, wanted: Any, within: Tolerances, where: str) -> None:
+    if actual.shape != wanted.shape:
+        raise AssertionError(
+            f"{where}: shape {actual.shape}, but expected {wanted.shape}"
+        )
+    if actual.dtype.names:
+        for field in actual.dtype.names:
+            compare(actual[field], wanted[field], within, f"{field} in {where}")
+    elif actual.dtype.kind == "c":
+        compare(actual.real, wanted.real, within, f"the real part of {where}")
+        compare(actual.imag, wanted.imag, within, f"the imaginary part of {where}")
+    elif actual.dtype.kind == "f":
+        usual = 2e-3 if actual.dtype.itemsize == 2 else 1e-5
+        # Rounded as the result must be, so that an overflow is infinite in both.
+        with np.errstate(over="ignore"):
+            rounded = wanted.astype(actual.dtype).astype(np.float64)
+        rtol, atol = (usual if given is None else given for given in within)
+        np.testing.assert_allclose(
+            actual.astype(np.float64), rounded, rtol, atol, err_msg=where
+        )
+    else:
+        np.testing.assert_array_equal(actual, wanted, err_msg=where)

@@ -4,11 +4,11 @@ import functools
 
 import numpy as np
 import pytest
+from wgpack._testing.devices import runtime_for
 
 import wgpack
 from backends import backend
 from fused_functions import add_trace, comparer
-from wgpack._testing.devices import runtime_for
 
 MATRIX, ROW = ["rows", "n"], ["n"]
 WRITTEN = {"shape": MATRIX, "access": "read_write"}

@@ -9,7 +9,7 @@ import wgpack
 import wgpack_aot
 from backends import backend
 from gpu.kernels.cases import noise
-from wgpack._testing.devices import runtime_for
+from wgpack._testing.trial import runtime_for
 
 LARGER = """
     inputs.p = {{ type = "i32" }}

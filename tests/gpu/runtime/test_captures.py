@@ -9,7 +9,7 @@ import pytest
 import wgpack
 from runtime_support import floats, raises, same, watching
 from wgpack._gpu import queue as queue_module
-from wgpack._select.choose import Selector
+from wgpack._select.planner import Selector
 
 CREATORS = (
     *("create_buffer", "create_bind_group", "create_shader_module"),
@@ -174,7 +174,7 @@ def test_a_replay_creates_nothing_and_repacks_only_what_changed(gpu, lab):
         watching(gpu.device, *CREATORS) as made,
         watching(gpu._engine.core.backend, "bind_group") as bound,
         watching(gpu._engine.core.backend, "write") as written,
-        watching(Selector, "plan") as planned,
+        watching(Selector, "plan_signed") as planned,
     ):
         step.replay()
         step.replay()
@@ -183,7 +183,7 @@ def test_a_replay_creates_nothing_and_repacks_only_what_changed(gpu, lab):
         step.replay()
         step.replay()
     assert not made and not bound
-    assert len(written["write"]) == len(planned["plan"]) == 1
+    assert len(written["write"]) == len(planned["plan_signed"]) == 1
     same(x, floats(8) * 4)
 
 
@@ -194,7 +194,7 @@ def test_eager_calls_are_cached_pooled_and_batched(fresh, lab_bundle):
     with (
         watching(fresh.device, *CREATORS) as made,
         watching(fresh._engine.core.backend, "bind_group") as bound,
-        watching(Selector, "plan") as planned,
+        watching(Selector, "plan_signed") as planned,
         watching(fresh._engine.core.queue, "submit") as submitted,
     ):
         for _ in range(996):

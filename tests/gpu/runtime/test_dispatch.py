@@ -125,7 +125,8 @@ def test_none_of_16_777_217_workgroups_is_lost(fresh, lab_bundle):
 def test_the_planner_folds_as_the_host_does(gpu, lab_bundle):
     """The planner runs by itself here, so that it can be given any limit."""
     bundle, device, key = wgpack.Bundle.open(lab_bundle), gpu.device, "visit@plan[]"
-    pipeline = gpu._engine.core.pipelines.get(gpu.load(bundle)._rules.recipe(key))
+    recipe = gpu.load(bundle)._rules.recipe(key)
+    pipeline, group_layout = gpu._engine.core.pipelines.get(recipe)
     random = np.random.default_rng(3)
     cases = [(65535, 1, n) for n in (0, 1, 65535, 65536, 2**24 + 1, 2**31)]
     cases += [(65535, 256, 2**32 - 1), (2**31 - 1, 1, 2**31), (1, 1, 1)]
@@ -147,10 +148,10 @@ def test_the_planner_folds_as_the_host_does(gpu, lab_bundle):
         entries = [
             {"binding": i, "resource": {"buffer": b}} for i, b in enumerate(buffers)
         ]
-        group = device.create_bind_group(layout=pipeline.layout, entries=entries)
+        group = device.create_bind_group(layout=group_layout, entries=entries)
         encoder = device.create_command_encoder()
         compute = encoder.begin_compute_pass()
-        compute.set_pipeline(pipeline.handle)
+        compute.set_pipeline(pipeline)
         compute.set_bind_group(0, group, [0])
         compute.dispatch_workgroups(1)
         compute.end()

@@ -148,7 +148,7 @@ assert len(parsed) == 1, parsed[1:]
 
 cache = native.ffi._parsed_types
 ahead = dict(cache)
-for name in wgpack._gpu.wgpu_start._TYPES:
+for name in wgpack._gpu.adapter._TYPES:
     del cache[name]
     native.ffi._typeof(name, consider_function_as_funcptr=True)
 assert cache == ahead

@@ -213,7 +213,7 @@ def test_objects_that_the_collector_frees(lab_bundle):
         )
     batched = lab.affine(gpu.tensor(floats(64)), gain=5.0)
     engine = gpu._engine
-    for cache in (engine.planned, engine.runner, engine.binder, engine.core.pipelines):
+    for cache in (engine.planned, engine.binder, engine.core.pipelines):
         cache.clear()
     del lab
     engine.core.pool.collect(keep=0)

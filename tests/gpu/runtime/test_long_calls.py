@@ -8,7 +8,7 @@ import pytest
 import wgpack
 from runtime_support import floats, isolated, same, watching
 from wgpack._gpu import bind_budget
-from wgpack._replay import engine, runner
+from wgpack._replay import core, engine
 from wgpack._select.resolve import Resolver
 
 STEPS = 70
@@ -67,7 +67,7 @@ def test_a_call_compiles_its_shaders_together(fresh, first_bundle):
         for _ in range(2):
             fresh.load(first_bundle).scale_then_negate(x, count, alpha=2.0)
     assert len(calls["warm"]) == 1
-    assert len(fresh._engine.core.pipelines._compiled._entries) == 3
+    assert len(fresh._engine.core.pipelines._compiled) == 3
 
 
 @pytest.mark.parametrize(
@@ -92,6 +92,17 @@ def test_a_long_call_keeps_its_place_among_other_work(gpu, ops, bundle):
         x.write(floats(5) * turn)
         ops.add(x, 1, out=x)
         same(kernel(x, a=1.0, b=0.0) * 2, (floats(5) * turn + 36) * 2)
+
+
+def test_many_long_calls_in_turn_encode_nothing_in_vain(fresh, bundle):
+    kernel, queue = fresh.load(bundle).chain, fresh._engine.core.queue
+    tensors = [fresh.zeros(size) for size in range(1, 13)]
+    with watching(queue, "record", "submit") as calls:
+        for x in tensors * 4:
+            kernel(x, a=1.0, b=0.0, out=x)
+    assert len(calls["record"]) == len(calls["submit"])
+    for x in tensors:
+        same(x, np.full(x.shape, 4 * 35))
 
 
 def test_scalars_that_were_equal_may_part(gpu, bundle):
@@ -122,12 +133,14 @@ def test_all_shapes_share_the_scratch_of_the_largest(gpu, bundle, order):
 
 def test_the_caches_hold_a_bounded_number_of_commands(gpu, bundle, monkeypatch):
     monkeypatch.setattr(engine, "MAX_KEPT_OPS", 5 * STEPS)
-    monkeypatch.setattr(runner, "MAX_KEPT_OPS", 5 * STEPS)
+    monkeypatch.setattr(core, "MAX_KEPT_OPS", 5 * STEPS)
     with wgpack.Runtime(gpu.device) as own:
         kernel = own.load(bundle).chain
         for size in range(1, 9):
             same(kernel(own.tensor(floats(size)), a=1.0, b=0.0), floats(size) + 35)
-            assert max(len(own._engine.planned), len(own._engine.runner._bound)) <= 3
+            kept = own._engine.core.bound.values()
+            calls = [work for work in kept if type(work) is not tuple]
+            assert max(len(own._engine.planned), len(calls)) <= 3
 
 
 # Each step has a number of its own, and so a bind group of its own.

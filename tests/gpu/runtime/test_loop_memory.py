@@ -9,7 +9,7 @@ import wgpack
 from runtime_support import floats, raises, same, watching
 from wgpack._ops import Dispatch
 from wgpack._replay import loops
-from wgpack._select import turns
+from wgpack._select import plan
 
 FUNCTIONS = """
 import wgpack
@@ -112,7 +112,7 @@ def test_scratch_that_a_later_turn_outgrows_is_freed(gpu, bundle):
 
 def test_a_long_inner_loop_is_not_held_for_each_outer_turn(fresh, bundle, monkeypatch):
     monkeypatch.setattr(loops, "_GATED_PIECE", 16)
-    monkeypatch.setattr(turns, "_KEPT_OPS", 64)
+    monkeypatch.setattr(plan, "_KEPT_OPS", 64)
     solves, x = fresh.load(bundle).solves, fresh.tensor([1.0])
     before = len(alive(lambda kind: kind is Dispatch))
     for _ in range(2):  # A long call is kept only once it comes again.

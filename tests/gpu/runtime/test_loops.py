@@ -8,7 +8,7 @@ import wgpack_aot
 from platforms import f16_case
 from runtime_support import floats, raises, same, watching
 from wgpack._replay import loops
-from wgpack._select import turns
+from wgpack._select import plan
 from wgpack.testing import check_kernel
 
 X_TO_OUT = """
@@ -296,8 +296,8 @@ def test_a_generous_count_costs_nothing(gpu, mine):
 def test_a_loop_gives_the_same_in_pieces(fresh, bundle, monkeypatch, n):
     monkeypatch.setattr(loops, "_PIECE", 4)
     monkeypatch.setattr(loops, "_GATED_PIECE", 4)
-    monkeypatch.setattr(turns, "_KEPT_OPS", 5)
-    monkeypatch.setattr(turns, "_EARLY", 3)
+    monkeypatch.setattr(plan, "_KEPT_OPS", 5)
+    monkeypatch.setattr(plan, "_EARLY", 3)
     mine, x, count = fresh.load(bundle), floats(30), fresh.tensor([30], "u32")
     cases = [(mine.horner, {"n": n}, horner(x, n))]
     for goal in (0, 4, 7, 110, 999):

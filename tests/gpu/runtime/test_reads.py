@@ -67,7 +67,7 @@ def test_reading_into_an_array(gpu, blocking):
 
 def test_reads_see_their_own_moment_and_never_wait(fresh):
     x = fresh.tensor(floats(100))
-    with watching(fresh._engine.core.backend, "wait", "read") as calls:
+    with watching(fresh._engine.core.backend, "wait", "finish_read") as calls:
         reads = []
         for _ in range(4):
             reads.append(x.numpy_async())
@@ -75,7 +75,9 @@ def test_reads_see_their_own_moment_and_never_wait(fresh):
         del x
         for i in (3, 0, 2, 1):
             assert polled(reads[i]).tolist() == (floats(100) + i).tolist()
-    assert not calls
+    assert not calls["wait"] and not any(
+        waits for (_, waits), _ in calls["finish_read"]
+    )
     fresh.close()
     assert reads[0].done() and reads[0].result() is reads[0].result()
 

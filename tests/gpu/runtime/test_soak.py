@@ -11,8 +11,8 @@ from pathlib import Path
 import wgpack
 from benchmarks.runtime import soak
 from platforms import posix_only
-from runtime_support import isolated
-from wgpack._gpu import memory
+from runtime_support import isolated, watching
+from wgpack._replay import bind
 
 ROOT = Path(__file__).resolve().parents[3]
 GAUGES = 7
@@ -54,14 +54,24 @@ def test_tensors_that_keep_growing_leave_no_trail(fresh, lab_bundle):
     assert sum(buffer.size for buffer in buffers) < 1.2 * 9 * caches[0].nbytes
 
 
+def test_a_result_that_keeps_growing_is_seldom_allocated(fresh, lab_bundle):
+    affine, x = fresh.load(lab_bundle).affine, fresh.zeros(1 << 17)
+    with watching(fresh._engine.core.backend, "create_buffer") as made:
+        for size in range(1 << 16, 1 << 17, 512):
+            affine(x[:size])
+    # It passes through 16 classes of size.
+    assert len(made["create_buffer"]) <= 8
+
+
 def test_full_pages_of_uniforms_take_their_bind_groups_along(fresh, monkeypatch):
-    monkeypatch.setattr(memory, "_LEAST_PAGE", 1024)
-    monkeypatch.setattr(memory, "_PAGE_CALLS", 4)
+    monkeypatch.setattr(bind, "_LEAST_PAGE", 1024)
+    monkeypatch.setattr(bind, "_PAGE_CALLS", 4)
     x, add = fresh.zeros(3), fresh.load().add
     for number in range(100):
         add(x, number, out=x)
     assert x.numpy().tolist() == [sum(range(100))] * 3
-    assert 0 < len(fresh._engine.binder._groups) <= 4
+    # A group and a command for each call of the last page.
+    assert 0 < len(fresh._engine.core.bound) <= 2 * 4
 
 
 def leaky(gpu, mine):

@@ -126,7 +126,8 @@ def test_a_dead_thread_passes_its_capture_to_no_other(gpu, lab):
 
 def test_a_read_that_waits_holds_up_no_other_thread(fresh, lab_bundle, monkeypatch):
     lab, x = fresh.load(lab_bundle), fresh.tensor(floats(8))
-    backend, read = fresh._engine.core.backend, fresh._engine.core.backend.read
+    backend = fresh._engine.core.backend
+    read = backend.finish_read
 
     def slow_read(*arguments):
         monkeypatch.undo()
@@ -136,6 +137,6 @@ def test_a_read_that_waits_holds_up_no_other_thread(fresh, lab_bundle, monkeypat
         other.shutdown()
         read(*arguments)
 
-    monkeypatch.setattr(backend, "read", slow_read)
+    monkeypatch.setattr(backend, "finish_read", slow_read)
     same(x, floats(8))
     same(x, floats(8) * 2)

@@ -1,13 +1,31 @@
-"""`wgpack.loop`, which a function may use whether it is traced or run eagerly."""
+"""`loop` and `constant`, which a function may use both in a trace and eagerly."""
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from .._errors import Error
 from .._spec.tracing import loop_tracer, next_state
-from .tensor import Tensor
+from .library import Library
+from .on_device import OnDevice
+from .tensor import Tensor, TypeLike, uploaded
 from .texture import Texture
+
+
+def constant(data: ArrayLike, dtype: TypeLike | None = None, *, like: object) -> Tensor:
+    """Return an array as a tensor that goes with `like`, which is a tensor or `ops`.
+
+    A trace bakes the array. Eagerly it is uploaded, as by `Runtime.tensor`.
+    """
+    if isinstance(like, OnDevice | Library):
+        return uploaded(like._engine, data, dtype)
+    bake: Any = getattr(like, "_bake", None)
+    if bake is None:
+        raise Error(f"like must be a tensor or a library, but got {like!r}")
+    tensor: Tensor = bake(data, dtype)
+    return tensor
 
 
 def loop(
