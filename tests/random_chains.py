@@ -21,11 +21,10 @@ if __name__ == "__main__":
     ROOT = Path(__file__).resolve().parents[1]
     sys.path[:0] = [str(ROOT / folder) for folder in ("runtime", "aot", "tests")]
 
-from wgpack._testing.devices import runtime_for
-
 import wgpack
 import wgpack_aot
 from chain_writer import ChainWriter
+from wgpack._testing.trial import runtime_for
 from wgpack_aot._array.values import STORED_AS
 
 # Whether it is fused, whether the bake is a debug one, and the device.

@@ -74,6 +74,8 @@ class Choice:
     spaces: list[tuple[Space, int]] = field(default_factory=list)
     ops: list[Op | Step | Repeat] = field(default_factory=list)
     outputs: dict[str, Operand] = field(default_factory=dict)
+    # Why fusion stored the results of its steps.
+    stored: list[str] = field(default_factory=list)
     # For a kernel: the candidate's key, if one fits, and those passed over.
     key: str = ""
     rejections: list[Rejection] = field(default_factory=list)

@@ -44,7 +44,8 @@ class Explanation:
     """A call's dispatches, its outputs' shapes, and the variants passed over.
 
     `tuned` has a line for each choice that a tuning table changed. `copied` names the
-    inputs that are copied first, since the call writes to their buffers.
+    inputs that are copied first, since the call writes to their buffers. `stored` says
+    why fusion left each of a traced function's values in memory.
     """
 
     __module__ = "wgpack"
@@ -54,6 +55,7 @@ class Explanation:
     rejected: tuple[str, ...]
     tuned: tuple[str, ...] = ()
     copied: tuple[str, ...] = ()
+    stored: tuple[str, ...] = ()
 
     @property
     def keys(self) -> list[str]:
@@ -64,6 +66,7 @@ class Explanation:
         lines = [f"a copy of {name}" for name in self.copied]
         lines += [str(dispatch) for dispatch in self.dispatches]
         lines += [f"output {name}: {list(s)}" for name, s in self.outputs.items()]
+        lines += [f"stored: {line}" for line in self.stored]
         lines += [f"tuned: {line}" for line in self.tuned]
         return "\n".join(lines + [f"passed over {line}" for line in self.rejected])
 
@@ -96,8 +99,6 @@ def explain(
         s: f"{s.key} in place of {s.default}, as for {s.call}" for s in account.swaps
     }
     taken = {swap.key for swap in tuned}
-    words = (str(r) for r in account.rejected if r.key not in taken)
-    rejected = tuple(dict.fromkeys(words))
-    return Explanation(
-        tuple(dispatches), shapes, rejected, tuple(tuned.values()), tuple(copied)
-    )
+    rejected = dict.fromkeys(str(r) for r in account.rejected if r.key not in taken)
+    notes = rejected, tuned.values(), copied, dict.fromkeys(account.stored)
+    return Explanation(tuple(dispatches), shapes, *map(tuple, notes))

@@ -221,7 +221,7 @@ class Selector:
     def _attempt(
         self, name: str, args: dict[str, Any], as_if_whole: bool = False
     ) -> tuple[Call | Miss, Account]:
-        account, step = Account([], [], []), step_of(Invocation(name), args)
+        account, step = Account([], [], [], []), step_of(Invocation(name), args)
         rules = replace(self._rules, account=account, as_if_whole=as_if_whole)
         try:
             return Planner(rules, Tape(), step).plan(()), account

@@ -179,6 +179,7 @@ class Joining:
             if swap := found.swaps.get(id(step.choices)):
                 rules.account.swaps.append(swap)
             rules.account.left_out.extend([choice.key] * choice.is_left_out)
+            rules.account.stored.extend(choice.stored)
 
     def _sign(self, op: Dispatch, lines: tuple[str, ...]) -> None:
         """Give a dispatch its lines, and start a log's block with their number."""

@@ -37,6 +37,7 @@ class Account(NamedTuple):
     swaps: list[Swap]
     # The keys that it would use, had a usage file not left them out.
     left_out: list[str]
+    stored: list[str]
 
 
 @dataclass(frozen=True)

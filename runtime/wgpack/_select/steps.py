@@ -60,6 +60,7 @@ def _add_call(record: StepRecord, scope: Scope, choice: Choice) -> None:
         for argument, expr in record["args"].items()
     }
     choice.ops.append(step_of(Invocation(name, choice.until), args, lines, origin))
+    choice.stored += record.get("why", ())
 
 
 class _State:

@@ -4,11 +4,11 @@ import functools
 
 import numpy as np
 import pytest
-from wgpack._testing.devices import runtime_for
 
 import wgpack
 from backends import backend
 from fused_functions import add_trace, comparer
+from wgpack._testing.trial import runtime_for
 
 MATRIX, ROW = ["rows", "n"], ["n"]
 WRITTEN = {"shape": MATRIX, "access": "read_write"}
@@ -54,6 +54,16 @@ def diffusion(ops, u):
         ]
         u = 0.25 * (sides[0] + sides[1] + sides[2] + sides[3])
     return u
+
+
+def test_explain_says_why_a_value_is_stored(gpu, ops, mine):
+    u = gpu.zeros((9, 12))
+    told = mine.diffusion.explain(u)
+    # Nine steps are stored for one reason, which is given once.
+    why = "each element is read several times, and costs more to work out again"
+    assert told.stored.count(f"diffusion.py:11: {why}") == 1
+    assert f"\nstored: diffusion.py:11: {why}" in str(told)
+    assert ops.add.explain(u, u).stored == ()
 
 
 @pytest.mark.parametrize("shape", [(9, 12), (5, 7), (1, 1)])
