@@ -4,14 +4,16 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from .._errors import Error
 from .._spec.tracing import loop_tracer, next_state
+from .dtypes import type_name
+from .host_data import as_array
 from .library import Library
 from .on_device import OnDevice
 from .tensor import Tensor, TypeLike, uploaded
-from .texture import Texture
 
 
 def constant(data: ArrayLike, dtype: TypeLike | None = None, *, like: object) -> Tensor:
@@ -39,6 +41,7 @@ def loop(
     `body` returns the next state, of the same types and shapes: one tensor, or a tuple
     of several. `until(*state)` returns a one-element mask, and is tested before each
     turn. A baked function tests it on the GPU, whereas an eager call reads it back.
+    The state may be NumPy's arrays too, which needs no GPU.
     """
     last = (loop_tracer.get() or _run)(count, body, state, until)
     return last[0] if len(last) == 1 else last or None
@@ -72,13 +75,21 @@ def _run(
 
 
 def _kind(what: str, value: Any) -> str:
-    if not isinstance(value, Tensor | Texture):
-        raise Error(f"loop: {what} must be a Tensor, but is {type(value).__name__}")
+    if isinstance(value, np.ndarray | np.generic):
+        # As it would be baked, so NumPy may widen a float32 to a float64.
+        return f"an array of {type_name(as_array(value, None)[1])} {list(value.shape)}"
+    if not isinstance(value, OnDevice):
+        kind = type(value).__name__
+        raise Error(f"loop: {what} must be a Tensor or an array, but is {kind}")
     type_, shape = value._signature
     return f"{type_} {list(shape)}"
 
 
 def _is_set(mask: Any) -> bool:
+    if isinstance(mask, np.ndarray | np.generic):
+        if mask.size != 1 or mask.dtype not in (np.bool_, np.uint32):
+            raise Error(f"loop: until must return one bool, but returned {mask!r}")
+        return bool(mask.item())
     if not isinstance(mask, Tensor) or (mask._signature[0], mask.size) != ("u32", 1):
         raise Error(
             "loop: until must return a one-element u32 tensor, as a comparison gives, "

@@ -25,7 +25,7 @@ def test_mistakes(gpu, ops):
     x = gpu.tensor(floats(3))
     with raises("loop: count must be a whole number, 0 or more, but is 2.0"):
         wgpack.loop(2.0, lambda i, x: x, x)
-    with raises("loop: state 1 must be a Tensor, but is float"):
+    with raises("loop: state 1 must be a Tensor or an array, but is float"):
         wgpack.loop(2, lambda i, x, y: (x, y), x, 0.0)
     with raises("loop: the body returned 2 tensors for a state of 1"):
         wgpack.loop(2, lambda i, x: (x, x), x)
