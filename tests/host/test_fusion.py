@@ -61,9 +61,9 @@ def test_a_constant_that_would_grow_is_left_to_run(project):
 
 
 def test_equal_layers_share_their_shaders(project):
-    layer = "    x = ops.softmax(ops.tanh(x * (i + 2) - 1))"
+    layer = "    x = ops.cumsum(ops.tanh(x * (i + 2) - 1))"
     trace(project, ["for i in range(5):", layer, "return x"], "[3, 8]")
-    assert calls(project) == ["fused_mul_sub_tanh", "stock:softmax"] * 5
+    assert calls(project) == ["fused_mul_sub_tanh", "stock:cumsum"] * 5
     assert sum(key.startswith("fused_") for key in keys(project)) == 1
 
 
