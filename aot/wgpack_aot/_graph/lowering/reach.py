@@ -6,7 +6,6 @@ overrule it. `narrow` follows each traced kernel's steps down to the shaders in 
 way. What a manifest's own steps reach is kept whole.
 """
 
-import functools
 import itertools
 import weakref
 from dataclasses import replace
@@ -58,11 +57,15 @@ class _Offers:
 
     def taken_by(self, known: dict[str, Any]) -> list[tuple[Program, Axes]]:
         if (key := _signature(known)) not in self._answers:
+            shared = {
+                program.name: Evaluator(dict(known), program.names.lets)
+                for program, _, _ in self._all
+            }
             self._answers[key] = [
                 (program, axes)
                 for program, axes, asked in self._all
                 if all(known.get(name, value) == value for name, value in axes.items())
-                and may_serve(asked, axes, _knowledge(known | axes, program))
+                and may_serve(asked, axes, _knowledge(shared[program.name], axes))
             ]
         return self._answers[key]
 
@@ -76,8 +79,15 @@ def _offers_of(kernel: KernelDecl) -> _Offers:
     return _offers[kernel]
 
 
-def _knowledge(known: dict[str, Any], program: Program) -> Knowledge:
-    return functools.partial(_plain_value, Evaluator(known, program.names.lets))
+def _knowledge(shared: Evaluator, axes: Axes) -> Knowledge:
+    """`shared` has no axes, so it works a `let` out once for all of their points."""
+
+    def known(expr: Expr) -> Any:
+        if (value := _plain_value(shared, expr)) is not OPEN:
+            return value
+        return _plain_value(Evaluator(shared.known | axes, shared.lets), expr)
+
+    return known
 
 
 def _plain_value(evaluate: Evaluator, expr: Expr) -> Any:
