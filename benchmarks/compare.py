@@ -29,6 +29,7 @@ BENCHMARKS = {
     "fused": "kernels.fused",
     "indexed": "kernels.indexed",
     "blur": "kernels.blur",
+    "fourier": "kernels.fourier",
     "llm": "llm.decode",
     "models": "models.versus",
     "exported": "models.exported",
