@@ -21,6 +21,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from onnx.reference import ReferenceEvaluator
 
 import wgpack
 import wgpack_aot
@@ -89,6 +90,12 @@ def _prepared(case, free):
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     [node], [(given, wanted)] = model.graph.node, case.data_sets
+    if node.op_type == "DFT":
+        # The stored inverse has 1.9e-7 for a zero, which is past its own tolerance.
+        names = [declared.name for declared in model.graph.input]
+        wide = [x.astype("f8") if x.dtype == "f4" else x for x in map(_array, given)]
+        feeds = dict(zip(names, wide, strict=True))
+        wanted = [y.astype("f4") for y in ReferenceEvaluator(model).run(None, feeds)]
     found = (p for ops, p in _FROZEN.items() if re.fullmatch(ops, node.op_type))
     places = next(found, ())
     frozen = {name for place, name in enumerate(node.input) if place in places}

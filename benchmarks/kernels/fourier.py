@@ -70,7 +70,9 @@ def ours(gpu: wgpack.Runtime, ops: wgpack.Library, case: Case, x: Array) -> Side
     def transform(tensor: wgpack.Tensor, out: wgpack.Tensor | None = None) -> Any:
         for axis in reversed(case.axes):
             kernel = ops.rfft if tensor.dtype == "f4" else ops.fft
-            tensor = kernel(tensor, axis=axis, out=out if axis == case.axes[0] else None)
+            tensor = kernel(
+                tensor, axis=axis, out=out if axis == case.axes[0] else None
+            )
         return tensor
 
     sets = [gpu.tensor(x) for _ in range(2)]

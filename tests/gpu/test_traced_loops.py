@@ -98,15 +98,6 @@ def printed(capsys, pattern):
     ]
 
 
-def test_the_fft_example(capsys):
-    names = runpy.run_path(str(EXAMPLES / "fft.py"))
-    rows = printed(capsys, r"(\d+) points: (\d+) dispatches, error (\S+)")
-    assert len(rows) == 5
-    assert all(2**dispatches == n and error < 1e-5 for n, dispatches, error in rows)
-    with pytest.raises(wgpack.Error, match="must be a power of two"):
-        names["fft"](names["gpu"].tensor(np.zeros(12, "c8")))
-
-
 def test_the_conjugate_gradients_example(capsys):
     names = runpy.run_path(str(EXAMPLES / "conjugate_gradients.py"))
     rows = printed(capsys, r"(\d+) turns, SciPy (\d+), error (\S+)")

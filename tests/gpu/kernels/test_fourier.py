@@ -85,6 +85,13 @@ def test_a_smooth_length_loses_no_more_than_f32_must(compare, n):
     compare("fft", noise((2, n), "c8"), limit=2.6e-7)
 
 
+def test_the_middle_frequency_of_a_real_line_is_exactly_real(gpu, ops):
+    for n in 6, 10, 64, 360, 1400:
+        assert (
+            not ops.fft(gpu.tensor(noise((3, n), "f4"))).numpy()[:, n // 2].imag.any()
+        )
+
+
 def test_the_chirp_is_exact_where_squares_pass_32_bits(compare):
     compare("fft", noise((70_001,), "c8"))
 

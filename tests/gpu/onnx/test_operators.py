@@ -236,6 +236,32 @@ def test_signals_and_samples(compare):
     compare("float[n, t, 1] x, float[n, 9, 3, 2] grid", lines, calls, **weights)
 
 
+def test_transforms_of_free_lengths(compare):
+    lines = [
+        "y0 = DFT<inverse = 1>(x)",
+        "y1 = DFT<inverse = 1, onesided = 1>(x)",
+        "y2 = STFT<onesided = 0>(x, step, , length)",
+    ]
+    calls = [[floats(n, t, 2)] for n, t in ((2, 40), (1, 23))]
+    compare("float[n, t, 2] x", lines, calls, step=np.array(3), length=np.array(11))
+
+
+def test_a_transform_of_halves_is_rounded_once(baked):
+    x = floats(2, 30, 1).astype("f2")
+    (got,) = baked(model_of("float16[2, 30, 1] x", ["y = DFT(x)"], {}))(x)
+    wanted = np.fft.fft(x.astype("f8"), axis=1).view("f8")
+    assert got.dtype == "f2"
+    np.testing.assert_allclose(got, wanted, 2**-11, 1e-6)
+
+
+def test_a_long_sound_is_framed_by_its_transform(gpu, baked, tmp_path):
+    weights = {"step": np.array(160), "window": floats(400)}
+    baked(model_of("float[1, t, 1] x", ["y = STFT(x, step, window)"], weights))
+    kernel = gpu.load(tmp_path / "model.wgpack").model
+    # A window at each sample would be more than 32 bits can count.
+    assert len(kernel.explain(gpu.empty((1, 16_000 * 600, 1))).dispatches) == 2
+
+
 def padded_batches(width):
     for ends in [7, 3, 1], [2]:
         mask = np.arange(max(ends)) < np.array(ends)[:, None]
@@ -354,6 +380,6 @@ def test_refusals(baked):
         "SkipLayerNormalization: its output 'y1' is not supported",
         "MultiHeadAttention: packed q, k and v are not supported",
         "RNN: the activation Elu is not supported",
-        "DFT: the sizes that it transforms must be fixed",
+        "DFT: the last size must be fixed, and 1 or 2",
     ):
         assert reason in str(caught.value)
