@@ -74,6 +74,30 @@ TRANSPOSES = [
     ((1, 4, 1, 1), (4, 4, 2, 2), {"strides": (5, 5)}),
     ((2, 6, 11), (6, 2, 5), {"strides": (3,), "pads": (1, 2), "output_padding": (2,)}),
 ]
+CUBE = {"pads": (1,) * 6}
+VOLUMES = [
+    ((2, 16, 4, 5, 6), (72, 16, 3, 3, 3), CUBE),
+    ((1, 1, 6, 5, 7), (8, 1, 3, 2, 4), {"pads": (2, 0, 1, 0, 1, 3)}),
+    ((1, 6, 7, 6, 5), (9, 2, 2, 3, 1), {"groups": 3, "dilations": (3, 1, 2), **CUBE}),
+    ((2, 8, 5, 4, 9), (8, 1, 2, 3, 4), {"groups": 8, **CUBE}),
+    ((1, 4, 5, 7, 9), (4, 1, 3, 3, 3), {"groups": 4, "strides": (2, 3, 2)}),
+    # Patches of a video, whose rows are whole quads.
+    ((1, 3, 4, 6, 8), (12, 3, 2, 3, 4), {"strides": (2, 3, 4)}),
+]
+TRANSPOSED_VOLUMES = [
+    ((2, 8, 3, 2, 4), (8, 16, 2, 2, 2), {"strides": (2, 2, 2)}),
+    (
+        (1, 6, 3, 4, 2),
+        (6, 5, 4, 1, 3),
+        {
+            "strides": (3, 2, 4),
+            "dilations": (2, 1, 2),
+            "pads": (2, 0, 1, 1, 1, 0),
+            "output_padding": (1, 0, 2),
+            "groups": 2,
+        },
+    ),
+]
 
 
 def oracle(operator):
@@ -159,6 +183,17 @@ def test_conv_transpose(gpu):
     reference = oracle("ConvTranspose")
     reached = check("conv_transpose", reference, cases, everywhere=everywhere)
     assert reached >= usable_keys(gpu, "conv_transpose_last")
+
+
+def test_volumes(gpu):
+    reached = check("conv", oracle("Conv"), cases_of(VOLUMES))
+    assert reached >= usable_keys(gpu, "conv_volume")
+
+
+def test_transposed_volumes(gpu):
+    cases = cases_of(TRANSPOSED_VOLUMES, transposed=True)
+    reached = check("conv_transpose", oracle("ConvTranspose"), cases)
+    assert reached >= usable_keys(gpu, "conv_transpose_volume")
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -254,8 +289,9 @@ def test_empty_tensors(gpu, ops, name):
 
 X, W = (1, 4, 5, 5), (4, 4, 3, 3)
 BAD_FOR_BOTH = [
-    ((4, 5), (4, 5), {}, "x and w must both have 3 axes or both 4, but have shapes"),
-    (X, (4, 4, 3), {}, "x and w must both have 3 axes or both 4"),
+    ((4, 5), (4, 5), {}, "x and w must both have 3 axes, or both 4, or both 5, but"),
+    (X, (4, 4, 3), {}, "x and w must both have 3 axes, or both 4"),
+    ((*X, 5), (*W, 3), {"pads": (1,) * 4}, "pads must be 6 numbers"),
     (X, W, {"strides": (1, 0)}, "strides must be 2 positive numbers, but is (1, 0)"),
     (X, W, {"dilations": (1,)}, "dilations must be 2 positive numbers, but is (1,)"),
     (X, W, {"pads": (1, 1)}, "pads must be 4 numbers, none negative, but is (1, 1)"),

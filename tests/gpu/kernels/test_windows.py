@@ -42,6 +42,14 @@ WINDOWS = [
     ((37,), {"kernel_shape": (4,), "strides": (3,), "pads": (3, 1)}),
     ((1,), {"kernel_shape": (1,)}),
 ]
+VOLUMES = [
+    ((5, 6, 7), {"kernel_shape": (3, 2, 4), "pads": (2, 0, 1, 1, 1, 3)}),
+    (
+        (8, 5, 6),
+        {"kernel_shape": (3, 2, 2), "strides": (2, 3, 1), "ceil_mode": True},
+    ),
+    ((7, 4, 3), {"kernel_shape": (2, 2, 1), "dilations": (3, 2, 1)}),
+]
 
 
 def pooled(operator, x, **attributes):
@@ -66,7 +74,7 @@ def resized(x, sizes, **attributes):
 def steps():
     """The stock bundle with the steps made public, as only they take channels last."""
     stock = wgpack.Bundle.open(Path(wgpack.__file__).with_name("kernels.wgpack"))
-    stock._index["public"] += ["pool", "resample"]
+    stock._index["public"] += ["pool", "pool_volume", "resample"]
     return stock
 
 
@@ -81,13 +89,16 @@ def steps():
 def test_pooling(name, operator, options):
     cases = [
         {"x": noise((2, 3, *size), t), **window, **options}
-        for t, (size, window) in itertools.product(FLOATS, WINDOWS)
+        for t, (size, window) in itertools.product(FLOATS, WINDOWS + VOLUMES)
     ]
     folded = [{"x": noise((3, 2, 50, 41), "f4"), **WINDOWS[0][1]}] * (not options)
     check(name, lambda **case: pooled(operator, **case), cases, everywhere=folded)
 
 
-def test_pooling_with_channels_last(steps):
+@pytest.mark.parametrize(
+    ("name", "windows"), [("pool", WINDOWS), ("pool_volume", VOLUMES)]
+)
+def test_pooling_with_channels_last(steps, name, windows):
     def reference(x, mode, **window):
         operator = "MaxPool" if mode == "max" else "AveragePool"
         return np.moveaxis(pooled(operator, np.moveaxis(x, -1, 1), **window), 1, -1)
@@ -95,9 +106,9 @@ def test_pooling_with_channels_last(steps):
     cases = [
         {"x": noise((2, *size, 8), t), "mode": mode, **window}
         for t, mode in itertools.product(FLOATS, ("max", "mean"))
-        for size, window in WINDOWS
+        for size, window in windows
     ]
-    check("pool", reference, cases, bundle=steps)
+    check(name, reference, cases, bundle=steps)
 
 
 def test_pooling_of_special_values(gpu, ops):

@@ -73,6 +73,22 @@ def test_pooling_in_one_and_three_dimensions(compare, sizes):
     compare(model_of(f"float[n, 3, {sizes}] x", lines), images(shapes))
 
 
+def test_a_small_network_of_volumes(gpu, compare):
+    lines = [
+        'wide = Conv<auto_pad = "SAME_UPPER">(x, w, bias)',
+        "active = Relu(wide)",
+        'half = MaxPool<kernel_shape = [2, 3, 2], strides = [2, 2, 2], auto_pad = "SAME_UPPER">(active)',
+        "y = ConvTranspose<strides = [2, 1, 3], pads = [1, 0, 0, 0, 1, 1], group = 2>(half, up)",
+    ]  # fmt: skip
+    shapes = {"w": (8, 2, 3, 2, 3), "bias": (8,), "up": (8, 3, 3, 2, 4)}
+    weights = {name: noise(shape, "f4") / 4 for name, shape in shapes.items()}
+    model = model_of("float[n, 2, d, h, l] x", lines, **weights)
+    volumes = images([(1, 2, 5, 6, 7), (2, 2, 4, 3, 8)])
+    kernel = compare(model, volumes)
+    # Two transposes, and one for each layer.
+    assert len(kernel.explain(gpu.tensor(volumes[0])).dispatches) == 5
+
+
 def test_same_padding_counts_dilations(compare):
     """ONNX Runtime leaves them out, against the specification."""
     window = "kernel_shape = [3, 4], strides = [3, 3], dilations = [1, 2]"

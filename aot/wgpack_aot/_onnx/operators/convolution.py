@@ -32,7 +32,7 @@ def pads_of(
     return (*less, *more) if auto_pad == "SAME_UPPER" else (*more, *less)
 
 
-@operator("Conv", limits="in one and two dimensions")
+@operator("Conv", limits="in one to three dimensions")
 def conv(
     g: Builder,
     x: ModelValue,
@@ -47,11 +47,11 @@ def conv(
     strides: Ints = (),
 ) -> Any:
     rank = x.rank - 2
-    g.require(rank in (1, 2), f"it is not supported in {rank} dimensions")
+    g.require(rank in (1, 2, 3), f"it is not supported in {rank} dimensions")
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
     edges = pads_of(auto_pad, pads, x.shape[2:], w.shape[2:], strides, dilations)
     options = {"strides": strides, "dilations": dilations, "groups": group}
-    return _convolved(g, "steps/conv_last", x, w, bias, edges, options)
+    return _convolved(g, "conv", x, w, bias, edges, options)
 
 
 def _convolved(
@@ -70,9 +70,10 @@ def _convolved(
         across = {"strides": 1, "dilations": 1, "output_padding": 0}
         options = {k: (across[k], *v) if k in across else v for k, v in options.items()}
     type = g.precision.type_of_layer(x, w, bias)
-    made = g.ops[kernel](
-        g.tensor(x, channels_last(4), type),
-        g.tensor(w, (2, 3, 1, 0), type),
+    layout = "volume" if x.rank == 5 else "last"
+    made = g.ops[f"steps/{kernel}_{layout}"](
+        g.tensor(x, channels_last(x.rank), type),
+        g.tensor(w, (*range(2, w.rank), 1, 0), type),
         bias and g.tensor(bias, type=type),
         pads=pads,
         **options,
@@ -83,7 +84,7 @@ def _convolved(
     return GpuValue(made, x.dtype, channels_last(made.ndim))
 
 
-@operator("ConvTranspose", folds=False, limits="in one and two dimensions")
+@operator("ConvTranspose", folds=False, limits="in one to three dimensions")
 def conv_transpose(
     g: Builder,
     x: ModelValue,
@@ -100,7 +101,7 @@ def conv_transpose(
     strides: Ints = (),
 ) -> ModelValue:
     rank, sizes, taps = x.rank - 2, x.shape[2:], w.shape[2:]
-    g.require(rank in (1, 2), f"it is not supported in {rank} dimensions")
+    g.require(rank in (1, 2, 3), f"it is not supported in {rank} dimensions")
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
     extra = list(output_padding or (0,) * rank)
     edges = list((auto_pad == "NOTSET" and pads) or (0,) * (2 * rank))
@@ -121,4 +122,4 @@ def conv_transpose(
     w = g.op("Reshape", w, (group * each, channels, *taps), allowzero=1)
     options = {"strides": strides, "dilations": dilations, "groups": group}
     options["output_padding"] = tuple(extra)
-    return _convolved(g, "steps/conv_transpose_last", x, w, bias, tuple(edges), options)
+    return _convolved(g, "conv_transpose", x, w, bias, tuple(edges), options)

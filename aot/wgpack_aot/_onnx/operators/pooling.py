@@ -59,25 +59,26 @@ class _Window:
         sides, is_same = self.sides(x), self.auto_pad.startswith("SAME")
 
         def run(image: TracedTensor, axes: Order) -> TracedTensor:
-            rows, columns = (*(sides[axis] for axis in axes), _AxisWindow())[:2]
-            pooled: TracedTensor = g.ops["steps/pool"](
+            own = (*(sides[axis] for axis in axes), _AxisWindow())[: image.ndim - 2]
+            taps, strides, dilations, before, after = zip(*own, strict=True)
+            kernel = "steps/pool_volume" if len(own) == 3 else "steps/pool"
+            pooled: TracedTensor = g.ops[kernel](
                 image,
                 mode=mode,
-                kernel_shape=(rows.taps, columns.taps),
-                strides=(rows.stride, columns.stride),
-                dilations=(rows.dilation, columns.dilation),
-                pads=(rows.before, columns.before, rows.after, columns.after),
+                kernel_shape=taps,
+                strides=strides,
+                dilations=dilations,
+                pads=before + after,
                 ceil_mode=bool(self.ceil_mode) and not is_same,
             )
             if not is_same:
                 return pooled
             # These are the same sizes, spelled so that later nodes can compare them.
-            count, height, width, channels = image.shape
-            height = form("ceil_div", height, rows.stride)
-            width = form("ceil_div", width, columns.stride)
-            return pooled.reshape(count, height, width, channels)
+            count, *sizes, channels = image.shape
+            fewer = (form("ceil_div", *p) for p in zip(sizes, strides, strict=True))
+            return pooled.reshape(count, *fewer, channels)
 
-        return in_passes(g, data, order, sides, run)
+        return in_passes(g, data, order, sides, run, most=3)
 
 
 def _spatial_axes(x: ModelValue) -> Ints:
