@@ -28,6 +28,7 @@ BENCHMARKS = {
     "narrow": "kernels.narrow",
     "fused": "kernels.fused",
     "indexed": "kernels.indexed",
+    "tallies": "kernels.tallies",
     "blur": "kernels.blur",
     "fourier": "kernels.fourier",
     "llm": "llm.decode",

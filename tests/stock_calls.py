@@ -39,6 +39,7 @@ def calls(t, m, n):
     yield "pad", {"x": x, "pads": (1, 0, 2, 4)}
     for name in ("max_pool", "average_pool"):
         yield name, {"x": (t, (1, m, n)), "kernel_shape": 3, "pads": (1, 2)}
+        yield name, {"x": (t, (1, m, 2, 2, n + 2)), "kernel_shape": (2, 2, 2)}
     for mode in ("nearest", "linear", "cubic"):
         yield "resize", {"x": x, "sizes": (m // 2, n), "mode": mode}
     yield "rms_norm", {"x": x, "scale": row}
@@ -49,6 +50,8 @@ def calls(t, m, n):
     for name, size in itertools.product(("conv", "conv_transpose"), (1, 3, 8, 256)):
         line = (t, (1, size, min(m + 3, 8196)))
         yield name, {"x": line, "w": (t, (size, size, 3))}
+        volume = (t, (1, size, min(m + 3, 33), 3, 4))
+        yield name, {"x": volume, "w": (t, (size, size, 3, 3, 3))}
 
     blocks = {"b": ("u8", (n, 3, 16)), "scales": (t, (n, 3))}
     for level in (0, 4):

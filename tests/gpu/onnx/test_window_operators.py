@@ -74,12 +74,14 @@ def test_pooling_in_one_and_three_dimensions(compare, sizes):
 
 
 def test_a_small_network_of_volumes(gpu, compare):
+    halving = 'strides = [2, 2, 2], auto_pad = "SAME_UPPER"'
+    growing = "strides = [2, 1, 3], pads = [1, 0, 0, 0, 1, 1], group = 2"
     lines = [
         'wide = Conv<auto_pad = "SAME_UPPER">(x, w, bias)',
         "active = Relu(wide)",
-        'half = MaxPool<kernel_shape = [2, 3, 2], strides = [2, 2, 2], auto_pad = "SAME_UPPER">(active)',
-        "y = ConvTranspose<strides = [2, 1, 3], pads = [1, 0, 0, 0, 1, 1], group = 2>(half, up)",
-    ]  # fmt: skip
+        f"half = MaxPool<kernel_shape = [2, 3, 2], {halving}>(active)",
+        f"y = ConvTranspose<{growing}>(half, up)",
+    ]
     shapes = {"w": (8, 2, 3, 2, 3), "bias": (8,), "up": (8, 3, 3, 2, 4)}
     weights = {name: noise(shape, "f4") / 4 for name, shape in shapes.items()}
     model = model_of("float[n, 2, d, h, l] x", lines, **weights)
