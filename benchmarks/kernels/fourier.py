@@ -2,9 +2,9 @@
 
     python -m benchmarks.kernels.fourier [--no-peer]
 
-Calls alternate between two sets of tensors. Ours are replayed from a capture, with a call
-for each axis. cuFFT runs a plan for the exact shape into outputs that exist, and is also
-timed as `cupy.fft` calls it. Every side is checked against NumPy in f64.
+Calls alternate between two sets of tensors. Ours are replayed from a capture, with a
+call for each axis. cuFFT runs a plan for the exact shape into outputs that exist, and
+is also timed as `cupy.fft` calls it. Every side is checked against NumPy in f64.
 """
 
 import argparse
