@@ -23,6 +23,10 @@ def test_fused_and_unfused_chains_agree_with_numpy(seed, cache):
     assert judge(seed, backend(), cache) is None
 
 
+def test_a_chain_whose_indices_divide_by_an_empty_size(cache):
+    assert judge(9027, backend(), cache, ["fused"]) is None
+
+
 def test_the_share_has_every_operation_and_kind_of_size():
     writers = list(map(ChainWriter, SEEDS))
     text = "".join(writer.source for writer in writers)

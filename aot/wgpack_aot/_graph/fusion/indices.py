@@ -134,12 +134,13 @@ def _not_empty(size: Size) -> Size:
 
 
 def _count(atom: Term, plainly: bool) -> Size | None:
-    """Return a size that an atom is under."""
+    """Return a size that an atom is under. `plainly` takes no tensor to be empty."""
     if atom.op == "div":
         last, divisor = _end(atom.args[0], 1, plainly), atom.args[1]
         if last is None or divisor == 0:
             return None
         whole = _exact_quotient(plus(last, 1), divisor)
+        divisor = divisor if plainly else sizes.extreme("max", divisor, 1)
         return plus(sizes.floor_divide(last, divisor), 1) if whole is None else whole
     count = atom.args[1] if atom.op in ("axis", "mod", "fold") else None
     return _not_empty(count) if plainly and count is not None else count
