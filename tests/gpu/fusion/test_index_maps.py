@@ -231,3 +231,27 @@ def merged_patches(ops, x, scale):
 
 def test_a_norm_loads_through_moves_and_takes_an_epilogue_too(check):
     assert len(check(merged_patches, (3, 4, 4, 8), (16,))) == 1
+
+
+@traced(x=MATRIX, scale=[8], extra=["p", "q"])
+def askew(ops, x, scale, extra):
+    part = ops.slice(x, starts=(0, 0), ends=(2**31, 8))
+    return ops.rms_norm(part, scale), ops.softmax(x + extra) - extra
+
+
+@pytest.mark.parametrize(("n", "q"), [(12, 12), (9, 9), (12, 1), (40_000, 1)])
+def test_a_norm_loads_singly_where_a_move_is_out_of_line_with_vectors(check, n, q):
+    assert len(check(askew, (2, n), (8,), (2, q))) == (2 if n < 100 else 4)
+
+
+@traced(cache=WRITTEN, x=[3, 8], w=[8, "n"])
+def read_then_written(ops, cache, x, w):
+    y = x @ w
+    total = y + cache[1:4]
+    cache[0:3] = y * 2
+    return total
+
+
+def test_an_epilogue_does_not_write_what_another_of_its_threads_reads(check):
+    names = check(read_then_written, (70, 4096), (3, 8), (8, 4096))
+    assert not any("take" in name and "put" in name for name in names)

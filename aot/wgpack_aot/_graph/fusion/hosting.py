@@ -106,9 +106,7 @@ class Hosting:
             or not self._suits(host, name, value, groups)
         ):
             return
-        if value in schedule.kept or any(
-            s.whole is value for g in groups for s in g.stages
-        ):
+        if value in schedule.kept or self._writes_what_is_read(host, groups):
             return
         if (position := schedule.place_for([host, *groups], value)) is None:
             return
@@ -118,6 +116,17 @@ class Hosting:
         if nest and (call := self._hooked(host, name, value, groups, writer, nest)):
             call.why = reasons_of(groups)
             schedule.merge([host, *groups], call, position)
+
+    def _writes_what_is_read(self, host: Call, groups: list[Group]) -> bool:
+        """In one shader, a thread could store an element before another loads it."""
+        taken = {*map(self._root, (*host.reads(), *host.makes()))}
+        return any(
+            stage.whole in taken
+            or any(stage.whole in other.reads() for other in groups if other is not own)
+            for own in groups
+            for stage in own.stages
+            if stage.whole
+        )
 
     def _add_prologue(self, host: Call, name: str, schedule: Schedule) -> Call | None:
         """Return the call that has taken the host's place, if any."""

@@ -114,6 +114,7 @@ class Hosts:
         copy.host, copy.private = kernel, True
         copy.hooked[-1].hooks = {w: v.code for w, v in hook.variants.items()}
         hook.signature.declare(copy, copy.hooked[-1].node)
+        _narrow_where_needed(copy, tensor, hook)
         passed = hook.signature.passed_by(hook.signature)
         originals = {program.name: program for program in programs}
         for program in copy.programs:
@@ -153,6 +154,33 @@ def writes_vectors(call: Call) -> bool:
         return False
 
 
+def _lines_up(hook: Hook, width: Expr) -> list[Expr]:
+    """Return the tests that a call must pass for the hook to take vectors so wide."""
+    return [
+        ["or", ["!=", width, w], _all(variant.when)]
+        for w, variant in hook.variants.items()
+        if variant.when
+    ]
+
+
+def _all(tests: list[Expr]) -> Expr:
+    return functools.reduce(lambda a, b: ["and", a, b], tests)
+
+
+def _narrow_where_needed(kernel: KernelDecl, tensor: str, hook: Hook) -> None:
+    """A width that a `from` decides leaves no other variant, so it must fall to 1."""
+    views = (p.shader.views[tensor] for p in kernel.programs if p.shader)
+    widths = [view.vector.expr for view in views]
+    owners: list[KernelDecl | Program] = [kernel, *kernel.programs]
+    for owner in owners:
+        for axis in owner.axes:
+            if axis.name in owner.axis_classes.following or 1 not in axis.values:
+                continue
+            old = axis.source
+            if old and axis.name in widths and (tests := _lines_up(hook, old.expr)):
+                axis.source = Formula(["if", _all(tests), old.expr, 1], old.node)
+
+
 def _fit(program: Program, tensor: TensorDecl, hook: Hook) -> None:
     """Bind the hook's tensors, and test its sizes, by the width of each variant."""
     shader, node = program.shader, tensor.node
@@ -164,15 +192,7 @@ def _fit(program: Program, tensor: TensorDecl, hook: Hook) -> None:
         own = [variant.widths.get(name, 1) if variant else 1 for variant in each]
         widths[name] = ["index", tuple_of(*own), width] if max(own) > 1 else 1
     shader.views |= flat_views(widths, node)
-    tests: list[Expr] = [
-        [
-            "or",
-            ["!=", width, w],
-            functools.reduce(lambda a, b: ["and", a, b], variant.when),
-        ]
-        for w, variant in hook.variants.items()
-        if variant.when
-    ]
+    tests = _lines_up(hook, width)
     program.when = (
         conditions(tests, "what is fused lines up with the vectors", node)
         + program.when
