@@ -44,7 +44,13 @@ def peak_of(value: ModelValue) -> float:
     """Return the size of a constant's largest finite element, or 0 for other values."""
     if (array := value.constant()) is None or not array.size:
         return 0.0
-    peak = max(float(array.max()), -float(array.min()))
+    if array.dtype == HALF:
+        # NumPy compares f16 slowly. Its bits, read with and without a sign, are
+        # greatest for the largest elements of each sign.
+        bits = max(int(array.view(whole).max()) & 0x7FFF for whole in ("i2", "u2"))
+        peak = float(np.uint16(bits).view(HALF))
+    else:
+        peak = max(float(array.max()), -float(array.min()))
     if np.isfinite(peak):
         return peak
     return float(np.abs(array[np.isfinite(array)]).max(initial=0))
