@@ -5,6 +5,9 @@
 Each workload first runs until the caches are full, and is then sampled ten times. A
 gauge is flat if its peak over the last five samples exceeds that over the first five
 by no more than its allowance. The exit status is 1 if one is not. Needs Linux.
+
+A stream of new shapes empties a cache whenever it has filled a page of uniforms. So
+each sample is taken when the caches are full again, where its rounds allow that.
 """
 
 import argparse
@@ -111,10 +114,14 @@ def _is_handle(value: object) -> bool:
     return type(value).__name__ == "__CDataGCP"
 
 
+def _cache_entries(gpu: wgpack.Runtime) -> int:
+    return len(gpu._engine.planned) + len(gpu._engine.core.bound)
+
+
 def sample(gpu: wgpack.Runtime) -> Sample:
     """Read the gauges. This does not wait, since queued work is memory too."""
     gc.collect()
-    objects, engine = wgpu.diagnostics.object_counts.get_dict(), gpu._engine
+    objects = wgpu.diagnostics.object_counts.get_dict()
     buffers, groups = objects["Buffer"]["count"], objects["BindGroup"]["count"]
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
@@ -124,19 +131,28 @@ def sample(gpu: wgpack.Runtime) -> Sample:
         "GPU buffers": buffers,
         "bind groups": groups + sum(map(_is_handle, gc.get_objects())),
         "other wgpu objects": objects["total"]["count"] - buffers - groups,
-        "cache entries": len(engine.planned) + len(engine.core.bound),
+        "cache entries": _cache_entries(gpu),
     }
 
 
 def soak(
     gpu: wgpack.Runtime, work: Iterator[None], rounds: int, weight: int
 ) -> list[Sample]:
-    samples = []
-    for length in (WARM_UP, *[rounds // SAMPLES] * SAMPLES):
+    def turns(length: int) -> Iterator[int]:
         for _ in range(-(-length // weight)):
             next(work)
-        samples.append(sample(gpu))
-    return samples[1:]
+            yield _cache_entries(gpu)
+
+    full = max(turns(WARM_UP), default=0) - ALLOWANCES["cache entries"] // 2
+    sample(gpu)  # The first has allocations of its own.
+    samples = []
+    for _ in range(SAMPLES):
+        taken = None
+        for entries in turns(rounds // SAMPLES):
+            if taken is None and entries >= full:
+                taken = sample(gpu)
+        samples.append(taken or sample(gpu))
+    return samples
 
 
 def report(samples: list[Sample]) -> bool:
