@@ -29,6 +29,7 @@ BENCHMARKS = {
     "fused": "kernels.fused",
     "indexed": "kernels.indexed",
     "tallies": "kernels.tallies",
+    "arrays": "arrays.versus",
     "blur": "kernels.blur",
     "fourier": "kernels.fourier",
     "llm": "llm.decode",

@@ -4,17 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._build import build
+    from ._build import bake, build
     from ._quantize import quantize
     from ._report import Report
     from ._support.errors import BuildError
 
-__all__ = ["BuildError", "Report", "build", "quantize"]
+__all__ = ["BuildError", "Report", "bake", "build", "quantize"]
 
 # Every setuptools build imports this package for its hook, so nothing loads early.
 _HOMES = {
     "BuildError": "_support.errors",
     "Report": "_report",
+    "bake": "_build",
     "build": "_build",
     "quantize": "_quantize",
 }

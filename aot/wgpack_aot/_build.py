@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
+from wgpack import Bundle
 from wgpack._bundle.container import MAGIC
 
 from ._coverage import usage
@@ -17,6 +18,7 @@ from ._onnx import is_model, model_keys, read_lone_model, read_model
 from ._pack.pack import pack
 from ._pack.stubs import write_stub
 from ._pack.weights import Weights, remove_unused
+from ._read.given import given_kernel
 from ._read.project import Catalog, Project, source_folders
 from ._read.templates import stock_root
 from ._report import Report
@@ -96,7 +98,7 @@ def build(
     if before and (last := store.load("last build").get(before)):
         data, facts = last[0], last[1] | {"rendered": 0, "compiled": 0}
     else:
-        workers = executor, jobs or cpu_count(), progress or (lambda *_: None)
+        workers = executor, jobs or cpu_count(), progress or _ignore
         tables = [read_table(file) for file in files]
         data, weights, facts, final = run_stages(
             read_project(root, model), options, tables, store, *workers
@@ -112,14 +114,37 @@ def build(
     return Report(output=target, size=len(data), seconds=seconds, **facts)
 
 
+def bake(function: Callable[..., Any], /, **keys: Any) -> Bundle:
+    """Bake a function that is written for NumPy, with no files, and return the bundle.
+
+    `keys` are those of a manifest, such as `inputs`, and the kernel has the function's
+    name. Any failure raises `BuildError`.
+    """
+    _check_can_build()
+    kernel = given_kernel(function, keys)
+    source = _traced(Catalog(Path(kernel.file), lone=kernel))
+    options, store = BuildOptions(holds_arrays=True), Cache(None)
+    data, *_ = run_stages(source, options, [], store, None, cpu_count(), _ignore)
+    return Bundle.open(data)
+
+
+def _ignore(stage: str, done: int, total: int) -> None:
+    pass
+
+
 def read_project(root: Path, model: Mapping[str, Any] | None = None) -> Project:
     """`model` has the `model_keys` of a root that is an ONNX model."""
-    catalog = Catalog(root, read_model, read_lone_model(root, model) if model else None)
+    lone = read_lone_model(root, model) if model else None
+    return _traced(Catalog(root, read_model, lone))
+
+
+def _traced(catalog: Catalog) -> Project:
     if any(kernel.trace for kernel in catalog.kernels.values()):
         from ._graph.lowering.reach import narrow
         from ._graph.project import trace_project  # It loads NumPy.
+        from ._numpy import run_numpy
 
-        trace_project(catalog)
+        trace_project(catalog, run_numpy)
         return narrow(catalog.project())
     return catalog.project()
 
@@ -138,9 +163,7 @@ def bake_for_tuning(
 ) -> tuple[bytes, list[Variant]]:
     """Return a bundle with no tuning, and its variants, which no compiler has seen."""
     _check_can_build(max_variants=max_variants)
-    variants, _ = render(
-        source, max_variants, store, None, cpu_count(), lambda *_: None
-    )
+    variants, _ = render(source, max_variants, store, None, cpu_count(), _ignore)
     return pack(source, variants, [], {}, Cache(None))[0], variants
 
 

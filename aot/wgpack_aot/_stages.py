@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from wgpack._spec.limits import DeviceFacts
@@ -11,7 +11,7 @@ from ._coverage import usage
 from ._coverage.gaps import find_gaps
 from ._coverage.library import StockLibrary
 from ._coverage.prune import prune
-from ._expand.expand import check_product
+from ._expand.expand import MAX_VARIANTS, check_product
 from ._expand.jobs import Fault, Variant
 from ._pack.pack import pack
 from ._pack.weights import Weights, weights_of
@@ -28,14 +28,16 @@ from ._validate.validate import validate
 class BuildOptions:
     """The options that can change a build's result."""
 
-    strict: bool
-    debug: bool
-    used: usage.Usage
-    kept: usage.Usage
-    devices: dict[str, DeviceFacts]
-    required: list[str]
-    max_variants: int
-    tables: list[tuple[str, str]]  # Each tuning table's path and text.
+    strict: bool = False
+    debug: bool = False
+    used: usage.Usage = field(default_factory=dict)
+    kept: usage.Usage = field(default_factory=dict)
+    devices: dict[str, DeviceFacts] = field(default_factory=dict)
+    required: list[str] = field(default_factory=list)
+    max_variants: int = MAX_VARIANTS
+    # Each tuning table's path and text.
+    tables: list[tuple[str, str]] = field(default_factory=list)
+    holds_arrays: bool = False  # Whether even large ones go inside the bundle.
 
     def __str__(self) -> str:
         # A set's order changes from one process to the next.
@@ -112,7 +114,7 @@ def run_stages(
         entries = (e for group in tunings.get(adapter, {}).values() for e in group)
         changed = plural(sum(e["program"] is not None for e in entries), "choice")
         notes.append(f"tuning: {changed} changed on {adapter}")
-    if weights := weights_of(source):
+    if weights := None if options.holds_arrays else weights_of(source):
         arrays = plural(len(weights.arrays), "array")
         notes.append(f"weights: {arrays} in {weights.size:,} bytes beside the bundle")
     data, digest = pack(

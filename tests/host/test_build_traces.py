@@ -82,7 +82,12 @@ def baked_arrays(project):
         ),
         ("raise ValueError('no such layer')", "ValueError: no such layer"),
         ("raise SystemExit(3)", "SystemExit: 3"),
-        ("import nowhere", "ModuleNotFoundError: No module named 'nowhere'"),
+        (
+            "import nowhere",
+            "ModuleNotFoundError: No module named 'nowhere'; a wheel's build finds "
+            "only the project's own modules, and what is under requires in the "
+            "[build-system] table of pyproject.toml",
+        ),
         ("ops.sofmax(x)", "there is no kernel 'sofmax'; did you mean 'softmax'?"),
         ("ops.copy_bytes(x)", "there is no kernel 'copy_bytes'"),
         (

@@ -25,7 +25,7 @@ LAYERS = {
             ["_render"],
             ["_graph"],
             ["_array"],
-            ["_onnx"],
+            ["_numpy", "_onnx"],
             ["_validate"],
         ),
         *(

@@ -1,6 +1,7 @@
 """What an operation is given, as `g`: the stock kernels, and arrays as tensors."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,15 @@ class ArrayBuilder:
     def require(self, test: Any, *message: Any) -> None:
         """Stop the build if a test is false, or the call if only that can tell."""
         self.tracer.require(unwrap(test), *map(unwrap, message))
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Let nothing later use the tensors made inside, as in a loop's body."""
+        before, self._arranged = self._arranged, dict(self._arranged)
+        try:
+            yield
+        finally:
+            self._arranged = before
 
     # Elements.
 

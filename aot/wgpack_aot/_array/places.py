@@ -104,7 +104,9 @@ def counted(
         indices = astype(g, indices, INT64)
     zeros = stretched(g, HostValue.of(0, new.dtype), (length,))
     # Unsigned, a negative index is out of range and does not count from the end.
-    return _updated(g, zeros, g.cast(g.tensor(indices), "u32"), new, "sum")
+    made = _updated(g, zeros, g.cast(g.tensor(indices), "u32"), new, "sum")
+    made.total = made.span if weights is None else None
+    return made
 
 
 def _updated(

@@ -7,7 +7,7 @@ front end may have a policy of its own, as a model's option `f16` is.
 from typing import Any
 
 from .._graph.tracing.tensors import TracedTensor
-from .values import HALF, Array, DType, GpuValue
+from .values import HALF, Array, DType, GpuValue, Size
 
 
 def is_half(data: TracedTensor) -> bool:
@@ -35,11 +35,19 @@ class PlainPrecision:
         """For a table whose rows are picked."""
         return self.type_for(table)
 
+    def type_of_layer(self, *operands: Array | None, terms: Size = None) -> str:
+        """For a product, each of whose sums has so many terms."""
+        return self.type_for(*operands)
+
     def type_of_constant(self, value: Array) -> str:
         """For a constant in elementwise arithmetic."""
         return "f32"
 
     # A policy may follow what an operation does.
+
+    def checked(self, made: TracedTensor, like: Array) -> TracedTensor:
+        """Return a product's result."""
+        return made
 
     def note_constant(self, value: Array) -> None:
         pass

@@ -58,7 +58,7 @@ def among(made: A, *sources: Array) -> A:
 def of_sum(x: Array, count: Size) -> Span:
     """Return the span of sums of up to so many elements."""
     most = longest(count)
-    return _hull((0, 0), *((end * most,) * 2 for end in span_of(x) if most))
+    return x.total or _hull((0, 0), *((end * most,) * 2 for end in span_of(x) if most))
 
 
 def of_result(kernel: str, a: Array, b: Array) -> Span | None:

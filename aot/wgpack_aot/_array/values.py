@@ -78,6 +78,7 @@ class Array:
     def __init__(self, dtype: DType, shape: Shape) -> None:
         self.dtype, self.shape, self.rank = dtype, tuple(shape), len(shape)
         self.span: Span | None = None  # See `spans`.
+        self.total: Span | None = None  # That of any sum of its elements, if narrower.
         # What a front end may note, for its messages and its patterns.
         self.origin: Origin | None = None
         self.name, self.readers = "", 0

@@ -3,6 +3,7 @@
 trace, once for each point of the axes -> inline -> passes -> memory -> lower
 """
 
+import contextlib
 import gc
 import inspect
 import itertools
@@ -17,6 +18,7 @@ from .._expand.expand import MAX_VARIANTS, check_product, combinations
 from .._read.declare import check_variadic
 from .._read.model import KernelDecl, Program, TraceDecl
 from .._read.project import Catalog
+from .._support.reads import setting
 from .arguments import can_occur
 from .arrays import Arrays
 from .lowering.memory import Placed, place
@@ -25,7 +27,8 @@ from .model import Graph, TraceError
 from .passes.inline import Callee, inline_calls, snapshot
 from .passes.order import FIRST_PASSES, PASSES
 from .tracing.loops import trace_loop
-from .tracing.side_effects import Owns, refusing_side_effects
+from .tracing.naming import check_takes
+from .tracing.side_effects import refusing_side_effects
 from .tracing.source import ProjectPython
 from .tracing.tracer import TAKE_PART, Tracer
 
@@ -33,8 +36,12 @@ from .tracing.tracer import TAKE_PART, Tracer
 _WORTH_COLLECTING = 1 << 24
 
 
-def trace_project(catalog: Catalog) -> None:
-    if _ProjectTracer(catalog).complete_all() > _WORTH_COLLECTING:
+# Runs a function that is written for NumPy, and gives the tracer its result.
+NumpyRunner = Callable[[Callable[..., Any], Tracer, ProjectPython], None]
+
+
+def trace_project(catalog: Catalog, run_numpy: NumpyRunner) -> None:
+    if _ProjectTracer(catalog, run_numpy).complete_all() > _WORTH_COLLECTING:
         # Folded weights may have replaced a model's own. Those should go before the
         # compilers start, and what imported them refers to itself.
         gc.collect()
@@ -70,7 +77,8 @@ def _points(kernel: KernelDecl, trace: TraceDecl) -> Iterator[Graph]:
 class _ProjectTracer:
     """Completes kernels, each before any trace that calls it."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, run_numpy: NumpyRunner) -> None:
+        self._run_numpy = run_numpy
         self._catalog, self.python = catalog, ProjectPython(catalog.root)
         self._arrays = Arrays()
         self._open: list[str] = []
@@ -124,7 +132,11 @@ class _ProjectTracer:
                 trace.front_end(tracer)
             else:
                 with self.python.running(trace):
-                    _run(self.python.function(trace), tracer, self.python.owns)
+                    function = self.python.function(trace)
+                    kernel.doc = kernel.doc or inspect.getdoc(function) or ""
+                    with _naming_the_point(graph):
+                        run = self._run_numpy if trace.is_numpy else _run
+                        run(function, tracer, self.python)
             inline_calls(tracer, self._callees)
             for run_pass in FIRST_PASSES:
                 run_pass(graph, self._catalog)
@@ -151,29 +163,25 @@ class _ProjectTracer:
         return any(not other.programs for other in kernels if other is not kernel)
 
 
-def _run(function: Callable[..., Any], tracer: Tracer, owns: Owns) -> None:
-    def loop(count: Any, body: Any, state: Any, until: Any) -> tuple[Any, ...]:
-        with refusing_side_effects(owns, body, until):
-            return trace_loop(tracer, count, body, state, until)
-
-    graph = tracer.graph
-    inputs, others = tracer.arguments()
+@contextlib.contextmanager
+def _naming_the_point(graph: Graph) -> Iterator[None]:
     try:
-        inspect.signature(function).bind(tracer.ops, *inputs, **others)
-    except TypeError as error:
-        names = ["ops", *(tensor.name for tensor in graph.kernel.inputs)]
-        names += ["*", *others] if others else []
-        raise TraceError(
-            f"the function must take ({', '.join(names)}): {error}"
-        ) from None
-    token = loop_tracer.set(loop)
-    try:
-        tracer.finish(function(tracer.ops, *inputs, **others))
+        yield
     except (Exception, SystemExit) as error:
         point = [f"{name}={spell(value)}" for name, value in graph.axes.items()]
         point += [f"no {name}" for name, given in graph.present.items() if not given]
         at = f" with {', '.join(point)}" if point else ""
         error.add_note(f"while tracing {graph.kernel.name}{at}")
         raise
-    finally:
-        loop_tracer.reset(token)
+
+
+def _run(function: Callable[..., Any], tracer: Tracer, python: ProjectPython) -> None:
+    def loop(count: Any, body: Any, state: Any, until: Any) -> tuple[Any, ...]:
+        with refusing_side_effects(python.owns, body, until):
+            return trace_loop(tracer, count, body, state, until)
+
+    inputs, others = tracer.arguments()
+    names = ["ops", *(tensor.name for tensor in tracer.graph.kernel.inputs)]
+    check_takes(function, names, others)
+    with setting(loop_tracer, loop):
+        tracer.finish(function(tracer.ops, *inputs, **others))

@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from .._read.model import KernelDecl
+from .._read.reserved import identifier
 from .._read.templates import Templates, stock_root
 from .._read.toml import Node, node_of
 from .._support.cache import package_stamp
 from .._support.errors import BuildError
 from .._support.folders import why_no_file
 from .._support.formats import why_not_a_model
-from .names import identifier
 
 # The first to have the schemas of the opset that operators are written for.
 _OLDEST_ONNX = 1, 24

@@ -20,7 +20,13 @@ from .structs import Structs
 from .templates import Templates, relative_name
 from .textures import read_samplers
 from .toml import Node
-from .traced import find_function, lower_shapes, names_outside_wgsl, read_shapes
+from .traced import (
+    find_function,
+    lower_masks,
+    lower_shapes,
+    names_outside_wgsl,
+    read_shapes,
+)
 from .tree import tuple_of
 
 _INTERFACE_KEYS = (
@@ -29,7 +35,7 @@ _INTERFACE_KEYS = (
 )
 _SHARED_KEYS = ("axes", "exclude", "constants", "let", "uniforms", "samplers")
 _PROGRAM_KEYS = ("name", "when", "prefer", "needs", "scratch", "steps", *SHADER_KEYS)
-_BODY_KEYS = ("trace", "onnx")
+_BODY_KEYS = ("trace", "numpy", "onnx")
 _NAME_TABLES = (
     *("inputs", "outputs", "scratch", "params", "uniforms", "axes", "constants"),
     *("let", "views", "samplers"),
@@ -74,15 +80,16 @@ def kernel_of(name: str, file: Path, root: Node, templates: Templates) -> Kernel
 def _kernel(name: str, file: Path, root: Node, templates: Templates) -> KernelDecl:
     keys = root.table((*_INTERFACE_KEYS, *_SHARED_KEYS, *_PROGRAM_KEYS, *_BODY_KEYS))
     _refuse_strays(root)
-    if "trace" in keys:
-        for key in (*_PROGRAM_KEYS, "programs", "outputs", "samplers"):
-            if key in keys:
+    if body := next((key for key in ("trace", "numpy") if key in keys), None):
+        for key in (*_PROGRAM_KEYS, *_BODY_KEYS, "programs", "outputs", "samplers"):
+            if key in keys and key != body:
                 raise keys[key].error(
-                    "does not go with 'trace', whose function makes the calls and "
+                    f"does not go with '{body}', whose function makes the calls and "
                     "returns the outputs"
                 )
-        source, function = find_function(keys["trace"], name, templates)
-        return traced_kernel(name, file, root, keys["trace"], source, function)
+        home, function = find_function(keys[body], name, templates)
+        read = numpy_kernel if body == "numpy" else traced_kernel
+        return read(name, file, root, keys[body], home, function)
     shared = {key: node for key, node in keys.items() if key not in _PROGRAM_KEYS}
     if "programs" in keys:
         for key in _PROGRAM_KEYS:
@@ -113,12 +120,28 @@ def _kernel(name: str, file: Path, root: Node, templates: Templates) -> KernelDe
 
 
 def traced_kernel(
-    name: str, file: Path, root: Node, node: Node, source: Path, function: str
+    name: str, file: Path, root: Node, node: Node, home: Path | str, function: str
 ) -> KernelDecl:
-    """Read the interface of a kernel that tracing completes. `node` names `source`."""
+    """Read the interface of a kernel that tracing completes. `node` names `home`."""
     shapes, sizes = lower_shapes(root)
     kernel = _interface(name, file, root, [], is_traced=True)
-    kernel.trace = TraceDecl(source, function, read_shapes(shapes, kernel), sizes, node)
+    kernel.trace = TraceDecl(home, function, read_shapes(shapes, kernel), sizes, node)
+    return kernel
+
+
+def numpy_kernel(
+    name: str, file: Path, root: Node, node: Node, home: Path | str, function: str
+) -> KernelDecl:
+    for tensor in root.get("inputs", {}).table().values():
+        if "shape" not in tensor.table():
+            raise tensor.error(
+                'needs a shape, such as ["height", "width"]: what NumPy code does '
+                "depends on the number of axes"
+            )
+    masks = lower_masks(root)
+    kernel = traced_kernel(name, file, root, node, home, function)
+    assert kernel.trace is not None
+    kernel.trace.is_numpy, kernel.trace.masks = True, masks
     return kernel
 
 

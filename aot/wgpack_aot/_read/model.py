@@ -156,13 +156,17 @@ class Program:
 class TraceDecl:
     """A kernel's Python function. Its outputs and programs come of tracing that."""
 
-    file: Path
+    # The file or the module that has the function, and its name there.
+    home: Path | str
     function: str
     shapes: dict[str, Expr]  # Of the inputs that declare one.
     sizes: list[str]  # The names of the free sizes, each of which is a let.
     node: Node
     # In place of `function`: another front end, which is given the tracer.
     front_end: Callable[[Any], None] | None = None
+    is_numpy: bool = False  # Whether it is written for NumPy, and takes no `ops`.
+    masks: tuple[str, ...] = ()  # The inputs that such a function sees as bools.
+    given: Callable[..., Any] | None = None  # The function, if it needs no finding.
     is_inlined: bool = False  # Whether some trace has taken a copy of its graph.
 
 

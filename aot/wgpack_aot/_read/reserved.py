@@ -83,3 +83,11 @@ def wgsl_objection(name: str, *, builtins: bool) -> str | None:
     if builtins and (any(name in c for c in calls) or _PREDECLARED.fullmatch(name)):
         return "is built into WGSL"
     return None
+
+
+def identifier(text: str, noun: str) -> str:
+    """`noun` goes before a name that would not do alone, such as "0" or "class"."""
+    name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
+    if python_objection(name) or prelude_objection(name):
+        return f"{noun}_{name}".removesuffix("_")
+    return name

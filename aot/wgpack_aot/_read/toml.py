@@ -54,7 +54,8 @@ class Node:
         if not self.path:
             return f"{self.file}:{self.line}" if self.line else str(self.file)
         parts = (f"[{p}]" if isinstance(p, int) else f".{p}" for p in self.path)
-        return f"{self.file}:{self.key_line()}: {''.join(parts).removeprefix('.')}"
+        line = f":{self.key_line()}" if self.document or self.line else ""
+        return f"{self.file}{line}: {''.join(parts).removeprefix('.')}"
 
     def key_line(self) -> int:
         return _lines(self.document).get(self.path, 1)
@@ -71,7 +72,8 @@ class Node:
             return str(self.value).lower()
         if isinstance(self.value, int | float | str):
             return repr(self.value)
-        return _KINDS.get(type(self.value), "a date or time")
+        other = "a date or time" if self.document else repr(self.value)
+        return _KINDS.get(type(self.value), other)
 
     def text(self) -> str:
         return str(self.expect(str))

@@ -100,15 +100,32 @@ def _dimensions(
             yield name, item, f"{name}.shape[{axis}] == ({size})", message
 
 
-def find_function(node: Node, kernel: str, templates: Templates) -> tuple[Path, str]:
+def lower_masks(root: Node) -> tuple[str, ...]:
+    """Make a u32 of each input that is a bool, and return their names."""
+    inputs = root.get("inputs", {}).table()
+    names = [n for n, node in inputs.items() if node.get("type", "").value == "bool"]
+    for table in (inputs[name].table() for name in names):
+        table["type"] = table["type"].like("u32")
+    return tuple(names)
+
+
+def find_function(
+    node: Node, kernel: str, templates: Templates
+) -> tuple[Path | str, str]:
+    """Return the function's file, or else the name of its module, and its own."""
     path, _, function = node.text().rpartition(":")
     if not path or not function.isidentifier():
-        raise node.error('must name a file and a function, as in "rows.py:standardize"')
+        raise node.error(
+            'must name a file and a function, as in "rows.py:standardize", or a '
+            'module and a function, as in "package.rows:standardize"'
+        )
     if kernel.startswith(STOCK_PREFIX):
         path = STOCK + path
-    if (file := templates.find(path)) is None:
+    if file := templates.find(path):
+        return file, function
+    if path.endswith(".py") or not all(map(str.isidentifier, path.split("."))):
         raise node.error(templates.missing(path))
-    return file, function
+    return path, function
 
 
 def read_shapes(shapes: dict[str, Node], kernel: KernelDecl) -> dict[str, Expr]:

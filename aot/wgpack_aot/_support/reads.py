@@ -14,7 +14,7 @@ _is_running = ContextVar("project's Python", default=False)
 
 
 @contextlib.contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -27,11 +27,11 @@ def telling(
 ) -> contextlib.AbstractContextManager[None]:
     """Call `listener` before a project's Python opens a file to read it."""
     _install()
-    return _setting(_listener, listener)
+    return setting(_listener, listener)
 
 
 def running_project() -> contextlib.AbstractContextManager[None]:
-    return _setting(_is_running, True)
+    return setting(_is_running, True)
 
 
 @functools.cache  # An audit hook cannot be removed.

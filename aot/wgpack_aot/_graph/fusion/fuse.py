@@ -121,7 +121,9 @@ class _Fuser:
         """Return a group as a shader of its own. A single call has a better one."""
         (first, *others), why = group.definitions, reasons_of([group])
         is_apart = isinstance(first, Reduction) and not first.is_together
-        if not others and not is_apart and not isinstance(first, Rank):
+        # An operand that no element asks for may have no stage.
+        is_fed = {*map(self._root, first.call.reads())} <= {*group.reads()}
+        if not others and is_fed and not is_apart and not isinstance(first, Rank):
             return replace(first.call, why=why)
         writer = NestWriter([group], [d.call for d in group.definitions], self._root)
         nest, words = writer.nest(group), words_of(group.definitions)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from wgpack._api.scalar import plain_value
 
@@ -30,6 +32,9 @@ _BY_TURN = "choose with ops.where, or split the loop in two"
 
 # What the kernel's axes have decided for the trace in progress, such as `n % 4 == 0`.
 Settled = dict[Sym, Any]
+# A front end may work out on the GPU what the host has no form for, such as `n ** 0.3`.
+# It is given the name of NumPy's ufunc, and the operands.
+beyond_sizes: ContextVar[Callable[..., Any] | None] = ContextVar("ufuncs", default=None)
 
 
 def wrap(value: Any, settled: Settled) -> Any:
@@ -79,11 +84,14 @@ def _has_turn(value: Sym) -> bool:
 
 def _binary(op: str, *, swapped: bool = False) -> Callable[[FreeValue, Any], Any]:
     def method(self: FreeValue, other: Any) -> Any:
+        operands = (other, self) if swapped else (self, other)
+        if isinstance(other, complex) and (ufunc := beyond_sizes.get()):
+            return ufunc(next(n for n in _UFUNCS if _UFUNCS[n] == op), *operands)
         if not isinstance(
             other, FreeValue | int | float | tuple | np.number | np.bool_
         ):
             return NotImplemented
-        return self.apply(op, *((other, self) if swapped else (self, other)))
+        return self.apply(op, *operands)
 
     return method
 
@@ -157,6 +165,8 @@ class FreeValue:
         return number // (1 << self)
 
     def __rpow__(self, base: Any) -> Any:
+        if (ufunc := beyond_sizes.get()) and (base != 2 or not is_whole(self.sym)):
+            return ufunc("power", base, self)
         if base != 2:
             raise TraceError(f"{self} is free, so only 2 can be raised to it")
         if not is_whole(self.sym):
@@ -176,6 +186,8 @@ class FreeValue:
 
     def __pow__(self, power: Any) -> Any:
         if not isinstance(power, int | float) or power * 2 % 1 or abs(power) > 8:
+            if ufunc := beyond_sizes.get():
+                return ufunc("power", self, power)
             raise TraceError(
                 f"{self} is free, so its power must be a whole or a half number from "
                 f"-8 to 8, but is {power}"
@@ -226,9 +238,14 @@ class FreeValue:
         self, ufunc: Any, method: str, *args: Any, **kwargs: Any
     ) -> Any:
         """Take `np.float32(2) * n` and its like as operators."""
+        if any(isinstance(arg, NDArrayOperatorsMixin) for arg in args):
+            return NotImplemented  # A front end's array takes it.
         op = _UFUNCS.get(ufunc.__name__)
         has_array = any(isinstance(arg, np.ndarray) and arg.ndim for arg in args)
-        if op is None or method != "__call__" or kwargs or has_array:
+        is_complex = any(isinstance(arg, np.complexfloating) for arg in args)
+        if op is None or method != "__call__" or kwargs or has_array or is_complex:
+            if method == "__call__" and not kwargs and (on_gpu := beyond_sizes.get()):
+                return on_gpu(ufunc.__name__, *args)
             self.__array__()
         return self.apply(op, *args)
 

@@ -8,6 +8,7 @@ size is never negative: that settles most comparisons, minima and maxima.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import math
@@ -24,6 +25,8 @@ _UNBOUNDED = -math.inf, math.inf
 _MAX_TERMS = 32
 # A size that is nested deeper than this does not stretch one that it comes of.
 _DEEPEST_COMMON = 24
+# Each variant of a kernel asks much the same of a call's sizes.
+_remembered = functools.lru_cache(1 << 13, typed=True)
 
 
 class Sym:
@@ -133,6 +136,7 @@ def _from_terms(terms: _Terms) -> Size:
     return node("terms", tuple(items), "int", (low, high))
 
 
+@_remembered
 def add(*sizes: Size) -> Size:
     total: Counter[tuple[Sym, ...]] = Counter()
     for size in sizes:
@@ -157,6 +161,7 @@ def subtract(a: Size, b: Size) -> Size:
     return add(a, multiply(b, -1))
 
 
+@_remembered
 def multiply(*sizes: Size) -> Size:
     product: _Terms = {(): 1}
     for size in sizes:
@@ -216,6 +221,7 @@ def _divided(a: Size, b: Size) -> tuple[Size, Size]:
     return (quotient, rest) if rest == 0 or len(terms_of(b)) == 1 else (0, a)
 
 
+@_remembered
 def floor_divide(a: Size, b: Size) -> Size:
     """Where a call makes `b` zero, a factor that cancels hides the fault."""
     quotient, a = _divided(a, b)
@@ -236,6 +242,7 @@ def floor_divide(a: Size, b: Size) -> Size:
     return add(quotient, node("//", (a, b), "int", span))
 
 
+@_remembered
 def modulo(a: Size, b: Size) -> Size:
     a = _divided(a, b)[1]
     if isinstance(a, int) and isinstance(b, int):
@@ -260,6 +267,7 @@ def _is_never_negative(size: Size) -> bool:
     return False
 
 
+@_remembered
 def at_most(a: Size, b: Size) -> bool:
     """Say whether `a <= b` for every call."""
     if bounds(a)[1] <= bounds(b)[0] or _is_never_negative(subtract(b, a)):
@@ -277,6 +285,7 @@ def flattened(op: str, items: Iterable[Any]) -> list[Any]:
     return sorted(dict.fromkeys(item for group in inner for item in group), key=repr)
 
 
+@_remembered
 def extreme(op: str, *sizes: Size) -> Size:
     """Return the "min" or the "max"."""
     # Inner ones are taken apart, so that a slice of a slice is no deeper than a slice.

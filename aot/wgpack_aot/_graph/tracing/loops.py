@@ -53,7 +53,11 @@ def trace_loop(
     """`taken_out` is how many turns of the same loop have been traced by themselves."""
     count = unwrap(count)
     loop = _LoopTracer(tracer, count, state)
-    loop.trace(body, until)
+    try:
+        loop.trace(body, until)
+    except BaseException:  # A front end may trace the loop again.
+        loop.undo()
+        raise
     clash = loop.clash()
     if clash is None and (taken_out or not loop.writes_only_at_first()):
         return loop.finish()

@@ -1,6 +1,7 @@
 """Python's side of a traced call: its arguments by name, and a function's outputs."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,18 @@ def host_value(name: str, value: Any) -> Any:
                 "manifest as an input, a uniform or a param"
             )
     return plain
+
+
+def check_takes(
+    function: Callable[..., Any], positional: list[str], named: Collection[str]
+) -> None:
+    try:
+        inspect.signature(function).bind(*positional, **dict.fromkeys(named))
+    except TypeError as error:
+        names = [*positional, *(["*", *named] if named else [])]
+        raise TraceError(
+            f"the function must take ({', '.join(names)}): {error}"
+        ) from None
 
 
 def named_outputs(result: Any) -> dict[str, Any]:

@@ -33,8 +33,13 @@ from ..symbols.free_values import FreeValue
 from .tensors import TracedTensor
 
 _OURS = ("wgpack", "wgpack_aot", "__main__")
+# pip builds a wheel in an environment of its own, which has only what that table names.
+_GET_MODULE = (
+    "; a wheel's build finds only the project's own modules, and what is under "
+    "requires in the [build-system] table of pyproject.toml"
+)
 # The import system belongs to the whole process.
-_importing = threading.RLock()
+_import_lock = threading.RLock()
 
 
 def _length(items: Any) -> Any:
@@ -53,7 +58,7 @@ def _extreme(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 # Python's own must return an int, or must branch.
-_BUILTINS = {
+BUILTINS: dict[str, Callable[..., Any]] = {
     "len": _length,
     "min": functools.partial(_extreme, "min"),
     "max": functools.partial(_extreme, "max"),
@@ -64,7 +69,7 @@ class _FromText(importlib.machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         code = compile(read_text(Path(self.path)), self.path, "exec", dont_inherit=True)
         linecache.cache.pop(self.path, None)
-        vars(module)["__builtins__"] = vars(builtins) | _BUILTINS
+        vars(module)["__builtins__"] = vars(builtins) | BUILTINS
         exec(code, vars(module))
 
 
@@ -88,11 +93,21 @@ def _is_source(module: str, file: str) -> bool:
     return file.endswith(".py") and module.partition(".")[0] not in _OURS
 
 
-def _is_installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     parts = Path(file).parts
     if "site-packages" in parts or "dist-packages" in parts:
         return True
     return os.path.realpath(file).startswith(_installed_folders())
+
+
+def _is_under(folders: list[Path], file: str) -> bool:
+    starts = tuple(os.path.join(folder, "") for folder in folders)
+    return file.startswith(starts) and not is_installed(file)
+
+
+def _pyproject_folder(root: Path) -> Path | None:
+    folders = (f for f in (root, *root.parents) if (f / "pyproject.toml").is_file())
+    return next(folders, None)
 
 
 class ProjectPython:
@@ -102,22 +117,16 @@ class ProjectPython:
         self._root = Path(os.path.abspath(root))
         self._modules: dict[str, ModuleType] = {}
         self._traced: dict[Path, ModuleType] = {}
-        self._starts: dict[tuple[Path, str], tuple[str, int]] = {}
-        # Each module's file, and its name in a bundle, which holds no absolute path.
+        self._start: tuple[str, int] | None = None  # Of the function last found.
+        self._loaded: set[str] = set()
+        # The files whose lines are named, each by a name with no absolute path in it.
         self.files: dict[str, str] = {}
 
     @contextlib.contextmanager
     def running(self, trace: TraceDecl) -> Iterator[None]:
-        """Let a traced file import its neighbours, and word whatever goes wrong."""
-        folders = [os.path.abspath(trace.file.parent), self._root / "templates"]
-        folders += [self._root, self._root / "src"]
-        with _importing:
-            path, finders = sys.path[:], sys.meta_path[:]
-            hidden = self._forget(self._is_under_root)
-            sys.path[:0] = dict.fromkeys(map(str, folders))
-            sys.meta_path.insert(0, self)
-            sys.modules |= self._modules
-            importlib.invalidate_caches()
+        """Let the function be imported, and word whatever goes wrong."""
+        outer, self._start = self._start, None
+        with contextlib.nullcontext() if trace.given else self._importing(trace):
             try:
                 with running_project():
                     yield
@@ -126,12 +135,30 @@ class ProjectPython:
             except (Exception, SystemExit) as error:
                 raise self._failure(error, trace) from None
             finally:
-                self._modules = self._forget(self.files.__contains__)
+                self._start = outer
+
+    @contextlib.contextmanager
+    def _importing(self, trace: TraceDecl) -> Iterator[None]:
+        """A traced file may import its neighbours, and a package be pip's to build."""
+        root, home = self._root, trace.home
+        folders = [root / "templates", root, root / "src"]
+        if isinstance(home, Path):
+            folders.insert(0, Path(os.path.abspath(home.parent)))
+        elif top := _pyproject_folder(root):
+            folders += [top, top / "src"]
+        with _import_lock:
+            path, finders = sys.path[:], sys.meta_path[:]
+            hidden = self._forget(functools.partial(_is_under, folders[1:]))
+            sys.path[:0] = dict.fromkeys(map(str, folders))
+            sys.meta_path.insert(0, self)
+            sys.modules |= self._modules
+            importlib.invalidate_caches()
+            try:
+                yield
+            finally:
+                self._modules = self._forget(self._loaded.__contains__)
                 sys.path[:], sys.meta_path[:] = path, finders
                 sys.modules |= hidden
-
-    def _is_under_root(self, file: str) -> bool:
-        return file.startswith(os.path.join(self._root, "")) and not _is_installed(file)
 
     def _forget(self, is_wanted: Callable[[str], bool]) -> dict[str, ModuleType]:
         """Take the modules with such files out of Python's cache, and return them."""
@@ -150,52 +177,55 @@ class ProjectPython:
         """Find a module as Python would, and load it from its text if it is ours."""
         finders = (f for f in sys.meta_path if not isinstance(f, ProjectPython))
         spec = next(filter(None, (f.find_spec(name, path) for f in finders)), None)
-        if (
-            spec
-            and _is_source(name, file := _file_of(spec))
-            and not _is_installed(file)
-        ):
+        if spec and _is_source(name, file := _file_of(spec)) and not is_installed(file):
             loader = self._loader(name, file)
             spec.loader = loader if spec.origin else spec.loader
         return spec
 
     def _loader(self, name: str, file: str) -> _FromText:
+        self._loaded.add(file)
+        self.name_lines(file)
+        return _FromText(name, file)
+
+    def name_lines(self, file: str) -> None:
+        """Have messages and profiles name the lines of this file."""
         path = Path(file)
         homes = (h for h in (self._root / "templates", self._root) if h in path.parents)
         self.files[file] = path.relative_to(next(homes, path.parent)).as_posix()
-        return _FromText(name, file)
 
     def function(self, trace: TraceDecl) -> Callable[..., Any]:
-        if trace.file not in self._traced:
+        function: Any = trace.given
+        if function is None:
+            names = vars(self._module(trace))
+            if not callable(function := names.get(trace.function)):
+                hint = suggest(trace.function, (n for n in names if callable(names[n])))
+                raise trace.node.error(
+                    f"{trace.home} has no function {trace.function!r}{hint}"
+                )
+        if code := getattr(inspect.unwrap(function), "__code__", None):
+            self.name_lines(code.co_filename)
+            self._start = code.co_filename, code.co_firstlineno
+        return function  # type: ignore[no-any-return]
+
+    def _module(self, trace: TraceDecl) -> ModuleType:
+        if isinstance(home := trace.home, str):
+            return importlib.import_module(home)
+        if home not in self._traced:
             # Its own name may be an installed module's, as with "random.py".
             name = f"wp_traced_{len(self._traced)}"
-            loader = self._loader(name, os.path.abspath(trace.file))
+            loader = self._loader(name, os.path.abspath(home))
             spec = importlib.util.spec_from_file_location(
                 name, loader.path, loader=loader
             )
             assert spec is not None
             module = sys.modules[name] = importlib.util.module_from_spec(spec)
             loader.exec_module(module)
-            self._traced[trace.file] = module
-        names = vars(self._traced[trace.file])
-        if not callable(function := names.get(trace.function)):
-            hint = suggest(trace.function, (n for n in names if callable(names[n])))
-            raise trace.node.error(
-                f"{trace.file} has no function {trace.function!r}{hint}"
-            )
-        code = getattr(inspect.unwrap(function), "__code__", None)
-        if code and code.co_filename in self.files:
-            self._starts[trace.file, trace.function] = (
-                code.co_filename,
-                code.co_firstlineno,
-            )
-        return function  # type: ignore[no-any-return]
+            self._traced[home] = module
+        return self._traced[home]
 
     def owns(self, module: str) -> bool:
         """Say whether the module of this name is the project's, while that runs."""
-        return (
-            _file_of(getattr(sys.modules.get(module), "__spec__", None)) in self.files
-        )
+        return getattr(sys.modules.get(module), "__file__", None) in self.files
 
     def where(self) -> Lines:
         """Return the innermost of the project's lines that are running."""
@@ -219,13 +249,16 @@ class ProjectPython:
         elif isinstance(error, SyntaxError) and error.filename in self.files:
             places.append((error.filename, error.lineno or 0))
             message = f"is not valid Python: {error.msg}"
-        if not places and (start := self._starts.get((trace.file, trace.function))):
-            places.append(start)  # Its arguments or its result are at fault.
+        elif isinstance(error, ModuleNotFoundError):
+            message += _GET_MODULE
+        if not places and self._start:
+            places.append(self._start)  # Its arguments or its result are at fault.
         if not places:
             return trace.node.error(message)
         *callers, (file, number) = places
-        text = "".join(read_text(Path(file)).split("\n")[number - 1 : number]).strip()
-        lines = [f"{file}:{number}: {message}", f"    {text[:200]}"]
+        lines = [f"{file}:{number}: {message}"]
+        if text := linecache.getline(file, number).strip():
+            lines.append(f"    {text[:200]}")
         lines += [f"  called from {f}:{n}" for f, n in dict.fromkeys(callers[::-1])]
         lines += [f"  {note}" for note in getattr(error, "__notes__", ())]
         return BuildError("\n".join(lines))

@@ -3,29 +3,11 @@
 from typing import Any, Literal
 
 from ..._array.einsum import einsum
-from ..._array.orders import keeps_order, with_last
+from ..._array.orders import with_last
+from ..._array.products import linear, matmul
 from ..builder import Builder
 from ..registry import operator
-from ..values import GpuValue, ModelValue, Origin, same
-
-
-def linear(
-    g: Builder, x: ModelValue, w: ModelValue, bias: ModelValue | None = None
-) -> GpuValue:
-    """Return x times a matrix, plus a vector. The rows of x may lie in any order."""
-    order = with_last(x, x.rank - 1)
-    is_turned = isinstance(w, GpuValue) and not keeps_order(w.held, w.order, (0, 1))
-    type = g.precision.type_of_layer(x, w, bias, terms=w.shape[0])
-    made = g.ops.matmul(
-        g.tensor(x, order, type),
-        g.tensor(w, (1, 0) if is_turned else (0, 1), type),
-        bias and g.tensor(bias, type=type),
-        transpose_b=is_turned,
-    )
-    made = g.precision.checked(made, x)
-    result = GpuValue(made, x.dtype, order)
-    result.origin = Origin("linear", (x, w, bias))
-    return result
+from ..values import GpuValue, ModelValue, same
 
 
 def swapped(g: Builder, x: ModelValue) -> Any:
@@ -34,17 +16,7 @@ def swapped(g: Builder, x: ModelValue) -> Any:
     return g.op("Transpose", x, perm=perm) if x.rank > 1 else x
 
 
-@operator("MatMul", limits="only floats")
-def matmul(g: Builder, a: ModelValue, b: ModelValue) -> ModelValue:
-    if b.rank == 2:
-        return linear(g, a, b)
-    # The kernel can read b with its last two axes swapped.
-    turned = (*range(b.rank - 2), b.rank - 1, b.rank - 2)
-    is_turned = isinstance(b, GpuValue) and b.rank > 2 and b.order[-1] == b.rank - 2
-    type = g.precision.type_of_layer(a, b, terms=a.shape[-1] if a.rank else 0)
-    right = g.tensor(b, turned if is_turned else None, type)
-    made = g.ops.matmul(g.tensor(a, type=type), right, transpose_b=is_turned)
-    return GpuValue(g.precision.checked(made, a), a.dtype)
+operator("MatMul", limits="only floats")(matmul)
 
 
 @operator("Einsum")

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
+from ..._array.products import linear
 from ..._graph.tracing.loops import trace_loop
 from ..builder import Builder
 from ..registry import operator
 from ..values import GpuValue, HostValue, ModelValue
 from .elementwise import as_float
-from .products import linear
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 _ACTIVATIONS = "Sigmoid", "Tanh", "Relu"

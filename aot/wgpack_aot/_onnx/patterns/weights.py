@@ -6,10 +6,10 @@ Batch norm is such a pair: a factor and an offset for each channel.
 from typing import Any
 
 from ..._array.precision import is_half
+from ..._array.products import linear
 from ..builder import Builder
 from ..operators.elementwise import as_float
 from ..operators.normalization import is_along
-from ..operators.products import linear
 from ..precision import F16_MAX, peak_of, suits_f16
 from ..registry import pattern
 from ..values import HALF, GpuValue, HostValue, ModelValue, Origin

@@ -1,0 +1,111 @@
+"""Where each call goes: to NumPy itself, or to one of `functions`."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from .._array.values import Unsupported
+from . import functions, selections  # noqa: F401
+from .advice import unsupported
+from .arrays import TracedArray
+from .operands import asarray, check_cast, is_known, leaves, mapped, plain
+from .registry import FUNCTIONS, name_of
+from .stand_ins import xp
+
+# These change only how NumPy goes about its work.
+_IGNORED = (
+    *("device", "like", "subok", "optimize", "assume_unique"),
+    *("overwrite_input", "overwrite_x", "workers"),
+)
+# A broadcast of known arrays to more elements is cheaper to work out than to ship.
+_MOST_BROADCAST = 1 << 20
+UNSEEDED = (
+    "random numbers would be drawn once, and be the same in every call; pass them in "
+    "as an input, or if that is meant, use np.random.default_rng(seed) in the function"
+)
+
+
+def dispatch(real: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    name, out = name_of(real), named.pop("out", None)
+    if real is np.ufunc.__call__ and len(args) > (count := 1 + args[0].nin):
+        args, out = args[:count], args[count:]
+    if out is not None:
+        return _into(out, real, args, named)
+    kinds = set(map(type, leaves((args, named))))
+    if selections.Selection in kinds and name not in selections.TAKING_ONE:
+        return selections.apply(real, name, args, named)
+    entry = FUNCTIONS[name] if name else None
+    is_ours = entry and (entry.is_always_ours or not is_known((args, named)))
+    if is_ours or (real is np.ufunc.__call__ and _is_large(args[1:])):
+        assert entry is not None and name is not None
+        named = {key: item for key, item in named.items() if key not in _IGNORED}
+        _check_arguments(name, args, named)
+        return entry.function(*args, **named)
+    if not is_known((args, named)):
+        raise unsupported(real)
+    return _on_host(real, args, named)
+
+
+def _check_arguments(name: str, args: tuple[Any, ...], named: dict[str, Any]) -> None:
+    signature = FUNCTIONS[name].signature
+    try:
+        signature.bind(*args, **named)
+    except TypeError as error:
+        taken = ", ".join(n for n in signature.parameters if n != "ufunc")
+        raise Unsupported(
+            f"{name.removesuffix('.__call__')}: {error}; when baked, it takes only "
+            f"({taken})"
+        ) from None
+
+
+def _into(out: Any, real: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    targets = out if isinstance(out, tuple) else (out,)
+    if isinstance(targets[0], selections.Selection):  # As in `x[mask] += 1`.
+        made = dispatch(real, args, named)
+        check_cast(made.dtype, targets[0].dtype, "same_kind")
+        return made.astype(targets[0].dtype)
+    is_ufunc = real is np.ufunc.__call__
+    how = {
+        key: named.pop(key) for key in ("where", "casting") if is_ufunc and key in named
+    }
+    made = dispatch(real, args, named)
+    for target, part in zip(targets, made if len(targets) > 1 else [made], strict=True):
+        xp.copyto(target, asarray(part), **how)
+    return targets if len(targets) > 1 else targets[0]
+
+
+def _is_large(operands: tuple[Any, ...]) -> bool:
+    shapes = [x.shape for x in operands if isinstance(x, TracedArray | np.ndarray)]
+    sizes = [math.prod(shape) for shape in shapes]
+    if math.prod(sizes) <= _MOST_BROADCAST:
+        return False
+    # A grid from meshgrid is large already, but is baked as one line.
+    return max(sizes) > _MOST_BROADCAST or _broadcast_size(shapes) > _MOST_BROADCAST
+
+
+def _broadcast_size(shapes: list[tuple[int, ...]]) -> int:
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)
+    return math.prod(map(max, columns))
+
+
+def _on_host(real: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    is_shared = isinstance(getattr(real, "__self__", None), np.random.RandomState)
+    is_unseeded = all(seed is None for seed in leaves((args, named)))
+    if is_shared or (real is np.random.default_rng and is_unseeded):
+        raise Unsupported(UNSEEDED)
+    function = real if callable(real) else getattr(real, "__get__", None)
+    made = (function or real.__getitem__)(*plain(args), **plain(named))
+    return mapped(functools.partial(_as_traced, real), made)
+
+
+def _as_traced(real: Any, item: Any) -> Any:
+    if type(item) is not np.ndarray:
+        return item
+    made = TracedArray.holding(item)
+    if not item.flags.writeable:  # `plain` gave the arguments so.
+        name = getattr(real, "__name__", real)
+        made.storage.read_only = f"{name} gave a view; write to a copy() of it"
+    return made

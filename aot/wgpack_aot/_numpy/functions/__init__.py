@@ -1,0 +1,19 @@
+"""NumPy's functions, for arrays that are not known. Importing one registers it."""
+
+from . import (  # noqa: F401
+    counts,
+    creation,
+    differences,
+    elementwise,
+    fourier,
+    indexing,
+    joins,
+    methods,
+    ndimage,
+    numbers,
+    orders,
+    products,
+    reductions,
+    ufuncs,
+    views,
+)

@@ -1,0 +1,125 @@
+"""Functions of an element and its neighbours along an axis."""
+
+from typing import Any
+
+from ..._array.values import BOOL, form
+from ..operands import along, asarray, axes_of, axis_of, choice, inexact
+from ..registry import implements
+from ..stand_ins import xp
+from ..tracing import Like, require
+
+
+def _neighbours(x: Any, axis: int) -> tuple[Any, Any]:
+    """Return each element but the last, and the one after it."""
+    return x[along(axis, slice(-1))], x[along(axis, slice(1, None))]
+
+
+@implements()
+def diff(
+    a: Like, n: int = 1, axis: int = -1, prepend: Like = None, append: Like = None
+) -> Any:
+    x = asarray(a)
+    axis = axis_of(axis, x.ndim)
+    require(n >= 0, f"the order cannot be {n}")
+    line = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    parts = (asarray(part) for part in (prepend, x, append) if part is not None)
+    if n:
+        x = xp.concatenate(
+            [p if p.ndim else xp.broadcast_to(p, line) for p in parts], axis
+        )
+    for _ in range(n):
+        earlier, later = _neighbours(x, axis)
+        x = later != earlier if x.dtype == BOOL else later - earlier
+    return x
+
+
+@implements()
+def gradient(f: Like, *varargs: Like, axis: Any = None, edge_order: int = 1) -> Any:
+    choice("edge_order", edge_order, 1, 2)
+    x = xp.asarray(f, inexact(asarray(f).dtype))
+    axes = axes_of(axis, x.ndim)
+    spacings = varargs * len(axes) if len(varargs) == 1 else varargs or [1] * len(axes)
+    require(len(spacings) == len(axes), f"it needs one spacing, or {len(axes)}")
+    made = []
+    for own, spacing in zip(axes, spacings, strict=True):
+        lines = xp.moveaxis(x, own, -1)
+        problem = "a gradient needs ", edge_order + 1, " elements along each axis of "
+        require(lines.shape[-1] > edge_order, *problem, x.shape)
+        is_plain = edge_order == 1 and not asarray(spacing).ndim
+        slopes = (
+            _central(lines) / spacing
+            if is_plain
+            else _slopes(lines, spacing, edge_order)
+        )
+        made.append(xp.moveaxis(slopes, -1, own).astype(x.dtype))
+    return tuple(made) if len(made) > 1 else made[0]
+
+
+def _central(x: Any) -> Any:
+    """With its edge repeated, the one-sided difference is a central one, doubled."""
+    wider = xp.pad(x, [(0, 0)] * (x.ndim - 1) + [(1, 1)], "edge")
+    places = xp.arange(size := x.shape[-1])
+    scale = xp.where((places == 0) | (places == size - 1), 1.0, 0.5)
+    return (wider[..., 2:] - wider[..., :-2]) * scale
+
+
+def _slopes(x: Any, spacing: Like, edge_order: int) -> Any:
+    """Return the slopes of the parabolas through each three neighbours."""
+    size, spacing = x.shape[-1], asarray(spacing)
+    if spacing.ndim:
+        require(
+            spacing.size == size, "the places ", spacing.shape, " do not fit ", x.shape
+        )
+    runs = xp.diff(spacing * 1.0) if spacing.ndim else xp.full(size - 1, spacing * 1.0)
+    chords = xp.diff(x) / runs
+    bends = xp.diff(chords) / (runs[1:] + runs[:-1])
+    first, last = chords[..., :1], chords[..., -1:]
+    if edge_order == 2:
+        first, last = (
+            first - bends[..., :1] * runs[0],
+            last + bends[..., -1:] * runs[-1],
+        )
+    return xp.concatenate([first, chords[..., :-1] + bends * runs[:-1], last], -1)
+
+
+@implements()
+def trapezoid(y: Like, x: Like = None, dx: Like = 1.0, axis: int = -1) -> Any:
+    y = asarray(y)
+    axis = axis_of(axis, y.ndim)
+    if x is not None and asarray(x).ndim == 1:
+        dx = diff(x)[(..., *[None] * (y.ndim - 1 - axis))]
+    elif x is not None:
+        dx = diff(x, axis=axis)
+    earlier, later = _neighbours(y, axis)
+    return (dx * (earlier + later) / 2.0).sum(axis)
+
+
+def _slid(a: Like, v: Like, mode: str, is_convolution: bool) -> Any:
+    choice("mode", mode, "full", "same", "valid")
+    x, weights = xp.atleast_1d(a), xp.atleast_1d(v)
+    for one in x, weights:
+        require(
+            one.ndim == 1 and one.size > 0,
+            "it takes vectors with elements, not ",
+            one.shape,
+        )
+    n, m = x.size, weights.size
+    short, long = form("min", n, m), form("max", n, m)
+    # Where the result starts and how long it is, within the full one.
+    start, length = (0, n + m - 1) if mode == "full" else (short - 1, long - short + 1)
+    if mode == "same":
+        start, length = (
+            (short - (1 if is_convolution else form("if", m > n, 0, 1))) // 2,
+            long,
+        )
+    wider = xp.pad(x, (m - 1 - start, start + length - n))
+    windows = xp.lib.stride_tricks.sliding_window_view(wider, m)
+    return xp.einsum(
+        "ij,j",
+        windows,
+        weights[::-1] if is_convolution else weights.conj().astype(weights.dtype),
+    )
+
+
+implements("convolve")(lambda a, v, mode="full": _slid(a, v, mode, True))
+implements("correlate")(lambda a, v, mode="valid": _slid(a, v, mode, False))

@@ -1,0 +1,182 @@
+"""Copies of the user's functions that see stand-ins in place of NumPy.
+
+A *twin* has the function's own code, with copies of its globals and its closure. Each
+name that the code uses is replaced there: NumPy's by their stand-ins, arrays by known
+ones, and the user's other functions by their twins. So the user's modules stay as they
+are. Only a class cannot be copied, so its methods are swapped until the bake ends.
+"""
+
+import builtins
+import contextlib
+import copy
+import dis
+import enum
+import functools
+import inspect
+import itertools
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .._array.values import Unsupported
+from .._graph.tracing.source import is_installed
+from .dispatch import UNSEEDED
+from .operands import asarray, mapped
+from .stand_ins import NUMBER_TYPES, stand_in
+from .tracing import call
+
+_REPLACED = len, min, max, round, isinstance
+_TYPE_NAMES = {*(t.__name__ for t in NUMBER_TYPES), *np.sctypeDict} - {
+    "object",
+    "str",
+    "bytes",
+}
+
+
+class _Generator:
+    """Stands for a random generator from outside, which each call would advance."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise Unsupported(UNSEEDED)
+
+
+class _Module(types.ModuleType):
+    """One of the user's."""
+
+    def __init__(self, real: types.ModuleType, twin: Callable[[Any], Any]) -> None:
+        super().__init__(real.__name__)
+        self.__getattr__ = lambda name: twin(getattr(real, name))  # type: ignore[method-assign]
+
+
+class Twins(contextlib.ExitStack[None]):
+    def __init__(self, function: Any, name_lines: Callable[[str], None]) -> None:
+        super().__init__()
+        module = str(getattr(getattr(function, "func", function), "__module__", ""))
+        self._package, self._name_lines = module.partition(".")[0], name_lines
+        # By the original's id: that, so that the id stays its own, and its twin.
+        self._made: dict[int, tuple[Any, Any]] = {}
+        self._builtins = vars(builtins) | {"__import__": self._import}
+        self._builtins |= {t.__name__: stand_in(t) for t in NUMBER_TYPES}
+        self._builtins |= {f.__name__: functools.partial(call, f) for f in _REPLACED}
+
+    def of(self, item: Any) -> Any:
+        if isinstance(item, int | float | str):
+            return item
+        if id(item) not in self._made:
+            self._made[id(item)] = item, item  # For what refers to itself.
+            self._made[id(item)] = item, self._twin(item)
+        return self._made[id(item)][1]
+
+    def _import(self, *args: Any, **named: Any) -> Any:
+        return self.of(__import__(*args, **named))
+
+    def _owns(self, module: Any) -> bool:
+        package = str(module).partition(".")[0]
+        if package in ("wgpack", "wgpack_aot", "numpy", "scipy"):
+            return False
+        file = getattr(sys.modules.get(module), "__file__", None)
+        is_folder = file is None and hasattr(sys.modules.get(module), "__path__")
+        is_local = is_folder or (file is not None and not is_installed(file))
+        return is_local or package in (self._package, "__main__")
+
+    def _twin(self, item: Any) -> Any:
+        if (made := stand_in(item)) is not item:
+            return made
+        match item:
+            case np.ndarray():
+                return asarray(item) if type(item) is np.ndarray else item
+            case np.random.Generator() | np.random.RandomState():
+                return _Generator()
+            case types.ModuleType():
+                return _Module(item, self.of) if self._owns(item.__name__) else item
+            case types.FunctionType():
+                return self._function(item)
+            case types.MethodType():
+                return types.MethodType(self.of(item.__func__), self.of(item.__self__))
+            case functools.partial():
+                args, named = mapped(self.of, (item.args, item.keywords))
+                return functools.partial(self.of(item.func), *args, **named)
+            case staticmethod() | classmethod():
+                return type(item)(self.of(item.__func__))
+            case property():
+                return property(*map(self.of, (item.fget, item.fset, item.fdel)))
+            case type():
+                self._swap_methods(item)
+                return item
+        if hasattr(type(item), "cache_clear"):  # A cache must not keep traced arrays.
+            return self.of(item.__wrapped__)
+        if type(item) in (list, tuple, dict) or hasattr(type(item), "_make"):
+            return self._container(item)
+        is_plain = hasattr(item, "__dict__") and not isinstance(item, enum.Enum)
+        if is_plain and self._owns(self.of(type(item)).__module__):
+            self._made[id(item)] = item, (made := copy.copy(item))
+            vars(made).update(self._container(vars(item)))
+        return made
+
+    def _container(self, item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: self.of(inner) for key, inner in item.items()}
+        return getattr(item, "_make", type(item))(map(self.of, item))
+
+    def _swap_methods(self, kind: type) -> None:
+        for base in kind.__bases__:
+            self.of(base)
+        members = dict(vars(kind)) if self._owns(kind.__module__) else {}
+        for name, member in members.items():
+            if isinstance(
+                member, types.FunctionType | staticmethod | classmethod | property
+            ):
+                self.callback(setattr, kind, name, member)
+                setattr(kind, name, self.of(member))
+
+    def _function(self, function: types.FunctionType) -> Any:
+        code, outer = function.__code__, function.__globals__
+        if not self._owns(outer.get("__name__")):
+            # Another's decorator has the user's function in its closure.
+            if inspect.unwrap(function) is function:
+                return function
+            names = outer
+        else:
+            self._name_lines(code.co_filename)
+            _refuse_identity_tests(code)
+            fresh = outer, outer | {"__builtins__": self._builtins}
+            names = self._made.setdefault(~id(outer), fresh)[1]
+        old_cells = function.__closure__ or ()
+        unfilled = [cell for cell in old_cells if id(cell) not in self._made]
+        self._made |= {id(cell): (cell, types.CellType()) for cell in unfilled}
+        cells = tuple(self._made[id(cell)][1] for cell in old_cells)
+        twin = types.FunctionType(code, names, function.__name__, None, cells)
+        self._made[id(function)] = function, twin
+        vars(twin).update(vars(function))
+        twin.__defaults__ = self.of(function.__defaults__)
+        twin.__kwdefaults__ = self.of(function.__kwdefaults__)
+        for cell in unfilled:
+            with contextlib.suppress(ValueError):  # It has no value yet.
+                self._made[id(cell)][1].cell_contents = self.of(cell.cell_contents)
+        for name in (n for inner in _codes(code) for n in inner.co_names):
+            if names is not outer and name in outer and names[name] is outer[name]:
+                names[name] = self.of(outer[name])
+        return twin
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _codes(constant)
+
+
+def _refuse_identity_tests(code: types.CodeType) -> None:
+    """`is` would tell a type from its stand-in, and so take the wrong branch."""
+    for inner in _codes(code):
+        for load, test in itertools.pairwise(dis.get_instructions(inner)):
+            is_named = load.opname in ("LOAD_GLOBAL", "LOAD_ATTR")
+            if test.opname == "IS_OP" and is_named and load.argval in _TYPE_NAMES:
+                line = test.positions and test.positions.lineno
+                raise Unsupported(
+                    f"line {line} of {inner.co_name} tests `is {load.argval}`, which "
+                    "cannot be baked; use == or isinstance"
+                )

@@ -1,0 +1,1 @@
+"""NumPy code as it is written, against CuPy and JAX."""

@@ -1,0 +1,62 @@
+"""The jobs that JAX cannot take as they are: it writes in place by `at`, needs a
+bincount's length by another name, and has no filters."""
+
+import itertools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+
+def jacobi(u: Any, f: Any, steps: int = 6) -> Any:
+    for _ in range(steps):
+        around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+        u = u.at[1:-1, 1:-1].set(0.25 * (around - f[1:-1, 1:-1]))
+    return u
+
+
+def kmeans(points: Any, centres: Any, steps: int = 3) -> Any:
+    for _ in range(steps):
+        labels = ((points[:, None] - centres[None]) ** 2).sum(axis=2).argmin(axis=1)
+        sums = jnp.zeros_like(centres).at[labels].add(points)
+        counts = jnp.bincount(labels, length=len(centres))
+        centres = sums / jnp.maximum(counts, 1)[:, None]
+    return centres, labels
+
+
+def smooth(volume: Any) -> Any:
+    bell = np.exp(-0.5 * np.arange(-4, 5) ** 2)
+    for axis, size in enumerate(volume.shape):
+        ends = [(4, 4) if own == axis else (0, 0) for own in range(3)]
+        wider, before = jnp.pad(volume, ends, "symmetric"), (slice(None),) * axis
+        volume = sum(
+            float(weight) * wider[(*before, slice(i, i + size))]
+            for i, weight in enumerate(bell / bell.sum())
+        )
+    return volume
+
+
+def despeckle(volume: Any) -> Any:
+    wider, (d, h, w) = jnp.pad(volume, 1, "symmetric"), volume.shape
+    corners = itertools.product(range(3), repeat=3)
+    shifted = [wider[i : i + d, j : j + h, k : k + w] for i, j, k in corners]
+    return jnp.sort(jnp.stack(shifted, -1))[..., 13]
+
+
+def sparse_product(values: Any, rows: Any, columns: Any, x: Any) -> Any:
+    return jnp.bincount(rows, weights=values * x[columns], length=len(x))
+
+
+def stretch(image: Any) -> Any:
+    low, high = jnp.percentile(image, jnp.array([2, 98]))
+    return jnp.clip((image - low) / (high - low), 0, 1)
+
+
+def equalise(image: Any) -> Any:
+    return (jnp.bincount(image.ravel(), length=256).cumsum() / image.size)[image]
+
+
+def outliers(image: Any) -> Any:
+    z = (image - image.mean()) / image.std()
+    z = jnp.where(jnp.abs(z) < 1, 0, z)
+    return z, (z != 0).sum(axis=0)

@@ -1,0 +1,99 @@
+"""What stops a build, and what raises when the kernel runs."""
+
+import numpy as np
+import pytest
+
+import wgpack
+import wgpack_aot
+from numpy_cases import INPUTS, SIZES, declared, draw, function_of
+
+REFUSED = {
+    "a if a.sum() > 0 else b": "cannot branch on an array's value.*np.where",
+    "a if len(a) > 3 else b": "cannot branch on `4 <= h`",
+    "a[m]": "depends on data.*np.where",
+    "a[m].reshape(2, -1)": "depends on data",
+    "np.where(m)": "nonzero cannot be baked.*depends on data",
+    "np.unique(i)": "unique cannot be baked.*np.bincount",
+    "np.zeros(i.max())": "shape would depend on data",
+    "a[: i.max()]": r"x\[start \+ np.arange\(length\)\]",
+    "np.bincount(k)": "give minlength",
+    "np.histogram(a, 'auto')": "give a number",
+    "np.linalg.inv(a)": "inv cannot be baked.*docs/numpy.md",
+    "np.gcd(i, j)": "gcd cannot be baked",
+    "scipy.special.gamma(a)": "gamma cannot be baked",
+    "ndimage.label(m)": "label cannot be baked",
+    "np.pad(a, 1, 'linear_ramp')": "mode='linear_ramp' is not supported",
+    "np.interp(a, u, u, period=1)": "unexpected keyword argument 'period'",
+    "np.maximum(z, y)": "maximum of complex numbers",
+    "a.tolist()": "exist only when the kernel runs",
+    "a.view('i4')": "no memory to address",
+    "[row for row in a]": "repeat with wgpack.loop",
+    "a[0] = 1; a": r"writes to the input a; start with a = a.copy\(\)",
+    "w = np.broadcast_to(v, a.shape); w[0] = 1; w": "read-only",
+    "w = a.copy(); flat = w.T.reshape(-1); flat[0] = 1; w": "may or may not be a view",
+    "w = a.copy(); w[m] = b[g]; w": "masks may differ",
+    "w = i.copy(); w += a; w": "cannot cast float64 to int32",
+    "c + 300": "out of bounds for uint8",
+    "i.astype(int) + 2**40": "does not fit the 32 bits",
+    "a + np.random.rand()": "drawn once",
+    "a + np.random.default_rng().random()": "drawn once",
+    "a if a.dtype.type is np.float32 else b": "use == or isinstance",
+    "a[0.5]": "integers or bools",
+    "a[0, 0, 0]": "too many",
+    "a.sum(2)": "out of bounds",
+    "r @ r[0, :2]": "cannot multiply",
+    "a, 'text'": "must return arrays",
+    "w = +a; wgpack.loop(3, lambda n, old: np.add(old, 1, w), w)": "another name",
+    "wgpack.loop(3, lambda n, old: old > 0, a)": "starts as float32",
+}
+# With every input at the first of `SIZES`.
+RAISED = {
+    "u[i]": "out of range",
+    "w = u.copy(); w[i] = 1; w": "out of range",
+    "a[4]": "out of range",
+    "np.bincount(k, minlength=2)": "out of range",
+    "np.bincount(l, minlength=3)": "out of range",
+    "np.unravel_index(l, a.shape)": "out of range",
+    "i ** j": "negative power",
+    "c.sum() - 10**6": "uint64",
+    "q.astype(int)": "32 bits",
+    "a[a > 99].max()": "selects nothing",
+    "a[4:].max()": "no max of no elements",
+    "a + u": "cannot broadcast",
+    "c + 100 * len(c)": "out of bounds for uint8",
+}
+
+
+def bake(case):
+    function, names = function_of(case)
+    return wgpack_aot.bake(function, inputs=declared(names)), names
+
+
+@pytest.mark.parametrize(("case", "message"), REFUSED.items())
+def test_a_build_stops_with_the_line_and_the_cause(case, message):
+    with pytest.raises(wgpack_aot.BuildError, match=rf"case_\d+.py:1: .*{message}"):
+        bake(case)
+
+
+@pytest.mark.parametrize(("case", "message"), RAISED.items())
+def test_a_call_raises_with_the_line(gpu, case, message):
+    (bundle, names), rng = bake(case), np.random.default_rng(0)
+    tensors = [gpu.tensor(draw(rng, n, SIZES[0]), INPUTS[n][0]) for n in names]
+    with pytest.raises(wgpack.Error, match=message) as raised:
+        made = gpu.load(bundle).case(*tensors)
+        (made[0] if isinstance(made, tuple) else made).numpy()
+    assert ".py:1" in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"inputs": {"x": {"type": "f32"}}}, "inputs.x: needs a shape"),
+        ({"input": {}}, "did you mean 'inputs'"),
+        ({"inputs": {"x": {"type": np.float32, "shape": [1]}}}, "inputs.x.type"),
+        ({"inputs": {}}, r"must take \(\)"),
+    ],
+)
+def test_bake_checks_its_keys(keys, message):
+    with pytest.raises(wgpack_aot.BuildError, match=message):
+        wgpack_aot.bake(lambda x: x, **keys)
