@@ -195,6 +195,8 @@ class Hosting:
             )
         except NoShape:
             return None
+        if not kernel.programs:
+            return None
         args, results = hook.signature.arguments(writer.args, writer.results)
         results |= {n: made for n, made in host.results.items() if n != name}
         return Call(

@@ -99,7 +99,7 @@ class Hosts:
     def hooked(
         self, kernel: KernelDecl, tensor: str, type: str, hook: Hook, words: list[str]
     ) -> KernelDecl:
-        """Return the copy, less the programs with no room. It may raise `NoShape`."""
+        """Return the copy, less the programs that cannot serve. May raise `NoShape`."""
         is_output = any(t.name == tensor for t in kernel.outputs)
         own = short_name(kernel).removeprefix("fused_")[: -11 if kernel.host else None]
         identity = kernel.name, tensor, type, hook.identity()
@@ -117,6 +117,7 @@ class Hosts:
         _narrow_where_needed(copy, tensor, hook)
         passed = hook.signature.passed_by(hook.signature)
         originals = {program.name: program for program in programs}
+        stuck = set()  # The programs with a step that no program of its callee can do.
         for program in copy.programs:
             if program.shader:
                 _fit(program, copy.hooked[-1], hook)
@@ -125,12 +126,17 @@ class Hosts:
             ):
                 for slot in slots[id(old)]:
                     callee = self._catalog.kernels[step.call]
-                    step.call = self.hooked(callee, slot, type, hook, words).name
+                    callee = self.hooked(callee, slot, type, hook, words)
+                    step.call = callee.name
+                    if not callee.programs:
+                        stuck.add(program.name)
                     step.args |= {
                         n: Formula(arg, step.node) for n, arg in passed.items()
                     }
-        copy.programs = [p for p in copy.programs if any(True for _ in combinations(p))]
-        self._catalog.kernels[name] = copy
+        usable = (p for p in copy.programs if p.name not in stuck)
+        copy.programs = [p for p in usable if any(True for _ in combinations(p))]
+        if copy.programs:
+            self._catalog.kernels[name] = copy
         return copy
 
 
