@@ -118,7 +118,8 @@ def test_a_layer_of_llama_with_past_keys(gpu, tmp_path, is_quantized, f16):
         assert_agrees(gpu, kernel, model, feeds, atol=2e-2 if f16 else 2e-5)
     shaders = shaders_of(gpu, kernel, feeds)
     assert sum(n for name, n in shaders.items() if "matmul" in name) == 4, shaders
-    assert sum(shaders.values()) <= 9, shaders
+    # x is an input, so its norms stay in f32, and cannot be part of products in f16.
+    assert sum(shaders.values()) <= (11 if f16 else 9), shaders
 
 
 GROUP_NORMS = {
