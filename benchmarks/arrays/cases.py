@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 import wgpack
 import wgpack_aot
 
-from . import jobs
+from . import held_out, jobs
 
 Array = NDArray[Any]
 IMAGE, VOLUME = ("f32", "h", "w"), ("f32", "d", "d2", "d3")
-SIZES = {"h": 2160, "w": 3840, "d": 256, "d2": 256, "d3": 256}
+SIZES = {"h": 2160, "w": 3840, "d": 256, "d2": 256, "d3": 256, "samples": 5_000_000}
 SIZES |= {"n": 1_000_000, "k": 64, "bodies": 30_000, "entries": 10_000_000}
 # NumPy takes gravity on every so many bodies, since it would hold all pairs.
 _EVERY = 101
@@ -66,6 +66,7 @@ def outputs(result: Any) -> tuple[Any, ...]:
 
 
 _ENTRIES = {name: ("i32", "entries") for name in ("rows", "columns")}
+_LONG = "f32", "entries"
 _ALL = (
     Case(jobs.jacobi, {"u": IMAGE, "f": IMAGE}),
     Case(jobs.gray_scott, {"u": IMAGE, "v": IMAGE}),
@@ -83,5 +84,12 @@ _ALL = (
     Case(jobs.outliers, {"image": IMAGE}),
     Case(jobs.edges, {"image": IMAGE}),
     Case(jobs.vignette, {"image": ("u8", "h", "w", 3)}),
+    Case(
+        held_out.option_prices, dict.fromkeys(("spot", "strike", "years"), _LONG), True
+    ),
+    Case(held_out.life, {"seeds": ("u8", "h", "w")}, True),
+    Case(held_out.similarity, {"a": IMAGE, "b": IMAGE}, True),
+    Case(held_out.spectrogram, {"sound": ("f32", "samples")}, True),
+    Case(held_out.rotate, {"image": IMAGE}, True),
 )
 CASES = {case.function.__name__: case for case in _ALL}

@@ -24,16 +24,23 @@ def kmeans(points: Any, centres: Any, steps: int = 3) -> Any:
     return centres, labels
 
 
-def smooth(volume: Any) -> Any:
-    bell = np.exp(-0.5 * np.arange(-4, 5) ** 2)
-    for axis, size in enumerate(volume.shape):
-        ends = [(4, 4) if own == axis else (0, 0) for own in range(3)]
-        wider, before = jnp.pad(volume, ends, "symmetric"), (slice(None),) * axis
-        volume = sum(
-            float(weight) * wider[(*before, slice(i, i + size))]
-            for i, weight in enumerate(bell / bell.sum())
-        )
-    return volume
+def _along_each_axis(x: Any, weights: Any) -> Any:
+    for axis, size in enumerate(x.shape):
+        ends = [(len(weights) // 2 * (own == axis),) * 2 for own in range(x.ndim)]
+        wider, before = jnp.pad(x, ends, "symmetric"), (slice(None),) * axis
+        shifted = (wider[(*before, slice(i, i + size))] for i in range(len(weights)))
+        x = sum(float(w) * part for w, part in zip(weights, shifted, strict=True))
+    return x
+
+
+def gaussian_filter(x: Any, sigma: float) -> Any:
+    radius = int(4 * sigma + 0.5)
+    bell = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    return _along_each_axis(x, bell / bell.sum())
+
+
+def uniform_filter(x: Any, size: int) -> Any:
+    return _along_each_axis(x, [1 / size] * size)
 
 
 def despeckle(volume: Any) -> Any:

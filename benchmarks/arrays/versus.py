@@ -52,8 +52,9 @@ def _with_names(function: Any, **names: Any) -> Any:
 
 
 def cupy_side(case: Case, arrays: list[Array]) -> Side:
-    cupy, ndimage = map(importlib.import_module, ("cupy", "cupyx.scipy.ndimage"))
-    function = _with_names(case.function, np=cupy, ndimage=ndimage)
+    names = "cupy", "cupyx.scipy.ndimage", "cupyx.scipy.special"
+    cupy, ndimage, special = map(importlib.import_module, names)
+    function = _with_names(case.function, np=cupy, ndimage=ndimage, special=special)
     given = [cupy.asarray(x) for x in arrays]
     return Side(
         lambda: function(*given),
@@ -63,12 +64,13 @@ def cupy_side(case: Case, arrays: list[Array]) -> Side:
 
 
 def jax_side(case: Case, arrays: list[Array]) -> Side:
-    import jax
+    import jax.scipy.special
 
     from . import for_jax
 
     adapted = getattr(for_jax, case.function.__name__, None)
-    function = jax.jit(adapted or _with_names(case.function, np=jax.numpy))
+    names = {"np": jax.numpy, "ndimage": for_jax, "special": jax.scipy.special}
+    function = jax.jit(adapted or _with_names(case.function, **names))
     given = [jax.numpy.array(x) for x in arrays]
     return Side(lambda: function(*given), jax.block_until_ready, np.asarray)
 

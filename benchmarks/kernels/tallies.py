@@ -11,9 +11,7 @@ import functools
 import importlib
 import itertools
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,13 +35,13 @@ def update_at(name: str, xp: Any, x: Any, indices: Any, updates: Any) -> Any:
     return x
 
 
-def ranked(xp: Any, x: Any, places: Any) -> Any:
-    return xp.sort(x)[:, places]
+def percentiles(xp: Any, x: Any) -> Any:
+    return xp.percentile(x, xp.asarray([2, 98]), axis=1)
 
 
 def median_filter(size: int, xp: Any, x: Any) -> Any:
-    scipy = "scipy" if xp is np else "cupyx.scipy"
-    return importlib.import_module(f"{scipy}.ndimage").median_filter(x, size)
+    scipy = "scipy" if xp.__name__ == "numpy" else "cupyx.scipy"
+    return __import__(f"{scipy}.ndimage", fromlist=["*"]).median_filter(x, size)
 
 
 # These take NumPy or torch.
@@ -89,10 +87,8 @@ def cases(shrink: int) -> Iterator[Case]:
         yield Case(label, f"{name}_at", functools.partial(update_at, name), given)
     for rows in 1, 256, n // 16:
         x = normal(rows, max(n // rows, 2))
-        places = (np.array([0.02, 0.02, 0.98, 0.98]) * (x.shape[1] - 1)).astype("i4")
-        places[1::2] += 1
-        label = f"four ranks of {rows:,} x {x.shape[1]:,}, against a sort"
-        yield Case(label, "ranked", ranked, [x, places])
+        label = f"two percentiles of {rows:,} x {x.shape[1]:,}"
+        yield Case(label, "percentiles", percentiles, [x])
     of_27, of_25 = (functools.partial(median_filter, size) for size in (3, 5))
     yield Case("median of 3³ in 256³", "median_27", of_27, [normal(side, side, side)])
     yield Case("median of 5² in a 4K image of bytes", "median_25", of_25, [pixels])
@@ -125,8 +121,25 @@ def peer_side(case: Case, bench: Bench) -> Side:
     return lambda: bench.repeat(calls, wait), read
 
 
-def measure(bench: Bench, mine: wgpack.Library, case: Case) -> Row:
-    gpu, kernel = bench.gpu, (bench.ops if case.stock_args else mine)[case.kernel]
+def kernel_of(bench: Bench, case: Case) -> wgpack.Kernel:
+    if case.stock_args:
+        return bench.ops[case.kernel]
+
+    def baked(*arrays: Any) -> Any:
+        return case.function(np, *arrays)
+
+    inputs = {
+        f"x{i}": {
+            "type": f"{x.dtype.kind}{8 * x.itemsize}",
+            "shape": [f"n{i}_{axis}" for axis in range(x.ndim)],
+        }
+        for i, x in enumerate(case.inputs)
+    }
+    return bench.gpu.load(wgpack_aot.bake(baked, inputs=inputs)).baked
+
+
+def measure(bench: Bench, case: Case) -> Row:
+    gpu, kernel = bench.gpu, kernel_of(bench, case)
     step, out = bench.capture(kernel, case.inputs, case.stock_args or {})
     sides: dict[str, Side]
     sides = {"wgpack": (lambda: bench.repeat(step.replay, gpu.wait), out.numpy)}
@@ -136,7 +149,8 @@ def measure(bench: Bench, mine: wgpack.Library, case: Case) -> Row:
     per = CALLS * bench.args.replays
     times = harness.time_sides(runs, per=per, seconds=0.1, before=ceilings.spin_up(gpu))
     # A million f32 that are added one by one, as a peer's are, lose several digits.
-    limit = 1e-3 if case.kernel == "add_at" else 1e-5 if case.kernel == "conv" else 0
+    limit = 1e-3 if case.kernel == "add_at" else 1e-5
+    limit *= case.kernel in ("add_at", "conv", "percentiles")  # The others are exact.
     wide = (x.astype("f8") if x.dtype == "f4" else x for x in case.inputs)
     expected = case.function(np, *wide)
     for name, (_, read) in sides.items():
@@ -147,15 +161,11 @@ def measure(bench: Bench, mine: wgpack.Library, case: Case) -> Row:
 
 def run(args: argparse.Namespace) -> int:
     bench = Bench(args)
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "tallying.wgpack")
-        wgpack_aot.build(Path(__file__).parent / "tallying", output, cache=False)
-        mine = bench.gpu.load(wgpack.Bundle.open(output))
     results = Results(args.out / "tallies.json", harness.machine(bench.gpu))
     for case in cases(8 if args.small else 1):
         if not args.only or case.kernel in args.only:
             with results.case(case.label):
-                row = measure(bench, mine, case)
+                row = measure(bench, case)
                 results.add("Scatters, ranks and volumes, in µs", row)
     return results.finish()
 

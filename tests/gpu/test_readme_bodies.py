@@ -1,4 +1,4 @@
-"""The five manifests on the README's first screen bake and run as they are written."""
+"""The six manifests on the README's first screen bake and run as they are written."""
 
 import re
 from pathlib import Path
@@ -25,7 +25,8 @@ def test_each_kind_of_body(gpu, tmp_path):
     page = (ROOT / "README.md").read_text("utf-8")
     block = page.split("```toml\n")[1].split("```")[0]
     files = {f"manifests/{m.split()[1][:-1]}": m for m in block.split("\n\n")}
-    files["templates/rows.py"] = re.search(r"def .*", block)[0]
+    edges, files["templates/rows.py"] = re.findall(r"def .*", block)
+    files["templates/filters.py"] = f"import numpy as np\n{edges}"
     files["templates/twice.wgsl.j2"] = re.search(r"{% call.*", block)[0]
     files["templates/heat.wgsl"] = HEAT
     for name, text in files.items():
@@ -36,7 +37,7 @@ def test_each_kind_of_body(gpu, tmp_path):
     wgpack_aot.build(tmp_path, tmp_path / "out.wgpack")
     mine, x = gpu.load(tmp_path / "out.wgpack"), np.array([[1, 2, 6], [0, 0, 3]], "f4")
     expected = {"encoder": -x, "centre": x - x.mean(1, keepdims=True), "heat": x - 1}
-    expected |= {"twice": 2 * x, "square": x * x}
+    expected |= {"twice": 2 * x, "square": x * x, "edges": np.hypot(*np.gradient(x))}
     assert sorted(mine) == sorted(expected)
     for name, values in expected.items():
         np.testing.assert_allclose(mine[name](gpu.tensor(x)).numpy(), values, atol=1e-6)

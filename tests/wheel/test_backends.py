@@ -1,12 +1,16 @@
 """Other build backends: hatchling's plug-in, and the manual's recipes for two more."""
 
+import copy
 import re
 import shutil
+import subprocess
+import sys
 import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
+import scipy
 
 import wgpack
 
@@ -138,3 +142,26 @@ def test_the_imaging_example_is_a_working_package(author, tmp_path):
     assert (package / "viewer.py").is_file()
     kernels = wgpack.Bundle.open(package / "kernels.wgpack").kernels()
     assert sorted(kernels) == ["blur", "compose", "edges", "histogram"]
+
+
+def test_the_numpy_example_draws_the_same_with_and_without_a_gpu(author, tmp_path):
+    example = Path(__file__).parents[2] / "examples" / "patterns"
+    root = shutil.copytree(example, tmp_path / "patterns")
+    (lent := tmp_path / "lent").mkdir()
+    for path in Path(scipy.__file__).parents[1].glob("scipy*"):
+        (lent / path.name).symlink_to(path)
+    author = copy.copy(author)
+    author.variables = author.variables | {"PYTHONPATH": str(lent)}
+    build(author, root, "--wheel")
+    script = """if True:
+        import numpy as np, patterns, wgpack
+        seeds = np.random.default_rng(0).random((24, 40)) < 0.3
+        baked = patterns.draw(seeds, 30)
+        assert patterns._on_gpu()
+        def none(): raise wgpack.Error("no GPU adapter was found")
+        wgpack.Runtime = none
+        patterns._on_gpu.cache_clear()
+        assert baked.std() > 20
+        assert abs(patterns.draw(seeds, 30) - 1.0 * baked).max() <= 1
+    """
+    subprocess.run([sys.executable, "-c", script], cwd=wheel_of(root), check=True)

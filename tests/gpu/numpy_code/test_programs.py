@@ -40,7 +40,7 @@ MOST_DISPATCHES = {"jacobi": 7, "gray_scott": 5, "kmeans": 24, "smooth": 3, "edg
 MOST_DISPATCHES |= {"despeckle": 1, "gravity": 2, "equalise": 5, "vignette": 1}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [n for n in CASES if not CASES[n].is_held_out])
 def test_a_job_bakes_as_it_stands(gpu, name):
     case = CASES[name]
     kernel = gpu.load(case.baked())[name]
