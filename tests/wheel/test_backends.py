@@ -164,4 +164,5 @@ def test_the_numpy_example_draws_the_same_with_and_without_a_gpu(author, tmp_pat
         assert baked.std() > 20
         assert abs(patterns.draw(seeds, 30) - 1.0 * baked).max() <= 1
     """
-    subprocess.run([sys.executable, "-c", script], cwd=wheel_of(root), check=True)
+    wheel_of(root).root.extractall(site := tmp_path / "site")
+    subprocess.run([sys.executable, "-c", script], cwd=site, check=True)
