@@ -53,7 +53,7 @@ def _module(module):
         if dataclasses.is_dataclass(value):
             fields = (field.name for field in dataclasses.fields(value))
             yield from (f"{name}.{field}" for field in fields if field[0] != "_")
-        if title == "Runtime":  # the only class that users make themselves
+        if title in ("Runtime", "Session"):  # the classes that users make themselves
             yield from describe(name, inspect.signature(value))
         bases = (base for base in value.__mro__[::-1] if "wgpack" in base.__module__)
         members = {name: item for base in bases for name, item in vars(base).items()}

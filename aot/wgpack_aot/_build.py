@@ -48,6 +48,9 @@ def build(
     require_profiles: StrPaths = (),
     tuning: StrPaths = (),
     sizes: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Iterable[int | str]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    results: str | Iterable[str] = (),
     f16: bool = False,
     keep_f32: str | Iterable[str] = (),
     max_variants: int = MAX_VARIANTS,
@@ -59,7 +62,7 @@ def build(
     """Bake the manifests/ and templates/ in `project` into the bundle `output`.
 
     None stands for the stock library, and `project` may also be an ONNX model, which
-    alone takes `sizes`, `f16` and `keep_f32`. The options are those of `wgpack build`.
+    alone takes `sizes` to `keep_f32`. The options are those of `wgpack build`.
     `executor` renders the variants, and `progress` is called with a stage's name, the
     count done and the total. Any failure raises `BuildError`, and leaves the previous
     bundle as it was.
@@ -68,7 +71,7 @@ def build(
     root, target = stock_root() if project is None else Path(project), Path(output)
     _check_can_build(jobs=jobs, max_variants=max_variants)
     _check_target(target)
-    model = model_keys(root, sizes, f16, list(map(str, _several(keep_f32))))
+    model = model_keys(root, locals())
     kept = usage.read_usage(map(Path, _several(keep_usage)))
     required = _several(require_profiles)
     files = list(dict.fromkeys([*find_tables(root), *map(Path, _several(tuning))]))

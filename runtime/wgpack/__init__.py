@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ._api.readback import Readback as Readback
     from ._api.runtime import Runtime as Runtime
     from ._api.scalar import Scalar as Scalar
+    from ._api.session import Session as Session
     from ._api.tensor import Tensor as Tensor
     from ._api.texture import Texture as Texture
     from ._api.traceable import constant as constant
@@ -35,6 +36,7 @@ else:
         "Readback": "_api.readback",
         "Runtime": "_api.runtime",
         "Scalar": "_api.scalar",
+        "Session": "_api.session",
         "StepTime": "_replay.captures",
         "Tensor": "_api.tensor",
         "Texture": "_api.texture",

@@ -312,7 +312,7 @@ def test_a_wrong_size(refusal, sizes, expected):
 
 
 def test_the_options_of_a_model_are_refused_for_a_project(refusal, tmp_path):
-    assert "sizes, f16 and keep_f32 are for a model" in refusal(file=tmp_path, f16=True)
+    assert "f16 is for a model" in refusal(file=tmp_path, f16=True)
 
 
 def test_with_an_old_onnx_package(refusal, monkeypatch):

@@ -6,10 +6,13 @@ import io
 import math
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from wgpack import Bundle, Error, __version__
 
+from .._onnx.options import OPTIONS, Option
 from .._support.keys import belongs_to, typed_key
 from .._support.output import status_of
 
@@ -77,26 +80,7 @@ def _parser() -> argparse.ArgumentParser:
         ("--tuning", "FILE", "bake this tuning table, besides those in DIR/tuning"),
     ):
         add(flag, metavar=what, action="append", default=[], help=text)
-    add(
-        "--size",
-        metavar="NAME=N",
-        type=_size,
-        action="append",
-        default=[],
-        help="fix a named dimension of an ONNX model",
-    )
-    add(
-        "--f16",
-        action="store_true",
-        help="store an ONNX model's weights and activations in f16",
-    )
-    add(
-        "--keep-f32",
-        action="append",
-        default=[],
-        metavar="NODE",
-        help="with --f16, keep this node in f32; it may hold * and be repeated",
-    )
+    _add_model_options(add)
     add("-j", "--jobs", metavar="N", type=int, help="default: one for each core")
 
     add = command(_tune)
@@ -148,11 +132,30 @@ def _amount(text: str) -> float:
     raise argparse.ArgumentTypeError(f"must be a number, 0 or more, but is {text!r}")
 
 
-def _size(text: str) -> tuple[str, int]:
-    name, _, number = text.rpartition("=")
-    if not name or not number.isdecimal():
-        raise argparse.ArgumentTypeError(f"must be like batch=1, but is {text!r}")
-    return name, int(number)
+def _add_model_options(add: Callable[..., object]) -> None:
+    for key, option in OPTIONS.items():
+        how: dict[str, object] = {"action": "store_true"}
+        if option.metavar:
+            how = {"metavar": option.metavar, "type": partial(_option_value, option)}
+            how["action"] = "append" if option.gathers else "store"
+        repeats = "; it may be repeated" if option.gathers else ""
+        add(option.flag, dest=key, help=f"of a model: {option.help}{repeats}", **how)
+
+
+def _option_value(option: Option, text: str) -> object:
+    name, _, value = text.rpartition("=")
+    with contextlib.suppress(ValueError):
+        if option.gathers is not dict:
+            return option.parse(text)
+        if name:
+            return name, option.parse(value)
+    raise argparse.ArgumentTypeError(f"must be like {option.example}, but is {text!r}")
+
+
+def _model_options(args: Arguments) -> dict[str, Any]:
+    """Return the keywords of `build` that the flags of a model stand for."""
+    given = {key: value for key in OPTIONS if (value := getattr(args, key))}
+    return {k: dict(v) if OPTIONS[k].gathers is dict else v for k, v in given.items()}
 
 
 def _max_variants(args: Arguments) -> int:
@@ -196,9 +199,7 @@ def _build(args: Arguments) -> None:
         "profiles": args.profile,
         "require_profiles": args.require_profile,
         "tuning": args.tuning,
-        "sizes": dict(args.size) or None,
-        "f16": args.f16 or None,
-        "keep_f32": args.keep_f32 or None,
+        **_model_options(args),
         "max_variants": args.max_variants,
         "cache": None if args.cache is True else args.cache,
         "jobs": args.jobs,

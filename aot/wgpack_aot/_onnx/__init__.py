@@ -24,6 +24,7 @@ from .._support.cache import package_stamp
 from .._support.errors import BuildError
 from .._support.folders import why_no_file
 from .._support.formats import why_not_a_model
+from .options import given_options
 
 # The first to have the schemas of the opset that operators are written for.
 _OLDEST_ONNX = 1, 24
@@ -38,19 +39,17 @@ def is_model(root: Path) -> bool:
     return root.suffix.lower() == ".onnx" and not os.path.isdir(root)
 
 
-def model_keys(
-    root: Path, sizes: Mapping[str, int] | None, f16: bool, keep_f32: list[str]
-) -> dict[str, Any] | None:
+def model_keys(root: Path, keywords: Mapping[str, Any]) -> dict[str, Any] | None:
     """Return the manifest that a model stands for, or None if `root` is a project."""
+    keys = given_options(keywords)
     if is_model(root):
-        keys = {"sizes": dict(sizes or {}), "f16": f16, "keep_f32": keep_f32}
         return {"onnx": root.name, **keys}
     if why := why_not_a_model(root):
         raise BuildError(f"{root}: {why}")
-    if sizes or f16 or keep_f32:
+    if keys:
         raise BuildError(
-            f"sizes, f16 and keep_f32 are for a model, FILE.onnx, which {root} is "
-            "not; in a project they are keys of the model's manifest"
+            f"{min(keys)} is for a model, FILE.onnx, which {root} is not; in a project "
+            "it is a key of the model's manifest"
         )
     return None
 

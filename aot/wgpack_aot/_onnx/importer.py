@@ -49,7 +49,7 @@ def import_model(
     f16: bool,
     kept: Collection[str],
     tracer: Tracer,
-) -> None:
+) -> list[ModelValue]:
     """`outputs` has the kernel's name for each of the graph's. `kept` stay in f32."""
     importer = _Importer(Builder(tracer, f16), model.opsets, kept)
     g, graph = importer.g, model.graph
@@ -78,6 +78,7 @@ def import_model(
         raise BuildError("\n  ".join([f"{file}: cannot be baked:", *importer.report()]))
     assert len(results) == len(outputs), "an output is missing, with no reason given"
     tracer.finish(results)
+    return [value for value in values if value is not None]
 
 
 class _Importer:

@@ -36,6 +36,7 @@ class Model:
     opsets: dict[str, int]  # By domain, where "" is ONNX's own.
     inputs: list[onnx.ValueInfoProto]  # Those with no initializer.
     weights: dict[str, NDArray[Any]]  # The initializers that `graph` no longer has.
+    meta: dict[str, Any]  # As ONNX Runtime's `get_modelmeta` names it.
 
 
 def load(file: Path) -> Model:
@@ -66,7 +67,24 @@ def load(file: Path) -> Model:
         raise BuildError(f"{file}: {task}: {' '.join(str(error).split())}") from None
     graph = proto.graph
     inputs = [value for value in graph.input if value.name not in weights]
-    return Model(graph, opsets | {"": max(opset, OPSET)}, inputs, weights)
+    return Model(graph, opsets | {"": max(opset, OPSET)}, inputs, weights, _meta(proto))
+
+
+def _meta(proto: onnx.ModelProto) -> dict[str, Any]:
+    def text(value: str | bytes) -> str:
+        # protobuf gives bytes for what is not UTF-8.
+        return value if isinstance(value, str) else value.decode(errors="replace")
+
+    custom = {text(entry.key): text(entry.value) for entry in proto.metadata_props}
+    return {
+        "custom_metadata_map": custom,
+        "description": text(proto.doc_string),
+        "domain": text(proto.domain),
+        "graph_description": text(proto.graph.doc_string),
+        "graph_name": text(proto.graph.name),
+        "producer_name": text(proto.producer_name),
+        "version": proto.model_version,
+    }
 
 
 def _check_external_data(file: Path, proto: onnx.ModelProto) -> None:

@@ -209,6 +209,7 @@ class KernelDecl:
     # kernel that it is a copy of.
     hooked: list[TensorDecl] = field(default_factory=list)
     host: KernelDecl | None = None
+    model: records.ModelRecord | None = None  # Once an ONNX model has been traced.
 
     @property
     def original(self) -> KernelDecl:
@@ -235,7 +236,7 @@ class KernelDecl:
     def record(self) -> records.KernelRecord:
         late = self.axis_classes.late
         axes = [a for a in self.axes if not a.source or a.name not in late]
-        return {
+        record: records.KernelRecord = {
             "doc": self.doc,
             "file": self.file,
             "inputs": [tensor.input_record() for tensor in self.inputs],
@@ -248,3 +249,6 @@ class KernelDecl:
             "checks": self.checks,
             "programs": [program.record(self.names) for program in self.programs],
         }
+        if self.model:
+            record["model"] = self.model
+        return record

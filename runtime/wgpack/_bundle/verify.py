@@ -47,6 +47,7 @@ MAX_STRUCT_BYTES = 2**31 - 1  # NumPy's limit
 MAX_FIELD_DEPTH = 15  # WGSL's limit on types inside types
 
 _LEAF_TYPES = frozenset([int, float, bool, str, type(None)])
+_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
 
@@ -226,9 +227,11 @@ def _loops_nest(steps: list[Any], depth: int) -> bool:
 def _kernel(kernel: KernelRecord) -> bool:
     groups = kernel["inputs"], kernel["params"], kernel["uniforms"], kernel["outputs"]
     arguments = [entry for group in groups for entry in group]
-    structs = kernel["structs"].values()
+    structs, model = kernel["structs"].values(), kernel.get("model") or kernel
     return (
         bool(kernel["programs"])
+        and len(model["inputs"]) == len(kernel["inputs"])
+        and len(model["outputs"]) == len(kernel["outputs"])
         and all(_is_argument(entry["name"]) for entry in arguments)
         and _distinct(arguments + [{"name": MORE}] * is_variadic(kernel))
         and (not is_variadic(kernel) or [len(groups[0]), len(groups[3])] == [2, 1])
@@ -248,6 +251,7 @@ _RULES: dict[Any, Callable[[Any], bool]] = {
     "expression": is_expression,
     "default": _default,
     "tag": lambda tag: type(tag) is str and tag.isascii() and tag.isalnum(),
+    "dtype": lambda name: type(name) is str and bool(_DTYPE.fullmatch(name)),
     "members": _members,
     Binding: _binding,
     Layout: _layout,

@@ -230,6 +230,24 @@ class ProgramRecord(TypedDict):
     iterations: NotRequired[Expr]
 
 
+class ModelTensor(TypedDict):
+    """An input or an output, as a model's file has it."""
+
+    name: str
+    type: str  # As ONNX spells it, such as "tensor(float)".
+    dtype: Annotated[str, "dtype"]  # As NumPy does.
+    shape: list[int | str | None]  # A free size has a name, or none.
+
+
+class ModelRecord(TypedDict):
+    """What a `Session` tells of a model. Its tensors are in the kernel's order."""
+
+    inputs: list[ModelTensor]
+    outputs: list[ModelTensor]
+    constants: dict[str, list[int | float | bool]]  # The inputs that were fixed, flat.
+    meta: dict[str, Any]
+
+
 class KernelRecord(TypedDict):
     doc: str
     file: str
@@ -242,6 +260,7 @@ class KernelRecord(TypedDict):
     let: dict[str, Expr]
     checks: list[Check]
     programs: list[ProgramRecord]
+    model: NotRequired[ModelRecord]
 
 
 class TuningEntry(TypedDict):

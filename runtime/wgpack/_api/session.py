@@ -1,0 +1,207 @@
+"""A baked model, behind the interface of ONNX Runtime's `InferenceSession`."""
+
+from __future__ import annotations
+
+import copy
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._bundle.reader import Bundle
+from .._errors import Error
+from .._replay.captures import StepTime
+from .._spec.records import ModelTensor
+from .naming import suggest
+from .runtime import Runtime
+from .tensor import Tensor
+
+if TYPE_CHECKING:
+    from .._bundle.reader import BundleSource
+
+_BAKE = "bake it with `wgpack build {} -o model.wgpack`, and open that"
+_making_shared = threading.Lock()
+_shared: Runtime | None = None
+
+
+def _shared_runtime() -> Runtime:
+    global _shared
+    with _making_shared:
+        if _shared is None or _shared._engine.core.is_closed:
+            try:
+                _shared = Runtime(backend="dawn")
+            except Error:
+                _shared = Runtime()
+        return _shared
+
+
+def _model_in(bundle: Bundle, name: str | None) -> str:
+    models = [k for k in bundle.kernels() if "model" in bundle._kernel(k)]
+    if name in models or (name is None and len(models) == 1):
+        return name or models[0]
+    if not models:
+        raise Error(
+            f"{bundle._name} has no ONNX model, or was baked before wgpack had "
+            f"sessions: {_BAKE.format('model.onnx')}, or use Runtime.load"
+        )
+    raise Error(f"kernel must name one of the models {', '.join(models)}, not {name}")
+
+
+def _described(tensors: list[ModelTensor]) -> list[Any]:
+    return [
+        SimpleNamespace(name=t["name"], type=t["type"], shape=list(t["shape"]))
+        for t in tensors
+    ]
+
+
+class Session:
+    """Runs a baked ONNX model on arrays, by the names and types of its file.
+
+    `source` is what `Runtime.load` takes, and `kernel` chooses among several models.
+    With no `runtime`, all sessions share one, on Dawn if that has an adapter.
+    """
+
+    __module__ = "wgpack"
+
+    def __init__(
+        self,
+        source: BundleSource | Bundle,
+        *,
+        kernel: str | None = None,
+        runtime: Runtime | None = None,
+    ) -> None:
+        path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else ""
+        if path.lower().endswith(".onnx"):
+            raise Error(f"{path} is not a bundle: {_BAKE.format(path)}")
+        if not isinstance(runtime, Runtime | None):
+            raise Error(f"runtime must be a Runtime, but got {runtime!r}")
+        bundle = source if isinstance(source, Bundle) else Bundle.open(source)
+        name = _model_in(bundle, kernel)
+        self._runtime = runtime or _shared_runtime()
+        self._core = self._runtime._engine.core
+        self._library = self._runtime.load(bundle)
+        self._kernel = self._library[name]
+        self._model = model = self._kernel._record["model"]
+        self._inputs = [tensor["name"] for tensor in model["inputs"]]
+        self._outputs = [tensor["name"] for tensor in model["outputs"]]
+
+    @property
+    def runtime(self) -> Runtime:
+        return self._runtime
+
+    @property
+    def is_software(self) -> bool:
+        """Whether the adapter runs on the CPU, where a CPU engine is faster."""
+        return bool(self._core.backend.is_software)
+
+    def get_inputs(self) -> list[Any]:
+        """Return the `name`, `type` and `shape` of each input."""
+        return _described(self._model["inputs"])
+
+    def get_outputs(self) -> list[Any]:
+        """Return the `name`, `type` and `shape` of each output."""
+        return _described(self._model["outputs"])
+
+    def get_modelmeta(self) -> Any:
+        """Return the file's `custom_metadata_map`, `producer_name` and the like."""
+        return SimpleNamespace(**copy.deepcopy(self._model["meta"]))
+
+    def get_providers(self) -> list[str]:
+        return ["WgpackExecutionProvider"]
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
+    ) -> list[NDArray[Any]]:
+        """Return the outputs of these names, or with None all of them."""
+        if isinstance(output_names, str):
+            raise Error(f"output_names is a list or None, but got {output_names!r}")
+        wanted = [self._place(name) for name in output_names or self._outputs]
+        arrays = self._checked(input_feed)
+        # Calls take turns, or one call's fault would raise in the others too.
+        with self._core.lock:
+            self._core.log.watch()  # What they have raised so far is then old news.
+            made = self._call(self._uploaded(arrays))
+            reads = [made[i].numpy_async() for i in wanted[:-1]]
+            last = made[wanted[-1]].numpy()
+            found = [*(read.result() for read in reads), last]
+        types = (self._model["outputs"][i]["dtype"] for i in wanted)
+        return [a.astype(t, copy=False) for a, t in zip(found, types, strict=True)]
+
+    def profile(self, feed: Mapping[str, Any]) -> list[StepTime]:
+        """Run once, and return the GPU time of each dispatch."""
+        tensors = self._uploaded(self._checked(feed))
+        with self._runtime.capture() as step:
+            self._call(tensors)
+        return step.profile()
+
+    def _place(self, name: str) -> int:
+        if name not in self._outputs:
+            hint = suggest(str(name), self._outputs)
+            raise Error(f"the model has no output {name!r}; {hint}")
+        return self._outputs.index(name)
+
+    def _call(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
+        made = self._kernel(*tensors)
+        return made if isinstance(made, tuple) else (made,)
+
+    def _uploaded(self, arrays: list[NDArray[Any]]) -> list[Tensor]:
+        tensors, entries = [], self._kernel._record["inputs"]
+        for name, array, entry in zip(self._inputs, arrays, entries, strict=True):
+            try:
+                tensors.append(self._runtime.tensor(array, entry["type"]))
+            except Error as error:
+                raise Error(f"the input {name!r}: {error}") from None
+        return tensors
+
+    def _checked(self, feed: Mapping[str, Any]) -> list[NDArray[Any]]:
+        """Return a feed's arrays in the order of the inputs, or say what is wrong."""
+        if not isinstance(feed, Mapping):
+            raise Error(f"a feed maps names to arrays, but got {type(feed).__name__}")
+        fixed = self._model["constants"]
+        for name in (name for name in feed if name not in self._inputs):
+            if name not in fixed:
+                hint = suggest(str(name), self._inputs)
+                raise Error(f"the model has no input {name!r}; {hint}")
+            if np.ravel(feed[name]).tolist() != fixed[name]:
+                raise Error(
+                    f"the input {name!r} was baked as {fixed[name]}, but got "
+                    f"{feed[name]!r}"
+                )
+        if missing := [name for name in self._inputs if name not in feed]:
+            raise Error(f"the feed lacks {', '.join(map(repr, missing))}")
+        sizes: dict[str, tuple[int, str]] = {}
+        return [_fitting(feed[t["name"]], t, sizes) for t in self._model["inputs"]]
+
+
+def _fitting(
+    value: Any, tensor: ModelTensor, sizes: dict[str, tuple[int, str]]
+) -> NDArray[Any]:
+    """`sizes` has each named size that was met so far, and the input that had it."""
+    name, dtype, shape = tensor["name"], tensor["dtype"], tensor["shape"]
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise Error(f"the input {name!r} is not an array: {error}") from None
+    # Python's numbers have no width, so only their kind must fit.
+    is_plain = type(value) in (list, tuple, int, float)
+    kinds = "bif" if np.dtype(dtype).kind == "f" else "bi" * (dtype != "bool")
+    if array.dtype != dtype and not (is_plain and array.dtype.kind in kinds):
+        raise Error(f"the input {name!r} must be {dtype}, but is {array.dtype}")
+    fits, why = array.ndim == len(shape), ""
+    for size, found in zip(shape, array.shape, strict=False):
+        if isinstance(size, str):
+            first, where = sizes.setdefault(size, (found, name))
+            if fits and found != first:
+                fits, why = False, f"; {size} is {first} in {where!r}"
+        elif isinstance(size, int) and size != found:
+            fits = False
+    if not fits:
+        raise Error(
+            f"the input {name!r} must have the shape {shape}, but has "
+            f"{list(array.shape)}{why}"
+        )
+    return array
