@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.fft
+import scipy.signal
 import scipy.special
 from scipy import ndimage
 
@@ -93,13 +94,51 @@ def function_of(case):
     return scope["case"], names
 
 
-def declared(names):
-    return {n: {"type": INPUTS[n][0], "shape": list(INPUTS[n][1])} for n in names}
+def expressions(case):
+    """Return each result of a case as a case of its own, if it has one statement."""
+    first, *rest = ast.parse(case).body
+    if rest or not isinstance(first.value, ast.Tuple):
+        return [case]
+    return [ast.unparse(item) for item in first.value.elts]
 
 
-def draw(rng, name, sizes):
-    _, shape, make = INPUTS[name]
-    return make(rng, [sizes.get(size, size) for size in shape])
+def _shape(name, sizes):
+    return [sizes.get(size, size) for size in INPUTS[name][1]]
+
+
+def declared(names, fixed=None):
+    return {n: {"type": INPUTS[n][0], "shape": _shape(n, fixed or {})} for n in names}
+
+
+def draw(name, sizes):
+    rng = np.random.default_rng([ord(name), *sizes.values()])
+    return INPUTS[name][2](rng, _shape(name, sizes))
+
+
+def tensors(gpu, names, sizes):
+    kinds = (INPUTS[name][0].replace("bool", "u32") for name in names)
+    return [
+        gpu.tensor(draw(n, sizes), kind) for n, kind in zip(names, kinds, strict=True)
+    ]
+
+
+def run(gpu, case, sizes, is_fixed=False):
+    """Bake one case, and read its results."""
+    function, names = function_of(case)
+    bundle = wgpack_aot.bake(function, inputs=declared(names, is_fixed and sizes))
+    return [
+        x.numpy() for x in _flat(gpu.load(bundle).case(*tensors(gpu, names, sizes)))
+    ]
+
+
+def raises_in_numpy(case, sizes):
+    function, names = function_of(case)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            function(*(draw(name, sizes) for name in names))
+    except (ArithmeticError, IndexError, RuntimeError, ValueError):
+        return True
+    return False
 
 
 def _flat(result):
@@ -108,7 +147,7 @@ def _flat(result):
     return [result]
 
 
-def check(gpu, cases, sizes=SIZES, seed=0):
+def check(gpu, cases, sizes=SIZES, is_fixed=False):
     """Bake the cases as one kernel, and compare each in value, type and shape."""
     functions = [function_of(case) for case in cases]
     names = [n for n in INPUTS if any(n in own for _, own in functions)]
@@ -128,14 +167,12 @@ def check(gpu, cases, sizes=SIZES, seed=0):
         return made
 
     note = types.extend
-    kernel = gpu.load(wgpack_aot.bake(batch, inputs=declared(names))).batch
-    rng, wrong = np.random.default_rng(seed), []
+    inputs = declared(names, is_fixed and sizes[0])
+    kernel, wrong = gpu.load(wgpack_aot.bake(batch, inputs=inputs)).batch, []
     for size in sizes:
-        arrays = [draw(rng, name, size) for name in names]
         with warnings.catch_warnings(action="ignore"):
-            wanted = results(*arrays)
-        kinds = (INPUTS[name][0].replace("bool", "u32") for name in names)
-        found = _flat(kernel(*map(gpu.tensor, arrays, kinds)))
+            wanted = results(*(draw(name, size) for name in names))
+        found = _flat(kernel(*tensors(gpu, names, size)))
         for (case, want), got, dtype in zip(wanted, found, types, strict=True):
             if why := _difference(got.numpy(), dtype, want):
                 wrong.append(f"{case}, at {size}: {why}")

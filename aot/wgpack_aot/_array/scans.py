@@ -1,5 +1,6 @@
-"""Running sums and products. A whole product is the last of the running ones."""
+"""Running sums, products and extremes. A whole product is the last running one."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -44,23 +45,32 @@ def cumsum(g: ArrayBuilder, x: Array, axis: int) -> Array:
     return _scanned(g, sums, x, axis, None if x.dtype == HALF else "f32", span)
 
 
+def _doubling(
+    g: ArrayBuilder, kernel: str, data: TracedTensor, place: int
+) -> TracedTensor:
+    """Each turn doubles the run that an element has taken in."""
+    ops, count = g.ops, data.shape[place]
+    places = ops["steps/count_up"](length=count)
+
+    def turn(i: Any, now: Any) -> Any:
+        earlier = places - (1 << i)
+        is_done = earlier.reshape(count, *[1] * (data.ndim - 1 - place)) < 0
+        more = ops[kernel](now, ops.gather(now, earlier, axis=place))
+        return ops.where(is_done, now, more).reshape(now.shape)
+
+    turns = form("max", count - 1, 0).bit_length()
+    [made] = trace_loop(g.tracer, turns, turn, (data,), None)
+    return made
+
+
 def cumprod(g: ArrayBuilder, x: Array, axis: int) -> Array:
-    def products(data: TracedTensor, place: int) -> TracedTensor:
-        """Each turn doubles the run that an element has taken in."""
-        ops, count = g.ops, data.shape[place]
-        places = ops["steps/count_up"](length=count)
+    return _scanned(g, functools.partial(_doubling, g, "mul"), x, axis)
 
-        def turn(i: Any, now: Any) -> Any:
-            earlier = places - (1 << i)
-            is_done = earlier.reshape(count, *[1] * (x.rank - 1 - place)) < 0
-            more = now * ops.where(is_done, 1, ops.gather(now, earlier, axis=place))
-            return more.reshape(now.shape)
 
-        turns = form("max", count - 1, 0).bit_length()
-        [made] = trace_loop(g.tracer, turns, turn, (data,), None)
-        return made
-
-    return _scanned(g, products, x, axis)
+def extremes(g: ArrayBuilder, kernel: str, x: Array, axis: int) -> Array:
+    """Return the running "maximum" or "minimum"."""
+    span = None if x.dtype.kind == "f" else spans.span_of(x)
+    return _scanned(g, functools.partial(_doubling, g, kernel), x, axis, span=span)
 
 
 def prod(g: ArrayBuilder, x: Array, axes: tuple[int, ...]) -> Array:

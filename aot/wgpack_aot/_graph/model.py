@@ -9,6 +9,7 @@ nodes by their operands alone, and `memory` decides afterwards where each value 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +26,15 @@ from .symbols.sizes import Shape, Size, Sym
 
 class TraceError(Exception):
     """What a traced function may not do. The tracer adds the file and the line."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        if (made := refusals.get()) is not None:
+            made.append(self)
+
+
+# A front end may collect them, to find one that the function has caught.
+refusals: ContextVar[list[TraceError] | None] = ContextVar("refusals", default=None)
 
 
 # Where a node came from, such as ("rows.py:5",). A merged node has several.

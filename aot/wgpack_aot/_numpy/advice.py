@@ -20,7 +20,7 @@ _INSTEAD = {
         "union1d setdiff1d setxor1d"
     ),
     "call the function on whole arrays, and choose with np.where": (
-        "apply_along_axis apply_over_axes piecewise generic_filter"
+        "apply_along_axis apply_over_axes generic_filter"
     ),
     "the elements exist only when the kernel runs; return the array": (
         "tolist tobytes tofile save savez savetxt array2string"

@@ -21,11 +21,13 @@ from .tracing import call
 
 # Each is NumPy's function of the same name, with the array as its first argument.
 METHODS = (
-    *("all", "any", "argmax", "argmin", "argpartition", "argsort", "conj", "conjugate"),
+    *("all", "any", "argmax", "argmin", "argpartition", "argsort"),
     *("cumprod", "cumsum", "diagonal", "dot", "max", "mean", "min", "nonzero", "prod"),
     *("ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum", "swapaxes"),
     *("take", "trace", "var", "choose", "put"),
 )
+# Here Python takes a bool as an integer, and NumPy does not.
+_OF_INTEGERS = np.add, np.subtract, np.negative, np.invert
 
 
 class Protocols(NDArrayOperatorsMixin):
@@ -148,10 +150,24 @@ class TracedArray(Protocols):
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **named: Any) -> Any:
         if self.is_scalar and named.get("out", [None])[0] is self:  # As in `s += 1`.
             del named["out"]
+        if ufunc in _OF_INTEGERS and all(map(is_weak, args)):
+            args = tuple(
+                x * 1 if isinstance(x, TracedArray) and x.dtype == bool else x
+                for x in args
+            )
         made = super().__array_ufunc__(ufunc, method, *args, **named)
         if isinstance(made, TracedArray) and all(map(is_weak, args)):
             made.is_weak = True
         return made
+
+    def __pow__(self, power: Any) -> Any:
+        """NumPy squares for `** 2`, which gives bools another type."""
+        is_square = type(power) is int and power == 2 and not self.is_scalar
+        return (
+            xp.square(self)
+            if is_square and self.dtype == bool
+            else super().__pow__(power)
+        )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         known = self._needed(
@@ -207,6 +223,10 @@ class TracedArray(Protocols):
 
     def __reduce__(self) -> NoReturn:
         raise Unsupported("an array cannot be pickled while it is baked")
+
+    def __format__(self, spec: str) -> str:
+        known = self.known()
+        return repr(self) if known is None else format(known, spec)
 
     def __repr__(self) -> str:
         known = self.known()

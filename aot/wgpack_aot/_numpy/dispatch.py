@@ -10,7 +10,7 @@ from .._array.values import Unsupported
 from . import functions, selections  # noqa: F401
 from .advice import unsupported
 from .arrays import TracedArray
-from .operands import asarray, check_cast, is_known, leaves, mapped, plain
+from .operands import asarray, is_known, leaves, mapped, plain
 from .registry import FUNCTIONS, name_of
 from .stand_ins import xp
 
@@ -34,9 +34,9 @@ def dispatch(real: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
     if out is not None:
         return _into(out, real, args, named)
     kinds = set(map(type, leaves((args, named))))
-    if selections.Selection in kinds and name not in selections.TAKING_ONE:
-        return selections.apply(real, name, args, named)
     entry = FUNCTIONS[name] if name else None
+    if selections.Selection in kinds and not (entry and entry.takes_selections):
+        return selections.apply(real, name, args, named)
     is_ours = entry and (entry.is_always_ours or not is_known((args, named)))
     if is_ours or (real is np.ufunc.__call__ and _is_large(args[1:])):
         assert entry is not None and name is not None
@@ -62,17 +62,14 @@ def _check_arguments(name: str, args: tuple[Any, ...], named: dict[str, Any]) ->
 
 def _into(out: Any, real: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
     targets = out if isinstance(out, tuple) else (out,)
-    if isinstance(targets[0], selections.Selection):  # As in `x[mask] += 1`.
-        made = dispatch(real, args, named)
-        check_cast(made.dtype, targets[0].dtype, "same_kind")
-        return made.astype(targets[0].dtype)
     is_ufunc = real is np.ufunc.__call__
     how = {
         key: named.pop(key) for key in ("where", "casting") if is_ufunc and key in named
     }
     made = dispatch(real, args, named)
     for target, part in zip(targets, made if len(targets) > 1 else [made], strict=True):
-        xp.copyto(target, asarray(part), **how)
+        is_selection = isinstance(part, selections.Selection)
+        xp.copyto(target, part if is_selection else asarray(part), **how)
     return targets if len(targets) > 1 else targets[0]
 
 
@@ -98,14 +95,18 @@ def _on_host(real: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         raise Unsupported(UNSEEDED)
     function = real if callable(real) else getattr(real, "__get__", None)
     made = (function or real.__getitem__)(*plain(args), **plain(named))
-    return mapped(functools.partial(_as_traced, real), made)
+    given = [x for x in leaves((args, named)) if isinstance(x, TracedArray)]
+    return mapped(functools.partial(_as_traced, real, given), made)
 
 
-def _as_traced(real: Any, item: Any) -> Any:
+def _as_traced(real: Any, given: list[Any], item: Any) -> Any:
     if type(item) is not np.ndarray:
         return item
     made = TracedArray.holding(item)
     if not item.flags.writeable:  # `plain` gave the arguments so.
         name = getattr(real, "__name__", real)
         made.storage.read_only = f"{name} gave a view; write to a copy() of it"
+        for x in given:
+            if np.may_share_memory(item, x.known()):
+                made.storage.may_share(x.storage, f"{name} gave a view")
     return made

@@ -70,7 +70,11 @@ def from_host(array: NDArray[Any]) -> Array:
     if dtype == FLOAT != array.dtype and array.size == 1 and np.isfinite(array).all():
         # A guard such as 1e-300 is there not to be 0, and 1e300 not to be infinite.
         limits = np.finfo(FLOAT)
-        array = np.sign(array) * np.clip(abs(array), limits.tiny, limits.max)
+        array = (
+            array
+            if array == 0
+            else np.copysign(np.clip(abs(array), limits.tiny, limits.max), array)
+        )
     with np.errstate(over="ignore"):
         made = HostValue(np.array(array, dtype))
     return made if made.shape == shape else stretched(builder(), made, shape)

@@ -21,7 +21,7 @@ from .._array.values import (
 )
 from .._graph.symbols.free_values import FreeValue
 from .arrays import Protocols, TracedArray, is_weak
-from .elements import DOUBLE, converted, from_host, held, is_free
+from .elements import DOUBLE, checked, converted, from_host, held, is_free
 from .stand_ins import real_of, xp
 from .tracing import Like, require
 
@@ -74,6 +74,11 @@ def plain(item: Any) -> Any:
 def asarray(x: Like) -> Any:
     if isinstance(x, TracedArray):
         return x
+    if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
+        raise Unsupported(
+            f"a {type(x).__name__} has rules of its own, which cannot be baked; use a "
+            "plain array, and np.where for a mask"
+        )
     if is_known(x):
         made = TracedArray.holding(np.asarray(plain(x)))
         made.is_scalar = np.isscalar(x)
@@ -119,6 +124,12 @@ def value_as(x: Like, dtype: DType) -> Array:
             return HostValue.of(x, dtype)
     array = asarray(x)
     return array.value() if array.dtype == dtype else converted(array.value(), dtype)
+
+
+def provided(test: Any, meaning: str, x: Like) -> Any:
+    """Return x, with a fault where a mask is false. `meaning` words it."""
+    spare = asarray(test.astype(INT64) - 1).value()
+    return xp.where(result(checked(spare, spare, meaning), INT64) == 0, x, False)[()]
 
 
 def example(x: Any) -> Any:

@@ -16,6 +16,7 @@ class Entry:
     function: Callable[..., Any]
     # Whether it serves known arrays too, as one that writes or gives a view must.
     is_always_ours: bool
+    takes_selections: bool  # Whether it is given `x[mask]` as that is.
     limits: str  # For the docs.
 
     @functools.cached_property
@@ -27,12 +28,14 @@ class Entry:
 FUNCTIONS: dict[str, Entry] = {}
 
 
-def implements(*names: str, always: bool = False, limits: str = "") -> Callable[[F], F]:
+def implements(
+    *names: str, always: bool = False, selections: bool = False, limits: str = ""
+) -> Callable[[F], F]:
     """With no names, a function has NumPy's name as its own."""
 
     def register(function: F) -> F:
         for name in names or [function.__name__.removesuffix("_")]:
-            FUNCTIONS[name] = Entry(function, always, limits)
+            FUNCTIONS[name] = Entry(function, always, selections, limits)
         return function
 
     return register

@@ -60,6 +60,9 @@ class _Type(type):
     def __getattr__(cls, name: str) -> Any:
         return getattr(cls._real, name)
 
+    def __getitem__(cls, item: Any) -> Any:
+        return cls._real[item]  # type: ignore[index]
+
     def __instancecheck__(cls, item: Any) -> bool:
         return isinstance(item, cls._real)
 
@@ -77,6 +80,8 @@ def stand_in(item: Any) -> Any:
     """Return the stand-in for something of NumPy's, or else the thing itself."""
     if isinstance(item, types.ModuleType):
         is_wanted = item.__name__.partition(".")[0] in _PACKAGES
+    elif item is type:
+        is_wanted = True
     elif isinstance(item, type):
         is_wanted = item in NUMBER_TYPES or item in np.sctypeDict.values()
         is_wanted &= np.dtype(item).kind in "biufc" if is_wanted else False

@@ -3,10 +3,11 @@
 A *twin* has the function's own code, with copies of its globals and its closure. Each
 name that the code uses is replaced there: NumPy's by their stand-ins, arrays by known
 ones, and the user's other functions by their twins. So the user's modules stay as they
-are. Only a class cannot be copied, so its methods are swapped until the bake ends.
+are. Only a class cannot be copied, so its members are swapped until the bake ends.
 """
 
 import builtins
+import collections
 import contextlib
 import copy
 import dis
@@ -14,6 +15,7 @@ import enum
 import functools
 import inspect
 import itertools
+import random
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -28,7 +30,9 @@ from .operands import asarray, mapped
 from .stand_ins import NUMBER_TYPES, stand_in
 from .tracing import call
 
-_REPLACED = len, min, max, round, isinstance
+_REPLACED = len, min, max, round, isinstance, hasattr
+_COLLECTIONS = set, collections.deque, collections.defaultdict, collections.OrderedDict
+_METHODS = types.FunctionType, staticmethod, classmethod, property
 _TYPE_NAMES = {*(t.__name__ for t in NUMBER_TYPES), *np.sctypeDict} - {
     "object",
     "str",
@@ -40,6 +44,9 @@ class _Generator:
     """Stands for a random generator from outside, which each call would advance."""
 
     def __getattr__(self, name: str) -> NoReturn:
+        raise Unsupported(UNSEEDED)
+
+    def __call__(self, *args: Any, **named: Any) -> NoReturn:
         raise Unsupported(UNSEEDED)
 
 
@@ -59,7 +66,7 @@ class Twins(contextlib.ExitStack[None]):
         # By the original's id: that, so that the id stays its own, and its twin.
         self._made: dict[int, tuple[Any, Any]] = {}
         self._builtins = vars(builtins) | {"__import__": self._import}
-        self._builtins |= {t.__name__: stand_in(t) for t in NUMBER_TYPES}
+        self._builtins |= {t.__name__: stand_in(t) for t in (*NUMBER_TYPES, type)}
         self._builtins |= {f.__name__: functools.partial(call, f) for f in _REPLACED}
 
     def of(self, item: Any) -> Any:
@@ -88,7 +95,11 @@ class Twins(contextlib.ExitStack[None]):
         match item:
             case np.ndarray():
                 return asarray(item) if type(item) is np.ndarray else item
-            case np.random.Generator() | np.random.RandomState():
+            case np.random.Generator() | np.random.RandomState() | random.Random():
+                return _Generator()
+            case _ if item is random or isinstance(
+                getattr(item, "__self__", None), random.Random
+            ):
                 return _Generator()
             case types.ModuleType():
                 return _Module(item, self.of) if self._owns(item.__name__) else item
@@ -104,14 +115,17 @@ class Twins(contextlib.ExitStack[None]):
             case property():
                 return property(*map(self.of, (item.fget, item.fset, item.fdel)))
             case type():
-                self._swap_methods(item)
+                self._swap_members(item)
                 return item
         if hasattr(type(item), "cache_clear"):  # A cache must not keep traced arrays.
             return self.of(item.__wrapped__)
         if type(item) in (list, tuple, dict) or hasattr(type(item), "_make"):
             return self._container(item)
+        if type(item) in _COLLECTIONS:
+            return copy.copy(item)
         is_plain = hasattr(item, "__dict__") and not isinstance(item, enum.Enum)
-        if is_plain and self._owns(self.of(type(item)).__module__):
+        is_owned = is_plain and self._owns(self.of(type(item)).__module__)
+        if is_owned or type(item) is types.SimpleNamespace:
             self._made[id(item)] = item, (made := copy.copy(item))
             vars(made).update(self._container(vars(item)))
         return made
@@ -121,14 +135,13 @@ class Twins(contextlib.ExitStack[None]):
             return {key: self.of(inner) for key, inner in item.items()}
         return getattr(item, "_make", type(item))(map(self.of, item))
 
-    def _swap_methods(self, kind: type) -> None:
+    def _swap_members(self, kind: type) -> None:
         for base in kind.__bases__:
             self.of(base)
         members = dict(vars(kind)) if self._owns(kind.__module__) else {}
         for name, member in members.items():
-            if isinstance(
-                member, types.FunctionType | staticmethod | classmethod | property
-            ):
+            is_data = type(member) in (np.ndarray, list, dict, *_COLLECTIONS)
+            if isinstance(member, _METHODS) or (is_data and not _is_special(name)):
                 self.callback(setattr, kind, name, member)
                 setattr(kind, name, self.of(member))
 
@@ -160,6 +173,11 @@ class Twins(contextlib.ExitStack[None]):
             if names is not outer and name in outer and names[name] is outer[name]:
                 names[name] = self.of(outer[name])
         return twin
+
+
+def _is_special(name: str) -> bool:
+    """Python's own, as `__annotations__` is, or those of an enum."""
+    return name.startswith("_") and name.endswith("_")
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:

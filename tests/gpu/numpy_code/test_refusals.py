@@ -1,11 +1,13 @@
 """What stops a build, and what raises when the kernel runs."""
 
+from typing import ClassVar
+
 import numpy as np
 import pytest
 
 import wgpack
 import wgpack_aot
-from numpy_cases import INPUTS, SIZES, declared, draw, function_of
+from numpy_cases import SIZES, declared, function_of, run
 
 REFUSED = {
     "a if a.sum() > 0 else b": "cannot branch on an array's value.*np.where",
@@ -31,6 +33,13 @@ REFUSED = {
     "a[0] = 1; a": r"writes to the input a; start with a = a.copy\(\)",
     "w = np.broadcast_to(v, a.shape); w[0] = 1; w": "read-only",
     "w = a.copy(); flat = w.T.reshape(-1); flat[0] = 1; w": "may or may not be a view",
+    "w = a.copy(); w[:, 0].ravel()[0] = 1; w": "NumPy copies it only if",
+    "w = np.eye(3); line = np.diag(w); w[0] = r[0]; line": "diag gave a view",
+    "w = s.copy(); np.maximum.at(w, (k, 0), l); w": "of the array's type",
+    "np.nextafter(a.astype('f2'), 9)": "only for float32",
+    "ndimage.correlate(a, [[1, 2]], axes=(1, 0))": "rising order",
+    "a + __import__('random').random()": "drawn once",
+    "a * a.dtype.type(len(a))": r"np.asarray\(n, x.dtype\)",
     "w = a.copy(); w[m] = b[g]; w": "masks may differ",
     "w = i.copy(); w += a; w": "cannot cast float64 to int32",
     "c + 300": "out of bounds for uint8",
@@ -38,6 +47,7 @@ REFUSED = {
     "a + np.random.rand()": "drawn once",
     "a + np.random.default_rng().random()": "drawn once",
     "a if a.dtype.type is np.float32 else b": "use == or isinstance",
+    "a * np.ma.masked_equal(1, 1)": "a MaskedArray has rules of its own",
     "a[0.5]": "integers or bools",
     "a[0, 0, 0]": "too many",
     "a.sum(2)": "out of bounds",
@@ -58,30 +68,64 @@ RAISED = {
     "c.sum() - 10**6": "uint64",
     "q.astype(int)": "32 bits",
     "a[a > 99].max()": "selects nothing",
+    "np.nanargmax(a * np.nan)": "all the elements are NaN",
+    "np.histogram(e)": "needs a range",
+    "np.average(a, weights=p * 0)": "add up to 0",
     "a[4:].max()": "no max of no elements",
     "a + u": "cannot broadcast",
     "c + 100 * len(c)": "out of bounds for uint8",
 }
 
 
-def bake(case):
-    function, names = function_of(case)
-    return wgpack_aot.bake(function, inputs=declared(names)), names
-
-
 @pytest.mark.parametrize(("case", "message"), REFUSED.items())
 def test_a_build_stops_with_the_line_and_the_cause(case, message):
+    function, names = function_of(case)
     with pytest.raises(wgpack_aot.BuildError, match=rf"case_\d+.py:1: .*{message}"):
-        bake(case)
+        wgpack_aot.bake(function, inputs=declared(names))
+
+
+class Meter:
+    seen: ClassVar = []
+
+    def __init__(self):
+        self.calls, self.last = 0, None
+
+    def count(self, a):
+        self.calls += 1
+        return a / self.calls
+
+    def keep(self, a):
+        self.last = a
+        return a
+
+    def collect(self, a):
+        self.seen.append(a)
+        return a
+
+
+@pytest.mark.parametrize("name", ["count", "keep", "collect"])
+def test_a_function_may_not_remember_its_calls(name):
+    with pytest.raises(wgpack_aot.BuildError, match="keeps a value for its next call"):
+        wgpack_aot.bake(getattr(meter := Meter(), name), inputs=declared("a"))
+    assert (meter.calls, meter.last, meter.seen) == (0, None, [])
+
+
+def test_a_refusal_that_the_function_catches_still_stops_the_build():
+    def inverse(a):
+        try:
+            return np.linalg.inv(a)
+        except Exception:
+            return a
+
+    with pytest.raises(wgpack_aot.BuildError, match=r"py:\d+: inv cannot be baked"):
+        wgpack_aot.bake(inverse, inputs=declared("a"))
 
 
 @pytest.mark.parametrize(("case", "message"), RAISED.items())
 def test_a_call_raises_with_the_line(gpu, case, message):
-    (bundle, names), rng = bake(case), np.random.default_rng(0)
-    tensors = [gpu.tensor(draw(rng, n, SIZES[0]), INPUTS[n][0]) for n in names]
     with pytest.raises(wgpack.Error, match=message) as raised:
-        made = gpu.load(bundle).case(*tensors)
-        (made[0] if isinstance(made, tuple) else made).numpy()
+        run(gpu, case, SIZES[0])
+    assert not isinstance(raised.value, wgpack_aot.BuildError)
     assert ".py:1" in str(raised.value)
 
 

@@ -20,7 +20,6 @@ from .symbolic import apply
 MAX_SIZE_DEPTH = 48
 # Two to this power is infinite as a float, and to its negative 0.
 _PAST_FLOATS = 1100
-_ARITHMETIC = "use + - * / // % and ** 0.5 on it, or pass it to a kernel"
 _UFUNCS = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "sqrt": "sqrt"},
     **{"floor_divide": "//", "remainder": "%", "minimum": "min", "maximum": "max"},
@@ -77,15 +76,27 @@ def refuse_counts(value: Any) -> None:
             )
 
 
+def _instead() -> str:
+    if beyond_sizes.get():
+        return "make an array of it first, as in np.asarray(n, x.dtype)"
+    return "use + - * / // % and ** 0.5 on it, or pass it to a kernel"
+
+
 def _has_turn(value: Sym) -> bool:
     """No axis can settle a value that rests on a loop's index."""
     return any(s.op == "name" and s.key.startswith("wp_turn") for s in parts_of(value))
 
 
+def _is_typed(op: str, number: Any) -> bool:
+    """Say whether arithmetic with it has a type that no free value can have."""
+    is_arithmetic = op in ("+", "-", "*", "/", "//", "%")
+    return is_arithmetic and isinstance(number, complex | np.number)
+
+
 def _binary(op: str, *, swapped: bool = False) -> Callable[[FreeValue, Any], Any]:
     def method(self: FreeValue, other: Any) -> Any:
         operands = (other, self) if swapped else (self, other)
-        if isinstance(other, complex) and (ufunc := beyond_sizes.get()):
+        if _is_typed(op, other) and (ufunc := beyond_sizes.get()):
             return ufunc(next(n for n in _UFUNCS if _UFUNCS[n] == op), *operands)
         if not isinstance(
             other, FreeValue | int | float | tuple | np.number | np.bool_
@@ -223,7 +234,7 @@ class FreeValue:
         raise self._unknown("as a Python int", advice)
 
     def __float__(self) -> float:
-        raise self._unknown("as a Python float", _ARITHMETIC)
+        raise self._unknown("as a Python float", _instead())
 
     def __round__(self, digits: Any = None) -> NoReturn:
         raise self._unknown("with round", "divide with //")
@@ -242,15 +253,15 @@ class FreeValue:
             return NotImplemented  # A front end's array takes it.
         op = _UFUNCS.get(ufunc.__name__)
         has_array = any(isinstance(arg, np.ndarray) and arg.ndim for arg in args)
-        is_complex = any(isinstance(arg, np.complexfloating) for arg in args)
-        if op is None or method != "__call__" or kwargs or has_array or is_complex:
+        is_typed = op and beyond_sizes.get() and any(_is_typed(op, a) for a in args)
+        if op is None or method != "__call__" or kwargs or has_array or is_typed:
             if method == "__call__" and not kwargs and (on_gpu := beyond_sizes.get()):
                 return on_gpu(ufunc.__name__, *args)
             self.__array__()
         return self.apply(op, *args)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        raise self._unknown("by NumPy", _ARITHMETIC)
+        raise self._unknown("by NumPy", _instead())
 
     def _unknown(self, use: str, advice: str) -> TraceError:
         return TraceError(

@@ -30,6 +30,9 @@ from ..model import TraceError
 Owns = Callable[[str], bool]
 # Objects that another refers to, each with its variable's name, or else "".
 _Parts = list[tuple[str, Any]]
+# A variable's name, an object, and what is now in its place. The two are one if it has
+# itself changed, and the first is None if others have come or gone beside it.
+Change = tuple[str, Any, Any]
 
 _HOLDERS = (
     *(list, tuple, dict, set, frozenset, collections.deque, Iterator),
@@ -44,6 +47,14 @@ _SHARED = [("random", random.random), ("np.random", np.random.rand)]
 @contextlib.contextmanager
 def refusing_side_effects(owns: Owns, *functions: Any) -> Iterator[None]:
     """Raise TraceError if the block changes what these functions can reach."""
+    changes = watch(owns, *functions)
+    yield
+    for name, *_ in changes():
+        raise _refusal(name)
+
+
+def watch(owns: Owns, *functions: Any) -> Callable[[], Iterator[Change]]:
+    """Note what these functions can reach. The result lists what has changed since."""
     found = collections.deque([*(("its body", f) for f in functions), *_SHARED])
     # A call of another traced kernel may unload a module, so ask only once.
     before, owns = {}, functools.cache(owns)
@@ -53,14 +64,23 @@ def refusing_side_effects(owns: Owns, *functions: Any) -> Iterator[None]:
             mark, parts = _mark(item), _parts(item, owns)
             before[id(item)] = name, item, mark, parts
             found += ((own or name, part) for own, part in parts)
-    yield
-    for name, item, mark, parts in before.values():
-        if _mark(item) != mark:
-            raise _refusal(name)
-        pairs = itertools.zip_longest(parts, _parts(item, owns), fillvalue=("", before))
-        for (old_name, old), (new_name, new) in pairs:
-            if old is not new:
-                raise _refusal(new_name or old_name or name)
+
+    def changes() -> Iterator[Change]:
+        for name, item, mark, parts in before.values():
+            if _mark(item) != mark:
+                yield name, item, item
+            now = _parts(item, owns)
+            pairs = itertools.zip_longest(parts, now, fillvalue=("", before))
+            for (old_name, old), (new_name, new) in pairs:
+                if old is not new:
+                    is_replaced = len(parts) == len(now)
+                    yield (
+                        new_name or old_name or name,
+                        old if is_replaced else None,
+                        new,
+                    )
+
+    return changes
 
 
 def _refusal(name: str) -> TraceError:

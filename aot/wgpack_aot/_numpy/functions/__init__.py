@@ -14,6 +14,7 @@ from . import (  # noqa: F401
     orders,
     products,
     reductions,
+    signal,
     ufuncs,
     views,
 )

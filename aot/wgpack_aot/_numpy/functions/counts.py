@@ -3,30 +3,37 @@
 from typing import Any
 
 from ..._array import places
-from ..._array.values import INT64, Unsupported
-from ..elements import DOUBLE
+from ..._array.values import INT64, Unsupported, form
+from ..elements import DOUBLE, limit
 from ..operands import (
     asarray,
     check_cast,
     inexact,
+    is_known,
     promoted,
+    provided,
     result,
     shape_of,
     value_as,
 )
 from ..registry import implements
+from ..selections import unmasked
 from ..stand_ins import xp
 from ..tracing import Like, builder, require
 
 
-@implements(limits="as long as `minlength`; a larger value raises")
+@implements(selections=True, limits="as long as `minlength`; a larger value raises")
 def bincount(x: Like, /, weights: Like = None, minlength: Like = None) -> Any:
     if minlength is None:
         raise Unsupported(
             "the length of a bincount would depend on data; give minlength, which no "
             "value may reach"
         )
-    [length], indices = shape_of(minlength), asarray(x)
+    [length], ([indices, weights], mask) = shape_of(minlength), unmasked(x, weights)
+    if mask is not None:  # The rest go to one more bin, and a larger value past it.
+        indices = xp.where(mask, indices, False).astype(INT64, casting="same_kind")
+        spared = xp.where(mask, indices + (indices >= length), length)
+        return bincount(spared, weights, length + 1)[:-1]
     check_cast(indices.dtype, INT64, "same_kind")
     if weights is not None:
         check_cast(asarray(weights).dtype, DOUBLE, "same_kind")
@@ -35,7 +42,18 @@ def bincount(x: Like, /, weights: Like = None, minlength: Like = None) -> Any:
     return result(made, INT64 if weights is None else DOUBLE)
 
 
-def _edges(x: Any, bins: Like, limits: Like) -> Any:
+def _range_of(x: Any, mask: Any) -> tuple[Any, Any]:
+    """That of no elements is from 0 to 1."""
+    low = x.min(initial=limit(x.dtype, True), where=mask)
+    high = x.max(initial=limit(x.dtype, False), where=mask)
+    is_empty = low > high
+    low, high = xp.where(is_empty, False, low), xp.where(is_empty, True, high)
+    if x.dtype.kind == "f":
+        low = provided(xp.isfinite(low) & xp.isfinite(high), "range", low)
+    return low[()], high[()]
+
+
+def _edges(x: Any, mask: Any, bins: Like, limits: Like) -> Any:
     if isinstance(bins, str):
         raise Unsupported(
             f"with bins={bins!r} the shape depends on data; give a number"
@@ -43,7 +61,10 @@ def _edges(x: Any, bins: Like, limits: Like) -> Any:
     if asarray(bins).ndim:
         return asarray(bins)
     require(shape_of(bins)[0] > 0, "there must be at least one bin")
-    low, high = (x.min(), x.max()) if limits is None else limits
+    low, high = _range_of(x, mask) if limits is None else limits
+    if is_known((low, high)):
+        is_range = bool(low <= high) and bool(xp.isfinite([low, high]).all())
+        require(is_range, f"({low}, {high}) is not a finite range that rises")
     dtype = inexact(promoted(low, high, x))
     low, high = (xp.asarray(end, dtype) for end in (low, high))
     room = (low == high).astype(dtype) * 0.5
@@ -69,10 +90,23 @@ def _bins_of(x: Any, edges: Any, is_even: bool) -> tuple[Any, Any]:
 
 
 def _histogram(
-    columns: list[Any], bins: Any, limits: Any, density: bool, weights: Like
+    samples: list[Any], bins: Any, limits: Any, density: bool, weights: Like
 ) -> tuple[Any, list[Any]]:
-    edges = list(map(_edges, columns, bins, limits))
-    shape, flat, is_inside = [e.size - 1 for e in edges], 0, True
+    (*arrays, weights), mask = unmasked(*samples, weights)
+    for x in (*arrays[1:], *([] if weights is None else [weights])):
+        require(
+            form("==", x.shape, arrays[0].shape),
+            "the shapes ",
+            arrays[0].shape,
+            " and ",
+            x.shape,
+            " differ",
+        )
+    columns = [xp.ravel(x).astype(promoted(*arrays)) for x in arrays]
+    is_inside = True if mask is None else mask
+    triples = zip(columns, bins, limits, strict=True)
+    edges = [_edges(x, is_inside, own, ends) for x, own, ends in triples]
+    shape, flat = [e.size - 1 for e in edges], 0
     for x, own, given in zip(columns, edges, bins, strict=True):
         found, is_found = _bins_of(x, own, not asarray(given).ndim)
         flat, is_inside = flat * (own.size - 1) + found, is_inside & is_found
@@ -89,7 +123,7 @@ def _histogram(
     return counts, edges
 
 
-@implements(limits="`bins` is a number or the edges")
+@implements(selections=True, limits="`bins` is a number or the edges")
 def histogram(
     a: Like,
     bins: Like = 10,
@@ -97,11 +131,11 @@ def histogram(
     density: Any = None,
     weights: Like = None,
 ) -> Any:
-    counts, [edges] = _histogram([xp.ravel(a)], [bins], [range], density, weights)
+    counts, [edges] = _histogram([a], [bins], [range], density, weights)
     return counts, edges
 
 
-@implements(limits="as `histogram`")
+@implements(selections=True, limits="as `histogram`")
 def histogram2d(
     x: Like,
     y: Like,
@@ -111,11 +145,10 @@ def histogram2d(
     weights: Like = None,
 ) -> Any:
     is_pair = isinstance(bins, list | tuple) and len(bins) == 2
-    columns = list(xp.stack([x, y]))
     if range is not None:
         range = xp.asarray(range, DOUBLE)
     counts, edges = _histogram(
-        columns,
+        [x, y],
         bins if is_pair else [bins] * 2,
         [None] * 2 if range is None else range,
         density,

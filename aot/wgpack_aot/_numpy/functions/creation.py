@@ -237,16 +237,9 @@ def fromfunction(
 
 def _line(cut: slice) -> Any:
     start = 0 if cut.start is None else cut.start
-    if promoted(step := 1 if cut.step is None else cut.step).kind == "c":
-        return xp.linspace(start, cut.stop, _count(step))
+    if promoted(step := 1 if cut.step is None else cut.step).kind == "c":  # So many.
+        return xp.linspace(start, cut.stop, abs(asarray(step).imag).astype(INT64))
     return xp.arange(start, cut.stop, step)
-
-
-def _count(step: Like) -> Any:
-    """`10j` asks for ten points."""
-    if not is_known(step):
-        raise Unsupported("a free count of points needs np.linspace and np.meshgrid")
-    return int(abs(step))
 
 
 def _grid(name: str) -> None:
@@ -282,6 +275,17 @@ def eye(N: Like, M: Like = None, k: Like = 0, dtype: Any = float) -> Any:
 @implements()
 def identity(n: Like, dtype: Any = None) -> Any:
     return eye(n, dtype=dtype)
+
+
+implements("diag_indices")(lambda n, ndim=2: (xp.arange(n),) * ndim)
+
+
+@implements()
+def diag_indices_from(arr: Like) -> Any:
+    shape = asarray(arr).shape
+    for size in shape:
+        require(size == shape[0], "its sizes must be equal, but are ", shape)
+    return xp.diag_indices(shape[0], len(shape))
 
 
 @implements()

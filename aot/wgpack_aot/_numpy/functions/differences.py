@@ -1,9 +1,19 @@
 """Functions of an element and its neighbours along an axis."""
 
+import math
 from typing import Any
 
 from ..._array.values import BOOL, form
-from ..operands import along, asarray, axes_of, axis_of, choice, inexact
+from ..operands import (
+    along,
+    asarray,
+    axes_of,
+    axis_of,
+    choice,
+    inexact,
+    is_known,
+    promoted,
+)
 from ..registry import implements
 from ..stand_ins import xp
 from ..tracing import Like, require
@@ -94,31 +104,54 @@ def trapezoid(y: Like, x: Like = None, dx: Like = 1.0, axis: int = -1) -> Any:
     return (dx * (earlier + later) / 2.0).sum(axis)
 
 
+@implements()
+def unwrap(
+    p: Like, discont: Like = None, axis: int = -1, *, period: Like = 2 * math.pi
+) -> Any:
+    x = xp.asarray(p, promoted(p, period))
+    require(x.dtype.kind == "f", "unwrap can be baked only for floats")
+    steps, half = diff(x, axis=axis), period / 2
+    short = (steps + half) % period - half
+    short = xp.where((short == -half) & (steps > 0), half, short)
+    is_small = abs(steps) < (half if discont is None else discont)
+    jumps = xp.where(is_small, 0, short - steps)
+    totals = xp.cumulative_sum(jumps, axis=axis, include_initial=True)
+    return x + totals
+
+
+def _by_length(x: Any, y: Any) -> tuple[Any, Any]:
+    """Put the shorter of two vectors last, or else the one of a fixed size."""
+    n, m = x.size, y.size
+    if isinstance(n, int) and isinstance(m, int):
+        return (x, y) if n >= m else (y, x)
+    if isinstance(n, int) or isinstance(m, int):
+        return (y, x) if isinstance(n, int) else (x, y)
+    both = xp.roll(xp.concatenate([x, y]), form("if", n < m, m, 0))
+    sizes = form("max", n, m), form("min", n, m)
+    return both[: sizes[0]].reshape(sizes[0]), both[sizes[0] :].reshape(sizes[1])
+
+
 def _slid(a: Like, v: Like, mode: str, is_convolution: bool) -> Any:
     choice("mode", mode, "full", "same", "valid")
     x, weights = xp.atleast_1d(a), xp.atleast_1d(v)
     for one in x, weights:
-        require(
-            one.ndim == 1 and one.size > 0,
-            "it takes vectors with elements, not ",
-            one.shape,
-        )
+        problem = "it takes vectors with elements, not ", one.shape
+        require(one.ndim == 1 and one.size > 0, *problem)
     n, m = x.size, weights.size
     short, long = form("min", n, m), form("max", n, m)
     # Where the result starts and how long it is, within the full one.
     start, length = (0, n + m - 1) if mode == "full" else (short - 1, long - short + 1)
     if mode == "same":
-        start, length = (
-            (short - (1 if is_convolution else form("if", m > n, 0, 1))) // 2,
-            long,
-        )
-    wider = xp.pad(x, (m - 1 - start, start + length - n))
-    windows = xp.lib.stride_tricks.sliding_window_view(wider, m)
-    return xp.einsum(
-        "ij,j",
-        windows,
-        weights[::-1] if is_convolution else weights.conj().astype(weights.dtype),
-    )
+        earlier = 1 if is_convolution else form("if", m > n, 0, 1)
+        start, length = (short - earlier) // 2, long
+    x, weights = _by_length(x, weights if is_convolution else weights[::-1].conj())
+    n, m, before = x.size, weights.size, weights.size - 1 - start
+    wider = xp.pad(x, (before, start + length - n))
+    terms = xp.lib.stride_tricks.sliding_window_view(wider, m) * weights[::-1]
+    if not (is_known(weights) and xp.isfinite(weights).all()):  # 0 * inf is no 0.
+        places = xp.arange(terms.shape[0])[:, None] + xp.arange(m) - before
+        terms = xp.where((places >= 0) & (places < n), terms, False)
+    return terms.sum(-1, terms.dtype)
 
 
 implements("convolve")(lambda a, v, mode="full": _slid(a, v, mode, True))

@@ -1,6 +1,8 @@
 """Functions of single elements that are not ufuncs."""
 
+import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from ..._array import elementwise
 from ..._array.values import BOOL, form
 from ..advice import unsupported
 from ..arrays import is_weak
-from ..elements import each, held
+from ..elements import each, held, limit
 from ..operands import asarray, is_on_host, promoted, result, value_as, widened
 from ..registry import implements
 from ..stand_ins import xp
@@ -31,6 +33,19 @@ def select(condlist: Like, choicelist: Like, default: Like = 0) -> Any:
     made = xp.asarray(default, promoted(*choicelist, default))
     for condition, value in reversed(list(zip(condlist, choicelist, strict=True))):
         made = xp.where(condition, value, made)
+    return made
+
+
+@implements(always=True, limits="each function is given `x[mask]`")
+def piecewise(x: Like, condlist: Like, funclist: Any, *args: Any, **named: Any) -> Any:
+    x = asarray(x)
+    is_list = isinstance(condlist, list | tuple) or asarray(condlist).ndim > 1
+    masks = [xp.asarray(mask, BOOL) for mask in (condlist if is_list else [condlist])]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~functools.reduce(operator.or_, masks))
+    made = xp.zeros_like(x)
+    for mask, piece in zip(masks, funclist, strict=True):
+        made[mask] = piece(x[mask], *args, **named) if callable(piece) else piece
     return made
 
 
@@ -70,6 +85,9 @@ def round_(a: Like, decimals: int = 0) -> Any:
         return x.copy()
     if decimals == 0:
         return xp.rint(x)
+    if x.dtype.kind in "iu" and (unit := 10**-decimals) <= limit(x.dtype, True):
+        whole, rest = divmod(x, unit)
+        return (whole + (rest + whole % 2 > unit // 2)) * unit
     scale = 10.0 ** abs(decimals)
     made = xp.rint(x * scale) / scale if decimals > 0 else xp.rint(x / scale) * scale
     return made.astype(x.dtype)

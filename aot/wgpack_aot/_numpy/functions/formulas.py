@@ -181,7 +181,18 @@ def _turned(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda z: _times_i(function(_times_i(z)), -1)
 
 
+def _ordering(test: Any) -> Callable[[Any, Any], Any]:
+    """The real parts decide, unless they are equal."""
+    return lambda z, w: xp.where(
+        z.real == w.real,
+        test(z.imag, w.imag),
+        test(z.real, w.real) & ~xp.isnan(z.imag) & ~xp.isnan(w.imag),
+    )
+
+
 OF_COMPLEX: Formulas = {
+    **{"less": _ordering(operator.lt), "less_equal": _ordering(operator.le)},
+    **{"greater": _ordering(operator.gt), "greater_equal": _ordering(operator.ge)},
     **{"add": _by_parts(operator.add), "subtract": _by_parts(operator.sub)},
     **{"negative": _by_parts(operator.neg), "rint": _by_parts(lambda x: xp.rint(x))},
     **{"multiply": _multiply, "divide": _divide, "power": _power, "sqrt": _sqrt},

@@ -83,10 +83,12 @@ def _family(name: str) -> None:
     def many(a: Like, s: Like = None, axes: Any = None, norm: str | None = None) -> Any:
         if axes is None:
             axes = range(-(asarray(a).ndim if s is None else len(s)), 0)
-        lengths = (
-            [None] * len(axes) if s is None else [None if same(n, -1) else n for n in s]
+        *others, last = (
+            (asarray(a).shape[axis] if same(n, -1) else n, axis)
+            for n, axis in zip(
+                [None] * len(axes) if s is None else s, axes, strict=True
+            )
         )
-        *others, last = zip(lengths, axes, strict=True)
         steps = [(name.replace("r", ""), *pair) for pair in others]
         # The last axis has the real transform, which is first, or its inverse.
         steps.insert(len(steps) if name == "irfft" else 0, (name, *last))
@@ -114,14 +116,15 @@ def ihfft(a: Like, n: Like = None, axis: int = -1, norm: Any = None) -> Any:
 
 
 @_in_both("fftfreq")
-def fftfreq(n: Like, d: Like = 1.0) -> Any:
+def fftfreq(n: Like, d: Like = 1.0, *, dtype: Any = None) -> Any:
     places = xp.arange(n := size_of(n))
-    return xp.where(places < (n + 1) // 2, places, places - n) * (1 / (n * d))
+    turns = xp.where(places < (n + 1) // 2, places, places - n)
+    return xp.asarray(turns * (1 / (n * d)), dtype)
 
 
 @_in_both("rfftfreq")
-def rfftfreq(n: Like, d: Like = 1.0) -> Any:
-    return xp.arange(size_of(n) // 2 + 1) * (1 / (n * d))
+def rfftfreq(n: Like, d: Like = 1.0, *, dtype: Any = None) -> Any:
+    return xp.asarray(xp.arange(size_of(n) // 2 + 1) * (1 / (n * d)), dtype)
 
 
 def _shifted(sign: int, x: Like, axes: Any = None) -> Any:

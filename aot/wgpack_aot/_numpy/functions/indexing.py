@@ -1,5 +1,6 @@
 """`x[index]`, read and written, and the functions that come to that."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..operands import (
     choice,
     is_known,
     is_on_host,
+    leaves,
     plain,
     promoted,
     result,
@@ -27,7 +29,7 @@ from ..operands import (
     value_as,
 )
 from ..registry import implements
-from ..selections import Selection
+from ..selections import Selection, scatter
 from ..stand_ins import xp
 from ..tracing import Like, builder, require
 
@@ -36,7 +38,8 @@ class Index:
     """An index, as its basic part and the arrays that then pick from that."""
 
     def __init__(self, x: TracedArray, index: Any) -> None:
-        items = [_item(i) for i in (index if isinstance(index, tuple) else (index,))]
+        self.given = index if isinstance(index, tuple) else (index,)
+        items = [_item(i) for i in self.given]
         # Beside an array, an integer counts as one when NumPy orders the result's axes.
         picks = [
             n
@@ -177,7 +180,8 @@ def read(x: Any, key: Any) -> Any:
     if not part.ndim and not index.has_dots and (known := part.known()) is not None:
         return known[()]
     # As in NumPy, a scalar that is an index gives a view.
-    is_view = all(array.is_scalar for array in index.arrays.values())
+    arrays = (i for i in index.given if isinstance(i, TracedArray))
+    is_view = all(array.is_scalar for array in (*arrays, *index.arrays.values()))
     return (
         part
         if is_view and (part.ndim or index.has_dots)
@@ -185,8 +189,18 @@ def read(x: Any, key: Any) -> Any:
     )
 
 
-@implements("operator.setitem", always=True)
+def _has_selection(key: Any) -> bool:
+    return any(isinstance(leaf, Selection) for leaf in leaves(key))
+
+
+@implements("operator.setitem", always=True, selections=True)
 def write(x: Any, key: Any, new: Like) -> None:
+    if isinstance(x, Selection):
+        xp.copyto(x[key], new, "unsafe")
+        return
+    if _has_selection(key):
+        scatter(asarray(x), key, new, write)
+        return
     index = Index(x := asarray(x), key)
     if is_known((x, key, new)):
         x.before_write()
@@ -238,9 +252,15 @@ _COMBINED = {
 
 
 @implements(
-    "ufunc.at", always=True, limits="add, subtract, multiply, maximum and minimum"
+    "ufunc.at",
+    always=True,
+    selections=True,
+    limits="add, subtract, multiply, maximum and minimum",
 )
 def update_at(ufunc: Any, a: Any, indices: Any, b: Like = None) -> None:
+    if _has_selection(indices):
+        scatter(asarray(a), indices, b, functools.partial(update_at, ufunc))
+        return
     index = Index(x := asarray(a), indices)
     x.before_write()
     if is_known((x, indices, b)):
@@ -251,7 +271,11 @@ def update_at(ufunc: Any, a: Any, indices: Any, b: Like = None) -> None:
             f"write this {ufunc.__name__}.at as an assignment to x[index]"
         )
     combine = _COMBINED.get(ufunc.__name__)
-    is_exact = np.can_cast(promoted(x, b), x.dtype, "same_kind")
+    # A narrow integer wraps, which only a sum or a product may do early.
+    is_narrow = combine in ("max", "min") and x.dtype.kind in "iu" and x.itemsize < 4
+    is_exact = np.can_cast(
+        promoted(x, b), x.dtype, "safe" if is_narrow else "same_kind"
+    )
     is_logical = ufunc.__name__.startswith("logical") and x.dtype != BOOL
     if (
         not combine
@@ -262,7 +286,7 @@ def update_at(ufunc: Any, a: Any, indices: Any, b: Like = None) -> None:
         raise Unsupported(
             f"{ufunc.__name__}.at of {promoted(b)} into {x.dtype} cannot be baked; "
             "add, subtract, multiply, maximum and minimum can, with updates of the "
-            "array's kind"
+            "array's type"
         )
     new = xp.asarray(b, x.dtype)
     part = x.through(index.basic)

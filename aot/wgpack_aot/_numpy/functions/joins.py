@@ -13,6 +13,7 @@ from ..operands import (
     choice,
     is_known,
     is_on_host,
+    leaves,
     promoted,
     result,
     shape_of,
@@ -74,6 +75,21 @@ def row(index: Any) -> Any:
     items = index if isinstance(index, tuple) else (index,)
     items = tuple(xp.ogrid[i] if isinstance(i, slice) else i for i in items)
     return concatenate([xp.atleast_1d(i) for i in items], dtype=promoted(*items))
+
+
+@implements()
+def block(arrays: Like) -> Any:
+    def depth(item: Like) -> int:
+        return 1 + depth(item[0]) if isinstance(item, list) else 0
+
+    def joined(item: Like, left: int) -> Any:
+        require(depth(item) == left, "its lists must be nested equally deep")
+        if not left:
+            return xp.array(item, ndmin=rank)
+        return concatenate([joined(inner, left - 1) for inner in item], -left)
+
+    rank = max(depth(arrays), *(asarray(x).ndim for x in leaves(arrays)))
+    return joined(arrays, depth(arrays))
 
 
 @implements()
@@ -150,6 +166,9 @@ def pad(
     if mode in _STATISTICS or asarray(constant_values).ndim:
         for axis, fills in enumerate(_pairs(constant_values, x.ndim)):
             if mode in _STATISTICS:
+                require(
+                    x.shape[axis] > 0, f"there is no {mode} of nothing, in ", x.shape
+                )
                 line = getattr(xp, _STATISTICS[mode])(x, axis, keepdims=True)
                 fills = (line if x.dtype.kind in "fc" else xp.round(line),) * 2
             shapes = ((*x.shape[:axis], n, *x.shape[axis + 1 :]) for n in ends[axis])

@@ -14,8 +14,8 @@ def _spread(items: tuple[Any, ...]) -> Any:
 
 
 @implements("ndarray.reshape", always=True)
-def reshape(a: Any, *shape: Any, order: str = "C") -> Any:
-    return xp.reshape(a, _spread(shape), order=order)
+def reshape(a: Any, *shape: Any, order: str = "C", copy: Any = None) -> Any:
+    return xp.reshape(a, _spread(shape), order=order, copy=copy)
 
 
 @implements("ndarray.transpose", "ndarray.T", always=True)
@@ -53,8 +53,8 @@ def fill(a: Any, value: Like) -> None:
 
 
 @implements("ndarray.sort", always=True)
-def sort(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
-    a[...] = xp.sort(a, axis)
+def sort(a: Any, axis: int = -1, kind: Any = None, **named: Any) -> None:
+    a[...] = xp.sort(a, axis, **named)
 
 
 @implements("ndarray.partition", always=True)
@@ -63,7 +63,7 @@ def partition(a: Any, kth: Like, axis: int = -1) -> None:
 
 
 @implements("ndarray.to_device", always=True)
-def to_device(a: Any, device: Any, /) -> Any:
+def to_device(a: Any, device: Any, /, *, stream: None = None) -> Any:
     choice("device", device, "cpu")
     return a
 
@@ -74,3 +74,6 @@ implements("ndarray.imag", always=True)(lambda a: xp.imag(a))
 implements("ndarray.device")(lambda a: "cpu")
 implements("ndarray.itemsize")(lambda a: a.dtype.itemsize)
 implements("ndarray.nbytes")(lambda a: a.size * a.dtype.itemsize)
+implements("ndarray.conj", "ndarray.conjugate", always=True)(
+    lambda a: xp.conj(a) if a.dtype.kind == "c" else a
+)

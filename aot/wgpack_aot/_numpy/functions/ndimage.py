@@ -46,6 +46,13 @@ def _filter(*names: str, limits: str = "") -> Callable[[Any], Any]:
         def into(*args: Any, **named: Any) -> Any:
             given = signature.bind(*args, **named).arguments
             x, output = asarray(given["input"]), given.pop("output", None)
+            require(x.size > 0, "a filter needs elements, but is given ", x.shape)
+            if given.get("axes") is not None and given.keys() & {
+                "weights",
+                "footprint",
+            }:
+                axes = axes_of(given["axes"], x.ndim)
+                require(list(axes) == sorted(axes), "give the axes in rising order")
             is_array = isinstance(output, TracedArray | np.ndarray)
             dtype = asarray(output).dtype if is_array else np.dtype(output or x.dtype)
             made = function(**given | {"input": x, "output": dtype}).astype(dtype)
@@ -331,7 +338,7 @@ def uniform_filter1d(
 # Extremes and ranks.
 
 
-def _extremes(name: str, how: str, morphology: str) -> None:
+def _extremes(name: str, how: str, morphology: str) -> Any:
     @_filter(f"{name}_filter")
     def extreme(
         input: Any,
@@ -390,9 +397,11 @@ def _extremes(name: str, how: str, morphology: str) -> None:
             footprint = None if footprint is None else xp.flip(footprint)
         return extreme(input, size, footprint, output, mode, cval, origin)
 
+    return flat
 
-_extremes("minimum", "min", "grey_erosion")
-_extremes("maximum", "max", "grey_dilation")
+
+_erode = _extremes("minimum", "min", "grey_erosion")
+_dilate = _extremes("maximum", "max", "grey_dilation")
 
 
 def _ranked(
@@ -490,3 +499,33 @@ def median_filter(
     axes: Any = None,
 ) -> Any:
     return _ranked(input, lambda n: n // 2, size, footprint, mode, cval, origin, axes)
+
+
+# Shapes in masks.
+
+
+def _morphology(name: str, *steps: Any) -> None:
+    @implements(
+        f"scipy.ndimage.binary_{name}", limits="`iterations` is fixed, and not 0"
+    )
+    def binary(
+        input: Like,
+        structure: Like = None,
+        iterations: int = 1,
+        *,
+        border_value: int = 0,
+    ) -> Any:
+        x = xp.asarray(input, BOOL)
+        require(iterations > 0, "to repeat until nothing changes, use wgpack.loop")
+        if structure is None:  # An element, and its neighbours along each axis.
+            structure = abs(np.indices((3,) * x.ndim) - 1).sum(0) < 2
+        for step in steps:
+            for _ in range(iterations):
+                x = step(x, None, structure, mode="constant", cval=bool(border_value))
+        return x
+
+
+_morphology("erosion", _erode)
+_morphology("dilation", _dilate)
+_morphology("opening", _erode, _dilate)
+_morphology("closing", _dilate, _erode)

@@ -23,6 +23,7 @@ from ..operands import (
     value_as,
 )
 from ..registry import implements
+from ..selections import Selection
 from ..stand_ins import xp
 from ..tracing import Like, require
 
@@ -83,10 +84,20 @@ def _length(x: Any) -> Any:
 
 
 def _extreme(name: str, ufunc: str) -> None:
+    def choose(best: Like, x: Like) -> Any:
+        made = getattr(xp, ufunc)(best, x)
+        if made.dtype.kind != "f" or is_on_host(made):
+            return made
+        return xp.where(xp.isnan(x), best, made)[()]
+
     @implements(f"builtins.{name}", always=True)
     def function(*args: Any, **named: Any) -> Any:
         if len(args) == 1 and isinstance(args[0], TracedArray) and not named:
-            return getattr(args[0], name)(axis=0)
+            x = args[0]  # No number replaces a NaN, nor a NaN any number.
+            require(x.ndim == 1, f"{name} takes a vector; use np.{name} for ", x.shape)
+            if x.dtype.kind != "f":
+                return getattr(x, name)()
+            return xp.where(xp.isnan(x[0]), x[0], getattr(xp, f"nan{name}")(x))[()]
         items = list(args[0] if len(args) == 1 else args)
         if (
             named
@@ -94,7 +105,7 @@ def _extreme(name: str, ufunc: str) -> None:
             or not any(isinstance(i, TracedArray) for i in items)
         ):
             return BUILTINS[name](items, **named)
-        made = functools.reduce(getattr(xp, ufunc), items)
+        made = functools.reduce(choose, items)
         return as_python(made) if all(map(is_weak, items)) else made
 
 
@@ -112,9 +123,15 @@ def _round(x: Like, ndigits: int | None = None) -> Any:
     return form("if", up - number == 0.5, up - up % 2, up)
 
 
-@implements("builtins.isinstance", always=True)
-def _is_instance(item: Any, kinds: Any) -> bool:
-    return isinstance(example(item), plain(kinds))
+def _of_objects(function: Any) -> None:
+    @implements(f"builtins.{function.__name__}", always=True, selections=True)
+    def ask(item: Any, *args: Any) -> Any:
+        item = item.whole if isinstance(item, Selection) else item
+        return function(example(item), *plain(args))
+
+
+for _function in (isinstance, hasattr, type):
+    _of_objects(_function)
 
 
 def _of_math(name: str, function: Callable[..., Any], kind: Any = None) -> None:
@@ -142,5 +159,12 @@ def _of_types(name: str) -> None:
     )
 
 
-for _name in ("result_type", "can_cast", "iscomplexobj", "isrealobj", "isscalar"):
+for _name in (
+    "result_type",
+    "can_cast",
+    "iscomplexobj",
+    "isrealobj",
+    "isscalar",
+    "iterable",
+):
     _of_types(_name)

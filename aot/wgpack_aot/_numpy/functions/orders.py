@@ -1,6 +1,7 @@
 """Sorting, quantiles, and searching what is sorted."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ..._array import ranks, spans
 from ..._array.values import INT64, GpuValue, product
 from ..arrays import is_weak
-from ..elements import DOUBLE
+from ..elements import DOUBLE, held, limit
 from ..operands import (
     asarray,
     axes_of,
@@ -18,11 +19,13 @@ from ..operands import (
     inexact,
     is_known,
     promoted,
+    provided,
     result,
     value_as,
     widened,
 )
 from ..registry import implements
+from ..selections import type_of, unmasked
 from ..stand_ins import xp
 from ..tracing import Like, builder, require
 
@@ -37,11 +40,21 @@ def _real(a: Like) -> Any:
 
 def _ordering(name: str, function: Any) -> None:
     def ordered(
-        a: Like, axis: int | None = -1, kind: Any = None, *, stable: Any = None
+        a: Like,
+        axis: int | None = -1,
+        kind: Any = None,
+        *,
+        stable: Any = None,
+        descending: bool = False,
     ) -> Any:
         x = _real(xp.ravel(a) if axis is None else a)
-        made = function(builder(), x.value(), axis_of(axis or 0, x.ndim))
-        return result(made, INT64 if name.startswith("arg") else x.dtype)
+        turned = operator.neg if x.dtype.kind == "f" else operator.invert
+        keys = turned(x.astype(held(x.dtype))) if descending else x
+        made = function(builder(), keys.value(), axis_of(axis or 0, x.ndim))
+        if name.startswith("arg"):
+            return result(made, INT64)
+        made = result(made, keys.dtype)
+        return turned(made).astype(x.dtype) if descending else made
 
     implements(name, limits="always stable")(ordered)
     implements(name.replace("sort", "partition"), limits="it sorts")(
@@ -56,70 +69,96 @@ _ordering("argsort", ranks.argsorted_along)
 # Quantiles.
 
 _METHODS = "linear", "lower", "higher", "midpoint"
+_LIMITS = "the methods `linear`, `lower`, `higher` and `midpoint`"
 
 
-@implements(limits="the methods `linear`, `lower`, `higher` and `midpoint`")
-def quantile(
-    a: Like,
-    q: Like,
-    axis: Any = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
+def _quantiles(prefix: str) -> None:
+    """Those with the prefix "nan" skip NaNs."""
+
+    def at_shares(a: Like, shares: Like, axis: Any, *args: Any) -> Any:
+        [x], mask = unmasked(a)
+        require(mask is None or axis is None, "of x[mask] it takes no axis")
+        if prefix and x.dtype.kind == "f":
+            mask = ~xp.isnan(x) & (True if mask is None else mask)
+        return _at_shares(_real(x), mask, xp.asarray(shares, DOUBLE), axis, *args)
+
+    @implements(f"{prefix}quantile", selections=True, limits=_LIMITS)
+    def quantile(
+        a: Like,
+        q: Like,
+        axis: Any = None,
+        *,
+        method: str = "linear",
+        keepdims: bool = False,
+    ) -> Any:
+        choice("method", method, *_METHODS)
+        sample: Any = np.zeros_like(example(q if is_weak(q) else asarray(q)))
+        sample = sample.item() if is_weak(q) else sample
+        like = getattr(np, f"{prefix}quantile")(
+            np.zeros(1, type_of(a)), sample, method=method
+        )
+        return at_shares(a, q, axis, method, keepdims).astype(like.dtype)
+
+    @implements(f"{prefix}percentile", selections=True, limits=_LIMITS)
+    def percentile(a: Like, q: Like, axis: Any = None, **named: Any) -> Any:
+        shares = (q if is_weak(q) else asarray(q)) / 100
+        return getattr(xp, f"{prefix}quantile")(a, shares, axis, **named)
+
+    @implements(f"{prefix}median", selections=True)
+    def median(a: Like, axis: Any = None, *, keepdims: bool = False) -> Any:
+        return at_shares(a, 0.5, axis, "midpoint", keepdims).astype(inexact(type_of(a)))
+
+
+_quantiles("")
+_quantiles("nan")
+
+
+def _at_shares(
+    x: Any, mask: Any, shares: Any, axis: Any, method: str, keepdims: bool
 ) -> Any:
-    choice("method", method, *_METHODS)
-    x, shares = _real(a), xp.asarray(q, DOUBLE)
-    sample = np.zeros_like(example(q if is_weak(q) else asarray(q)))
-    sample = sample.item() if is_weak(q) else sample
-    dtype = np.quantile(np.zeros(1, x.dtype), sample, method=method).dtype  # type: ignore[call-overload]
-    return _at_shares(x, shares, axis, method, keepdims).astype(dtype)
-
-
-@implements(limits="as `quantile`")
-def percentile(a: Like, q: Like, axis: Any = None, **named: Any) -> Any:
-    return quantile(a, (q if is_weak(q) else asarray(q)) / 100, axis, **named)
-
-
-@implements()
-def median(a: Like, axis: Any = None, *, keepdims: bool = False) -> Any:
-    x = _real(a)
-    return _at_shares(x, xp.asarray(0.5), axis, "midpoint", keepdims).astype(
-        inexact(x.dtype)
-    )
-
-
-def _at_shares(x: Any, shares: Any, axis: Any, method: str, keepdims: bool) -> Any:
+    """Where there is a mask, only the elements under it count."""
     axes = axes_of(axis, x.ndim)
     kept = tuple(size for own, size in enumerate(x.shape) if own not in axes)
-    count = product(tuple(x.shape[own] for own in axes))
-    require(count > 0, "there is no quantile of no elements, in ", x.shape)
-    rows = (
-        xp.moveaxis(x, axes, range(-len(axes), 0)).copy().reshape(product(kept), count)
-    )
-    places = xp.ravel(shares) * (count - 1)
-    ends = xp.floor(places).astype(INT64), xp.ceil(places).astype(INT64)
+    length = product(tuple(x.shape[own] for own in axes))
+    require(length > 0, "there is no quantile of no elements, in ", x.shape)
+
+    def in_rows(array: Any) -> Any:
+        moved = xp.moveaxis(array, axes, range(-len(axes), 0))
+        return moved.copy().reshape(product(kept), length)
+
+    is_share = (shares >= 0) & (shares <= 1)
     if is_known(shares):
-        require(
-            bool(((shares >= 0) & (shares <= 1)).all()),
-            "a quantile is from 0 to 1, or 0 to 100 per cent",
-        )
-    wanted = xp.concatenate(ends)
+        require(bool(is_share.all()), "a quantile is from 0 to 1, or 0 to 100 per cent")
+    line, count = xp.ravel(shares)[:, None], length
+    if mask is None:
+        rows = in_rows(x)
+        places = line * (length - 1)
+    else:
+        rows = in_rows(xp.where(mask, x, limit(x.dtype, is_high=True)))
+        count = in_rows(mask).sum(-1)
+        places = line * xp.maximum(count - 1, 0)
+    wanted = xp.concatenate([xp.floor(places), xp.ceil(places)]).astype(INT64)
     if not is_known(shares):
-        wanted = xp.ravel_multi_index((wanted,), count)
-    found = result(ranks.ranked(builder(), rows.value(), wanted.value()), x.dtype).T
-    low, high = found[: places.size], found[places.size :]
+        is_wrong = xp.tile(~is_share.reshape(line.shape), (2, 1))
+        wanted = xp.ravel_multi_index((xp.where(is_wrong, -1, wanted),), length)
+    if mask is None:
+        made = ranks.ranked(builder(), rows.value(), wanted[:, 0].value())
+        found = result(made, x.dtype).T
+    else:
+        found = xp.take_along_axis(xp.sort(rows), wanted.T, -1).T
+    low, high = found[: line.size], found[line.size :]
     if method in ("lower", "higher"):
-        made = low if method == "lower" else high
+        picked = low if method == "lower" else high
     else:
         low, high = widened(low), widened(high)
-        part = 0.5 if method == "midpoint" else (places - xp.floor(places))[:, None]
-        made = xp.where(low == high, low, low * (1 - part) + high * part)
-    if x.dtype.kind == "f":
-        made = xp.where(xp.isnan(rows).any(-1), math.nan, made)
-    shape = (
-        [1 if own in axes else n for own, n in enumerate(x.shape)] if keepdims else kept
-    )
-    return made.reshape((*shares.shape, *shape))[()]
+        part = 0.5 if method == "midpoint" else places - xp.floor(places)
+        picked = xp.where(low == high, low, low * (1 - part) + high * part)
+    if picked.dtype.kind == "f":
+        picked = xp.where(xp.isnan(rows).any(-1) | (count == 0), math.nan, picked)
+    elif mask is not None:
+        picked = provided(count > 0, "selection", picked)
+    ones = [1 if own in axes else n for own, n in enumerate(x.shape)]
+    return picked.reshape((*shares.shape, *(ones if keepdims else kept)))[()]
 
 
 # Searching.
@@ -162,6 +201,7 @@ def _interpolated(x: Like, knots: Like, values: Like, left: Like, right: Like) -
     problem = "its points ", knots.shape, " and their values ", values.shape, " differ"
     require(values.ndim == 1, *problem)
     require(knots.size == values.size, *problem)
+    require(knots.size > 0, "it needs at least one point")
     above = searchsorted(knots, x, "right")
     low, high = xp.maximum(above - 1, 0), xp.minimum(above, knots.size - 1)
     start, run = knots[low], knots[high] - knots[low]

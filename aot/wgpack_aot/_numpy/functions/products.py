@@ -35,7 +35,8 @@ def einsum(
     require(isinstance(subscripts, str), "einsum needs its subscripts as a string")
     arrays = [asarray(x) for x in operands]
     # NumPy words what is wrong with the subscripts.
-    np.einsum(subscripts, *(np.zeros((1,) * x.ndim) for x in arrays))
+    samples = [np.zeros((1,) * x.ndim) for x in arrays]
+    trial = np.einsum(subscripts, *samples)
     dtype = np.dtype(dtype or promoted(*arrays))
     if dtype == BOOL:
         return einsum(subscripts, *arrays, dtype=INT64) != 0
@@ -43,10 +44,8 @@ def einsum(
         return _of_complex(subscripts, arrays).astype(dtype)
     values = [value_as(x, dtype) for x in arrays]
     made = result(contraction.einsum(builder(), subscripts, values, _matmul), dtype)
-    if len(arrays) == 1:
-        made.storage.may_share(
-            arrays[0].storage, "an einsum of one array may be a view"
-        )
+    if len(arrays) == 1 and np.may_share_memory(trial, samples[0]):
+        made.storage.may_share(arrays[0].storage, "this einsum gives a view")
     return made
 
 
@@ -153,10 +152,23 @@ def matrix_power(a: Like, n: int) -> Any:
     return half @ x if n % 2 else half
 
 
-@implements()
-def cov(m: Like, *, rowvar: bool = True, bias: bool = False, ddof: Like = None) -> Any:
-    x = xp.atleast_2d(xp.asarray(m, np.promote_types(asarray(m).dtype, "f8")))
-    x = x if rowvar or asarray(m).ndim == 1 else x.T
+@implements(limits="no weights")
+def cov(
+    m: Like, y: Like = None, rowvar: bool = True, bias: bool = False, ddof: Like = None
+) -> Any:
+    arrays = [asarray(x) for x in (m, y) if x is not None]
+    rows = [xp.atleast_2d(x if rowvar else x.T) for x in arrays]
+    x = xp.concatenate(rows, dtype=np.promote_types(promoted(*rows), "f8"))
     x = x - x.mean(axis=1, keepdims=True)
-    made = x @ x.T.conj() / (x.shape[1] - (int(not bias) if ddof is None else ddof))
+    count = x.shape[1] - (int(not bias) if ddof is None else ddof)
+    made = x @ x.T.conj() / xp.maximum(count, 0)
     return made[0, 0] if same(made.shape, (1, 1)) else made
+
+
+@implements(limits="real numbers")
+def corrcoef(x: Like, y: Like = None, rowvar: bool = True) -> Any:
+    made = cov(x, y, rowvar)
+    if not made.ndim:
+        return made / made
+    spread = xp.sqrt(xp.diagonal(made))
+    return xp.clip(made / spread[:, None] / spread, -1, 1)

@@ -10,7 +10,16 @@ import numpy as np
 from ..._array import reductions, scans
 from ..._array.values import BOOL, INT64, Array, DType, Unsupported, product
 from ..elements import each, is_free, limit
-from ..operands import Axes, asarray, axes_of, axis_of, inexact, result, widened
+from ..operands import (
+    Axes,
+    asarray,
+    axes_of,
+    axis_of,
+    inexact,
+    provided,
+    result,
+    widened,
+)
 from ..registry import implements
 from ..stand_ins import stand_in, xp
 from ..tracing import Like, builder, require
@@ -64,6 +73,10 @@ def _in_polar(reduce: Callable[[Any, str], Any], z: Any) -> Any:
     return reduce(abs(z), "prod") * xp.exp(1j * reduce(xp.angle(z), "sum"))
 
 
+def _without_nan(a: Like, name: str) -> Any:
+    return xp.where(xp.isnan(a), name == "prod", a)
+
+
 def _totals(name: str) -> None:
     @implements(name)
     def total(
@@ -80,7 +93,7 @@ def _totals(name: str) -> None:
 
     @implements(f"nan{name}")
     def skipping(a: Like, *args: Any, **named: Any) -> Any:
-        return total(xp.where(xp.isnan(a), name == "prod", a), *args, **named)
+        return total(_without_nan(a, name), *args, **named)
 
 
 def _extremes(name: str) -> None:
@@ -108,6 +121,11 @@ def _extremes(name: str) -> None:
 
     def cleaned(x: Any) -> Any:
         return xp.where(xp.isnan(x), limit(x.dtype, name == "min"), x)
+
+    @implements(f"nanarg{name}")
+    def place_skipping(a: Like, axis: Any = None, *, keepdims: bool = False) -> Any:
+        made = place(cleaned(x := asarray(a)), axis, keepdims=keepdims)
+        return provided((~xp.isnan(x)).any(axis, keepdims=keepdims), "numbers", made)
 
     @implements(f"nan{name}")
     def skipping(a: Like, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -231,7 +249,7 @@ for _name in ("mean", "var", "std"):
     _skipping_nan(_name)
 
 
-@implements(limits="weights that add up to 0 give NaN")
+@implements()
 def average(
     a: Like, axis: Any = None, weights: Like = None, *, keepdims: bool = False
 ) -> Any:
@@ -243,10 +261,17 @@ def average(
         require(w.ndim == 1 and axis is not None, "the weights do not fit ", x.shape)
         w = w[(..., *[None] * (x.ndim - 1 - axis_of(axis, x.ndim)))]
     w = xp.broadcast_to(w.astype(xp.result_type(inexact(x.dtype), w)), x.shape)
-    return (x * w).sum(axis, keepdims=keepdims) / w.sum(axis, keepdims=keepdims)
+    total = w.sum(axis, keepdims=keepdims)
+    return (x * w).sum(axis, keepdims=keepdims) / provided(total != 0, "weights", total)
 
 
 # Norms.
+
+
+def _outermost(sizes: Any, ord: Any, axis: Any, keepdims: bool) -> Any:
+    if ord < 0:
+        return sizes.min(axis, keepdims=keepdims)
+    return sizes.max(axis, keepdims=keepdims, initial=0)
 
 
 @implements("linalg.vector_norm")
@@ -258,7 +283,7 @@ def vector_norm(
     if ord == 2:
         made = xp.sqrt(_squared(x).sum(axis, keepdims=keepdims))
     elif abs(ord) == math.inf:
-        made = (xp.max if ord > 0 else xp.min)(abs(x), axis, keepdims=keepdims)
+        made = _outermost(abs(x), ord, axis, keepdims)
     else:
         made = (x != 0 if ord == 0 else abs(x) ** ord).sum(axis, keepdims=keepdims)
         made = made ** (1 / ord) if ord not in (0, 1) else made
@@ -278,7 +303,7 @@ def norm(x: Like, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
             "may be 'fro', 1 or np.inf"
         )
     sums = vector_norm(x, axis=axes[abs(ord) != 1], keepdims=True, ord=1)
-    return (xp.max if ord > 0 else xp.min)(sums, axes, keepdims=keepdims)
+    return _outermost(sums, ord, axes, keepdims)
 
 
 implements("linalg.matrix_norm", limits="not 2 or `nuc`")(
@@ -299,6 +324,10 @@ def _running(name: str, scan: Callable[..., Array]) -> None:
         if x.dtype.kind == "c" and name == "prod":
             return _in_polar(lambda part, how: getattr(part, f"cum{how}")(place), x)
         return result(each(lambda p: scan(builder(), p, place), x.value()), x.dtype)
+
+    implements(f"nancum{name}")(
+        lambda a, axis=None, dtype=None: running(_without_nan(a, name), axis, dtype)
+    )
 
     @implements(f"cumulative_{name}")
     def cumulative(
@@ -341,10 +370,20 @@ def reduce(ufunc: Any, array: Like, axis: Any = 0, **named: Any) -> Any:
     return getattr(xp, _reduction_by(ufunc, "reduce", _BY_UFUNC))(array, axis, **named)
 
 
-@implements("ufunc.accumulate", limits="add and multiply")
+_ACCUMULATED = [name for name in _BY_UFUNC if not name.startswith("f")]
+
+
+@implements("ufunc.accumulate", limits=", ".join(_ACCUMULATED))
 def accumulate(ufunc: Any, array: Like, axis: int = 0, dtype: Any = None) -> Any:
-    name = _reduction_by(ufunc, "accumulate", ("add", "multiply"))
-    return getattr(xp, f"cum{name}")(array, axis, dtype)
+    name = _reduction_by(ufunc, "accumulate", _ACCUMULATED)
+    if name in ("any", "all"):
+        name, dtype = "sum" if name == "any" else "prod", BOOL
+    if name in ("sum", "prod"):
+        return getattr(xp, f"cum{name}")(array, axis, dtype)
+    x = xp.asarray(array, dtype)
+    require(x.dtype.kind != "c", f"{name} of complex numbers cannot be baked; use abs")
+    made = scans.extremes(builder(), ufunc.__name__, x.value(), axis_of(axis, x.ndim))
+    return result(made, x.dtype)
 
 
 @implements("ufunc.outer")

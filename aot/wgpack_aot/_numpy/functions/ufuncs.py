@@ -1,6 +1,7 @@
 """Ufuncs: the types that NumPy chooses, and each one's work on real numbers."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +25,7 @@ from ..._array.values import (
 from ..._graph.symbols.free_values import unwrap
 from ..advice import unsupported
 from ..arrays import TracedArray, is_weak
-from ..elements import DOUBLE, UINT64, checked, held, is_free, snapped
+from ..elements import DOUBLE, UINT64, checked, held, is_free, limit, snapped
 from ..operands import asarray, example, is_known, result, value_as
 from ..registry import implements
 from ..tracing import Like, builder, once
@@ -47,6 +48,7 @@ _FORMS: dict[str, Callable[..., Any]] = {
     "sqrt": functools.partial(form, "sqrt"),
 }
 _MOST_FORMS = 64
+_LARGEST = float(np.finfo(FLOAT).max)
 
 
 def _kernel(path: str, dtype: DType | None = None, **params: Any) -> Primitive:
@@ -90,10 +92,14 @@ def _floor_divide(g: ArrayBuilder, a: Array, b: Array) -> Array:
         is_same = g.ops.equal(rest, rest_toward_zero)
         return g.ops.where(is_same, toward_zero, toward_zero - 1)
 
+    def of_floats(p: Any, q: Any, rest: Any) -> Any:
+        is_opposite = g.ops.abs(rest) > _LARGEST  # As in -1 // inf.
+        return g.ops.where(is_opposite, -1.0, g.ops.round((p - rest) / q))
+
     if a.dtype.kind == "f":
         is_zero = g.map(lambda q: g.ops.equal(q, 0), b, dtype=BOOL)
         rest = ew.remainder(g, a, b)
-        whole = g.map(lambda p, q, r: g.ops.round((p - r) / q), a, b, rest)
+        whole = g.map(of_floats, a, b, rest)
         return ew.where(g, is_zero, ew.divide(g, a, b), whole)
     made, (low, high) = ew.divide(g, a, b), span_of(a)
     if low >= 0 and span_of(b)[0] >= 0:
@@ -155,9 +161,13 @@ def apply(
         raise unsupported(ufunc)
     if name in _PRODUCTS:
         return by_signature(name, operands[0], operands[1], dtype=dtype, **axes)
+    if name == "nextafter" and np.result_type(*map(example, operands)).itemsize != 4:
+        raise Unsupported("nextafter can be baked only for float32; use astype")
     if axes:
         raise Unsupported(f"{name} takes {', '.join(axes)} only beside out")
     operands = tuple(x if is_weak(x) else asarray(x) for x in operands)
+    if name in _COMPARISONS:
+        operands = _compared(*operands), _compared(*operands[::-1])
     types, out = _types(ufunc, operands, dtype)
     is_real = (
         [asarray(x).dtype.kind != "c" for x in operands] if out.kind == "c" else []
@@ -183,11 +193,6 @@ def _types(
     if ufunc.__name__.startswith("logical_"):
         return [BOOL] * len(operands), BOOL
     given = [_type_of(x) for x in operands]
-    if ufunc.__name__ in _COMPARISONS:
-        given = [
-            _compared(x, given) if t is int else t
-            for x, t in zip(operands, given, strict=True)
-        ]
     outputs = [None if dtype is None else np.dtype(dtype)] * ufunc.nout
     types = ufunc.resolve_dtypes(
         (*given, *[None] * ufunc.nout), signature=(*[None] * ufunc.nin, *outputs)
@@ -200,19 +205,15 @@ def _type_of(x: Like) -> Any:
     return BOOL if kind is bool else kind
 
 
-def _compared(number: Like, types: list[Any]) -> Any:
+def _compared(number: Like, other: Like) -> Any:
     """Any Python integer can be compared with integers, even one that does not fit."""
-    other = next((t for t in types if isinstance(t, np.dtype)), INT64)
-    if other.kind not in "iub":
-        return int
-    limits = np.iinfo(other if other.itemsize < 8 and other != BOOL else "i4")
-    if other == UINT64:
-        return INT64 if not is_known(number) or abs(number) < 2**31 else DOUBLE
+    if _type_of(number) is not int or is_weak(other) or other.dtype.kind not in "iu":
+        return number
     if not is_known(number):
-        return int if other == "u4" else INT64
-    if limits.min <= number <= limits.max:
-        return int
-    return INT64 if abs(number) < 2**31 and other != "u4" else DOUBLE
+        return number if other.dtype == "u4" else asarray(number)
+    if number < limit(other.dtype, False) or number > limit(other.dtype, True):
+        return math.copysign(math.inf, number)
+    return number
 
 
 def _key(value: Array) -> Any:
@@ -224,12 +225,7 @@ def _key(value: Array) -> Any:
 def _applied(name: str, values: list[Array], types: list[DType], out: DType) -> Array:
     if types[0] == BOOL:
         name = _ON_MASKS.get(name, name)
-    if (
-        name in _FORMS
-        and _are_few_and_free(values)
-        and out.itemsize == 8
-        and out.kind in "if"
-    ):
+    if name in _FORMS and _are_few_and_free(values) and out in (INT64, DOUBLE, FLOAT):
         return _by_form(name, values, held(out))
     if types[0].kind == "c" or name in FORMULAS:
         formula = (types[0].kind == "c" and OF_COMPLEX.get(name)) or FORMULAS.get(name)

@@ -68,7 +68,10 @@ def _long(shape: Shape) -> Shape:
 
 @view()
 def ravel(a: Like, order: str = "C") -> Any:
-    return reshape(a, asarray(a).size, order)
+    """Unlike a reshape, it copies whatever has gaps."""
+    choice("order", order, "C", "F")
+    x = _seen(a) if order == "C" else _seen(a).T
+    return reshape(xp.ascontiguousarray(x), x.size)
 
 
 @view()
