@@ -166,6 +166,8 @@ class Stages:
         value = definition.result
         stages = self._wanted.get(value, [])
         reads = [read for stage in stages for read in stage.reads[value].values()]
+        if not reads and value not in self._block.needed:
+            return  # As a part of a join is, of which only others are read.
         reason = self._block.needed.get(value) or self._is_repeated(definition, reads)
         if not reason and self._is_pooled(definition, stages):
             reason = "it is pooled and read again, and an epilogue stores it for free"
