@@ -26,7 +26,7 @@ def tables() -> str:
     groups = defaultdict[str, set[str]](set)
     groups["ufuncs"] = {*UFUNCS} - {"erf", "expit"}
     groups["scipy.special"] = {*UFUNCS} - groups["ufuncs"]
-    groups["ndarray"] = {m for m in METHODS if m in FUNCTIONS or m.startswith("conj")}
+    groups["ndarray"] = {m for m in METHODS if m in FUNCTIONS}
     for name in FUNCTIONS:
         home, _, own = name.rpartition(".")
         if home != "operator" and not own.startswith("_"):

@@ -38,6 +38,7 @@ def agree(gpu, function, calls=({},), **keys):
 
 MOST_DISPATCHES = {"jacobi": 7, "gray_scott": 5, "kmeans": 24, "smooth": 3, "edges": 1}
 MOST_DISPATCHES |= {"despeckle": 1, "gravity": 2, "equalise": 5, "vignette": 1}
+MOST_DISPATCHES["deconvolve"] = 118  # Its 38 columns have the prime factor 19.
 
 
 @pytest.mark.parametrize("name", [n for n in CASES if not CASES[n].is_held_out])
