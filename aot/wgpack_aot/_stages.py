@@ -5,16 +5,18 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
 
+from wgpack import Bundle
 from wgpack._spec.limits import DeviceFacts
 
 from ._coverage import usage
 from ._coverage.gaps import find_gaps
 from ._coverage.library import StockLibrary
+from ._coverage.likely import likely_shaders
 from ._coverage.prune import prune
 from ._expand.expand import MAX_VARIANTS, check_product
 from ._expand.jobs import Fault, Variant
 from ._pack.pack import pack
-from ._pack.weights import Weights, weights_of
+from ._pack.weights import Weights, arrays_of, weights_of
 from ._read.project import Project
 from ._render.driver import bake
 from ._support.cache import Cache
@@ -117,6 +119,11 @@ def run_stages(
     if weights := None if options.holds_arrays else weights_of(source):
         arrays = plural(len(weights.arrays), "array")
         notes.append(f"weights: {arrays} in {weights.size:,} bytes beside the bundle")
+    if models := {n: k.model for n, k in source.kernels.items() if k.model}:
+        apart = Weights(arrays_of(source))  # Selection reads no array.
+        draft, _ = pack(source, variants, [], tunings, Cache(None), None, apart)
+        for name, model in models.items():
+            model["shaders"] = likely_shaders(Bundle.open(draft), name)
     data, digest = pack(
         source, variants, left_out, tunings, store, library.record(), weights
     )

@@ -55,6 +55,8 @@ HOST_VALUES = (
     *(f"wgpack._api.{name}" for name in ("dtypes", "host_data", "operators", "scalar")),
     "wgpack._select.arguments",
 )
+# It finds the shaders that a model will need as the runtime will.
+SELECTS_AHEAD = "wgpack_aot._coverage.likely"
 # Written by the build, and only for type checkers.
 STUB = "wgpack.kernels_wgpack"
 
@@ -108,6 +110,8 @@ def is_allowed(module, target, name):
         return False
     if target == "wgpack":
         return name in SHARED_NAMES or module in PUBLIC_API_USERS
+    if module == SELECTS_AHEAD and other == "_select":
+        return True
     if target in HOST_VALUES:
         return part == "_graph"
     return other in SHARED_WITH_THE_BUILDER

@@ -145,7 +145,7 @@ def model_record(
         for value, result in zip(model.graph.output, results, strict=True)
     ]
     return ModelRecord(
-        inputs=inputs, outputs=outputs, constants=constants, meta=model.meta
+        inputs=inputs, outputs=outputs, constants=constants, meta=model.meta, shaders=[]
     )
 
 

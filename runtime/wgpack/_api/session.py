@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
 import threading
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from .._bundle.reader import BundleSource
 
 _BAKE = "bake it with `wgpack build {} -o model.wgpack`, and open that"
+_MOST_COMPILERS = 8
 _making_shared = threading.Lock()
 _shared: Runtime | None = None
 
@@ -88,6 +90,7 @@ class Session:
         self._model = model = self._kernel._record["model"]
         self._inputs = [tensor["name"] for tensor in model["inputs"]]
         self._outputs = [tensor["name"] for tensor in model["outputs"]]
+        self._compilers: list[threading.Thread] | None = None
 
     @property
     def runtime(self) -> Runtime:
@@ -128,6 +131,8 @@ class Session:
             reads = [made[i].numpy_async() for i in wanted[:-1]]
             last = made[wanted[-1]].numpy()
             found = [*(read.result() for read in reads), last]
+            if self._compilers is None:  # Not before, or the first result would wait.
+                self._start_compiling()
         types = (self._model["outputs"][i]["dtype"] for i in wanted)
         return [a.astype(t, copy=False) for a, t in zip(found, types, strict=True)]
 
@@ -137,6 +142,24 @@ class Session:
         with self._runtime.capture() as step:
             self._call(tensors)
         return step.profile()
+
+    def _start_compiling(self) -> None:
+        """Compile, in the background, the shaders that other sizes will need."""
+        keys, self._compilers = iter(self._model["shaders"]), []
+
+        def work() -> None:
+            # A call that needs the shader will say what is wrong.
+            with contextlib.suppress(Error):
+                while threading.main_thread().is_alive() and (key := next(keys, None)):
+                    self._runtime.warm(self._library, [key], threads=1)
+
+        count = min((os.cpu_count() or 1) // 2 or 1, _MOST_COMPILERS)
+        with contextlib.suppress(RuntimeError):  # Python is shutting down.
+            for _ in range(count * self._core.backend.is_thread_safe):
+                # No daemon, since a driver may crash if the process ends under it.
+                thread = threading.Thread(None, work, "wgpack-compile", daemon=False)
+                thread.start()
+                self._compilers.append(thread)
 
     def _place(self, name: str) -> int:
         if name not in self._outputs:

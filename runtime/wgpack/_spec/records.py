@@ -246,6 +246,7 @@ class ModelRecord(TypedDict):
     outputs: list[ModelTensor]
     constants: dict[str, list[int | float | bool]]  # The inputs that were fixed, flat.
     meta: dict[str, Any]
+    shaders: list[str]  # Those that usual sizes need, the most used first.
 
 
 class KernelRecord(TypedDict):

@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -124,6 +125,22 @@ def test_sessions_share_a_runtime_until_it_is_closed(bundle):
     first.runtime.close()
     found = wgpack.Session(bundle).run(["y"], feed_of())
     assert_same(found, [np.tanh(feed_of()["x"])])
+
+
+def test_other_sizes_find_their_shaders_compiled(tmp_path):
+    model = model_of("float[n,64] x", "h = MatMul(x, w)\ny = Relu(h)", w=(64, 48))
+    bundle = bake_model(model, tmp_path)
+    with wgpack.Runtime() as gpu:
+        session = wgpack.Session(bundle, runtime=gpu)
+        session.run(None, {"x": np.ones((1, 64), "f4")})
+        first = gpu.used_keys(session._library)
+        for thread in session._compilers:
+            thread.join()
+        with mock.patch.object(gpu.device, "create_shader_module") as compile:
+            for rows in (3, 50, 1000):
+                session.run(None, {"x": np.ones((rows, 64), "f4")})
+        compile.assert_not_called()
+        assert len(gpu.used_keys(session._library)) > len(first)
 
 
 def test_a_profile_names_the_nodes(session):

@@ -1,0 +1,85 @@
+"""Which shaders a model is likely to need, for a session to compile ahead.
+
+A bundle has every variant that some size could take, and most are for sizes that never
+come. So the runtime's own selection is run here, with no device, on a seeded spread of
+sizes, for each kind of device that would choose differently.
+"""
+
+import contextlib
+import functools
+import math
+import random
+from collections import Counter
+from collections.abc import Iterator
+
+from wgpack import Bundle, Error
+from wgpack._select.planner import Selector
+from wgpack._select.rules import Rules, nearest_entry
+from wgpack._spec.expressions import Operand
+from wgpack._spec.layout import ITEMSIZE
+from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
+from wgpack._spec.records import KernelRecord
+
+_CALLS = 64
+_MOST_ELEMENTS = 1 << 24  # Of one input.
+_USUAL_FEATURES = frozenset(["shader-f16", "subgroups"])
+# Those of a desktop's GPU.
+_LIMITS = BASELINE_LIMITS | {
+    "max-buffer-size": 1 << 31,
+    "max-compute-invocations-per-workgroup": 1024,
+    "max-compute-workgroup-size-x": 1024,
+    "max-compute-workgroup-storage-size": 48 << 10,
+    "max-storage-buffer-binding-size": 1 << 31,
+    "max-storage-buffers-per-shader-stage": 16,
+}
+
+
+def likely_shaders(bundle: Bundle, name: str) -> list[str]:
+    """Return keys, the most used first. With no size that suits, return them all."""
+    calls, used = list(_calls(bundle._kernel(name))), Counter[str]()
+    for rules in _devices(bundle):
+        selector = Selector(rules)
+        for arguments in calls:
+            with contextlib.suppress(Error):
+                used.update(sorted(selector.plan(name, arguments).keys()))
+    return [key for key, _ in used.most_common()] or bundle.keys()
+
+
+def _devices(bundle: Bundle) -> Iterator[Rules]:
+    needs = (bundle._variant(key)["features"] for key in bundle._index["shaders"])
+    every = frozenset(feature for features in needs for feature in features)
+    usual = every & _USUAL_FEATURES
+    for features in dict.fromkeys([every, usual, usual - {"subgroups"}]):
+        yield Rules(bundle, DeviceFacts(features, _LIMITS))
+    for adapter in bundle._index.get("tuning", {}):
+        lookup = functools.partial(nearest_entry, bundle._tuning(adapter))
+        yield Rules(bundle, DeviceFacts(every, _LIMITS), lookup=lookup)
+
+
+def _calls(kernel: KernelRecord) -> Iterator[dict[str, Operand]]:
+    draws = random.Random(0)
+    for _ in range(_CALLS):
+        # Sizes with no name are taken to agree if they are on the same axis.
+        drawn: dict[int | str, int] = {}
+        arguments = {}
+        pairs = zip(kernel["inputs"], kernel["model"]["inputs"], strict=True)
+        for slot, (entry, tensor) in enumerate(pairs):
+            shape = tuple(
+                size
+                if isinstance(size, int)
+                else drawn.setdefault(size or axis, _size(draws, axis))
+                for axis, size in enumerate(tensor["shape"])
+            )
+            type = entry["type"]
+            arguments[entry["name"]] = Operand(slot, type, ITEMSIZE[type], shape)
+        if all(math.prod(a.shape) <= _MOST_ELEMENTS for a in arguments.values()):
+            yield arguments
+
+
+def _size(draws: random.Random, axis: int) -> int:
+    """A first axis is often a batch, and an image's sides are often multiples of 32."""
+    if axis == 0 and draws.random() < 0.7:
+        return draws.choice([1, 1, 1, 2, 3, 6, 8])
+    size = 1 << draws.choice([0, 2, 3, 4, 5, 6, 7, 8, 8, 9, 9, 10])
+    size += draws.randrange(size)
+    return size + -size % 32 if draws.random() < 0.5 else size
