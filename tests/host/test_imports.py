@@ -47,7 +47,7 @@ SHARED_NAMES = ("Bundle", "BundleError", "Error", "MissingVariantError", "__vers
 PUBLIC_API_USERS = (
     "wgpack_aot._cli.doctor",
     "wgpack_aot._checkout.smoke",
-    "wgpack_aot._cli.tune",
+    *(f"wgpack_aot._cli.{name}" for name in ("bench", "feeds", "tune", "verify")),
     "wgpack_aot._tuning.trials",
 )
 # A trace takes and checks arrays, types and numbers just as an eager call does.

@@ -334,3 +334,34 @@ def test_the_manuals_tables_are_current():
     generator = runpy.run_path(str(path))
     page = generator["PAGE"].read_text("utf-8")
     assert page == generator["updated_page"](), "run docs/generate_onnx.py"
+
+
+def test_equal_causes_are_grouped_and_the_message_stays_short(refusal):
+    lines = [f"y{i} = Det(x)" for i in range(200)]
+    lines += [f"y_{i} = Softmax<axis={i + 2}>(x)" for i in range(40)]
+    lines += [f"y_own{i} = com.microsoft.Own{i}(x)" for i in range(20)]
+    message = refusal(model_of(ROWS, "\n".join(lines))).splitlines()
+    assert message[1].endswith("at 'y0', 'y1', 'y2' and 197 more")
+    assert message[2].endswith("at 'y_0'; likewise 'y_1', 'y_2', 'y_3' and 36 more")
+    assert message[-1].startswith("  and 10 more causes, in com.microsoft.Own10, ")
+    assert len(message) == 14
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"constants": {"rat": 1}}, "no input 'rat'; did you mean 'rate'?"),
+        ({"constants": {"rate": 0.5}}, "the input is int64, which cannot hold 0.5"),
+        ({"constants": {"rate": "a"}}, "must be a number or a list of them"),
+        ({"constants": {"x": [1, 2]}}, "must have the shape ['n', 4], but has [2]"),
+        ({"constants": {"x": [[1e300] * 4]}}, "the input is float32, which cannot"),
+        ({"constants": {"x": [[1], [1, 2]]}}, "or lists of equal lengths"),
+        ({"results": ["hiden"]}, "no tensor 'hiden'; did you mean 'hidden'?"),
+        ({"shapes": {"z": [1]}}, "no input 'z'; expected one of x, rate"),
+        ({"shapes": {"x": [-1, 4]}}, "a size is a name or an integer, 0 or more"),
+        ({"shapes": {"x": "n,4"}}, "must be a list, but is 'n,4'"),
+    ],
+)
+def test_a_bad_option_is_refused_by_the_files_names(refusal, options, message):
+    model = model_of(f"{ROWS}, int64 rate", "hidden = Neg(x)\ny = Abs(hidden)")
+    assert message in refusal(model, **options)

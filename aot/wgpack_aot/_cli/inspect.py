@@ -2,10 +2,12 @@
 
 import difflib
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from wgpack import Bundle, BundleError
+from wgpack._bundle.weights import weights_name
 from wgpack._spec.keys import is_planner, shader_key, split_key
 from wgpack._spec.records import Tuning
 
@@ -44,6 +46,12 @@ def describe(file: Path) -> dict[str, Any]:
         "variants": sum(kernel["variants"] for kernel in kernels.values()),
         "text_size": sum(kernel["text_size"] for kernel in kernels.values()),
         "kernels": kernels,
+        "weights": _weights(bundle),
+        "models": {
+            name: _model(bundle, name)
+            for name in bundle.kernels()
+            if "model" in bundle._kernel(name)
+        },
         "tuning": {
             adapter: [
                 {
@@ -60,6 +68,44 @@ def describe(file: Path) -> dict[str, Any]:
             for adapter, tuning in _tunings(bundle).items()
         },
     }
+
+
+def _weights(bundle: Bundle) -> dict[str, Any]:
+    places, record = bundle._index.get("arrays", {}), bundle._index.get("weights")
+    inside = (bundle._item(place, bytes, "an array") for place in places.values())
+    return {
+        "arrays": len(places),
+        "size": record["size"] if record else sum(map(len, inside)),
+        "file": record and weights_name(bundle._file.name, record["tag"]),
+    }
+
+
+def _model(bundle: Bundle, name: str) -> dict[str, Any]:
+    """Its shaders are those of every kernel that it calls, however deep."""
+    reached, waiting = set(), [name]
+    while waiting:
+        if (kernel := waiting.pop()) not in reached:
+            reached.add(kernel)
+            record = bundle._kernel(kernel)
+            steps: list[Any] = [s for p in record["programs"] for s in p["steps"] or ()]
+            waiting += [step["call"] for step in steps if "call" in step]
+    model, keys = bundle._kernel(name)["model"], bundle.keys()
+    return {
+        "inputs": model["inputs"],
+        "outputs": model["outputs"],
+        "options": model["options"],
+        "shaders": sum(split_key(key)[0] in reached for key in keys),
+        "likely_shaders": len(model["shaders"]),
+    }
+
+
+def _model_lines(name: str, model: dict[str, Any]) -> Iterator[str]:
+    shaders, likely = plural(model["shaders"], "shader"), model["likely_shaders"]
+    yield f"the model {name}: {shaders}, of which usual sizes need {likely:,}"
+    for side in ("input", "output"):
+        for tensor in model[f"{side}s"]:
+            sizes = ", ".join("?" if s is None else str(s) for s in tensor["shape"])
+            yield f"  {side} {tensor['name']}: {tensor['dtype']} [{sizes}]"
 
 
 def table(facts: dict[str, Any]) -> str:
@@ -81,6 +127,14 @@ def table(facts: dict[str, Any]) -> str:
         lines += [
             f"  {e['call']}: {e['use']} in place of {e['default']}" for e in entries
         ]
+    for name, model in facts["models"].items():
+        lines += _model_lines(name, model)
+    if (weights := facts["weights"])["arrays"]:
+        arrays, home = (
+            plural(weights["arrays"], "array"),
+            weights["file"] or "the bundle",
+        )
+        lines.append(f"weights: {arrays}, {weights['size']:,} bytes in {home}")
     total = (
         f"{plural(len(facts['kernels']), 'kernel')}, "
         f"{plural(facts['variants'], 'variant')}, {facts['size']:,} bytes from "

@@ -8,13 +8,18 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wgpack import Bundle, Error, __version__
 
+from .._onnx import is_model
 from .._onnx.options import OPTIONS, Option
+from .._support.cache import package_stamp
 from .._support.keys import belongs_to, typed_key
 from .._support.output import status_of
+
+if TYPE_CHECKING:
+    from .feeds import Trial
 
 Arguments = argparse.Namespace
 
@@ -35,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except (Error, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2 if args.run is _diff else 1
+        return 2 if args.run in (_diff, _verify) else 1
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -55,11 +60,13 @@ def _parser() -> argparse.ArgumentParser:
     add("directory", metavar="DIR", type=Path, nargs="?")
     add(
         "--from",
-        dest="shader",
-        metavar="FILE.wgsl",
+        dest="source",
+        metavar="FILE",
         type=Path,
-        help="write only this shader's manifest, in DIR or the current folder",
+        help="in DIR or the current folder, write a package for a model, FILE.onnx; "
+        "or only the manifest of a shader, FILE.wgsl",
     )
+    _add_model_options(add)
 
     add = command(_build)
     _add_project(add, "has manifests/ and templates/; or a model, FILE.onnx")
@@ -94,6 +101,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--tolerance", metavar="X", type=_amount, help="a share of the largest output")
     add("--rotate", metavar="MIB", type=_amount, help="of inputs, in turns")
 
+    add = command(_verify)
+    add("model", metavar="MODEL.onnx", type=Path)
+    _add_trial(add)
+    add("--tolerance", metavar="X", type=_amount, help="a share of the largest value")
+
+    add = command(_bench)
+    _add_trial(add)
+    add("--runs", metavar="N", type=int, default=9, help="for each median (default: 9)")
+
     add = command(_inspect)
     add("file", metavar="FILE", type=Path)
     add("--json", action="store_true", help="print JSON, with every key")
@@ -123,6 +139,25 @@ def _add_project(add: Callable[..., object], what: str) -> None:
     add("--max-variants", metavar="N", type=int, help="for one program (default: 4096)")
     add("--cache", metavar="DIR", default=True, help="default: DIR/.wgpack-cache")
     add("--no-cache", dest="cache", action="store_false", help="use no cache")
+
+
+def _add_trial(add: Callable[..., object]) -> None:
+    """Add the arguments of a command that runs a baked model."""
+    add("file", metavar="FILE.wgpack", type=Path)
+    size: dict[str, object] = {"type": partial(_option_value, OPTIONS["sizes"])}
+    size |= {"action": "append", "default": []}
+    add("--size", metavar="NAME=N", help="default: 1 for a batch, or else 32", **size)
+    add(
+        "--inputs", metavar="FILE.npz", type=Path, help="arrays by name; default: noise"
+    )
+    add("--kernel", metavar="NAME", help="one of the bundle's several models")
+    add("--backend", choices=("wgpu", "dawn"), help="default: as a Session chooses")
+
+
+def _trial(args: Arguments) -> "Trial":
+    from .feeds import Trial
+
+    return Trial(args.file, args.kernel, args.backend, dict(args.size), args.inputs)
 
 
 def _amount(text: str) -> float:
@@ -173,12 +208,17 @@ def _project(args: Arguments) -> str | None:
 
 
 def _init(args: Arguments) -> None:
-    """Start a package with one kernel and its test, or adopt a plain shader."""
+    """Start a package with one kernel or a model, or adopt a plain shader."""
     from .adopt import adopt
-    from .init import init
+    from .init import init, init_model
 
-    if args.shader:
-        print(adopt(args.shader, args.directory or Path()))
+    options, directory = _model_options(args), args.directory or Path()
+    if args.source and is_model(args.source):
+        print(init_model(directory, args.source, options))
+    elif options:
+        args.refuse(f"{OPTIONS[min(options)].flag} goes only with --from FILE.onnx")
+    elif args.source:
+        print(adopt(args.source, directory))
     elif args.directory:
         print(init(args.directory))
     else:
@@ -237,6 +277,26 @@ def _tune(args: Arguments) -> int:
         cache=args.cache,
     )
     return tune(options)
+
+
+def _verify(args: Arguments) -> int:
+    """Compare a baked model with ONNX Runtime. The status is as that of diff."""
+    if None in map(package_stamp, ("onnx", "onnxruntime")):
+        raise Error(
+            "verify needs onnx and onnxruntime: install wgpack[onnx] onnxruntime"
+        )
+    from .verify import verify
+
+    return verify(args.model, _trial(args), args.tolerance)
+
+
+def _bench(args: Arguments) -> None:
+    """Time a baked model: its first call, a new shape, a seen one, and its nodes."""
+    from .bench import bench
+
+    if args.runs < 1:
+        args.refuse("--runs must be 1 or more")
+    bench(_trial(args), args.runs)
 
 
 def _inspect(args: Arguments) -> None:

@@ -6,7 +6,7 @@ readers of a node that fails are checked as far as can be without their inputs.
 """
 
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, MutableMapping
+from collections.abc import Collection, Iterable, MutableMapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from .definitions import definition, has_definition, input_of_each_type
 from .inlining import domain_of, place_of
 from .load import Model, graphs_in, reads
 from .operators.elementwise import as_float, as_half
+from .problems import report
 from .registry import OPERATORS
 from .values import (
     HALF,
@@ -75,7 +76,8 @@ def import_model(
         except TraceError as error:
             importer.refuse("output", str(error))
     if importer.problems:
-        raise BuildError("\n  ".join([f"{file}: cannot be baked:", *importer.report()]))
+        lines = report(importer.problems)
+        raise BuildError("\n  ".join([f"{file}: cannot be baked:", *lines]))
     assert len(results) == len(outputs), "an output is missing, with no reason given"
     tracer.finish(results)
     return [value for value in values if value is not None]
@@ -98,14 +100,6 @@ class _Importer:
         if self._outer:
             op, reason = self._outer, f"ONNX defines it by {op}, and there {reason}"
         self.problems[op, reason].append(self.place)
-
-    def report(self) -> Iterator[str]:
-        for (op, reason), places in self.problems.items():
-            names = ", ".join(map(repr, dict.fromkeys(places)))
-            if op in ("input", "output"):
-                yield f"{op} {names}: {reason}"
-            else:
-                yield f"{op}: {reason}; at {names}"
 
     def walk(self, graph: onnx.GraphProto, scope: Scope) -> list[ModelValue | None]:
         """Import the nodes that the graph's outputs need, and return those."""

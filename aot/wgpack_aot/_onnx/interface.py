@@ -18,6 +18,7 @@ from .._read.names import one_or_many
 from .._read.toml import Node
 from .._support.errors import choices, suggest
 from .load import Model
+from .options import OPTIONS
 from .values import DType, ModelValue, dtype_of
 
 Declared = list[int | str | None]
@@ -134,7 +135,7 @@ def _choose_results(model: Model, nodes: list[Node]) -> None:
 
 
 def model_record(
-    model: Model, constants: dict[str, list[Any]], results: list[ModelValue]
+    root: Node, model: Model, constants: dict[str, list[Any]], results: list[ModelValue]
 ) -> ModelRecord:
     inputs = [
         _tensor(v.name, dtype_of(v.type.tensor_type.elem_type), declared_shape(v))
@@ -145,7 +146,12 @@ def model_record(
         for value, result in zip(model.graph.output, results, strict=True)
     ]
     return ModelRecord(
-        inputs=inputs, outputs=outputs, constants=constants, meta=model.meta, shaders=[]
+        inputs=inputs,
+        outputs=outputs,
+        constants=constants,
+        meta=model.meta,
+        options={k: node.plain() for k, node in root.table().items() if k in OPTIONS},
+        shaders=[],
     )
 
 

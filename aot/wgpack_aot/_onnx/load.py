@@ -87,14 +87,19 @@ def _meta(proto: onnx.ModelProto) -> dict[str, Any]:
     }
 
 
-def _check_external_data(file: Path, proto: onnx.ModelProto) -> None:
-    """Name the causes for which onnx's own message would mislead."""
+def external_files(proto: onnx.ModelProto) -> list[str]:
+    """Return the files that hold a model's external data, from its folder."""
     nodes = list(every_node(proto.graph.node))
     graphs = [proto.graph, *(graph for node in nodes for graph in graphs_in(node))]
     tensors = [tensor for graph in graphs for tensor in graph.initializer]
     tensors += [a.t for node in nodes for a in node.attribute]
     entries = (entry for tensor in tensors for entry in tensor.external_data)
-    for location in sorted({e.value for e in entries if e.key == "location"}):
+    return sorted({entry.value for entry in entries if entry.key == "location"})
+
+
+def _check_external_data(file: Path, proto: onnx.ModelProto) -> None:
+    """Name the causes for which onnx's own message would mislead."""
+    for location in external_files(proto):
         if (folder := str(file.parent)) != folder.encode(errors="replace").decode():
             raise ValueError("the folder's name is not UTF-8, as onnx needs; rename it")
         # onnx refuses, unread, a file that lies outside the model's folder.

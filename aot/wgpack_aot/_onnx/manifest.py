@@ -35,13 +35,13 @@ def model_kernel(
     outputs = [namer.fresh(output.name, "output") for output in model.graph.output]
     table: dict[str, Any] = {"doc": f"The ONNX model {source.name}.", "inputs": inputs}
     table |= {key: node for key, node in keys.items() if key not in _OWN_KEYS}
-    root = node_of(table, root)
-    kernel = traced_kernel(name, file, root, keys["onnx"], source, "")
-    kernel.fusion = read_fusion(root, kernel, templates, False)
+    declared = node_of(table, root)
+    kernel = traced_kernel(name, file, declared, keys["onnx"], source, "")
+    kernel.fusion = read_fusion(declared, kernel, templates, False)
 
     def trace(tracer: Tracer) -> None:
         results = import_model(model, source, outputs, f16, kept, tracer)
-        kernel.model = model_record(model, constants, results)
+        kernel.model = model_record(root, model, constants, results)
 
     assert kernel.trace is not None
     kernel.trace.front_end = trace

@@ -246,6 +246,7 @@ class ModelRecord(TypedDict):
     outputs: list[ModelTensor]
     constants: dict[str, list[int | float | bool]]  # The inputs that were fixed, flat.
     meta: dict[str, Any]
+    options: dict[str, Any]  # The keys of its manifest that it was baked with.
     shaders: list[str]  # Those that usual sizes need, the most used first.
 
 
