@@ -175,7 +175,7 @@ class _Search:
         if not wanted:  # They are all sequences.
             return {}
         bundle = self._folder / "part.wgpack"
-        options = self._session._model["options"] | {"results": list(wanted)}
+        options: Any = self._session._model["options"] | {"results": list(wanted)}
         build(self._reference.file, bundle, **options)
         part = wgpack.Session(bundle, runtime=self._session.runtime)
         found = dict(zip(wanted, part.run(None, self._reference.feed), strict=True))
