@@ -97,7 +97,7 @@ def upload(gpu, x):
     return gpu.tensor(x, None if x.dtype in ("?", "i8") else x.dtype)
 
 
-def assert_agrees(gpu, kernel, model, feeds, *, atol=2e-5, oracle=None):
+def assert_agrees(gpu, kernel, model, feeds, *, atol=2e-5, rtol=1e-5, oracle=None):
     results = kernel(*(upload(gpu, x) for x in feeds.values()))
     results = results if isinstance(results, tuple) else (results,)
     wanted = (oracle or reference_of(model)).run(None, feeds)
@@ -106,7 +106,7 @@ def assert_agrees(gpu, kernel, model, feeds, *, atol=2e-5, oracle=None):
     ):
         note = f"{output.name} of {[x.shape for x in feeds.values()]}"
         assert result.shape == expected.shape, note
-        np.testing.assert_allclose(result.numpy(), expected, 1e-5, atol, err_msg=note)
+        np.testing.assert_allclose(result.numpy(), expected, rtol, atol, err_msg=note)
 
 
 def shaders_of(gpu, kernel, feeds):

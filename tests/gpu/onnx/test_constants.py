@@ -345,7 +345,8 @@ def test_a_large_constant_may_still_decide_a_shape_or_be_cut(gpu, tmp_path):
 
 
 def test_a_large_weight_is_still_worked_out_once(gpu, tmp_path):
-    lines = ["step = 0.01", "w = DequantizeLinear(bytes, step)", "y = Add(x, w)"]
+    lines = ["step = 0.01", "f = Cast<to = 1>(bytes)", "w = Mul(f, step)"]
+    lines.append("y = Add(x, w)")
     weights = np.arange(600 * 600).reshape(600, 600).astype("i1")
     model = model_of("float[600] x", lines, bytes=weights)
     kernel, feeds = gpu.load(bake_model(model, tmp_path)).model, feeds_of(model)

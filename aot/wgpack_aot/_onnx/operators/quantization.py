@@ -1,34 +1,67 @@
-"""Quantized numbers. The arithmetic is in f32, whatever the model's floats are."""
+"""Quantized numbers. The arithmetic is in f32, whatever the model's floats are.
 
-import functools
+An integer that stands for a float is its *level*. The operators here remember the
+levels that they make as f32, and their readers take those. So rounding can be the
+epilogue of one product and the input of the next, and the bytes are never stored.
+"""
+
 from typing import Any, Literal
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from ..._array.integers import inside
 from ..builder import Builder
 from ..registry import operator
-from ..values import GpuValue, HostValue, ModelValue, dtype_of, same
-from .places import counting
+from ..values import (
+    FLOAT,
+    DType,
+    GpuValue,
+    HostValue,
+    ModelValue,
+    Origin,
+    dtype_of,
+    same,
+)
+
+BYTES = np.dtype("u1"), np.dtype("i1")
+
+
+def floats_of(g: Builder, x: ModelValue) -> Any:
+    """Return integers or floats as f32."""
+    made = x.made_by("levels", "dynamic levels")
+    return made.inputs[0] if made else g.op("Cast", x, to=TensorProto.FLOAT)
 
 
 def _lined_up(
     g: Builder, factor: ModelValue, x: ModelValue, axis: int, block_size: int
 ) -> Any:
-    """Return a scale or a zero point as an f32 tensor that broadcasts to x."""
+    """Return a scale or a zero point in f32, so that it broadcasts to x."""
+    factor = floats_of(g, factor)
     if block_size:
-        blocks = g.op("Div", counting(g, x.shape[axis]), block_size)
-        factor = g.op("Gather", factor, blocks, axis=axis)
-    elif factor.rank:
-        after = 0 if same(factor.shape, (1,)) else x.rank - 1 - x.axis(axis)
-        factor = g.op("Reshape", factor, (-1, *[1] * after)[: x.rank])
-    return g.cast(g.tensor(factor, type="f32"), "f32")
+        axis = x.axis(axis)
+        # On the GPU, its copies cost nothing.
+        factor = g.on_device(factor) if isinstance(x, GpuValue) else factor
+        before, (count, *after) = factor.shape[:axis], factor.shape[axis:]
+        factor = g.op("Unsqueeze", factor, (axis + 1,))
+        factor = g.op("Expand", factor, (*before, count, block_size, *after))
+        factor = g.op("Reshape", factor, (*before, count * block_size, *after))
+        return g.op("Slice", factor, (0,), (x.shape[axis],), (axis,))
+    if factor.rank:
+        ones = 0 if same(factor.shape, (1,)) else x.rank - 1 - x.axis(axis)
+        return g.op("Reshape", factor, (-1, *[1] * ones)[: x.rank])
+    return factor
 
 
 _EIGHT_BITS = "on data, only integers of 8 bits or more"
 
 
-@operator("DequantizeLinear", limits=_EIGHT_BITS)
+@operator(
+    "DequantizeLinear",
+    "com.microsoft.DequantizeLinear",
+    folds=False,
+    limits=_EIGHT_BITS,
+)
 def dequantize(
     g: Builder,
     x: ModelValue,
@@ -39,15 +72,31 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> ModelValue:
-    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    data = g.cast(g.tensor(x), "f32")
-    if zero:
-        data = data - _lined_up(g, zero, x, axis, block_size)
-    data = data * _lined_up(g, scale, x, axis, block_size)
-    return g.result(data, dtype)
+    if x.rank > 1 and x.dtype in BYTES:
+        x = g.on_device(x)  # Weights stay bytes in the bundle.
+    made = floats_of(g, x)
+    if zero and ((known := zero.constant()) is None or known.astype("f4").any()):
+        made = g.op("Sub", made, _lined_up(g, zero, x, axis, block_size))
+    made = g.op("Mul", made, _lined_up(g, scale, x, axis, block_size))
+    to = output_dtype or helper.np_dtype_to_tensor_dtype(scale.dtype)
+    made = g.op("Cast", made, to=to)
+    made.origin = None  # Patterns are to see this operator, and not its last step.
+    result: ModelValue = made
+    return result
 
 
-@operator("QuantizeLinear", limits=_EIGHT_BITS)
+def rounded(g: Builder, x: ModelValue, zero: ModelValue | None, dtype: DType) -> Any:
+    """Return the nearest integers to f32, plus a zero point, as far as they fit."""
+    type, limits = g.stored(dtype), np.iinfo(dtype)
+    x = g.op("Round", x)
+    x = g.op("Add", x, zero) if zero else x
+    wide = g.map(lambda p: g.ops.clip(p, limits.min, limits.max), x)
+    made = GpuValue(g.cast(wide.data, type), dtype, wide.order, wide.shape)
+    made.origin = Origin("levels", (wide,))
+    return made
+
+
+@operator("QuantizeLinear", "com.microsoft.QuantizeLinear", limits=_EIGHT_BITS)
 def quantize(
     g: Builder,
     x: ModelValue,
@@ -59,57 +108,30 @@ def quantize(
     output_dtype: int = 0,
     saturate: int = 1,
     precision: Literal[0, 1] = 0,
-) -> ModelValue:
-    dtype = zero.dtype if zero else dtype_of(output_dtype or 2)
-    type, data = g.stored(dtype), g.cast(g.tensor(x), "f32")
-    data = g.ops.round(data / _lined_up(g, scale, x, axis, block_size))
-    if zero:
-        data = data + _lined_up(g, zero, x, axis, block_size)
-    limits = np.iinfo(dtype)
-    return GpuValue(g.cast(g.ops.clip(data, limits.min, limits.max), type), dtype)
+) -> Any:
+    dtype = zero.dtype if zero else dtype_of(output_dtype or TensorProto.UINT8)
+    steps = g.op("Div", floats_of(g, x), _lined_up(g, scale, x, axis, block_size))
+    return rounded(g, steps, zero and _lined_up(g, zero, x, axis, block_size), dtype)
 
 
-def _digits(g: Builder, data: Any, splits: bool) -> list[tuple[Any, int]]:
-    """Return numbers of up to 255 as digits of up to 16, each with its place value."""
-    if not splits:
-        return [(data, 1)]
-    high = g.ops.round(data / 16)
-    return [(data - high * 16, 1), (high, 16)]
-
-
-def _column_sum(b: ModelValue, zero: ModelValue | None) -> Any:
-    """Return the most that the sizes of a column's centred elements add up to."""
-    array, offset = b.constant(), zero.constant() if zero else np.zeros(1)
-    if array is None or offset is None or b.rank < 2:
-        return 255 * b.shape[-min(b.rank, 2)]
-    return int(abs(array.astype("i2") - offset.astype("i2")).sum(-2).max(initial=0))
-
-
-@operator("MatMulInteger", limits="each sum has at most 65,536 terms")
-def integer_matmul(
-    g: Builder,
-    a: ModelValue,
-    b: ModelValue,
-    a_zero: ModelValue | None = None,
-    b_zero: ModelValue | None = None,
-) -> ModelValue:
-    def centred(x: ModelValue, zero: ModelValue | None, is_left: bool) -> Any:
-        data = g.cast(g.tensor(x), "f32")
-        if zero and zero.rank == 1 and is_left and x.rank > 1:
-            zero = g.op("Unsqueeze", zero, (1,))
-        return data - g.cast(g.tensor(zero), "f32") if zero else data
-
-    # f32 adds whole numbers exactly up to 2 ** 24, so longer sums go digit by digit.
-    g.require(a.shape[-1] <= 65536, "its sums are too long, in the shape ", a.shape)
-    most = _column_sum(b, b_zero)
-    left, right = (
-        _digits(g, centred(*operand), (factor * most <= 2**24) is not True)
-        for operand, factor in (((a, a_zero, True), 255), ((b, b_zero, False), 16))
+@operator("DynamicQuantizeLinear", outputs=3)
+def quantize_dynamically(g: Builder, x: ModelValue) -> list[ModelValue]:
+    """An integer product goes back to x and its reaches, and rounds as it loads."""
+    g.precision.keep()
+    data, order = g.as_it_lies(x, "f32")
+    reaches = g.ops["steps/reaches"](data)
+    ends = [
+        g.ops.slice(reaches, starts=(i,), ends=(i + 1,)).reshape(()) for i in (0, 1)
+    ]
+    scale, offset = (
+        GpuValue(g.ops["steps/levels"](*ends, is_scale=is_scale), FLOAT)
+        for is_scale in (True, False)
     )
-    parts = [(g.ops.matmul(p, q), m * n) for p, m in left for q, n in right]
-    whole = [(g.cast(part, "i32"), place) for part, place in parts]
-    terms = (part * place if place > 1 else part for part, place in whole)
-    return GpuValue(functools.reduce(g.ops.add, terms), np.dtype("i4"))
+    source = GpuValue(data, FLOAT, order)
+    made = rounded(g, g.op("Div", source, scale), offset, BYTES[0])
+    zero = rounded(g, offset, None, BYTES[0])
+    made.origin = Origin("dynamic levels", (floats_of(g, made), source, reaches, zero))
+    return [made, scale, zero]
 
 
 @operator(

@@ -8,6 +8,7 @@ from . import (  # noqa: F401  Each enters its patterns in the table.
     activations,
     attention,
     norms,
+    quantized,
     ramps,
     weights,
 )
