@@ -8,7 +8,7 @@ from pathlib import Path
 from wgpack._spec.keys import STOCK_PREFIX
 
 from .._support.errors import BuildError, suggest
-from .._support.folders import list_files
+from .._support.folders import Listing
 from . import declare, reserved, toml
 from .fusion import read_fusion
 from .model import KernelDecl, TraceDecl
@@ -58,16 +58,16 @@ ModelReader = Callable[[str, Path, Node, Templates], KernelDecl]
 def read_kernel(
     name: str,
     file: Path,
-    folder: Path,
+    listing: Listing,
     templates: Templates,
     read_model: ModelReader | None = None,
 ) -> KernelDecl:
     """Read `file` as the kernel `name`, which has a prefix if it is a stock copy."""
     if objection := reserved.python_objection(file.stem):
         raise BuildError(f"{file}: the kernel's name {file.stem!r} {objection}")
-    root = _load(file, folder, [])
+    root = _load(file, listing, [])
     read = read_model if read_model and "onnx" in root.table() else kernel_of
-    return read(name, file.relative_to(folder), root, templates)
+    return read(name, file.relative_to(listing.folder), root, templates)
 
 
 def kernel_of(name: str, file: Path, root: Node, templates: Templates) -> KernelDecl:
@@ -159,15 +159,15 @@ def _refuse_strays(table: Node) -> None:
                 )
 
 
-def _load(file: Path, folder: Path, trail: list[Path]) -> Node:
+def _load(file: Path, listing: Listing, trail: list[Path]) -> Node:
     root = toml.load(file)
     link = root.table().get("extends")
     if link is None:
         return root
     name = relative_name(link.text())
-    listing = list_files(folder)
-    known = list(filter(is_manifest, listing.files))
-    if name not in known:
+    folder = listing.folder
+    if name not in listing.files or not is_manifest(name):
+        known = filter(is_manifest, listing.files)
         if obstacle := listing.obstacle(name or ""):
             raise link.error(obstacle)
         hint = suggest(link.value, set(known) - {file.relative_to(folder).as_posix()})
@@ -178,7 +178,7 @@ def _load(file: Path, folder: Path, trail: list[Path]) -> Node:
         raise link.error(f"manifests extend each other: {' -> '.join(cycle)}")
     if len(trail) > toml.MAX_NESTING:
         raise link.error(f"more than {toml.MAX_NESTING} manifests extend each other")
-    return root.over(_load(base, folder, trail))
+    return root.over(_load(base, listing, trail))
 
 
 def _interface(

@@ -139,8 +139,9 @@ class Catalog:
         for source in wanted:  # grows as steps call for more kernels
             try:
                 name, file = source.name, source.file
+                listing = (stock if source.prefix else own).listing
                 kernel = read_kernel(
-                    name, file, source.folder, self.templates, self._read_model
+                    name, file, listing, self.templates, self._read_model
                 )
                 self.kernels[name] = kernel
                 for step in (step for p in kernel.programs for step in p.steps):

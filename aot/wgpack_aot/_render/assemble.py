@@ -5,6 +5,7 @@ rest: which helper functions, structs and derived uniforms the shader has, and w
 features it needs.
 """
 
+import functools
 import re
 
 from wgpack._bundle.verify import MAX_UNIFORM_BYTES
@@ -26,6 +27,9 @@ from .workgroup import Filling, UnknownSize, WorkgroupMemory
 GRID_FIELDS = ("x", "y", "z", "workgroups", "threads")
 _HALF_TYPE = re.compile(r"f16|(vec[234]|mat[234]x[234])h")
 _SUBGROUP_WORDS = SUBGROUP_CALLS | {"subgroup_size", "subgroup_lane"}
+
+# Several steps look at one body, and few of them change it.
+_parsed = functools.lru_cache(maxsize=1)(parse)
 
 
 class Refusal(Exception):
@@ -56,7 +60,7 @@ def assemble(
         body = _with_portable_memory(job, body, words)
         spelled = tokens.spellings(body)
     if "override" in words:
-        _check_overrides(parse(body))
+        _check_overrides(_parsed(body))
     memory, filling = job["workgroup_memory"] or 0, None
     if "workgroup" in words:
         memory, filling = _workgroup_memory(job, body)
@@ -195,7 +199,7 @@ def _check(job: Job, body: str, words: set[str]) -> None:
             text.find(body, word),
         )
     if job["unit"] == "threads" and words & BARRIERS:
-        for word in sorted(parse(body).reachable(prelude.MAIN) & BARRIERS):
+        for word in sorted(_parsed(body).reachable(prelude.MAIN) & BARRIERS):
             raise Refusal(
                 f"{word} needs every thread of a workgroup, but 'threads' turns the "
                 "surplus away; launch this program by 'workgroups'",
@@ -208,8 +212,8 @@ def _with_portable_memory(job: Job, body: str, words: set[str]) -> str:
     """Replace `arrayLength`, and bools in workgroup memory."""
     try:
         if ARRAY_LENGTH in words:
-            body = with_own_lengths(parse(body), lengths_in_template(job, words))
-        return with_words_for_bools(parse(body))
+            body = with_own_lengths(_parsed(body), lengths_in_template(job, words))
+        return with_words_for_bools(_parsed(body))
     except tokens.WgslError as error:
         raise Refusal(str(error), body, error.position) from None
 
@@ -230,7 +234,7 @@ def _workgroup_memory(job: Job, body: str) -> tuple[int, Filling | None]:
     """Return the bytes of workgroup memory, and the code that fills it."""
     threads = job["workgroup_size"]
     try:
-        memory = WorkgroupMemory(parse(body), prelude.MAIN)
+        memory = WorkgroupMemory(_parsed(body), prelude.MAIN)
         size = memory.size(job["workgroup_memory"])
         if job["workgroup_start"] == "zeroed":
             return size, memory.zeroing(threads, "local_idx")

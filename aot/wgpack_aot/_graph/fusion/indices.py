@@ -72,8 +72,10 @@ class Index:
         total: dict[Term, Size] = {}
         for atom, step in parts:
             total[atom] = plus(total[atom], step) if atom in total else step
-        kept = (pair for pair in total.items() if pair[1] != 0)
-        self.parts = dict(sorted(kept, key=lambda p: (p[0].order, repr(p[1]))))
+        kept = [pair for pair in total.items() if pair[1] != 0]
+        if len(kept) > 1:
+            kept.sort(key=lambda p: (p[0].order, repr(p[1])))
+        self.parts = dict(kept)
         self.start = start
         self._hash = hash((frozenset(self.parts.items()), start))
 

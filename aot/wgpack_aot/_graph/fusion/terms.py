@@ -152,6 +152,7 @@ class Rewriter:
     def __init__(self, axes: Mapping[Term, Index]) -> None:
         self._atoms: dict[Term, Index] = dict(axes)
         self._terms: dict[Term, Term] = {}
+        self._indices: dict[Index, Index] = {}
 
     def store(self, store: Store) -> Store:
         index, value = self.index(store.place), self.term(store.value)
@@ -164,15 +165,17 @@ class Rewriter:
         return size
 
     def index(self, index: Index) -> Index:
-        total = Index((), self.size(index.start))
-        for atom, step in index.parts.items():
-            if atom not in self._atoms:
-                self._atoms[atom] = self.atom(atom)
-            total += self._atoms[atom] * self.size(step)
-        return indices.rejoined(total)
+        if index not in self._indices:
+            total = Index((), self.size(index.start))
+            for atom, step in index.parts.items():
+                if atom not in self._atoms:
+                    self._atoms[atom] = self.atom(atom)
+                total += self._atoms[atom] * self.size(step)
+            self._indices[index] = indices.rejoined(total)
+        return self._indices[index]
 
     def guard(self, guard: Guard) -> Guard:
-        return both((), *map(self.term, guard))
+        return guard and both((), *map(self.term, guard))
 
     def term(self, one: Term) -> Term:
         if one not in self._terms:

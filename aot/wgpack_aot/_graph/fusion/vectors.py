@@ -5,6 +5,7 @@ An index that is `4 * i + 1` reads the second element of vector `i`. With free s
 typical sizes would give, and notes a *test* of each such size, which a call must pass.
 """
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Container, Mapping
@@ -49,6 +50,14 @@ def share(size: Size, width: int, tests: Tests) -> Size | None:
 
 
 def _split_size(size: Size, width: int, tests: Tests) -> tuple[Size, int]:
+    whole, rest, own = _in_widths(size, width)
+    tests |= own
+    return whole, rest
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _in_widths(size: Size, width: int) -> tuple[Size, int, Tests]:
+    tests: Tests = {}
     whole: Size = 0
     rest = 0
     for factors, count in sizes.terms_of(size).items():
@@ -58,7 +67,7 @@ def _split_size(size: Size, width: int, tests: Tests) -> tuple[Size, int]:
         part = sizes.floor_divide(product, unit)
         whole = plus(whole, times(part, count * unit // width))
         rest += count * left
-    return plus(whole, rest // width), rest % width
+    return plus(whole, rest // width), rest % width, tests
 
 
 class Aligner(Rewriter):
