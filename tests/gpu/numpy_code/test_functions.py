@@ -10,6 +10,7 @@ from numpy_cases import SIZES, check, expressions, raises_in_numpy, run, samples
 from wgpack_aot._numpy.dispatch import FUNCTIONS
 from wgpack_aot._numpy.functions.ufuncs import UFUNCS
 
+pytestmark = pytest.mark.usefixtures("unchecked")
 SAMPLES = samples()
 
 

@@ -74,6 +74,7 @@ class Pair(NamedTuple):
     high: np.ndarray
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_what_a_function_reaches_is_baked_too_and_is_left_as_it_was(gpu):
     curve, kind = Curve(TABLE), np.float32
 
@@ -92,6 +93,7 @@ def test_what_a_function_reaches_is_baked_too_and_is_left_as_it_was(gpu):
     assert type(ramp()) is type(curve.table) is np.ndarray
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_params_and_uniforms_may_decide_sizes_and_weights(gpu):
     def function(x, sigma, border, gain, unused=3):
         """Blur, then frame."""
@@ -106,6 +108,7 @@ def test_params_and_uniforms_may_decide_sizes_and_weights(gpu):
     assert "Blur, then frame." in kernel.__doc__
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_read_write_input_is_written(gpu):
     def function(x):
         x[1:] += x[:-1]
@@ -118,6 +121,7 @@ def test_a_read_write_input_is_written(gpu):
     np.testing.assert_array_equal(x.numpy(), wanted)
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_any_number_but_zero_is_true(gpu):
     inputs = {"m": {"type": "bool", "shape": ["n"]}}
     kernel = baked(gpu, lambda m: (m.sum(), m & True), inputs=inputs)
@@ -198,6 +202,7 @@ def escaped(x):
 @pytest.mark.parametrize(
     "function", [relaxed, in_place, from_outside, swapped, escaped]
 )
+@pytest.mark.usefixtures("unchecked")
 def test_a_loop_is_its_own_oracle(gpu, function):
     agree(gpu, function)
 

@@ -9,6 +9,7 @@ import wgpack
 import wgpack_aot
 from numpy_cases import SIZES, declared, function_of, run
 
+pytestmark = pytest.mark.usefixtures("unchecked")
 REFUSED = {
     "a if a.sum() > 0 else b": "cannot branch on an array's value.*np.where",
     "a if len(a) > 3 else b": "cannot branch on `4 <= h`",
