@@ -83,7 +83,9 @@ def read_program(
         if "iterations" in keys:
             program.shader.iterations = _iterations(keys["iterations"], names)
     else:
-        raise table.error("needs a 'template', 'wgsl', 'steps', 'trace' or 'onnx'")
+        raise table.error(
+            "needs a 'template', 'wgsl', 'steps', 'trace', 'numpy' or 'onnx'"
+        )
     return program
 
 

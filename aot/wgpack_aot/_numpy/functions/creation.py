@@ -1,5 +1,6 @@
 """New arrays: copies, fills, ranges and grids. Their sizes may be free."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ..._array.creation import progression
 from ..._array.layout import broadcast_to
+from ..._array.places import triangle
 from ..._array.values import INT64, HostValue, Size, Unsupported, form
 from ..arrays import TracedArray
 from ..elements import each
@@ -293,16 +295,15 @@ def tri(N: Like, M: Like = None, k: Like = 0, dtype: Any = float) -> Any:
     return (_offsets(N, M) <= k).astype(dtype)
 
 
-@implements()
-def tril(m: Like, k: Like = 0) -> Any:
-    m = asarray(m)
-    return xp.where(_offsets(m.shape[-2:][0], m.shape[-1]) <= k, m, m.dtype.type(0))
+def _triangle(is_upper: bool, m: Like, k: Like = 0) -> Any:
+    x = asarray(m)
+    x = xp.broadcast_to(x, x.shape * 2) if x.ndim == 1 else x
+    g, offset = builder(), value_as(k, INT64)
+    return result(each(lambda p: triangle(g, p, offset, is_upper), x.value()), x.dtype)
 
 
-@implements()
-def triu(m: Like, k: Like = 0) -> Any:
-    m = asarray(m)
-    return xp.where(_offsets(m.shape[-2:][0], m.shape[-1]) >= k, m, m.dtype.type(0))
+implements("tril")(functools.partial(_triangle, False))
+implements("triu")(functools.partial(_triangle, True))
 
 
 @implements()

@@ -9,10 +9,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ..._array.values import FLOAT
+from ..._array.elementwise import isnan
+from ..._array.values import BOOL, FLOAT
 from ..elements import COMPLEX, Complex
 from ..operands import result, value_as, widened
 from ..stand_ins import xp
+from ..tracing import builder
 
 Formulas = dict[str, Callable[..., Any]]
 _LN2 = math.log(2)
@@ -53,7 +55,7 @@ FORMULAS: Formulas = {
     "reciprocal": _reciprocal,
     "fabs": abs,
     "float_power": operator.pow,
-    "isnan": _for_floats(lambda x: ~((x <= 0) | (x > 0)), False),
+    "isnan": _for_floats(lambda x: result(isnan(builder(), x.value()), BOOL), False),
     "isinf": _for_floats(lambda x: abs(x) == math.inf, False),
     "isfinite": _for_floats(lambda x: abs(x) < math.inf, True),
     "fmax": lambda a, b: xp.where((a >= b) | xp.isnan(b), a, b),

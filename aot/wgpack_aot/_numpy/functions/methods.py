@@ -32,7 +32,7 @@ def astype(
     return made[()] if a.is_scalar else made
 
 
-@implements("ndarray.copy", "ndarray.__copy__")
+@implements("ndarray.copy")
 def copy(a: Any, order: str = "C") -> Any:
     return astype(a, a.dtype, order)
 

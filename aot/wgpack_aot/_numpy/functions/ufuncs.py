@@ -14,7 +14,6 @@ from ..._array.spans import span_of
 from ..._array.values import (
     BOOL,
     FLOAT,
-    INT64,
     Array,
     DType,
     HostValue,
@@ -25,7 +24,7 @@ from ..._array.values import (
 from ..._graph.symbols.free_values import unwrap
 from ..advice import unsupported
 from ..arrays import TracedArray, is_weak
-from ..elements import DOUBLE, UINT64, checked, held, is_free, limit, snapped
+from ..elements import UINT64, checked, held, is_free, limit, snapped
 from ..operands import asarray, example, is_known, result, value_as
 from ..registry import implements
 from ..tracing import Like, builder, once
@@ -225,7 +224,12 @@ def _key(value: Array) -> Any:
 def _applied(name: str, values: list[Array], types: list[DType], out: DType) -> Array:
     if types[0] == BOOL:
         name = _ON_MASKS.get(name, name)
-    if name in _FORMS and _are_few_and_free(values) and out in (INT64, DOUBLE, FLOAT):
+    if (
+        name in _FORMS
+        and _are_few_and_free(values)
+        and out.kind in "if"
+        and out.itemsize >= 4
+    ):
         return _by_form(name, values, held(out))
     if types[0].kind == "c" or name in FORMULAS:
         formula = (types[0].kind == "c" and OF_COMPLEX.get(name)) or FORMULAS.get(name)

@@ -265,7 +265,11 @@ def split(ary: Like, indices_or_sections: Like, axis: int = 0) -> list[Any]:
     return parts
 
 
-view("vsplit")(lambda ary, parts: split(ary, parts, 0))
-view("hsplit")(lambda ary, parts: split(ary, parts, min(asarray(ary).ndim - 1, 1)))
-view("dsplit")(lambda ary, parts: split(ary, parts, 2))
+view("vsplit")(lambda ary, indices_or_sections: split(ary, indices_or_sections, 0))
+view("hsplit")(
+    lambda ary, indices_or_sections: split(
+        ary, indices_or_sections, min(asarray(ary).ndim - 1, 1)
+    )
+)
+view("dsplit")(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
 view("unstack")(lambda x, /, *, axis=0: tuple(moveaxis(x, axis, 0)))
