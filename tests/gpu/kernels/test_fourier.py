@@ -7,8 +7,23 @@ from wgpack.testing import check_kernel
 
 TYPES = {"fft": "c8", "ifft": "c8", "rfft": "f4", "irfft": "c8"}
 # Every radix, alone and together. Then large prime factors, and several passes.
-LENGTHS = [*range(1, 19), 32, 45, 49, 64, 210, 512, 1000, 1875, 2048, 2160, 2187, 3840]
-LENGTHS += [22, 97, 1009, 2 * 2053, 4096, 4802, 8192, 10_007, 44_100]
+LENGTHS = [
+    *range(1, 19),
+    32,
+    45,
+    49,
+    64,
+    128,
+    256,
+    512,
+    1000,
+    1875,
+    2048,
+    2160,
+    2187,
+    3840,
+]
+LENGTHS += [22, 97, 210, 1009, 2 * 2053, 4096, 4802, 8192, 10_007, 44_100]
 
 
 def reference(name, x, **options):
