@@ -73,7 +73,9 @@ def node_cases(free=False):
 def _collected():
     def is_ours(graph):
         types = {v.type.tensor_type.elem_type for v in (*graph.input, *graph.output)}
-        return len(graph.node) == 1 and types <= _TYPES
+        # No two generators give the same numbers.
+        is_random = graph.node[0].op_type == "Bernoulli"
+        return len(graph.node) == 1 and types <= _TYPES and not is_random
 
     # Many cases draw their inputs from NumPy's global generator.
     np.random.seed(0)

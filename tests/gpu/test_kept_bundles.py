@@ -122,3 +122,10 @@ def test_the_debug_bake_prints_and_finds_a_fault(gpu, capsys):
         assert capsys.readouterr().out.endswith("halve.wgsl.j2:3: -3 is negative\n")
         with pytest.raises(wgpack.Error, match="index 2 is out of bounds for b"):
             kept.join(runtime.zeros(3), runtime.zeros(2)).numpy()
+
+
+@pytest.mark.parametrize("name", ["reads", "reads_debug"])
+def test_a_kernel_that_reads_its_sizes(gpu, name):
+    positive = gpu.load(promises.FIXTURES / f"{name}.wgpack").positive
+    same(positive(gpu.tensor([1.0, -2.0, 3.0])), [2, 6])
+    same(positive(gpu.tensor([-1.0])), [])

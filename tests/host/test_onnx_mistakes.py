@@ -51,10 +51,10 @@ def test_one_message_lists_every_unsupported_part(refusal):
         a = Det(x)
         b = Det(square)
         c = com.microsoft.Made_up(a)
-        d = NonZero(b)
+        d = Unique(b)
         e = BatchNormalization<training_mode = 1>(c, v, v, v, v)
         f = Gelu<approximate = "cubic">(e)
-        g = Cast<to = 11>(x)
+        g = Cast<to = 16>(x)
         unread = Det(x)
         y = Identity(f)
         y_places = Identity(d)
@@ -68,19 +68,19 @@ def test_one_message_lists_every_unsupported_part(refusal):
         "model.onnx: cannot be baked:",
         "  Det: the operator is not supported; at 'a', '/head/Det'",
         "  com.microsoft.Made_up: the operator is not supported; at 'c'",
-        "  NonZero: the shape of its result depends on data; at 'd'",
+        "  Unique: the operator is not supported; at 'd'",
         "  BatchNormalization: the attribute training_mode = 1 is not supported; "
         "at 'e'",
         "  Gelu: the attribute approximate = 'cubic' is not supported; at 'f'",
-        "  Cast: the GPU has no float64; at 'g'",
+        "  Cast: the GPU has no bfloat16; at 'g'",
     ]
 
 
 def test_a_shape_that_depends_on_data(refusal):
-    model = model_of(f"{ROWS}, int64[2] wanted", "y = Reshape(x, wanted)")
+    model = model_of(f"{ROWS}, int64[k] wanted", "y = Reshape(x, wanted)")
     assert refusal(model).splitlines()[1:] == [
-        "  Reshape: 'wanted' decides a shape or an option, but depends on data; it "
-        "must come from constants and the inputs' shapes; at 'y'"
+        "  Reshape: 'wanted' decides a shape or an option, but depends on data; only "
+        "a few integers that are sizes can; at 'y'"
     ]
 
 
@@ -135,7 +135,7 @@ def test_an_int64_constant_that_only_says_no_limit(tmp_path):
 @pytest.mark.parametrize(
     ("inputs", "expected"),
     [
-        ("double[2] x", "input 'x': the GPU has no float64"),
+        ("bfloat16[2] x", "input 'x': the GPU has no bfloat16"),
         ("string[2] x", "input 'x': the GPU has no string"),
         ("float[] x", "the input 'x' must be a tensor with a shape"),
         ("seq(float[2]) x", "the input 'x' must be a tensor with a shape"),
@@ -143,19 +143,6 @@ def test_an_int64_constant_that_only_says_no_limit(tmp_path):
 )
 def test_an_input_of_another_kind(refusal, inputs, expected):
     assert expected in refusal(model_of(inputs, "y = Identity(x)"))
-
-
-def test_a_branch_that_only_a_call_could_choose(refusal, tmp_path):
-    branches = (
-        "then_branch = a () => (float[n, 4] p) { p = Relu(x) }, "
-        "else_branch = b () => (float[n, 4] q) { q = Neg(x) }"
-    )
-    lines = ["one = [1]", "rows = Shape<end = 1>(x)", "is_one = Equal(rows, one)"]
-    model = model_of(ROWS, [*lines, f"y = If<{branches}>(is_one)"])
-    assert "If: 'is_one' must be constant, but is (n == 1,); fix those" in refusal(
-        model
-    )
-    assert bake_model(model, tmp_path, sizes={"n": 2}).exists()
 
 
 def test_a_file_that_is_cut_off_anywhere(refusal, tmp_path):

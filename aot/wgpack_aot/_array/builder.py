@@ -30,6 +30,7 @@ from .values import (
 )
 
 Cut = tuple[Size, Size, int]  # A start, a stop and a step, as in Python.
+_LARGEST_F32 = float(np.finfo("f4").max)
 _NARROW = ("u8", "i8", "u16", "i16")
 
 
@@ -53,6 +54,8 @@ class ArrayBuilder:
         # For each slice, what it was cut from and how, by axis.
         self.slices: dict[Array, tuple[Array, Mapping[int, Cut]]] = {}
         self._arranged: dict[tuple[Any, ...], TracedTensor] = {}
+        # What `reading` has worked out of an array, so that equal sizes are one.
+        self.read_back: dict[tuple[str, Array], Array] = {}
 
     def require(self, test: Any, *message: Any) -> None:
         """Stop the build if a test is false, or the call if only that can tell."""
@@ -61,11 +64,12 @@ class ArrayBuilder:
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
         """Let nothing later use the tensors made inside, as in a loop's body."""
-        before, self._arranged = self._arranged, dict(self._arranged)
+        before = self._arranged, self.read_back
+        self._arranged, self.read_back = dict(self._arranged), dict(self.read_back)
         try:
             yield
         finally:
-            self._arranged = before
+            self._arranged, self.read_back = before
 
     # Elements.
 
@@ -85,6 +89,13 @@ class ArrayBuilder:
                 raise Unsupported(
                     f"the int64 constant {value.name!r} holds {worst}, which does not "
                     "fit the GPU's 32 bits"
+                )
+        elif array.dtype == "f8" and array.size:
+            peak = np.abs(array[np.isfinite(array)]).max(initial=0)
+            if _LARGEST_F32 < peak < np.finfo("f8").max:  # That one means "no bound".
+                raise Unsupported(
+                    f"the double constant {value.name!r} reaches {peak}, which does "
+                    "not fit the GPU's 32 bits"
                 )
         return array
 

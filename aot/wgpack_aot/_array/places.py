@@ -17,10 +17,11 @@ from .values import BOOL, FLOAT, INT64, Array, GpuValue, HostValue, Size, produc
 
 def taken(g: ArrayBuilder, x: Array, indices: Array, axis: int) -> Array:
     """As numpy.take."""
-    return _gathered(g, x, inside(g, indices, x.shape[axis]), axis)
+    return gathered(g, x, inside(g, indices, x.shape[axis]), axis)
 
 
-def _gathered(g: ArrayBuilder, x: Array, indices: Array, axis: int = 0) -> Array:
+def gathered(g: ArrayBuilder, x: Array, indices: Array, axis: int = 0) -> Array:
+    """As `taken`, for indices that are sure to be in range."""
     data, order = g.as_it_lies(x, g.precision.type_of_table(x))
     # Equal indices give equal slices, so those stay stretched.
     picks = g.on_device(indices)
@@ -69,7 +70,7 @@ def _rows(
 
 def picked(g: ArrayBuilder, x: Array, coordinates: Sequence[Array]) -> Array:
     """Return `x[i, j, ...]`, for one or more `checked` coordinates that broadcast."""
-    return _gathered(g, *_rows(g, x, coordinates))
+    return gathered(g, *_rows(g, x, coordinates))
 
 
 def scattered(

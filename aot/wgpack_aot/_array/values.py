@@ -30,8 +30,8 @@ FLOAT, HALF = np.dtype("f4"), np.dtype("f2")
 STORED_AS: dict[DType, str] = {
     np.dtype(code): name
     for code, name in zip(
-        ("f4", "f2", "i8", "i4", "u4", "?", "u1", "i1", "u2", "i2"),
-        ("f32", "f16", "i32", "i32", "u32", "u32", "u8", "i8", "u16", "i16"),
+        ("f4", "f8", "f2", "i8", "i4", "u4", "?", "u1", "i1", "u2", "i2"),
+        ("f32", "f32", "f16", "i32", "i32", "u32", "u32", "u8", "i8", "u16", "i16"),
         strict=True,
     )
 }
@@ -42,11 +42,14 @@ class Unsupported(TraceError):
 
 
 class DependsOnData(Unsupported):
-    """The build needs the elements of a tensor that only the GPU will have."""
+    """The build needs the elements of a tensor that only the GPU will have.
 
-    def __init__(self, value: Array) -> None:
+    If they `may_be_free`, reading them back in each call would do.
+    """
+
+    def __init__(self, value: Array, may_be_free: bool = True) -> None:
         super().__init__("a shape or an option depends on data")
-        self.value = value
+        self.value, self.may_be_free = value, may_be_free
 
 
 def same(a: Any, b: Any) -> bool:
@@ -108,6 +111,8 @@ class Array:
 
     def fixed(self) -> tuple[Any, ...]:
         """Return the elements, flat, as numbers."""
+        if not isinstance(self, HostValue):
+            raise DependsOnData(self, may_be_free=False)
         items = self.items()
         if self.constant() is None:
             raise Unsupported(

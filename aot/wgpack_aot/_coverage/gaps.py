@@ -35,14 +35,19 @@ def find_gaps(
 ) -> list[str]:
     """Describe the calls that have a program somewhere, but may not on `device`."""
     survey = _Survey(device, kernels, list_candidates(kernels, variants))
-    groups: dict[tuple[str, _Gap], list[str]] = {}
-    for name, kernel in kernels.items():
-        calls = survey.calls(name) if kernel.public else {}
+    groups: dict[tuple[str, _Gap], dict[str, None]] = {}
+    public = [kernel for kernel in kernels.values() if kernel.public]
+    for name, own in ((k.name, n) for k in public for n in _run_by_a_call(k)):
+        calls = survey.calls(own)
         for gap in dict.fromkeys(filter(None, calls.values())):
             where = _describe([c for c in calls if calls[c] == gap], list(calls))
-            groups.setdefault((where, gap), []).append(name)
+            groups.setdefault((where, gap), {})[name] = None
     gaps = (f"{', '.join(names)}{at}: {gap}" for (at, gap), names in groups.items())
     return [*gaps, *dict.fromkeys(_large_constants(device, kernels))]
+
+
+def _run_by_a_call(kernel: KernelDecl) -> list[str]:
+    return [*(read["call"] for read in kernel.reads), kernel.name]
 
 
 def _large_constants(

@@ -45,6 +45,8 @@ class Outcome:
 
 def infer(kernel: KernelDecl, args: dict[str, Any]) -> Outcome:
     """Raise `TraceError` for a call that no sizes could make right."""
+    if why := kernel.refuse_as_step():
+        raise TraceError(why)
     try:
         return _Inference(kernel, args).outcome
     except Error as error:

@@ -165,6 +165,18 @@ class Repeat:
 Operation = Call | Reshape | Constant | Repeat
 
 
+@dataclass(eq=False, slots=True)
+class Read:
+    """The host reads `source`, a vector of i32, whose elements are then `sizes`.
+
+    It is no node. Whatever mentions one of its sizes comes after what makes `source`.
+    """
+
+    source: Value
+    sizes: tuple[Sym, ...]
+    lines: Lines
+
+
 @dataclass(eq=False)
 class Graph:
     """A function at one point of its kernel's axes."""
@@ -181,10 +193,15 @@ class Graph:
     # What a call must satisfy, in order, with the parts of each test's message. They
     # stay whatever becomes of the nodes that asked for them.
     checks: dict[Sym, tuple[Any, ...]] = field(default_factory=dict)
+    # Until `rounds` cuts the graph at them.
+    reads: list[Read] = field(default_factory=list)
+    # After that, what earlier rounds give it by name. The values are inputs too.
+    earlier: dict[str, Value | Sym] = field(default_factory=dict)
 
     def kept(self) -> list[Value]:
-        """Return the values that the caller sees."""
-        return [*self.outputs.values(), *self.updates.values()]
+        """Return the values that the caller or the host sees."""
+        sources = (read.source for read in self.reads)
+        return [*self.outputs.values(), *self.updates.values(), *sources]
 
 
 def every_node(nodes: list[Operation]) -> Iterator[Operation]:

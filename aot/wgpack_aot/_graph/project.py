@@ -1,6 +1,6 @@
 """Tracing a project: each traced kernel becomes one with programs of steps.
 
-trace, once for each point of the axes -> inline -> passes -> memory -> lower
+trace, once for each point of the axes -> inline -> rounds -> passes -> memory -> lower
 """
 
 import contextlib
@@ -26,6 +26,7 @@ from .lowering.steps import lower
 from .model import Graph, TraceError
 from .passes.inline import Callee, inline_calls, snapshot
 from .passes.order import FIRST_PASSES, PASSES
+from .rounds import cut_at_reads
 from .tracing.loops import trace_loop
 from .tracing.naming import check_takes
 from .tracing.side_effects import refusing_side_effects
@@ -123,9 +124,8 @@ class _ProjectTracer:
         return kernel
 
     def _complete(self, kernel: KernelDecl, trace: TraceDecl) -> None:
-        graphs: dict[Graph, Placed] = {}
+        graphs: list[Graph] = []
         layouts: dict[str, Layout] = {}
-        unfused: list[Graph] = []
         for graph in filter(can_occur, _points(kernel, trace)):
             tracer = Tracer(graph, self, self.python.where, self._arrays)
             if trace.front_end:
@@ -140,19 +140,31 @@ class _ProjectTracer:
             inline_calls(tracer, self._callees)
             for run_pass in FIRST_PASSES:
                 run_pass(graph, self._catalog)
-            if kernel.fusion.enabled and self._may_be_called(kernel):
-                unfused.append(snapshot(graph))
-            for run_pass in PASSES:
-                run_pass(graph, self._catalog)
-            graphs[graph] = place(graph, self.stock(TAKE_PART))
+            graphs.append(graph)
             layouts |= tracer.layouts
         if not graphs:
             raise TraceError("'from' and 'exclude' leave no point of the axes to trace")
-        lower(kernel, graphs, layouts, self._arrays)
-        check_variadic(kernel)
         trace.front_end = None  # It holds a model's weights.
+        is_inlinable = kernel.fusion.enabled and self._may_be_called(kernel)
+        for first, own in cut_at_reads(kernel, graphs, self._catalog).items():
+            self._lower(first, own, layouts)
+            if self._catalog.kernels.setdefault(first.name, first) is not first:
+                raise TraceError(f"it needs the name {first.name}; rename that kernel")
+        unfused = [*map(snapshot, graphs)] if is_inlinable and not kernel.reads else []
+        self._lower(kernel, graphs, layouts)
+        check_variadic(kernel)
         if unfused:
             self._callees[kernel.name] = Callee(kernel, unfused)
+
+    def _lower(
+        self, kernel: KernelDecl, points: list[Graph], layouts: dict[str, Layout]
+    ) -> None:
+        graphs: dict[Graph, Placed] = {}
+        for graph in points:
+            for run_pass in PASSES:
+                run_pass(graph, self._catalog)
+            graphs[graph] = place(graph, self.stock(TAKE_PART))
+        lower(kernel, graphs, layouts, self._arrays)
         for placed in graphs.values():
             for call in placed.calls:
                 self._catalog.kernels.setdefault(call.kernel.name, call.kernel)

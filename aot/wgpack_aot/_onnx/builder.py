@@ -1,18 +1,27 @@
 """What an operator is given, as `g`: the array layer's builder, and other operators."""
 
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from onnx import helper
 
 from .._array.builder import ArrayBuilder
+from .._array.reading import can_be_read, read
+from .._graph.symbols.free_values import unwrap
 from .._graph.tracing.tracer import Tracer
 from . import folding, growth
+from .names import SEED
 from .precision import Precision
 from .registry import OPERATORS, PATTERNS
-from .values import FLOAT, INT64, GpuValue, HostValue, ModelValue, Origin
+from .values import FLOAT, INT64, DependsOnData, GpuValue, HostValue, ModelValue, Origin
 
 # Operators that call `Builder.op` spell their nodes as this opset does.
 _OWN_OPSET = 21
+_WORKED_OUT_AGAIN = """Add Cast Concat Div Equal Gather Max Min Mul Neg Not Reshape
+    Slice Squeeze Sub Unsqueeze Where""".split()  # noqa: SIM905
 
 
 class Builder(ArrayBuilder):
@@ -25,6 +34,53 @@ class Builder(ArrayBuilder):
         self.sizes: set[Any] = set()
         # What has been worked out of attention's masks, which a model's layers share.
         self.masks: dict[Any, Any] = {}
+        self._remade: dict[ModelValue, ModelValue] = {}
+        # The free values that are elements of tensors, where 0 and -1 may be meant.
+        self.elements: set[Any] = set()
+        # For each value on the GPU that comes of sizes alone, the operator on floats
+        # that the host could not work out. It is never read back, since a GPU's last
+        # digit would decide `int(log(n))`.
+        self.stuck_at: dict[ModelValue, str] = {}
+        # For random numbers: the kernel's seed, and what tells one draw from another.
+        self.seed = tracer.arguments()[1].get(SEED, 0)
+        self.streams, self.turns = itertools.count(), list[Any]()
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        before = self.masks, self._remade
+        self.masks, self._remade = dict(self.masks), dict(self._remade)
+        try:
+            with super().scope(), self.precision.scope():
+                yield
+        finally:
+            self.masks, self._remade = before
+
+    @contextlib.contextmanager
+    def in_turn(self, index: Any) -> Iterator[None]:
+        """Note which turn of a loop the nodes inside belong to."""
+        self.turns.append(index)
+        try:
+            yield
+        finally:
+            self.turns.pop()
+
+    def known(self, x: ModelValue) -> ModelValue:
+        """Return a few integers as the host knows them, which may take a read.
+
+        Where they were joined or worked out from others, those are read. So the host
+        still knows that `Concat(1, n, -1)` starts with 1, and that its n is Range's.
+        """
+        if x in self.stuck_at:
+            raise DependsOnData(x, may_be_free=False)
+        made = x.made_by(*_WORKED_OUT_AGAIN) if isinstance(x, GpuValue) else None
+        operands = [y for y in made.inputs if isinstance(y, GpuValue)] if made else []
+        if made and operands and all(map(can_be_read, operands)):
+            inputs = (y and self.known(y) for y in made.inputs)
+            if folded := self._folded(replace(made, inputs=tuple(inputs)), 1):
+                return folded[0]
+        if isinstance(x, GpuValue):
+            self.elements.update(unwrap((x := read(self, x)).items()))
+        return x
 
     def op(self, name: str, *inputs: Any, **attributes: Any) -> Any:
         """Apply another operator. A number takes the type of the first value among the
@@ -39,16 +95,29 @@ class Builder(ArrayBuilder):
             for x in inputs
         ]
         count = attributes.pop("outputs", 1)
-        node = helper.make_node(name, [], ["y"] * count, **attributes)
         origin = Origin(name, tuple(values), attributes)
-        folded = OPERATORS[name].folds and folding.fold(
-            node, origin, _OWN_OPSET, self.sizes
-        )
-        results = folded or self.apply(origin, count)
+        results = self._folded(origin, count) or self.apply(origin, count)
         return results[0] if len(results) == 1 else results
 
+    def _folded(self, origin: Origin, count: int) -> list[ModelValue] | None:
+        if not OPERATORS[origin.op].folds:
+            return None
+        node = helper.make_node(origin.op, [], ["y"] * count, **origin.attributes)
+        return folding.fold(node, origin, _OWN_OPSET, self.sizes)
+
     def apply(self, origin: Origin, count: int) -> list[ModelValue]:
-        """Return a node's results, by a pattern or else by its operator."""
+        """Return a node's results. An input that decides a shape is read back."""
+        try:
+            return self._applied(origin, count)
+        except DependsOnData as error:
+            x = error.value
+            if not (error.may_be_free and x in origin.inputs and can_be_read(x)):
+                raise
+        inputs = (self.known(x) if y is x else y for y in origin.inputs)
+        return self.apply(replace(origin, inputs=tuple(inputs)), count)
+
+    def _applied(self, origin: Origin, count: int) -> list[ModelValue]:
+        """Try the node's patterns, and then its operator."""
         found = (match(self, origin) for match in PATTERNS.get(origin.op, ()))
         made = next(filter(None, found), None) or OPERATORS[origin.op].call(
             self, list(origin.inputs), origin.attributes, count
@@ -60,6 +129,6 @@ class Builder(ArrayBuilder):
 
     def placed(self, value: ModelValue) -> ModelValue:
         with self.precision.apart():
-            made = growth.for_gpu(value, self.apply)
+            made = growth.for_gpu(value, self.apply, self._remade)
         self.precision.note_constant(value)
         return made

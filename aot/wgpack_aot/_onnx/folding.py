@@ -17,7 +17,8 @@ from .values import BOOL, HostValue, ModelValue, Origin, dtype_of
 # Each moves the elements of its first input, or with Concat those of all.
 _MOVES = """Concat Expand Flatten Gather GatherElements Identity Reshape Slice Split
     Squeeze Tile Transpose Unsqueeze""".split()  # noqa: SIM905
-_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
+# How the names of the random operators start.
+RANDOM = ("Bernoulli", "Multinomial", "Random")
 _REDUCTIONS = {"ReduceProd": "Mul", "ReduceSum": "Add"}
 _REDUCTIONS |= {"ReduceMax": "Max", "ReduceMin": "Min"}
 _TESTS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
@@ -28,7 +29,7 @@ _MOST_FREE = 64
 def is_foldable(node: onnx.NodeProto) -> bool:
     """Say whether constant inputs make a node constant, with no operator of ours."""
     has_graph = any(a.type in (a.GRAPH, a.GRAPHS) for a in node.attribute)
-    is_random = node.op_type.startswith(_RANDOM)
+    is_random = node.op_type.startswith((*RANDOM, "Dropout"))
     return node.domain in ("", "ai.onnx") and not has_graph and not is_random
 
 

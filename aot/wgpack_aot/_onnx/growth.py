@@ -37,7 +37,6 @@ class Derived(HostValue):
     def __init__(self, array: NDArray[Any], node: Origin) -> None:
         super().__init__(array)
         self.node, self.steps = node, 1
-        self.remade: ModelValue | None = None
         self.sources: set[HostValue] = set()
         for x in filter(None, node.inputs):
             self.sources |= x.sources if isinstance(x, Derived) else {x}
@@ -54,7 +53,7 @@ def results_of(node: Origin, arrays: list[NDArray[Any]]) -> list[ModelValue]:
     if len(arrays) == 1 and array.size > _LEAST_FOLLOWED and operator:
         value = Derived(array, node)
         is_supported = not any(operator.objections(node.attributes, 1))
-        # An int64 stays exact, and a double stays possible, only on the host.
+        # An int64 and a double stay exact only on the host.
         large = [x for x in (value, *node.inputs) if x and x.array.size > 1]
         if is_supported and value.steps <= _MOST_STEPS and all(map(_fits, large)):
             return [value]
@@ -64,22 +63,24 @@ def results_of(node: Origin, arrays: list[NDArray[Any]]) -> list[ModelValue]:
 def _fits(value: HostValue) -> bool:
     if value.dtype == INT64 and value.array.size > _LEAST_FOLLOWED:
         return spans.is_within(spans.span_of(value), spans.I32)
-    return value.dtype in STORED_AS
+    return value.dtype in STORED_AS and value.dtype != "f8"
 
 
 def for_gpu(
-    value: ModelValue, apply: Callable[[Origin, int], list[ModelValue]]
+    value: ModelValue,
+    apply: Callable[[Origin, int], list[ModelValue]],
+    remade: dict[ModelValue, ModelValue],
 ) -> ModelValue:
     """Return a value to give the GPU: itself, or if it is bloated its node's result."""
     if not isinstance(value, Derived) or not value.is_bloated():
         return value
-    if value.remade is None:
+    if value not in remade:
         try:
-            value.remade = for_gpu(apply(value.node, 1)[0], apply)
+            made = for_gpu(apply(value.node, 1)[0], apply, remade)
         except TraceError:  # Only the host can, as with a product of integers.
-            value.remade = HostValue(value.array)
-        value.remade.name = value.remade.name or value.name
-    return value.remade
+            made = HostValue(value.array)
+        remade[value], made.name = made, made.name or value.name
+    return remade[value]
 
 
 def is_too_large(node: Origin) -> bool:

@@ -5,8 +5,9 @@ that has none is replaced by its definition, if ONNX defines it by other operato
 readers of a node that fails are checked as far as can be without their inputs.
 """
 
+import contextlib
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Collection, Iterable, MutableMapping
+from collections.abc import Collection, Iterable, Iterator, MutableMapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from .._graph.tracing.tracer import Tracer
 from .._support.errors import BuildError
 from . import folding, operators, patterns  # noqa: F401  The last two fill the tables.
 from .builder import Builder
+from .control import CONTROL, RefusedInside
 from .definitions import definition, has_definition, input_of_each_type
 from .inlining import domain_of, place_of
 from .load import Model, graphs_in, reads
@@ -33,12 +35,12 @@ from .values import (
     HostValue,
     ModelValue,
     Origin,
+    Sequence,
     dtype_of,
 )
 
 # A name that is missing from a scope is that of a value which could not be made.
 Scope = MutableMapping[str, ModelValue]
-_SHAPED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 # Equal constants of up to so many elements are one value, so equal nodes are seen.
 _MOST_COMPARED = 16
 
@@ -71,6 +73,8 @@ def import_model(
     for name, declared, value in zip(outputs, graph.output, values, strict=True):
         importer.place = declared.name
         try:
+            if isinstance(value, Sequence):
+                raise TraceError("it is a sequence, and only a tensor can be")
             if value is not None:
                 results[name] = g.tensor(value, type=g.stored(value.dtype))
         except TraceError as error:
@@ -90,9 +94,6 @@ class _Importer:
         self.g, self.opsets, self.place, self._kept = g, opsets, "", kept
         self.problems: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._done: dict[Any, list[ModelValue]] = {}
-        # For each value on the GPU that comes of sizes alone, the operator that the
-        # host could not work out.
-        self._stuck_at: dict[ModelValue, str] = {}
         # The model's own operator, while its definition is being walked.
         self._outer: str | None = None
 
@@ -149,6 +150,8 @@ class _Importer:
                 return made
             else:
                 self._check_graphs(node, scope)
+        except RefusedInside:
+            pass
         except DependsOnData as error:
             self.refuse(op, self._why_unknown(error.value))
         except TraceError as error:
@@ -159,13 +162,18 @@ class _Importer:
 
     def _note_stuck(self, origin: Origin, results: list[Any]) -> None:
         placed = [x for x in origin.inputs if isinstance(x, GpuValue)]
-        if origin.op != "If" and all(x in self._stuck_at for x in placed):
-            op = self._stuck_at[placed[0]] if placed else self._outer or origin.op
-            self._stuck_at |= {x: op for x in results if isinstance(x, GpuValue)}
+        stuck, known = (
+            self.g.stuck_at,
+            [x for x in origin.inputs if isinstance(x, HostValue)],
+        )
+        has_floats = any(x.is_free and x.dtype.kind == "f" for x in known)
+        if (placed or has_floats) and all(x in stuck for x in placed):
+            op = stuck[placed[0]] if placed else self._outer or origin.op
+            stuck |= {x: op for x in results if isinstance(x, GpuValue)}
 
     def _why_unknown(self, value: ModelValue) -> str:
-        why = "depends on data; it must come from constants and the inputs' shapes"
-        if op := self._stuck_at.get(value):
+        why = "depends on data; only a few integers that are sizes can"
+        if op := self.g.stuck_at.get(value):
             why = f"the build cannot work out its {op} of free sizes; fix those sizes"
         return f"{value.name!r} decides a shape or an option, but {why}"
 
@@ -174,9 +182,7 @@ class _Importer:
     ) -> Iterable[str]:
         if origin.op in OPERATORS:
             return OPERATORS[origin.op].objections(origin.attributes, count)
-        if origin.op in _SHAPED_BY_DATA:
-            return ["the shape of its result depends on data"]
-        if origin.op == "If" or has_definition(node, self.opsets):
+        if origin.op in CONTROL or has_definition(node, self.opsets):
             return []
         return ["the operator is not supported"]
 
@@ -187,16 +193,15 @@ class _Importer:
     def _apply(
         self, node: onnx.NodeProto, origin: Origin, scope: Scope, count: int
     ) -> list[Any]:
-        if origin.op == "If":
-            taken = "then_branch" if origin.inputs[0].fixed()[0] else "else_branch"
-            return self.walk(origin.attributes[taken], ChainMap({}, scope))
+        if origin.op in CONTROL:
+            return CONTROL[origin.op](self.g, _Subgraphs(self, scope), origin)
         spelled = (attribute.SerializeToString() for attribute in node.attribute)
         is_kept, precision = self.place in self._kept, self.g.precision
         key = origin.op, count, is_kept, *map(_identity, origin.inputs), *spelled
         key += tuple(map(bool, node.output))  # A definition makes only those it names.
         if self._outer:  # The model's own node is rounded once, as it ends.
             return self._made(node, origin, count)
-        if key not in self._done:
+        if key not in self._done or origin.op.startswith(folding.RANDOM):
             precision.begin(origin.inputs)
             if is_kept:
                 precision.keep()
@@ -230,6 +235,42 @@ class _Importer:
             return [next(made) if name else None for name in node.output[:count]]
         finally:
             self._outer, self.opsets = before
+
+
+class _Subgraphs:
+    """Walks the graphs of a node that stands in `scope`."""
+
+    def __init__(self, importer: _Importer, scope: Scope) -> None:
+        self._importer, self.scope = importer, scope
+
+    def walk(self, graph: onnx.GraphProto, *inputs: ModelValue) -> list[ModelValue]:
+        importer, place = self._importer, self._importer.place
+        own = dict(zip((value.name for value in graph.input), inputs, strict=True))
+        made = importer.walk(graph, ChainMap(own, self.scope))
+        importer.place = place
+        if None in made:
+            raise RefusedInside
+        return [*filter(None, made)]
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        importer = self._importer
+        before, importer._done = importer._done, dict(importer._done)
+        try:
+            with importer.g.scope():
+                yield
+        finally:
+            importer._done = before
+
+    @contextlib.contextmanager
+    def on_trial(self) -> Iterator[None]:
+        importer = self._importer
+        before, importer.problems = importer.problems, defaultdict(list)
+        try:
+            with contextlib.suppress(TraceError):
+                yield
+        finally:
+            importer.problems = before
 
 
 def _name(node: onnx.NodeProto) -> str:

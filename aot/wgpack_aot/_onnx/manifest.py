@@ -12,11 +12,12 @@ from .._read.names import one_or_many
 from .._read.templates import Templates
 from .._read.toml import Node, node_of
 from .._support.errors import suggest
+from .folding import RANDOM
 from .importer import import_model
 from .inlining import place_of
 from .interface import apply_options, dimensions, model_record
 from .load import Model, every_node, load
-from .names import KernelNames
+from .names import SEED, KernelNames
 from .options import OPTIONS
 from .values import STORED_AS, dtype_of
 
@@ -30,11 +31,16 @@ def model_kernel(
     keys, f16 = root.table(_KEYS), root.flag("f16")
     model, namer = load(source), KernelNames()
     constants = apply_options(root, model)
+    nodes = every_node(model.graph.node)
+    if is_random := any(node.op_type.startswith(RANDOM) for node in nodes):
+        namer.fresh(SEED, "input")
     inputs = _inputs(model, namer)
     kept = _kept_nodes(root, model)
     outputs = [namer.fresh(output.name, "output") for output in model.graph.output]
     table: dict[str, Any] = {"doc": f"The ONNX model {source.name}.", "inputs": inputs}
     table |= {key: node for key, node in keys.items() if key not in _OWN_KEYS}
+    if is_random:
+        table["uniforms"] = {SEED: {"type": "u32", "default": 0}}
     declared = node_of(table, root)
     kernel = traced_kernel(name, file, declared, keys["onnx"], source, "")
     kernel.fusion = read_fusion(declared, kernel, templates, False)

@@ -2,6 +2,9 @@
 
 from .._read.reserved import identifier
 
+# The uniform of a model that has random numbers.
+SEED = "seed"
+
 
 class KernelNames:
     """Gives out the names of one kernel, each once."""

@@ -102,6 +102,14 @@ class Precision(PlainPrecision):
         finally:
             self.kind, self.is_kept = before
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        before, self._narrowed = self._narrowed, dict(self._narrowed)
+        try:
+            yield
+        finally:
+            self._narrowed = before
+
     def note_constant(self, value: ModelValue) -> None:
         if self.narrows and value.dtype.kind == "f" and peak_of(value) > F16_MAX:
             self.kind = max(self.kind, Kind.WIDE)

@@ -58,6 +58,7 @@ USES: dict[str, Callable[[Contents], bool]] = {
         "iterations" in p for k in contents.kernels for p in k["programs"]
     ),
     "tuning": lambda contents: bool(contents.tunings),
+    "reads": lambda contents: any("reads" in k for k in contents.kernels),
 }
 
 

@@ -97,6 +97,8 @@ class Program:
     prefer: list[Formula] = field(default_factory=list)
     # The kernel's and its own.
     samplers: dict[str, records.SamplerBinding] = field(default_factory=dict)
+    # For a trace's: the values and free sizes that its kernel's reads name.
+    earlier: dict[str, Any] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -210,6 +212,8 @@ class KernelDecl:
     hooked: list[TensorDecl] = field(default_factory=list)
     host: KernelDecl | None = None
     model: records.ModelRecord | None = None  # Once an ONNX model has been traced.
+    # The kernels that run first, where sizes depend on data.
+    reads: list[records.ReadRecord] = field(default_factory=list)
 
     @property
     def original(self) -> KernelDecl:
@@ -251,4 +255,11 @@ class KernelDecl:
         }
         if self.model:
             record["model"] = self.model
+        if self.reads:
+            record["reads"] = self.reads
         return record
+
+    def refuse_as_step(self) -> str | None:
+        """Say why no step can call this kernel, if none can."""
+        why = f"the sizes or branches of {self.name} depend on data"
+        return f"{why}, so only an application can call it" if self.reads else None

@@ -165,6 +165,8 @@ class Catalog:
         for kernel in (kernel for kernel in kernels.values() if not kernel.trace):
             for program in kernel.programs:
                 for step in program.steps:
+                    if why := kernels[step.call].refuse_as_step():
+                        raise step.node.error(why)
                     check_step(step, kernel, program, kernels[step.call])
             check_outputs(kernel)
         mark_skippable(kernels)

@@ -21,10 +21,11 @@ MAX_CALL_DEPTH = 16
 
 
 def reached(names: Iterable[str], kernels: dict[str, KernelDecl]) -> list[str]:
-    """Return these kernels, and all that their steps call at any depth."""
+    """Return these kernels, and all that their steps and reads call at any depth."""
     found = list(dict.fromkeys(names))
     for name in found:  # grows
-        calls = (step.call for p in kernels[name].programs for step in p.steps)
+        calls = [step.call for p in kernels[name].programs for step in p.steps]
+        calls += (read["call"] for read in kernels[name].reads)
         found += [call for call in dict.fromkeys(calls) if call not in found]
     return found
 

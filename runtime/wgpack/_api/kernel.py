@@ -3,6 +3,9 @@
 Each argument has a signature: its kind, and the numbers in it. A call whose signatures
 have been seen goes straight to the engine. If only their kinds have, the numbers go to
 that kind's planner. Only a new kind of call has its arguments named and checked.
+
+Where sizes depend on data, other kernels run first. Each has some integers read back,
+and those and its tensors are further arguments of the rest, planned like any others.
 """
 
 from __future__ import annotations
@@ -12,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from .._errors import BundleError, Error
 from .._gpu.blocks import Block
 from .._gpu.memory import Lease
 from .._replay.engine import Engine
@@ -58,16 +62,32 @@ class Kernel:
     __module__ = "wgpack"
 
     def __init__(
-        self, engine: Engine, rules: Rules, name: str, used: set[str], own: bool = False
+        self,
+        engine: Engine,
+        rules: Rules,
+        name: str,
+        used: set[str],
+        own: bool = False,
+        earlier: list[str] | None = None,
     ) -> None:
-        """With rules of its `own`, it shares no planned call with other kernels."""
+        """With rules of its `own`, it shares no planned call with other kernels.
+
+        The kernel of a read is given `earlier`: the names that those before it add.
+        """
         self._engine, self._selector, self._used = engine, Selector(rules), used
         self._record: KernelRecord = rules.bundle._kernel(name)
         # By content, so that the engine's cache keeps no library or bundle alive.
         self._token = object() if own else f"{rules.bundle.digest} {name}"
         layouts = self._record["structs"].values()
         self._dtypes = _DTYPES | {struct_type(s): struct_dtype(s) for s in layouts}
-        self._name = Namer(name, self._record)
+        self._outputs = [entry["name"] for entry in self._record["outputs"]]
+        self._reads: list[tuple[Kernel, list[str]]] = []
+        names = earlier or []
+        for read in self._record.get("reads", []) if earlier is None else []:
+            first = Kernel(engine, rules, read["call"], used, own, names)
+            self._reads.append((first, read["sizes"]))
+            names = [*names, *read["sizes"], *first._outputs[1:]]
+        self._name = Namer(name, self._record, names)
         self.__name__ = name
         self.__signature__ = signature_of(self._record)
         self.__doc__ = f"{name}{self.__signature__}\n\n{self._record['doc']}"
@@ -80,6 +100,8 @@ class Kernel:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         engine = self._engine
         recorder = engine.enter()
+        if self._reads:
+            kwargs = self._with_reads(args, kwargs)
         head = (self._token, *kwargs) if kwargs else self._token
         signatures: list[Signature] = [(head, ())]
         leases = []
@@ -118,7 +140,13 @@ class Kernel:
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
-        """Return the programs, keys, views and grids of a call, without running it."""
+        """Return the programs, keys, views and grids of a call, without running it.
+
+        Only work that decides sizes, if there is any, is run.
+        """
+        earlier: list[Explanation] = []
+        if self._reads:
+            kwargs = self._with_reads(args, kwargs, earlier)
         named = self._name(args, kwargs)
         call, account = self._selector.explain(self.__name__, named)
         tensors = [v for v in (*args, *kwargs.values()) if type(v) in _ON_DEVICE]
@@ -129,7 +157,35 @@ class Kernel:
         slots = copied_first(call.plan, blocks)
         starts = {i: block.start for i, block in enumerate(blocks) if i not in slots}
         copied = [call.plan.names[slot] for slot in sorted({*slots, *staged})]
-        return explain(call, flattened(call), account, starts, copied)
+        return explain(call, flattened(call), account, starts, copied, earlier)
+
+    def _with_reads(
+        self, args: Any, kwargs: dict[str, Any], told: list[Explanation] | None = None
+    ) -> dict[str, Any]:
+        """Run the kernels of the reads, and return `kwargs` with what they add."""
+        name = self.__name__
+        if self._engine.enter() is not None:
+            raise Error(
+                f"{name}: its sizes or branches depend on data, which is read back in "
+                "each call, so it cannot be captured"
+            )
+        known = {n: value for n, value in kwargs.items() if n not in self._outputs}
+        for kernel, sizes in self._reads:
+            try:
+                made = kernel(*args, **known)
+            except Error as error:
+                error.args = (str(error).replace(kernel.__name__, name),)
+                raise
+            if told is not None:
+                told.append(kernel.explain(*args, **known))
+            first, *others = made if type(made) is tuple else [made]
+            if getattr(first, "_signature", None) != ("i32", (len(sizes),)):
+                raise BundleError(
+                    f"{kernel.__name__} does not give the sizes of {name}"
+                )
+            known.update(zip(sizes, first.numpy().tolist(), strict=True))
+            known.update(zip(kernel._outputs[1:], others, strict=True))
+        return kwargs | known
 
     def _plan(self, named: dict[str, Any]) -> Call:
         return self._selector.plan(self.__name__, named)

@@ -1,6 +1,7 @@
 """Python's side of a kernel's interface: its signature, and naming the arguments."""
 
 import inspect
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,12 @@ def signature_of(record: KernelRecord) -> inspect.Signature:
 class Namer:
     """Gives a kernel's arguments their names, as selection takes them."""
 
-    def __init__(self, kernel: str, record: KernelRecord) -> None:
+    def __init__(
+        self, kernel: str, record: KernelRecord, earlier: Collection[str] = ()
+    ) -> None:
+        """`earlier` has the names that reads add to the caller's arguments."""
         self._kernel, self._known = kernel, argument_names(record)
+        self._earlier = earlier
         self._inputs = [entry["name"] for entry in record["inputs"]]
         self._tensors = self._inputs + [entry["name"] for entry in record["outputs"]]
         entries = (*record["inputs"], *record["outputs"])
@@ -79,7 +84,7 @@ class Namer:
         for name, value in kwargs.items():
             if name in named:
                 raise Error(f"{kernel}: {name} was given twice")
-            if name not in self._known:
+            if name not in self._known and name not in self._earlier:
                 hint = suggest(name, self._known)
                 raise Error(f"{kernel}: there is no argument {name}; {hint}")
             # To a NumPy user axis=None means every axis, not the default one.

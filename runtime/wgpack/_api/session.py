@@ -168,8 +168,12 @@ class Session:
         return self._outputs.index(name)
 
     def _call(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
-        made = self._kernel(*tensors)
+        made = self._kernel(*tensors, **self._fresh_seed())
         return made if isinstance(made, tuple) else (made,)
+
+    def _fresh_seed(self) -> dict[str, int]:
+        is_random = any(u["name"] == "seed" for u in self._kernel._record["uniforms"])
+        return {"seed": int.from_bytes(os.urandom(4))} if is_random else {}
 
     def _uploaded(self, arrays: list[NDArray[Any]]) -> list[Tensor]:
         tensors, entries = [], self._kernel._record["inputs"]

@@ -77,12 +77,14 @@ def explain(
     account: Account,
     starts: Mapping[int, Hashable],
     copied: Sequence[str],
+    earlier: Sequence[Explanation] = (),
 ) -> Explanation:
     """`flat` is the call with its loops written out.
 
     `starts` is equal for the slots of arguments that start at the same byte.
+    `earlier` tells of the work that decided its sizes.
     """
-    dispatches = []
+    dispatches = [dispatch for each in earlier for dispatch in each.dispatches]
     for op, launch in zip(flat.plan.ops, flat.values, strict=True):
         if isinstance(op, _ops.Dispatch) and not op.stage.is_planner:
             stage = op.stage
@@ -100,5 +102,6 @@ def explain(
     }
     taken = {swap.key for swap in tuned}
     rejected = dict.fromkeys(str(r) for r in account.rejected if r.key not in taken)
-    notes = rejected, tuned.values(), copied, dict.fromkeys(account.stored)
+    stored = *(line for each in earlier for line in each.stored), *account.stored
+    notes = rejected, tuned.values(), copied, dict.fromkeys(stored)
     return Explanation(tuple(dispatches), shapes, *map(tuple, notes))

@@ -28,6 +28,7 @@ IN_RECORDS = (
     "limits",
     "iterations",
     "tuning",
+    "reads",
 )
 
 

@@ -250,6 +250,13 @@ class ModelRecord(TypedDict):
     shaders: list[str]  # Those that usual sizes need, the most used first.
 
 
+class ReadRecord(TypedDict):
+    """A kernel to call first, and a name for each integer of its first output."""
+
+    call: str
+    sizes: list[str]
+
+
 class KernelRecord(TypedDict):
     doc: str
     file: str
@@ -263,6 +270,7 @@ class KernelRecord(TypedDict):
     checks: list[Check]
     programs: list[ProgramRecord]
     model: NotRequired[ModelRecord]
+    reads: NotRequired[list[ReadRecord]]
 
 
 class TuningEntry(TypedDict):

@@ -9,7 +9,7 @@ import onnx_cases
 from onnx_cases import FAILED, FOLDED, PASSED, REFUSED
 
 # The shares' cases of these operators are refused. All others must pass.
-UNSUPPORTED = {"BitCast", "Col2Im", "DeformConv", "LinearAttention", "RoiAlign"}
+UNSUPPORTED = {"BitCast", "Col2Im", "DeformConv", "LinearAttention"}
 
 
 def share(one_in, free):

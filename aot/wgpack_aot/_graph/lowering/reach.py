@@ -162,6 +162,7 @@ class _Walk:
             graph = Graph(kernel, {a.name: a.values[0] for a in program.axes}, present)
             known: dict[str, Any] = dict.fromkeys(present)
             known |= declared_arguments(graph)[0] | graph.inputs | graph.axes
+            known |= program.earlier
             self._follow(kernel, program, Evaluator(known, program.names.lets), True)
 
     def _unknown(self, kind: Kind) -> Sym:

@@ -35,6 +35,9 @@ def lower(
     """Complete a kernel's declaration. `layouts` has each struct that may be met."""
     assert kernel.trace is not None
     lowering = _KernelWriter(kernel, kernel.trace.node, layouts, arrays)
+    for name, value in (item for graph in graphs for item in graph.earlier.items()):
+        kind = "input" if isinstance(value, Value) else "param"
+        _declare(kernel.names, name, kind, kernel.trace.node)
     lowering.add_checks(list(graphs))
     lowering.add_outputs(graphs)
     # Programs take the kernel's names as they stand, so all lets are made first.
@@ -297,6 +300,7 @@ class _KernelWriter:
                 node=node,
                 steps=steps,
                 sequence=sequence,
+                earlier=graph.earlier,
             )
         )
 

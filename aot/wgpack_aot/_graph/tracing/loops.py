@@ -293,7 +293,7 @@ class _LoopTracer:
         if (
             (value.type, value.texture) != (now.type, now.texture)
             or same is False
-            or not _may_be_equal(value.shape, now.shape)
+            or not may_be_equal(value.shape, now.shape)
         ):
             raise TraceError(
                 f"the loop's state {i} starts as {describe(now)}, but the body "
@@ -326,10 +326,10 @@ class _LoopTracer:
         return loop.results[-1]
 
 
-def _may_be_equal(new: Shape | Size, old: Shape | Size) -> bool:
+def may_be_equal(new: Shape | Size, old: Shape | Size) -> bool:
     """Say whether at most broadcasting, or a size's other name, tells them apart."""
     if isinstance(new, tuple) and isinstance(old, tuple):
-        return all(map(_may_be_equal, new, old))
+        return all(map(may_be_equal, new, old))
     if new == old:
         return True
     if isinstance(new, Sym) and new.op in ("common", "broadcast"):

@@ -1,6 +1,7 @@
 """Adding calls on values to a graph, with the checks that they need."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,9 +15,9 @@ from wgpack._spec.textures import FORMATS
 
 from ..._read.model import KernelDecl
 from ..interface import Outcome, describe, infer
-from ..model import Call, Graph, Lines, Operation, TraceError, Value
+from ..model import Call, Graph, Lines, Operation, Read, TraceError, Value
 from ..symbols.free_values import refuse_deep
-from ..symbols.sizes import Sym, syms_in
+from ..symbols.sizes import Bounds, Sym, node, syms_in
 from ..symbols.spelling import show
 from .tensors import Turn
 
@@ -26,7 +27,8 @@ class GraphWriter:
         """`where` says which line of the front end's source is running."""
         self.graph, self.nodes, self.where = graph, graph.nodes, where
         self._outcomes: dict[Any, Outcome] = {}
-        self._checks = graph.checks
+        self._checks, self.reads = graph.checks, graph.reads
+        self._read_numbers = itertools.count()
         # The turn that is being traced, if any, and each loop's index so far.
         self.turn: Turn | None = None
         self.turn_indices: dict[Sym, Turn] = {}
@@ -84,6 +86,31 @@ class GraphWriter:
         finally:
             turn.is_over = True
             self.turn, self._checks, self._outcomes = outer
+
+    @contextlib.contextmanager
+    def branch(self) -> Iterator[Graph]:
+        """Gather nodes, checks and reads that count only if a branch is taken."""
+        own = Graph(self.graph.kernel, {})
+        outer = self._checks, self._outcomes, self.reads
+        self._checks, self._outcomes, self.reads = own.checks, {}, own.reads
+        try:
+            with self.block() as own.nodes:
+                yield own
+        finally:
+            self._checks, self._outcomes, self.reads = outer
+
+    def add_read(self, source: Value, spans: list[Bounds]) -> tuple[Sym, ...]:
+        """Return the elements of a vector of i32, which lie in `spans`, as sizes."""
+        if self.turn:
+            raise TraceError(
+                "a size or a branch depends on data, which cannot be read back inside "
+                "a loop"
+            )
+        names = (f"wp_read{next(self._read_numbers)}" for _ in spans)
+        pairs = zip(names, spans, strict=True)
+        sizes = tuple(node("name", (name,), "int", span) for name, span in pairs)
+        self.reads.append(Read(source, sizes, self.where()))
+        return sizes
 
     def _refuse_old_index(self, value: Any) -> None:
         pending = syms_in(value) if self.turn_indices else []

@@ -3,6 +3,7 @@
 from . import (  # noqa: F401  Each enters its operators in the table.
     attention,
     convolution,
+    detection,
     elementwise,
     indexing,
     integer_products,
@@ -14,10 +15,13 @@ from . import (  # noqa: F401  Each enters its operators in the table.
     products,
     quantization,
     quantized_layers,
+    random,
     recurrent,
     reductions,
     resizing,
     sampling,
+    selections,
+    sequences,
     shapes,
     signals,
 )

@@ -8,6 +8,7 @@ from ..builder import Builder
 from ..registry import operator
 from ..values import HostValue, ModelValue, Unsupported
 from .attention import attend, join_heads, split_heads
+from .convolution import AutoPad, Ints
 from .masks import Masks
 from .normalization import normalized, rms_norm
 from .places import counting
@@ -31,6 +32,37 @@ def fast_gelu(g: Builder, x: ModelValue, bias: ModelValue | None = None) -> Any:
 @operator("com.microsoft.QuickGelu")
 def quick_gelu(g: Builder, x: ModelValue, *, alpha: float = 1.702) -> Any:
     return g.op("Mul", x, g.op("Sigmoid", g.op("Mul", x, alpha)))
+
+
+@operator("com.microsoft.FusedConv")
+def fused_conv(
+    g: Builder,
+    x: ModelValue,
+    w: ModelValue,
+    bias: ModelValue | None = None,
+    residual: ModelValue | None = None,
+    *,
+    activation: Literal[
+        "Identity", "Relu", "Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid"
+    ] = "Identity",
+    activation_params: tuple[float, ...] = (),
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Any:
+    sizes = {"dilations": dilations, "pads": pads, "strides": strides}
+    given = {name: ints for name, ints in sizes.items() if ints}
+    made = g.op("Conv", x, w, bias, auto_pad=auto_pad, group=group, **given)
+    made = g.op("Add", made, residual) if residual else made
+    if activation == "LeakyRelu":
+        return g.op(activation, made, alpha=activation_params[0])
+    if activation == "HardSigmoid":
+        slope, offset = activation_params
+        return g.op("Clip", g.op("Add", g.op("Mul", made, slope), offset), 0, 1)
+    return g.op(activation, made, *activation_params)
 
 
 @operator("com.microsoft.FusedMatMul", limits="only floats")

@@ -112,7 +112,7 @@ def one_hot(
     *,
     axis: int = -1,
 ) -> Any:
-    axis, (size,) = indices.axis(axis, 1), g.op("Cast", depth, to=7).items()
+    axis, (size,) = indices.axis(axis, 1), g.known(g.op("Cast", depth, to=7)).items()
     picks = g.op("Unsqueeze", g.op("Cast", indices, to=7), (axis,))
     picks = g.op("Where", g.op("Less", picks, 0), g.op("Add", picks, size), picks)
     is_on = g.op("Equal", picks, counting(g, size, indices.rank - axis))

@@ -11,10 +11,11 @@ from ..._array.layout import reshaped, stretched, tiled, transposed
 from ..._array.moves import joined
 from ..._graph.symbols import reshaping
 from ..._graph.symbols.free_values import unwrap, wrap
+from ..._graph.symbols.sizes import parts_of
 from .. import arithmetic
 from ..builder import Builder
 from ..registry import operator
-from ..values import HostValue, ModelValue, Shape, form, product, same
+from ..values import GpuValue, HostValue, ModelValue, Shape, Size, form, product, same
 
 # A constant of up to so many elements is filled in on the host.
 _MOST_FILLED = 4096
@@ -37,10 +38,13 @@ def size_of(g: Builder, x: ModelValue) -> ModelValue:
 def reshape(
     g: Builder, x: ModelValue, shape: ModelValue, *, allowzero: int = 0
 ) -> ModelValue:
-    wanted = tuple(
-        x.shape[axis] if same(size, 0) and not allowzero else size
-        for axis, size in enumerate(shape.items())
-    )
+    def meant(axis: int, size: Size) -> Size:
+        if unwrap(size) in g.elements - g.sizes and axis < x.rank:
+            return form("if", size == 0, x.shape[axis], size)
+        return x.shape[axis] if same(size, 0) else size
+
+    wanted = shape.items()
+    wanted = wanted if allowzero else tuple(map(meant, range(len(wanted)), wanted))
     sizes, tests = reshaping.reshaped(unwrap(product(x.shape)), unwrap(wanted))
     for test in tests:
         g.require(test, "cannot reshape ", x.shape, " to ", wanted)
@@ -56,14 +60,17 @@ def flatten(g: Builder, x: ModelValue, *, axis: int = 1) -> ModelValue:
     return _as(g, x, (product(x.shape[:axis]), product(x.shape[axis:])))
 
 
-@operator("Squeeze", limits="without `axes`, no size may be free")
+@operator("Squeeze", limits="without `axes`, a call may make no free size 1")
 def squeeze(g: Builder, x: ModelValue, axes: ModelValue | None = None) -> ModelValue:
     if axes:
         gone = [x.axis(axis) for axis in axes.fixed()]
     else:
-        is_fixed = all(isinstance(size, int) for size in x.shape)
-        g.require(is_fixed, "without axes, the rank would depend on ", x.shape)
-        gone = [axis for axis, size in enumerate(x.shape) if size == 1]
+        gone = [axis for axis, size in enumerate(x.shape) if same(size, 1)]
+        for axis in (axis for axis in range(x.rank) if axis not in gone):
+            problem = (
+                f"it has no axes, and was baked to keep axis {axis}, which is 1 in "
+            )
+            g.require(x.shape[axis] != 1, problem, x.shape, "; fix that size at 1")
     for axis in gone:
         g.require(x.shape[axis] == 1, f"axis {axis} must be 1 in the shape ", x.shape)
     return _as(g, x, tuple(n for axis, n in enumerate(x.shape) if axis not in gone))
@@ -108,9 +115,21 @@ def space_to_depth(
     return _as(g, transposed(g, blocks, perm), (batch, channels * n * n, rows, columns))
 
 
+def _sizes(g: Builder, shape: ModelValue) -> Shape:
+    """Data may hold anything, so a size that comes of it is checked."""
+
+    def checked(size: Size) -> Size:
+        if g.elements.isdisjoint(parts_of(unwrap(size))):
+            return size
+        g.require(size >= 0, "a size may not be negative, as in ", shape.items())
+        return form("max", size, 0)
+
+    return tuple(map(checked, shape.items()))
+
+
 @operator("Expand", folds=False)
 def expand(g: Builder, x: ModelValue, shape: ModelValue) -> ModelValue:
-    sizes = broadcast_shape(g.require, x.shape, shape.items())
+    sizes = broadcast_shape(g.require, x.shape, _sizes(g, shape))
     if same(sizes, x.shape):
         return x
     is_fixed = all(isinstance(size, int) for size in sizes)
@@ -129,7 +148,7 @@ def constant_of_shape(
 
 @operator("Tile")
 def tile(g: Builder, x: ModelValue, repeats: ModelValue) -> ModelValue:
-    return tiled(g, x, repeats.items())
+    return tiled(g, x, _sizes(g, repeats))
 
 
 @operator("Range")
@@ -141,10 +160,23 @@ def count(
     *,
     stash_type: int = 1,
 ) -> Any:
-    (first,), (last,), (step,) = start.items(), limit.items(), delta.items()
+    ends = start, limit, delta
+    if start.dtype.kind == "f" and any(isinstance(x, GpuValue) for x in ends):
+        return _count_floats(g, *ends)
+    (first,), (last,), (step,) = (x.items() for x in ends)
+    g.require(step != 0, "its step may not be 0")
     span = arithmetic.held(last - first, start.dtype)
     length = arithmetic.ceil(arithmetic.held(span / step, start.dtype))
     return progression(g, start, delta, form("max", length, 0), start.dtype)
+
+
+def _count_floats(
+    g: Builder, start: ModelValue, limit: ModelValue, delta: ModelValue
+) -> Any:
+    """The GPU works out the length, since only integers are read back."""
+    steps = g.op("Ceil", g.op("Div", g.op("Sub", limit, start), delta))
+    places = g.op("Range", HostValue.of(0), g.op("Cast", steps, to=7), 1)
+    return g.op("Add", g.op("Mul", g.op("CastLike", places, start), delta), start)
 
 
 @operator("Concat")

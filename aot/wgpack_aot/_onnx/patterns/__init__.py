@@ -6,7 +6,9 @@ earlier values, and whatever nothing reads any more is dropped with the dead cal
 
 from . import (  # noqa: F401  Each enters its patterns in the table.
     activations,
+    angles,
     attention,
+    masked,
     norms,
     quantized,
     ramps,
