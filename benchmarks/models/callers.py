@@ -2,8 +2,9 @@
 
 import math
 import os
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,6 @@ from benchmarks.common.driver import SHADER_CACHES
 from benchmarks.models.published import PUBLISHED, Array, Shape
 
 ORT = "ORT"
-# The largest error, as a share of an output's largest value.
-TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -50,9 +49,12 @@ class Job:
         return self.folder / f"{'x'.join(map(str, shape))}.npz"
 
     def check(self, shape: Shape, outputs: Sequence[Array]) -> float:
+        model = PUBLISHED[self.name]
         with np.load(self.expected(shape)) as expected:
-            pairs = zip(outputs, expected.values(), strict=True)
-            return max(harness.check(str(shape), *pair, TOLERANCE) for pair in pairs)
+            error = model.error(outputs, list(expected.values()))
+        if not error <= model.tolerance:
+            raise AssertionError(f"{shape}: the error {error:.3g} is too large")
+        return error
 
 
 @dataclass(frozen=True)
@@ -68,45 +70,27 @@ class Side:
         return self.name + options
 
 
-class _Ours:
-    def __init__(self, job: Job, side: Side) -> None:
-        self.gpu = wgpack.Runtime(**harness.BACKENDS[side.name])
-        (name,) = wgpack.Bundle.open(job.bundle).kernels()
-        self._model = self.gpu.load(job.bundle)[name]
-
-    def upload(self, inputs: Mapping[str, Array]) -> list[wgpack.Tensor]:
-        return [self.gpu.tensor(array) for array in inputs.values()]
-
-    def run(self, tensors: Sequence[wgpack.Tensor]) -> Sequence[wgpack.Tensor]:
-        outputs = self._model(*tensors)
-        return outputs if isinstance(outputs, tuple) else (outputs,)
-
-    def __call__(self, inputs: Mapping[str, Array]) -> list[Array]:
-        return [output.numpy() for output in self.run(self.upload(inputs))]
-
-
-def _theirs(job: Job, side: Side) -> Callable[[Mapping[str, Array]], list[Array]]:
+def _open(job: Job, side: Side) -> Any:
+    """Return a session of either kind."""
+    if side.name != ORT:
+        gpu = wgpack.Runtime(**harness.BACKENDS[side.name])
+        return wgpack.Session(job.bundle, runtime=gpu)
     from benchmarks.common.ort_peer import plain_session
 
     options = {"preferredLayout": side.layout}
     options["maxNumPendingDispatches"] = str(side.pending)
-    session = plain_session(job.onnx, options)
-    return lambda inputs: session.run(None, inputs)
-
-
-def _open(job: Job, side: Side) -> Callable[[Mapping[str, Array]], list[Array]]:
-    return _theirs(job, side) if side.name == ORT else _Ours(job, side)
+    return plain_session(job.onnx, options)
 
 
 # What `warm_up` opened, for the later tasks of this process.
-_call: Any = None
+_session: Any = None
 
 
 def warm_up(job: Job, side: Side) -> None:
-    global _call
-    _call = _open(job, side)
+    global _session
+    _session = _open(job, side)
     for shape in job.warm_up:
-        _call(job.inputs(shape))
+        _session.run(None, job.inputs(shape))
 
 
 def time_calls(
@@ -120,9 +104,9 @@ def time_calls(
     for shape in shapes:
         inputs = job.inputs(shape)
         if seen:
-            _call(inputs)
+            _session.run(None, inputs)
         start = time.perf_counter()
-        outputs = _call(inputs)
+        outputs = _session.run(None, inputs)
         times.append(time.perf_counter() - start)
         if shape in checked:
             kept[shape] = outputs
@@ -130,28 +114,36 @@ def time_calls(
     return times, max((job.check(*item) for item in kept.items()), default=0.0)
 
 
-def time_replay(job: Job) -> harness.Timing:
-    """Time a capture of the middle shape, whose values stay on the GPU."""
-    tensors = _call.upload(job.inputs(job.middle))
-    with _call.gpu.capture() as step:
-        outputs = _call.run(tensors)
-    sides = {"replay": harness.replay_and_wait(_call.gpu, step)}
-    timing = harness.time_sides(sides, rounds=1)["replay"]
-    job.check(job.middle, [output.numpy() for output in outputs])
-    return timing
+def time_dispatches(job: Job) -> tuple[int, float]:
+    """Return the dispatches of the middle shape, and their seconds on the GPU."""
+    steps = _session.profile(job.inputs(job.middle))
+    return len(steps), sum(step.seconds for step in steps)
 
 
-def time_first_call(job: Job, side: Side, cache: str) -> tuple[float, float]:
-    """Return the seconds to open the device and the model, and those of the first call.
+def time_start(job: Job, side: Side, cache: str) -> tuple[float, float, int | None]:
+    """Return when the first result came, the seconds of that call, and our stalls.
 
-    The driver reads the name of its cache as it loads, so this needs a new process.
+    A stall is a later call, from a second after it, that waits for a compilation. The
+    driver reads the name of its cache as it loads, so this needs a new process.
     """
     os.environ.update(dict.fromkeys(SHADER_CACHES, cache))
-    inputs = job.inputs(job.middle)
-    start = time.perf_counter()
-    call = _open(job, side)
-    opened = time.perf_counter()
-    outputs = call(inputs)
-    seconds = opened - start, time.perf_counter() - opened
+    inputs, session = job.inputs(job.middle), _open(job, side)
+    opened = time.monotonic()  # All processes share this clock.
+    outputs = session.run(None, inputs)
+    first = time.monotonic()
     job.check(job.middle, outputs)
-    return seconds
+    if side.name == ORT:
+        return first, first - opened, None
+    time.sleep(max(first + 1 - time.monotonic(), 0))
+    device, stalled = session.runtime.device, set[Shape]()
+    create = device.create_compute_pipeline
+
+    def noting(**arguments: Any) -> Any:
+        if threading.current_thread().name != "wgpack-compile":
+            stalled.add(shape)
+        return create(**arguments)
+
+    device.create_compute_pipeline, shape = noting, job.middle
+    for shape in job.stream:
+        session.run(None, job.inputs(shape))
+    return first, first - opened, len(stalled)

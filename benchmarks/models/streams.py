@@ -1,4 +1,4 @@
-"""Published models as applications call them: arrays in and out, each call a new shape.
+"""Published models as applications call them: by `Session.run`, each a new shape.
 
 Each side has a process of its own. All warm up together on a few other shapes, and are
 then timed one at a time. The card is not spun up, since an application's is not either.
@@ -21,15 +21,16 @@ from pathlib import Path
 import numpy as np
 
 import wgpack
-from benchmarks.common.harness import BACKENDS, Timing, machine
+from benchmarks.common.harness import BACKENDS, Timing, geometric_mean, machine
 from benchmarks.common.results import FAILURES, Results, Row, parser, spread
 from benchmarks.models import callers
 from benchmarks.models.callers import ORT, Job, Side
 from benchmarks.models.published import PUBLISHED
 
-# The most of ORT's time that a call may take, and the most seconds for a first call.
-SHARE_OF_ORT = {"detector": 0.5, "recognizer": 0.5}
-FIRST_CALL = {"detector": 0.8}
+TIMED = [name for name, model in PUBLISHED.items() if model.shapes]
+# How many times ORT's speed we are to have: over all models, and on each.
+MEAN_RATIO, LEAST_RATIO = 2.5, 1.5
+MOST_MS = {"voice": 8}
 # Without a rest, a side would find the card's clock as the side before it left it.
 _REST_SECONDS = 2
 
@@ -51,7 +52,7 @@ def _bake(job: Job) -> None:
     """The builder keeps its cache beside the bundle, so a second run is quicker."""
     import wgpack_aot
 
-    wgpack_aot.build(job.onnx, job.bundle)
+    wgpack_aot.build(job.onnx, job.bundle, **PUBLISHED[job.name].options)
 
 
 def _expect(job: Job) -> None:
@@ -119,13 +120,16 @@ def _time_stream(job: Job, caller: Caller) -> Row:
     row |= {"mean": statistics.fmean(times) * 1e3, "slowest": max(times) * 1e3}
     if caller.side.name != ORT:
         seen, _ = submit(callers.time_calls, job, job.stream, seen=True).result()
-        replay = submit(callers.time_replay, job).result()
+        dispatches, seconds = submit(callers.time_dispatches, job).result()
         row["shape seen"] = statistics.median(seen) * 1e3
-        row["replay at one shape"] = replay.median * 1e3
+        row |= {"on the GPU": seconds * 1e3, "dispatches": dispatches}
     return row | {"_error": error, "_seconds": times}
 
 
-def _time_streams(job: Job, sides: Sequence[Caller], results: Results) -> None:
+def _time_streams(
+    job: Job, sides: Sequence[Caller], results: Results
+) -> dict[str, float]:
+    """Return each backend's speed, as a multiple of ORT's."""
     medians: dict[str, float] = {}
     for caller in sides:
         with results.case(f"{job.name} on {caller.side}"), caller.process:
@@ -133,22 +137,41 @@ def _time_streams(job: Job, sides: Sequence[Caller], results: Results) -> None:
             results.add("Published models, arrays in and out, in ms", row)
             medians[caller.side.name] = row["a new shape"]["median"]
     theirs = medians.pop(ORT, None)
-    if theirs and job.name in SHARE_OF_ORT:
-        for backend, ours in medians.items():
-            work = f"the {job.name} with new shapes on {backend}, times ORT's time"
-            results.target(work, ours / theirs, SHARE_OF_ORT[job.name], at_most=True)
+    ratios = {backend: theirs / ours for backend, ours in medians.items() if theirs}
+    for backend, ours in medians.items():
+        work = f"{job.name} with new shapes on {backend}"
+        if theirs:
+            results.target(f"{work}, times ORT's speed", ratios[backend], LEAST_RATIO)
+        if job.name in MOST_MS:
+            results.target(f"{work}, ms", ours, MOST_MS[job.name], at_most=True)
+    return ratios
 
 
-def _time_first_call(job: Job, side: Side, results: Results) -> None:
-    with tempfile.TemporaryDirectory() as cache, _processes() as process:
-        task = process.submit(callers.time_first_call, job, side, cache)
-        opening, first = task.result()
-    row: Row = {"model": PUBLISHED[job.name].title, "side": str(side)}
-    row |= {"opening the device and the model": opening, "the first call": first}
-    results.add("A first call with an empty driver cache, in s", row)
-    if side.name != ORT:
-        work = f"the {job.name}'s first call on {side}, with an empty driver cache, s"
-        results.target(work, first, FIRST_CALL[job.name], at_most=True)
+def _time_starts(job: Job, sides: Sequence[Side], results: Results) -> None:
+    """Each side starts twice: with an empty driver cache, and with what that left."""
+    rows: dict[str, Row] = {}
+    for side in sides:
+        row: Row = {"model": PUBLISHED[job.name].title, "side": str(side)}
+        case = results.case(f"{job.name} on {side}, a start")
+        with case, tempfile.TemporaryDirectory() as cache:
+            for state in ("empty", "filled"):
+                with _processes() as process:
+                    begun = time.monotonic()
+                    task = process.submit(callers.time_start, job, side, cache)
+                    first, call, stalls = task.result()
+                row |= {f"{state} cache": first - begun, f"_{state}, the call": call}
+                row[f"stalls, {state}"] = stalls
+            results.add("From the start of a process to its first result, in s", row)
+            rows[side.name] = row
+    theirs = rows.pop(ORT, None)
+    for backend, row in rows.items():
+        work = f"{job.name} on {backend}"
+        results.target(f"{work}, stalls", row["stalls, empty"], 0, at_most=True)
+        for column in ("empty cache", "filled cache") if theirs else ():
+            share = row[column] / (theirs or row)[column]
+            results.target(
+                f"{work}, start over ORT's, {column}", share, 1, at_most=True
+            )
 
 
 def _start(
@@ -183,30 +206,35 @@ def _start(
 def main() -> int:
     options = parser(__doc__)
     add, usual = options.add_argument, ["wgpu", "Dawn", ORT]
-    add("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(PUBLISHED)}")
+    add("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(TIMED)}")
     add("--backends", nargs="+", choices=[*BACKENDS, ORT], default=usual)
     add("--length", type=int, help="the most shapes in a stream")
     add("--models", type=Path, metavar="FOLDER", help="where the .onnx files are kept")
+    add("--starts", nargs="*", metavar="NAME", default=["detector"], help="time starts")
     args = options.parse_args()
-    if unknown := set(args.names) - set(PUBLISHED):
+    if unknown := {*args.names, *args.starts} - set(TIMED):
         options.error(f"no model is called {min(unknown)}")
     if args.length is not None and args.length < 1:
         options.error("--length must be 1 or more")
 
     results = Results(args.out / "streams.json", machine(wgpack.Runtime()))
-    jobs = [_job(name, args) for name in dict.fromkeys(args.names or PUBLISHED)]
+    jobs = [_job(name, args) for name in dict.fromkeys(args.names or TIMED)]
     sides = [Side(name) for name in args.backends if name != ORT]
     sides += _peer_sides(small=args.small) if ORT in args.backends else []
     with contextlib.ExitStack() as stack:
         started = _start(jobs, sides, stack)
+        ratios: dict[str, list[float]] = {}
         for job in jobs:
             ours = [caller for caller in started[job.name] if caller.side.name != ORT]
             peers = [caller for caller in started[job.name] if caller not in ours]
             chosen = ours + _quickest(job, peers, results)
-            _time_streams(job, chosen, results)
-            for caller in chosen if job.name in FIRST_CALL else ():
-                with results.case(f"{job.name} on {caller.side}, a first call"):
-                    _time_first_call(job, caller.side, results)
+            for backend, ratio in _time_streams(job, chosen, results).items():
+                ratios.setdefault(backend, []).append(ratio)
+            if job.name in args.starts:
+                _time_starts(job, [caller.side for caller in chosen], results)
+    for backend, own in ratios.items():
+        work = f"the mean of {len(own)} models on {backend}, times ORT's speed"
+        results.target(work, geometric_mean(own), MEAN_RATIO)
     return results.finish()
 
 

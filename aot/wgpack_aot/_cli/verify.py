@@ -50,7 +50,7 @@ def _worded(found: Any, wanted: Any) -> str:
     if ours != theirs:
         return f"is {ours}, but should be {theirs}"
     if (error := difference(found, wanted)) < math.inf:
-        return f"is within {error:.1e} of its largest value" if error else "is equal"
+        return f"is off by {error:.1e} of its largest value" if error else "is equal"
     wrong = (found != wanted) & ((found == found) | (wanted == wanted))
     if wanted.dtype.kind == "f":
         wrong &= ~(np.isfinite(found) & np.isfinite(wanted))

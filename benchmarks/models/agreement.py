@@ -1,0 +1,135 @@
+"""Bake published models as they are, and compare them with ONNX Runtime's CPU provider.
+
+Each model of published.py runs at two shapes, in a process of its own. The last check,
+`page`, has rapidocr's own code read a rendered page with each kind of session.
+Any adapter will do, since nothing is timed.
+"""
+
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import wgpack
+import wgpack_aot
+from benchmarks.common.harness import machine
+from benchmarks.common.results import Results, Row, parser
+from benchmarks.models.published import PUBLISHED, Array
+
+PAGE = "page"
+LINES = [
+    "Invoice 2041, due on 17 March",
+    "The quick brown fox jumps over the lazy dog.",
+    "Total: 1,385.20 for 46 boxes",
+    "Please keep this page for your records",
+]
+
+
+def _baked(name: str, models: Path, out: Path) -> tuple[Path, Path]:
+    """Return a model's file and its bundle."""
+    file, bundle = PUBLISHED[name].fetch(models), out / name / f"{name}.wgpack"
+    bundle.parent.mkdir(parents=True, exist_ok=True)
+    wgpack_aot.build(file, bundle, **PUBLISHED[name].options)
+    return file, bundle
+
+
+def _expected(name: str, file: Path, feeds: list[Any], level: str) -> list[list[Array]]:
+    model, options = onnx.load(file), onnxruntime.SessionOptions()
+    if results := PUBLISHED[name].options.get("results"):
+        del model.graph.output[:]
+        model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in results)
+    levels, data = onnxruntime.GraphOptimizationLevel, model.SerializeToString()
+    del model
+    options.graph_optimization_level = getattr(levels, level)
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+    return [session.run(None, feed) for feed in feeds]
+
+
+def check_model(name: str, models: Path, out: Path) -> Row:
+    """The reference runs each node as it is written. ORT's usual run is shown too."""
+    model, (file, bundle) = PUBLISHED[name], _baked(name, models, out)
+    feeds = [model.inputs(model.small_shapes[i]) for i in (0, -1)]
+    wanted = _expected(name, file, feeds, "ORT_DISABLE_ALL")
+    optimized = _expected(name, file, feeds, "ORT_ENABLE_ALL")
+    session = wgpack.Session(bundle)
+    found = [session.run(None, feed) for feed in feeds]
+    error = float(np.max(list(map(model.error, found, wanted))))
+    if not error <= model.tolerance:
+        raise AssertionError(f"the error is {error:.3g}, over {model.tolerance}")
+    dispatches = len(session.profile(feeds[-1]))
+    if dispatches > (model.most_dispatches or dispatches):
+        raise AssertionError(f"{dispatches} dispatches, over {model.most_dispatches}")
+    row: Row = {"model": model.title, "error": error, "at most": model.tolerance}
+    try:
+        row["ORT, optimized"] = max(map(model.error, optimized, wanted))
+    except AssertionError:
+        row["ORT, optimized"] = "differs"
+    return row | {"dispatches": dispatches}
+
+
+def _page() -> Array:
+    from PIL import Image, ImageDraw, ImageFont
+
+    page = Image.new("RGB", (640, 56 * len(LINES)), "white")
+    draw, font = ImageDraw.Draw(page), ImageFont.load_default(26)
+    for number, text in enumerate(LINES):
+        draw.text((20, 12 + 56 * number), text, "black", font)
+    return np.array(page)
+
+
+def read_page(models: Path, out: Path) -> Row:
+    from rapidocr import RapidOCR
+    from rapidocr.inference_engine.onnxruntime import main as engine
+
+    settings: dict[str, Any] = {"Global.log_level": "error"}
+    sessions = {}
+    parts = {"Det": "detector", "Cls": "classifier", "Rec": "recognizer"}
+    for part, name in parts.items():
+        file, bundle = _baked(name, models, out)
+        settings[f"{part}.model_path"] = str(file)
+        sessions[str(file)] = mock.Mock(wraps=wgpack.Session(bundle))
+    theirs = RapidOCR(params=settings)(_page())
+    with mock.patch.object(engine, "InferenceSession", lambda f, **_: sessions[f]):
+        ours = RapidOCR(params=settings)(_page())
+    if not all(session.run.called for session in sessions.values()):
+        raise AssertionError("rapidocr did not call each of our sessions")
+    if not list(ours.txts) == list(theirs.txts) == LINES:
+        raise AssertionError(f"we read {ours.txts}, and ORT {theirs.txts}")
+    return {
+        "lines read alike": len(LINES),
+        "boxes differ by, pixels": float(np.abs(ours.boxes - theirs.boxes).max()),
+        "scores by": float(np.abs(np.subtract(ours.scores, theirs.scores)).max()),
+    }
+
+
+def main() -> int:
+    options, every = parser(__doc__), [*PUBLISHED, PAGE]
+    add = options.add_argument
+    add("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(every)}")
+    add("--models", type=Path, metavar="FOLDER", help="where the .onnx files are kept")
+    args = options.parse_args()
+    if unknown := set(args.names) - set(every):
+        options.error(f"no model is called {min(unknown)}")
+    out = args.out / "published"
+    results = Results(args.out / "agreement.json", machine(wgpack.Runtime()))
+    folders, spawn = (args.models or out, out), multiprocessing.get_context("spawn")
+    for name in args.names or every:
+        with results.case(name), ProcessPoolExecutor(1, spawn) as process:
+            if name == PAGE:
+                row = process.submit(read_page, *folders).result()
+                results.add("rapidocr's own code on a rendered page", row)
+            else:
+                row = process.submit(check_model, name, *folders).result()
+                results.add("Published models against ORT's CPU provider", row)
+    return results.finish()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
