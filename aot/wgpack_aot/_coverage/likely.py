@@ -7,10 +7,12 @@ sizes, for each kind of device that would choose differently.
 
 import contextlib
 import functools
+import itertools
 import math
 import random
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from wgpack import Bundle, Error
 from wgpack._select.planner import Selector
@@ -38,11 +40,32 @@ def likely_shaders(bundle: Bundle, name: str) -> list[str]:
     """Return keys, the most used first. With no size that suits, return them all."""
     calls, used = list(_calls(bundle._kernel(name))), Counter[str]()
     for rules in _devices(bundle):
-        selector = Selector(rules)
+        selector, draws = Selector(rules), random.Random(0)
         for arguments in calls:
             with contextlib.suppress(Error):
-                used.update(sorted(selector.plan(name, arguments).keys()))
+                for keys in _rounds(selector, bundle, name, arguments, draws):
+                    used.update(sorted(keys))
     return [key for key, _ in used.most_common()] or bundle.keys()
+
+
+def _rounds(
+    selector: Selector,
+    bundle: Bundle,
+    name: str,
+    arguments: dict[str, Any],
+    draws: random.Random,
+) -> Iterator[set[str]]:
+    """Yield the keys of each round of a call. What it would read back is guessed."""
+    for read in bundle._kernel(name).get("reads", ()):
+        call = selector.plan(read["call"], arguments)
+        yield call.keys()
+        arguments = arguments | {size: _size(draws, 1) for size in read["sizes"]}
+        slots = itertools.count(sum(type(a) is Operand for a in arguments.values()))
+        for (own, _, type_), shape in [
+            *zip(call.plan.outputs, call.shapes, strict=True)
+        ][1:]:
+            arguments[own] = Operand(next(slots), type_, ITEMSIZE[type_], shape)
+    yield selector.plan(name, arguments).keys()
 
 
 def _devices(bundle: Bundle) -> Iterator[Rules]:

@@ -4,8 +4,8 @@ Each argument has a signature: its kind, and the numbers in it. A call whose sig
 have been seen goes straight to the engine. If only their kinds have, the numbers go to
 that kind's planner. Only a new kind of call has its arguments named and checked.
 
-Where sizes depend on data, other kernels run first. Each has some integers read back,
-and those and its tensors are further arguments of the rest, planned like any others.
+Where sizes depend on data, a call has several rounds. Each but the last has some
+integers read back, and those and its tensors are further arguments of the later ones.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from .._replay.engine import Engine
 from .._replay.loops import flattened
 from .._replay.recorder import Adjustable, Recorder
 from .._replay.sharing import copied_first
-from .._select.explain import Explanation, explain
+from .._select.explain import Explanation, explain, joined
 from .._select.plan import Call
 from .._select.planner import Selector
 from .._select.rules import Rules
@@ -72,7 +72,7 @@ class Kernel:
     ) -> None:
         """With rules of its `own`, it shares no planned call with other kernels.
 
-        The kernel of a read is given `earlier`: the names that those before it add.
+        With `earlier`, the names that other rounds add, it is one round of a call.
         """
         self._engine, self._selector, self._used = engine, Selector(rules), used
         self._record: KernelRecord = rules.bundle._kernel(name)
@@ -87,7 +87,10 @@ class Kernel:
             first = Kernel(engine, rules, read["call"], used, own, names)
             self._reads.append((first, read["sizes"]))
             names = [*names, *read["sizes"], *first._outputs[1:]]
-        self._name = Namer(name, self._record, names)
+        self._last = (
+            Kernel(engine, rules, name, used, own, names) if self._reads else None
+        )
+        self._name = Namer(name, self._record, earlier or ())
         self.__name__ = name
         self.__signature__ = signature_of(self._record)
         self.__doc__ = f"{name}{self.__signature__}\n\n{self._record['doc']}"
@@ -101,7 +104,8 @@ class Kernel:
         engine = self._engine
         recorder = engine.enter()
         if self._reads:
-            kwargs = self._with_reads(args, kwargs)
+            last, kwargs = self._rounds(args, kwargs)[-1]
+            return last(*args, **kwargs)
         head = (self._token, *kwargs) if kwargs else self._token
         signatures: list[Signature] = [(head, ())]
         leases = []
@@ -144,9 +148,9 @@ class Kernel:
 
         Only work that decides sizes, if there is any, is run.
         """
-        earlier: list[Explanation] = []
         if self._reads:
-            kwargs = self._with_reads(args, kwargs, earlier)
+            rounds = self._rounds(args, kwargs)
+            return joined([kernel.explain(*args, **known) for kernel, known in rounds])
         named = self._name(args, kwargs)
         call, account = self._selector.explain(self.__name__, named)
         tensors = [v for v in (*args, *kwargs.values()) if type(v) in _ON_DEVICE]
@@ -157,35 +161,31 @@ class Kernel:
         slots = copied_first(call.plan, blocks)
         starts = {i: block.start for i, block in enumerate(blocks) if i not in slots}
         copied = [call.plan.names[slot] for slot in sorted({*slots, *staged})]
-        return explain(call, flattened(call), account, starts, copied, earlier)
+        return explain(call, flattened(call), account, starts, copied)
 
-    def _with_reads(
-        self, args: Any, kwargs: dict[str, Any], told: list[Explanation] | None = None
-    ) -> dict[str, Any]:
-        """Run the kernels of the reads, and return `kwargs` with what they add."""
-        name = self.__name__
-        if self._engine.enter() is not None:
+    def _rounds(self, args: Any, kwargs: Any) -> list[tuple[Kernel, dict[str, Any]]]:
+        """Run all of a call but its last round. Return each one's kernel and kwargs."""
+        name, rounds = self.__name__, []
+        if self._reads and self._engine.enter() is not None:
             raise Error(
                 f"{name}: its sizes or branches depend on data, which is read back in "
                 "each call, so it cannot be captured"
             )
         known = {n: value for n, value in kwargs.items() if n not in self._outputs}
         for kernel, sizes in self._reads:
+            rounds.append((kernel, known))
             try:
                 made = kernel(*args, **known)
             except Error as error:
                 error.args = (str(error).replace(kernel.__name__, name),)
                 raise
-            if told is not None:
-                told.append(kernel.explain(*args, **known))
             first, *others = made if type(made) is tuple else [made]
             if getattr(first, "_signature", None) != ("i32", (len(sizes),)):
-                raise BundleError(
-                    f"{kernel.__name__} does not give the sizes of {name}"
-                )
-            known.update(zip(sizes, first.numpy().tolist(), strict=True))
-            known.update(zip(kernel._outputs[1:], others, strict=True))
-        return kwargs | known
+                raise BundleError(f"{kernel.__name__} lacks the sizes of {name}")
+            names = *sizes, *kernel._outputs[1:]
+            values = *first.numpy().tolist(), *others
+            known = known | dict(zip(names, values, strict=True))
+        return [*rounds, (self._last or self, kwargs | known)]
 
     def _plan(self, named: dict[str, Any]) -> Call:
         return self._selector.plan(self.__name__, named)

@@ -139,9 +139,12 @@ class Session:
     def profile(self, feed: Mapping[str, Any]) -> list[StepTime]:
         """Run once, and return the GPU time of each dispatch."""
         tensors = self._uploaded(self._checked(feed))
-        with self._runtime.capture() as step:
-            self._call(tensors)
-        return step.profile()
+        times: list[StepTime] = []
+        for kernel, known in self._kernel._rounds(tensors, self._fresh_seed()):
+            with self._runtime.capture() as step:
+                kernel(*tensors, **known)
+            times += step.profile()
+        return times
 
     def _start_compiling(self) -> None:
         """Compile, in the background, the shaders that other sizes will need."""

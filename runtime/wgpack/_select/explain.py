@@ -1,7 +1,8 @@
 """An account of what a call would do."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from .. import _ops
 from .._spec.keys import split_key
@@ -77,14 +78,12 @@ def explain(
     account: Account,
     starts: Mapping[int, Hashable],
     copied: Sequence[str],
-    earlier: Sequence[Explanation] = (),
 ) -> Explanation:
     """`flat` is the call with its loops written out.
 
     `starts` is equal for the slots of arguments that start at the same byte.
-    `earlier` tells of the work that decided its sizes.
     """
-    dispatches = [dispatch for each in earlier for dispatch in each.dispatches]
+    dispatches = []
     for op, launch in zip(flat.plan.ops, flat.values, strict=True):
         if isinstance(op, _ops.Dispatch) and not op.stage.is_planner:
             stage = op.stage
@@ -102,6 +101,12 @@ def explain(
     }
     taken = {swap.key for swap in tuned}
     rejected = dict.fromkeys(str(r) for r in account.rejected if r.key not in taken)
-    stored = *(line for each in earlier for line in each.stored), *account.stored
-    notes = rejected, tuned.values(), copied, dict.fromkeys(stored)
+    notes = rejected, tuned.values(), copied, dict.fromkeys(account.stored)
     return Explanation(tuple(dispatches), shapes, *map(tuple, notes))
+
+
+def joined(rounds: list[Explanation]) -> Explanation:
+    """Return the account of a call from those of its rounds."""
+    names = "dispatches", "rejected", "tuned", "stored"
+    whole: Any = {name: sum((getattr(r, name) for r in rounds), ()) for name in names}
+    return replace(rounds[-1], **whole)

@@ -337,3 +337,12 @@ def test_no_step_can_call_a_kernel_that_reads(tmp_path, caller):
     (manifests / "caller.toml").write_text(caller)
     with pytest.raises(wgpack_aot.BuildError, match="only an application can call it"):
         wgpack_aot.build(tmp_path, tmp_path / "out.wgpack")
+
+
+def test_a_session_profiles_and_warms_every_round(gpu, tmp_path):
+    inputs, nodes, *_ = CASES["a sum of durations"]
+    session = session_of(gpu, tmp_path, inputs, nodes)
+    told = session._kernel.explain(gpu.tensor([2, 3]))
+    assert set(told.keys) <= set(session._model["shaders"])
+    if "timestamp-query" in gpu.device.features:
+        assert [step.key for step in session.profile({"d": i64([2, 3])})] == told.keys
