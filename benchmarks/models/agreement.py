@@ -1,12 +1,14 @@
 """Bake published models as they are, and compare them with ONNX Runtime's CPU provider.
 
-Each model of published.py runs at two shapes, in a process of its own. The last check,
-`page`, has rapidocr's own code read a rendered page with each kind of session.
-Any adapter will do, since nothing is timed.
+Each model of published.py runs at two shapes, in a process of its own. Then two
+packages' own code runs on each kind of session: rapidocr reads a rendered page, and
+Piper speaks a sentence, as in examples/speak.py. Any adapter will do.
 """
 
 import multiprocessing
+import runpy
 import sys
+import wave
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -18,11 +20,11 @@ import onnxruntime
 
 import wgpack
 import wgpack_aot
-from benchmarks.common.harness import machine
+from benchmarks.common.harness import check, machine
 from benchmarks.common.results import Results, Row, parser
 from benchmarks.models.published import PUBLISHED, Array
 
-PAGE = "page"
+SPEAK = Path(__file__).parents[2] / "examples" / "speak.py"
 LINES = [
     "Invoice 2041, due on 17 March",
     "The quick brown fox jumps over the lazy dog.",
@@ -109,8 +111,28 @@ def read_page(models: Path, out: Path) -> Row:
     }
 
 
+def speak_sentence(models: Path, out: Path) -> Row:
+    example, (file, bundle) = runpy.run_path(str(SPEAK)), _baked("piper", models, out)
+    sessions = wgpack.Session(bundle), onnxruntime.InferenceSession(file)
+    sounds, still = [], {"noise_scale": 0, "noise_w_scale": 0}
+    for session, name in zip(sessions, ("ours.wav", "theirs.wav"), strict=True):
+        example["speak"](session, example["SENTENCE"], out / name, **still)
+        with wave.open(str(out / name)) as sound:
+            samples = np.frombuffer(sound.readframes(sound.getnframes()), "<i2")
+            seconds = len(samples) / sound.getframerate()
+        sounds.append(samples.astype("f4"))
+    error = check("the sound", sounds[0], sounds[1], PUBLISHED["piper"].tolerance)
+    return {"seconds of sound": seconds, "error": error}
+
+
+APPLICATIONS = {
+    "page": (read_page, "rapidocr's own code on a rendered page"),
+    "sentence": (speak_sentence, "Piper's own code on a sentence, with no noise"),
+}
+
+
 def main() -> int:
-    options, every = parser(__doc__), [*PUBLISHED, PAGE]
+    options, every = parser(__doc__), [*PUBLISHED, *APPLICATIONS]
     add = options.add_argument
     add("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(every)}")
     add("--models", type=Path, metavar="FOLDER", help="where the .onnx files are kept")
@@ -122,9 +144,9 @@ def main() -> int:
     folders, spawn = (args.models or out, out), multiprocessing.get_context("spawn")
     for name in args.names or every:
         with results.case(name), ProcessPoolExecutor(1, spawn) as process:
-            if name == PAGE:
-                row = process.submit(read_page, *folders).result()
-                results.add("rapidocr's own code on a rendered page", row)
+            if name in APPLICATIONS:
+                application, title = APPLICATIONS[name]
+                results.add(title, process.submit(application, *folders).result())
             else:
                 row = process.submit(check_model, name, *folders).result()
                 results.add("Published models against ORT's CPU provider", row)

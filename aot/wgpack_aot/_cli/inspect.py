@@ -88,6 +88,7 @@ def _model(bundle: Bundle, name: str) -> dict[str, Any]:
             reached.add(kernel)
             record = bundle._kernel(kernel)
             steps: list[Any] = [s for p in record["programs"] for s in p["steps"] or ()]
+            steps += record.get("reads", ())
             waiting += [step["call"] for step in steps if "call" in step]
     model, keys = bundle._kernel(name)["model"], bundle.keys()
     return {
