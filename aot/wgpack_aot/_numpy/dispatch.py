@@ -11,6 +11,7 @@ from . import functions, selections  # noqa: F401
 from .advice import unsupported
 from .arrays import TracedArray
 from .operands import asarray, is_known, leaves, mapped, plain
+from .randomness import for_arrays, refuse_unseeded
 from .registry import FUNCTIONS, name_of
 from .stand_ins import xp
 
@@ -21,10 +22,6 @@ _IGNORED = (
 )
 # A broadcast of known arrays to more elements is cheaper to work out than to ship.
 _MOST_BROADCAST = 1 << 20
-UNSEEDED = (
-    "random numbers would be drawn once, and be the same in every call; pass them in "
-    "as an input, or if that is meant, use np.random.default_rng(seed) in the function"
-)
 
 
 def dispatch(real: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -89,10 +86,7 @@ def _broadcast_size(shapes: list[tuple[int, ...]]) -> int:
 
 
 def _on_host(real: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    is_shared = isinstance(getattr(real, "__self__", None), np.random.RandomState)
-    is_unseeded = all(seed is None for seed in leaves((args, named)))
-    if is_shared or (real is np.random.default_rng and is_unseeded):
-        raise Unsupported(UNSEEDED)
+    refuse_unseeded(real, (args, named))
     function = real if callable(real) else getattr(real, "__get__", None)
     made = (function or real.__getitem__)(*plain(args), **plain(named))
     given = [x for x in leaves((args, named)) if isinstance(x, TracedArray)]
@@ -101,7 +95,7 @@ def _on_host(real: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
 
 def _as_traced(real: Any, given: list[Any], item: Any) -> Any:
     if type(item) is not np.ndarray:
-        return item
+        return for_arrays(item)
     made = TracedArray.holding(item)
     if not item.flags.writeable:  # `plain` gave the arguments so.
         name = getattr(real, "__name__", real)

@@ -14,7 +14,7 @@ from .._array.values import BOOL, STORED_AS, Unsupported
 from .._graph.model import TraceError, refusals
 from .._graph.symbols.free_values import beyond_sizes
 from .._graph.tracing.naming import check_takes, named_outputs
-from .._graph.tracing.side_effects import Change, watch
+from .._graph.tracing.side_effects import Change
 from .._graph.tracing.source import ProjectPython
 from .._graph.tracing.tensors import TracedTensor
 from .._graph.tracing.tracer import Tracer
@@ -39,13 +39,12 @@ def run(function: Callable[..., Any], tracer: Tracer, python: ProjectPython) -> 
         setting(running, Tracing(ArrayBuilder(tracer), dispatch)),
         setting(loop_tracer, functools.partial(loop, python.owns)),
         setting(beyond_sizes, _on_gpu),
-        Twins(function, python.name_lines) as twins,
+        Twins(function, python) as twins,
     ):
         pairs = zip(kernel.inputs, tensors, strict=True)
         arrays = [None if t is None else _input(decl.name, t) for decl, t in pairs]
-        changes = watch(python.owns, twin := twins.of(function))
-        returned = twin(*arrays, **others)
-        _refuse_memory(changes())
+        returned = twins.watched(function)(*arrays, **others)
+        _refuse_memory(twins.changes())
         _raise_caught(refused, python)
         outputs = {n: _output(n, x) for n, x in named_outputs(returned).items()}
         for tensor, array in zip(tensors, arrays, strict=True):

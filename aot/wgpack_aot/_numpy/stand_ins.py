@@ -4,7 +4,6 @@ A call of one goes to `dispatch`. In all else it is as like the real thing as ca
 """
 
 import functools
-import math
 import types
 from typing import Any
 
@@ -85,6 +84,7 @@ def stand_in(item: Any) -> Any:
     elif isinstance(item, type):
         is_wanted = item in NUMBER_TYPES or item in np.sctypeDict.values()
         is_wanted &= np.dtype(item).kind in "biufc" if is_wanted else False
+        is_wanted |= item.__module__.startswith("numpy.random")
     else:
         owner = getattr(item, "__self__", None)
         home = type(owner) if isinstance(owner, np.random.RandomState) else item
@@ -106,10 +106,6 @@ def _made(real: Any) -> Any:
 
 def real_of(item: Any) -> Any:
     return item._real if isinstance(item, _Module | _Function | _Type) else item
-
-
-def is_of_math(function: Any) -> bool:
-    return getattr(function, "__self__", None) is math
 
 
 # NumPy, for the functions that are written in its own terms.

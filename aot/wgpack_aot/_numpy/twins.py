@@ -18,15 +18,16 @@ import itertools
 import random
 import sys
 import types
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from .._array.values import Unsupported
-from .._graph.tracing.source import is_installed
-from .dispatch import UNSEEDED
+from .._graph.tracing.side_effects import Change, watch
+from .._graph.tracing.source import ProjectPython, is_installed
 from .operands import asarray, mapped
+from .randomness import OuterGenerator
 from .stand_ins import NUMBER_TYPES, stand_in
 from .tracing import call
 
@@ -40,31 +41,18 @@ _TYPE_NAMES = {*(t.__name__ for t in NUMBER_TYPES), *np.sctypeDict} - {
 }
 
 
-class _Generator:
-    """Stands for a random generator from outside, which each call would advance."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise Unsupported(UNSEEDED)
-
-    def __call__(self, *args: Any, **named: Any) -> NoReturn:
-        raise Unsupported(UNSEEDED)
-
-
-class _Module(types.ModuleType):
-    """One of the user's."""
-
-    def __init__(self, real: types.ModuleType, twin: Callable[[Any], Any]) -> None:
-        super().__init__(real.__name__)
-        self.__getattr__ = lambda name: twin(getattr(real, name))  # type: ignore[method-assign]
-
-
 class Twins(contextlib.ExitStack[None]):
-    def __init__(self, function: Any, name_lines: Callable[[str], None]) -> None:
+    def __init__(self, function: Any, python: ProjectPython) -> None:
         super().__init__()
         module = str(getattr(getattr(function, "func", function), "__module__", ""))
-        self._package, self._name_lines = module.partition(".")[0], name_lines
+        self._package, self._python = module.partition(".")[0], python
         # By the original's id: that, so that the id stays its own, and its twin.
         self._made: dict[int, tuple[Any, Any]] = {}
+        # The names that the twins' code uses, and the modules where it may find them.
+        self._used: set[str] = set()
+        self._filled: set[tuple[int, str]] = set()
+        self._modules: list[types.ModuleType] = []
+        self._watches: list[Callable[[], Iterator[Change]]] = []
         self._builtins = vars(builtins) | {"__import__": self._import}
         self._builtins |= {t.__name__: stand_in(t) for t in (*NUMBER_TYPES, type)}
         self._builtins |= {f.__name__: functools.partial(call, f) for f in _REPLACED}
@@ -78,7 +66,35 @@ class Twins(contextlib.ExitStack[None]):
         return self._made[id(item)][1]
 
     def _import(self, *args: Any, **named: Any) -> Any:
-        return self.of(__import__(*args, **named))
+        return self.watched(__import__(*args, **named))
+
+    def watched(self, item: Any) -> Any:
+        """Return a twin. `changes` will tell what became of all that it reaches."""
+        made = self.of(item)
+        while any([self._fill(vars(m), sorted(self._used)) for m in [*self._modules]]):
+            pass
+        self._watches.append(watch(self._python.owns, made))
+        return made
+
+    def changes(self) -> Iterator[Change]:
+        return (change for changes in self._watches for change in changes())
+
+    def _module(self, names: dict[str, Any]) -> types.ModuleType:
+        """Return the twin of a module's globals, which its functions' twins share."""
+        if ~id(names) not in self._made:
+            self._made[~id(names)] = names, (made := types.ModuleType("twin"))
+            vars(made).update(names, __builtins__=self._builtins)
+        module: types.ModuleType = self._made[~id(names)][1]
+        return module
+
+    def _fill(self, names: dict[str, Any], used: Iterable[str]) -> bool:
+        """Replace these names in the twin of some globals. Say if any was new."""
+        wanted = [n for n in used if n in names and (id(names), n) not in self._filled]
+        wanted = [name for name in wanted if not name.startswith("__")]
+        self._filled |= {(id(names), name) for name in wanted}
+        for name in wanted:
+            setattr(self._module(names), name, self.of(names[name]))
+        return bool(wanted)
 
     def _owns(self, module: Any) -> bool:
         package = str(module).partition(".")[0]
@@ -96,13 +112,16 @@ class Twins(contextlib.ExitStack[None]):
             case np.ndarray():
                 return asarray(item) if type(item) is np.ndarray else item
             case np.random.Generator() | np.random.RandomState() | random.Random():
-                return _Generator()
+                return OuterGenerator()
             case _ if item is random or isinstance(
                 getattr(item, "__self__", None), random.Random
             ):
-                return _Generator()
+                return OuterGenerator()
+            case types.ModuleType() if self._owns(item.__name__):
+                self._modules.append(item)
+                return self._module(vars(item))
             case types.ModuleType():
-                return _Module(item, self.of) if self._owns(item.__name__) else item
+                return item
             case types.FunctionType():
                 return self._function(item)
             case types.MethodType():
@@ -153,10 +172,9 @@ class Twins(contextlib.ExitStack[None]):
                 return function
             names = outer
         else:
-            self._name_lines(code.co_filename)
+            self._python.name_lines(code.co_filename)
             _refuse_identity_tests(code)
-            fresh = outer, outer | {"__builtins__": self._builtins}
-            names = self._made.setdefault(~id(outer), fresh)[1]
+            names = vars(self._module(outer))
         old_cells = function.__closure__ or ()
         unfilled = [cell for cell in old_cells if id(cell) not in self._made]
         self._made |= {id(cell): (cell, types.CellType()) for cell in unfilled}
@@ -169,9 +187,10 @@ class Twins(contextlib.ExitStack[None]):
         for cell in unfilled:
             with contextlib.suppress(ValueError):  # It has no value yet.
                 self._made[id(cell)][1].cell_contents = self.of(cell.cell_contents)
-        for name in (n for inner in _codes(code) for n in inner.co_names):
-            if names is not outer and name in outer and names[name] is outer[name]:
-                names[name] = self.of(outer[name])
+        if names is not outer:
+            used = [name for inner in _codes(code) for name in inner.co_names]
+            self._used.update(used)
+            self._fill(outer, used)
         return twin
 
 

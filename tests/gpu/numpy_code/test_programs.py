@@ -245,3 +245,19 @@ def test_a_trace_calls_a_function_of_a_package(gpu, bake):
     assert mine.twice(x).numpy().tolist() == [[2, 0, 0]]
     assert len(mine.twice.explain(x).dispatches) == 1
     assert "Add a ramp to each row." in next(path.parent.glob("*.pyi")).read_text()
+
+
+@pytest.mark.parametrize(
+    "line", ["state.calls += 1", "state.count()", "state.last = x"]
+)
+@pytest.mark.parametrize("where", ["", "    "])
+def test_state_in_another_module_stops_the_build(bake, line, where):
+    start = ["import state", "def f(x):"][:: -1 if where else 1]
+    source = "\n".join(start).replace("import", f"{where}import")
+    files = {
+        "templates/state.py": "calls = 0\ndef count():\n  global calls; calls += 1",
+        "templates/f.py": f"{source}\n    {line}\n    return x * state.calls",
+        "manifests/f.toml": 'numpy = "f.py:f"\ninputs.x = {type = "f32", shape = [1]}',
+    }
+    with pytest.raises(wgpack_aot.BuildError, match="keeps a value for its next call"):
+        bake(files)

@@ -45,6 +45,8 @@ REFUSED = {
     "w = i.copy(); w += a; w": "cannot cast float64 to int32",
     "c + 300": "out of bounds for uint8",
     "i.astype(int) + 2**40": "does not fit the 32 bits",
+    "a + np.random.RandomState().rand()": "drawn once",
+    "a + np.random.Generator(np.random.PCG64()).random()": "drawn once",
     "a + np.random.rand()": "drawn once",
     "a + np.random.default_rng().random()": "drawn once",
     "a if a.dtype.type is np.float32 else b": "use == or isinstance",
