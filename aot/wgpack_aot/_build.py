@@ -51,6 +51,7 @@ def build(
     shapes: Mapping[str, Iterable[int | str]] | None = None,
     constants: Mapping[str, Any] | None = None,
     results: str | Iterable[str] = (),
+    weights: str | None = None,
     f16: bool = False,
     keep_f32: str | Iterable[str] = (),
     max_variants: int = MAX_VARIANTS,
@@ -97,20 +98,20 @@ def build(
         # Warnings spell paths as the caller did, so `root` counts as well.
         return fingerprint(f"{code_stamp()}{compiler_stamps()}{options}{root}{stamp}")
 
-    before, weights = inputs(), None
+    before, arrays = inputs(), None
     if before and (last := store.load("last build").get(before)):
         data, facts = last[0], last[1] | {"rendered": 0, "compiled": 0}
     else:
         workers = executor, jobs or cpu_count(), progress or _ignore
         tables = [read_table(file) for file in files]
-        data, weights, facts, final = run_stages(
+        data, arrays, facts, final = run_stages(
             read_project(root, model), options, tables, store, *workers
         )
         # A file saved during the build may or may not be in the result.
         same_tables = texts == [(str(file), read_text(file)) for file in files]
         if final and before and same_tables and inputs() == before:
             store.save("last build", {before: [data, facts]})
-    _write(target, data, weights)
+    _write(target, data, arrays)
     facts["notes"] = tuple(facts["notes"])
     facts["warnings"] = (*facts["warnings"], *filter(None, [store.problem]))
     seconds = time.perf_counter() - start

@@ -19,7 +19,7 @@ LAYERS = {
     "wgpack_aot": [
         *(
             ["_support"],
-            ["_wgsl"],
+            ["_wgsl", "_quantize"],
             ["_read"],
             ["_expand"],
             ["_render"],
@@ -33,7 +33,7 @@ LAYERS = {
             ["_tuning"],
             ["_pack"],
             ["_report", "_stages"],
-            ["_build", "_quantize"],
+            ["_build"],
             [""],
             ["_hooks"],
         ),

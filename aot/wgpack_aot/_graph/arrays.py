@@ -52,12 +52,12 @@ class Arrays:
         if key not in self._by_content:
             array = array.copy() if np.may_share_memory(array, given) else array
             self._by_content[key] = array
-            self._checksums[_place(array, element)] = key[0], array
+            self._checksums[place_of(array, element)] = key[0], array
         return self._by_content[key], element
 
     def baked(self, constant: Constant) -> BakedArray:
         data, element = constant.data, constant.dtype
-        if (place := _place(data, element)) not in self._checksums:
+        if (place := place_of(data, element)) not in self._checksums:
             self._checksums[place] = _checksum(data, element), data
         pieces = functools.partial(_pieces, data, element)
         size = data.size * element.itemsize
@@ -65,7 +65,7 @@ class Arrays:
         return BakedArray(self._checksums[place][0], size, pieces, constant.label())
 
 
-def _place(array: Array, element: np.dtype[Any]) -> Any:
+def place_of(array: Array, element: np.dtype[Any]) -> Any:
     return array.ctypes.data, array.shape, array.strides, array.dtype, element
 
 

@@ -146,6 +146,7 @@ class _ProjectTracer:
             raise TraceError("'from' and 'exclude' leave no point of the axes to trace")
         trace.front_end = None  # It holds a model's weights.
         is_inlinable = kernel.fusion.enabled and self._may_be_called(kernel)
+        is_inlinable &= not trace.weights  # A caller would store them in its own way.
         for first, own in cut_at_reads(kernel, graphs, self._catalog).items():
             self._lower(first, own, layouts)
             if self._catalog.kernels.setdefault(first.name, first) is not first:

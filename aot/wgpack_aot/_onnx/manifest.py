@@ -51,6 +51,8 @@ def model_kernel(
 
     assert kernel.trace is not None
     kernel.trace.front_end = trace
+    if node := keys.get("weights"):
+        kernel.trace.weights = node.choice(("f16", "int8", "int4"), "a form of weights")
     return kernel
 
 

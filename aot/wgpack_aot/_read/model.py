@@ -169,6 +169,7 @@ class TraceDecl:
     is_numpy: bool = False  # Whether it is written for NumPy, and takes no `ops`.
     masks: tuple[str, ...] = ()  # The inputs that such a function sees as bools.
     given: Callable[..., Any] | None = None  # The function, if it needs no finding.
+    weights: str | None = None  # A model's option of that name.
     is_inlined: bool = False  # Whether some trace has taken a copy of its graph.
 
 

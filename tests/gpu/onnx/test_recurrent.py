@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from backends import backend
 from onnx_models import assert_agrees, bake_model, feeds_of, model_of, shaders_of
+from wgpack._testing.trial import runtime_for
 from wgpack_aot._onnx.operators import recurrent
 
 
@@ -31,9 +33,12 @@ def with_lengths(model, *lengths):
     return feeds | {"lengths": np.array(lengths, "i4")}
 
 
-@pytest.mark.parametrize(("units", "direction"), [(37, "reverse"), (300, "forward")])
-def test_a_layer_is_one_dispatch(gpu, tmp_path, units, direction):
-    model = layers(units, direction)
+@pytest.mark.parametrize(
+    ("units", "direction", "device"),
+    [(137, "reverse", "normal"), (300, "forward", "baseline")],
+)
+def test_a_layer_is_one_dispatch(tmp_path, units, direction, device):
+    gpu, model = runtime_for(device, backend()), layers(units, direction)
     kernel, feeds = (
         gpu.load(bake_model(model, tmp_path)).model,
         with_lengths(model, 6, 2),

@@ -24,12 +24,11 @@ from ..model import Call, Graph, Operation, Value
 from ..symbols.sizes import syms_in
 from .layouts import ATTENTION
 from .rewriting import Block, Writer, rewrite, stock_name
+from .splitting import MOST_BYTES
 from .strided import moved
 
 Array = NDArray[Any]
 PRODUCTS = "matmul", "matmul_nbits"
-# WebGPU's baseline for a binding, which the joined weights must fit.
-_MOST_BYTES = 128 << 20
 # A joined result must be bound whole too, so it may not outgrow its parts by much.
 _MOST_PARTS = 4
 _LONGEST_GATE = 24
@@ -60,7 +59,7 @@ def join_products(graph: Graph, catalog: Catalog) -> None:
                 siblings[_kind(part, block)].append(part)
         for parts in siblings.values():
             for group, alternates in _groups(parts, block):
-                if sum(part.columns["b"].nbytes for part in group) <= _MOST_BYTES:
+                if sum(part.columns["b"].nbytes for part in group) <= MOST_BYTES:
                     _join(group, alternates, block, catalog, made)
 
     rewrite(graph, edit)

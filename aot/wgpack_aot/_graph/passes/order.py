@@ -10,6 +10,9 @@ from .fold import fold_constants
 from .joining import join_products
 from .layouts import lay_out_attention
 from .normed import norm_into_products
+from .sharing import share_weights
+from .shrinking import shrink_weights
+from .splitting import split_weights
 
 # A pass changes the graph in place. It finds stock kernels in the catalog, and may also
 # call kernels of its own making: lowering adds whatever is called to the project.
@@ -17,9 +20,13 @@ Pass = Callable[[Graph, Catalog], None]
 
 # A kernel that is inlined is copied as these leave it.
 FIRST_PASSES: list[Pass] = [drop_dead, fold_constants, drop_dead]
+FIRST_PASSES += [share_weights, drop_dead]
 PASSES: list[Pass] = [
     join_products,
     lay_out_attention,
+    drop_dead,
+    split_weights,
+    shrink_weights,
     drop_dead,
     norm_into_products,
     drop_dead,

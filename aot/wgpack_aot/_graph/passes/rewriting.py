@@ -1,6 +1,6 @@
 """What the passes that replace some calls by others have in common.
 
-They are part of fusion as a user sees it, so `fusion = false` turns them off too.
+Most are part of fusion as a user sees it, so `fusion = false` turns them off too.
 """
 
 from collections import defaultdict
@@ -74,21 +74,35 @@ class Block:
             found += self.readers(node.result) if isinstance(node, Reshape) else [node]
         return list(dict.fromkeys(found))
 
+    def constant(self, value: Value) -> Constant:
+        return self._constants[self.source(value)]
+
     def array(self, value: Any) -> NDArray[Any] | None:
         """Return the elements of a constant."""
-        if not isinstance(value, Value):
+        shape = self._constant_shape(value)
+        return None if shape is None else self.constant(value).array.reshape(shape)
+
+    def data(self, value: Any) -> NDArray[Any] | None:
+        """As `array`, but floats may be of another width, and so need no copy."""
+        shape = self._constant_shape(value)
+        return None if shape is None else self.constant(value).data.reshape(shape)
+
+    def _constant_shape(self, value: Any) -> list[int] | None:
+        if not isinstance(value, Value) or self.source(value) not in self._constants:
             return None
-        constant = self._constants.get(self.source(value))
-        if constant is None or not isinstance(shape := value.shape, tuple):
+        if not isinstance(shape := value.shape, tuple):
             return None
         fixed = [size for size in shape if isinstance(size, int)]
-        return constant.array.reshape(fixed) if len(fixed) == len(shape) else None
+        return fixed if len(fixed) == len(shape) else None
 
 
 def rewrite(graph: Graph, edit: Callable[[Block], None]) -> None:
+    if graph.kernel.fusion.enabled:
+        rewrite_always(graph, edit)
+
+
+def rewrite_always(graph: Graph, edit: Callable[[Block], None]) -> None:
     """Let `edit` fill in the `edits` of each block: what takes the place of a node."""
-    if not graph.kernel.fusion.enabled:
-        return
     nodes = every_node(graph.nodes)
     constants = {node.result: node for node in nodes if isinstance(node, Constant)}
 
@@ -108,7 +122,7 @@ def rewrite(graph: Graph, edit: Callable[[Block], None]) -> None:
 class Writer:
     """Makes nodes whose checks follow from those of the nodes that they replace."""
 
-    def __init__(self, catalog: Catalog, *replaced: Call) -> None:
+    def __init__(self, catalog: Catalog, *replaced: Call | Constant) -> None:
         self._catalog = catalog
         self._lines: Lines = tuple(dict.fromkeys(x for c in replaced for x in c.lines))
         self.nodes: list[Operation] = []
@@ -136,4 +150,11 @@ class Writer:
     def constant(self, array: NDArray[Any], like: Value) -> Value:
         out = replace(like, shape=array.shape)
         self.nodes.append(Constant(array, out, self._lines))
+        return out
+
+    def part_of(self, whole: Constant, data: NDArray[Any], type: str = "") -> Value:
+        """Bake some of a constant, or its codes in another type, under its name."""
+        out = replace(whole.result, shape=data.shape)
+        out = replace(out, type=type, itemsize=data.itemsize) if type else out
+        self.nodes.append(Constant(data, out, whole.lines, whole.name))
         return out
