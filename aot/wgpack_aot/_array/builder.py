@@ -55,7 +55,7 @@ class ArrayBuilder:
         self.slices: dict[Array, tuple[Array, Mapping[int, Cut]]] = {}
         self._arranged: dict[tuple[Any, ...], TracedTensor] = {}
         # What `reading` has worked out of an array, so that equal sizes are one.
-        self.read_back: dict[tuple[str, Array], Array] = {}
+        self.read_back: dict[tuple[Any, ...], Array] = {}
 
     def require(self, test: Any, *message: Any) -> None:
         """Stop the build if a test is false, or the call if only that can tell."""

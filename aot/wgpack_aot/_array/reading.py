@@ -4,7 +4,7 @@ A read makes the host wait for the GPU, and a kernel that has one cannot be capt
 costs nothing if no result needs it.
 """
 
-from .._graph.symbols.free_values import wrap
+from .._graph.symbols.free_values import unwrap, wrap
 from . import spans
 from .builder import ArrayBuilder
 from .creation import places_along
@@ -13,7 +13,7 @@ from .layout import broadcast_to, reshaped
 from .places import gathered
 from .reductions import total
 from .scans import cumsum
-from .values import BOOL, INT64, Array, GpuValue, HostValue, Size, product, same
+from .values import BOOL, INT64, Array, GpuValue, HostValue, Size, product
 
 # More integers than this are data, and no sizes.
 _MOST_READ = 64
@@ -74,11 +74,9 @@ def selected(g: ArrayBuilder, x: Array, mask: Array, axis: int = 0) -> Array:
 
 def repeated(g: ArrayBuilder, x: Array, counts: Array, axis: int) -> Array:
     """As numpy.repeat, for a count of each item. A negative one is a fault."""
-    if ("repeat", counts) not in g.read_back or not same(
-        counts.shape, x.shape[axis:][:1]
-    ):
-        g.read_back["repeat", counts] = _owners(g, counts, x.shape[axis])
-    return gathered(g, x, g.read_back["repeat", counts], axis)
+    if (key := ("repeat", counts, unwrap(x.shape[axis]))) not in g.read_back:
+        g.read_back[key] = _owners(g, counts, x.shape[axis])
+    return gathered(g, x, g.read_back[key], axis)
 
 
 def _owners(g: ArrayBuilder, counts: Array, size: Size) -> Array:

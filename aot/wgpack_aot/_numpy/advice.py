@@ -6,16 +6,9 @@ from .._array.values import Unsupported
 from .._support.errors import suggest
 from .registry import FUNCTIONS
 
-DEPENDS = "the shape of its result depends on data"
-KEEP_SHAPE = (
-    "keep the whole shape, with np.where(mask, x, 0), x[mask] = value or "
-    "x.sum(where=mask)"
-)
 _INSTEAD = {
-    f"{DEPENDS}; {KEEP_SHAPE}": (
-        "nonzero flatnonzero argwhere compress extract delete trim_zeros"
-    ),
-    f"{DEPENDS}; count with np.bincount(x, minlength=n), or test with np.isin": (
+    "select what is to stay with a mask, as in x[keep]": "delete trim_zeros",
+    "count with np.bincount(x, minlength=n), or test with np.isin": (
         "unique unique_all unique_counts unique_inverse unique_values intersect1d "
         "union1d setdiff1d setxor1d"
     ),

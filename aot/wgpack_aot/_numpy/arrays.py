@@ -183,7 +183,7 @@ class TracedArray(Protocols):
         return bool(self._needed("branch on an array's value", advice))
 
     def __index__(self) -> int:
-        advice = "index arrays with it, or repeat with wgpack.loop and until"
+        advice = "index or slice arrays with it, or repeat with wgpack.loop and until"
         return operator.index(self._needed("count with an array's value", advice))
 
     def __complex__(self) -> complex:

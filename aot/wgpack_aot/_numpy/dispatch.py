@@ -1,5 +1,6 @@
 """Where each call goes: to NumPy itself, or to one of `functions`."""
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -30,10 +31,23 @@ def dispatch(real: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         args, out = args[:count], args[count:]
     if out is not None:
         return _into(out, real, args, named)
-    kinds = set(map(type, leaves((args, named))))
+    if selections.Selection in map(type, leaves((args, named))):
+        with contextlib.suppress(selections.NeedsLength):
+            if name and FUNCTIONS[name].takes_selections:
+                return _applied(real, name, args, named)
+            return selections.apply(real, name, args, named)
+        args, named = mapped(_without_selection, (args, named))
+    return _applied(real, name, args, named)
+
+
+def _without_selection(item: Any) -> Any:
+    return item.as_array() if isinstance(item, selections.Selection) else item
+
+
+def _applied(
+    real: Any, name: str | None, args: tuple[Any, ...], named: dict[str, Any]
+) -> Any:
     entry = FUNCTIONS[name] if name else None
-    if selections.Selection in kinds and not (entry and entry.takes_selections):
-        return selections.apply(real, name, args, named)
     is_ours = entry and (entry.is_always_ours or not is_known((args, named)))
     if is_ours or (real is np.ufunc.__call__ and _is_large(args[1:])):
         assert entry is not None and name is not None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._array import indexing, layout, moves
+from .._array import indexing, layout, moves, places, reading
 from .._array.orders import inverse
 from .._array.values import Array, HostValue, Shape, Size, same
 from .._graph.symbols.free_values import unwrap
@@ -126,3 +126,24 @@ def part(name: str) -> Lens:
         return Complex(**{"real": whole.real, "imag": whole.imag, name: new})
 
     return Lens(name, operator.attrgetter(name), write, operator.attrgetter(name))
+
+
+def selection(mask: Array, first: int) -> Lens:
+    """What a mask selects of the axes from `first`, whose number is read back."""
+    g = builder()
+
+    def write(x: Array, new: Array) -> Array:
+        end = first + mask.rank
+        order = *range(first, end), *range(first), *range(end, x.rank)
+        shape = *x.shape[:first], *reading.flatnonzero(g, mask).shape, *x.shape[end:]
+        rows = layout.transposed(
+            g,
+            broadcast(shape).read(new),
+            (first, *range(first), *range(first + 1, len(shape))),
+        )
+        table = layout.transposed(g, x, order)
+        made = places.scattered(g, table, reading.nonzero(g, mask), rows)
+        return layout.transposed(g, made, inverse(order))
+
+    read = functools.partial(each, lambda x: reading.selected(g, x, mask, first))
+    return Lens(("selection", mask, first), read, functools.partial(each, write))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from .._array.reading import read
 from .._array.values import (
     BOOL,
     FLOAT,
@@ -18,12 +19,14 @@ from .._array.values import (
     Size,
     Unsupported,
     form,
+    product,
+    same,
 )
 from .._graph.symbols.free_values import FreeValue
 from .arrays import Protocols, TracedArray, is_weak
 from .elements import DOUBLE, checked, converted, from_host, held, is_free
 from .stand_ins import real_of, xp
-from .tracing import Like, require
+from .tracing import Like, builder, require
 
 _FREE_TYPES = {"bool": BOOL, "int": INT64, "float": DOUBLE}
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
@@ -94,7 +97,7 @@ def asarray(x: Like) -> Any:
         number = form("if", x, 1, 0) if dtype == BOOL else x
         return result(HostValue.of(number, held(dtype)), dtype)
     if isinstance(x, Protocols):
-        return x.__array__()  # It says why it is no array.
+        return x.as_array()  # It is a selection.
     items = [asarray(item) for item in x]
     dtype = np.result_type(*(item.dtype for item in items))
     values = [value_as(item, dtype) for item in items]
@@ -161,17 +164,17 @@ def widened(x: Any) -> Any:
 
 
 def number_of(x: Like) -> Any:
-    """Return one number that the host has, which may be free."""
+    """Return one number as the host has it. One that comes of data is read back."""
     if isinstance(x, FreeValue):
         return x
     if is_known(x):
         return np.asarray(plain(x)).item()
     if not is_free(value := asarray(x).value()):
-        raise Unsupported(
-            "the result's shape would depend on data, but only the inputs' shapes and "
-            "the params may decide it; to cut at a place that data decide, write "
-            "x[start + np.arange(length)]"
-        )
+        if value.dtype.kind not in "iub" or not same(product(value.shape), 1):
+            raise Unsupported(
+                f"a size that depends on data must be one integer, but is {asarray(x)}"
+            )
+        value = read(builder(), value)
     [item] = value.items()
     return item
 

@@ -2,19 +2,19 @@
 
 It is held as all of x beside the mask. That serves arithmetic, reductions,
 indexing by it, and assignment under the same mask, none of which needs the length on
-the host.
+the host. Any other use takes it as a plain array, and so reads that length back.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from .._array.values import INT64, Array, DType, Unsupported, same
-from .advice import DEPENDS, KEEP_SHAPE
+from .._array.values import INT64, Array, DType, same
+from . import lenses
 from .arrays import Protocols
 from .elements import limit
 from .operands import asarray, axes_of, is_known, leaves, mapped, provided, result
@@ -30,6 +30,10 @@ _ELEMENTWISE = (
 _LOOKUPS = "interp", "digitize", "isin"
 _MASKED = "sum", "prod", "mean", "var", "std", "any", "all"
 _EXTREMES = "max", "min", "amax", "amin"
+
+
+class NeedsLength(Exception):
+    """This use of a selection cannot keep the whole shape. `dispatch` tries again."""
 
 
 class Selection(Protocols):
@@ -64,10 +68,7 @@ class Selection(Protocols):
         """Return an operand of this selection as one of `whole`."""
         if isinstance(x, Selection):
             if x.mask is not self.mask or x.ndim - x.first != self.ndim - self.first:
-                raise Unsupported(
-                    "two selections meet whose masks may differ; give the mask a "
-                    "name, and use that for both"
-                )
+                raise NeedsLength
             # What is not selected must not fault, as a large integer could.
             is_whole = x.dtype.kind in "iu"
             return xp.where(x.is_selected, x.whole, 0) if is_whole else x.whole
@@ -77,15 +78,24 @@ class Selection(Protocols):
         if (place := x.ndim - self.ndim + self.first) < 0:
             return x
         if not same(x.shape[place], 1):
-            self.__array__()
+            raise NeedsLength
         return x.reshape(*x.shape[:place], *[1] * self.mask.rank, *x.shape[place + 1 :])
 
-    def __array__(self, *args: Any, **named: Any) -> NoReturn:
-        raise Unsupported(
-            f"this use of x[mask] cannot be baked: {DEPENDS}; {KEEP_SHAPE}"
-        )
+    def as_array(self) -> Any:
+        """Return a view of just what is selected."""
+        return self.whole.through(lenses.selection(self.mask, self.first))
 
-    __bool__ = __len__ = __iter__ = __array__
+    def __array__(self, *args: Any, **named: Any) -> Any:
+        return self.as_array().__array__(*args, **named)
+
+    def __bool__(self) -> bool:
+        return bool(self.as_array())
+
+    def __len__(self) -> int:
+        return len(self.as_array())
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.as_array()
 
 
 def type_of(x: Like) -> DType:
@@ -122,14 +132,14 @@ def apply(
         spread = {key: lead.spread(item) for key, item in named.items()}
         return mapped(lead.like, call(real, *map(lead.spread, args), **spread))
     if not is_first:
-        lead.__array__()
+        raise NeedsLength
     if name in _LOOKUPS:
         return lead.like(call(real, lead.whole, *args[1:], **named))
     if name in ("builtins.len", "size", "shape", "ndim") and len(args) == 1:
         return lead.shape[0] if name == "builtins.len" else getattr(lead, name)
     if name in (*_MASKED, *_EXTREMES, "linalg.norm", "count_nonzero"):
         return _reduced(real, name, *args, **named)
-    lead.__array__()
+    raise NeedsLength
 
 
 def _converted(real: Any, x: Selection, dtype: Any = None, **named: Any) -> Selection:
@@ -143,7 +153,7 @@ def _copy_into(
     dst: Selection, src: Like, casting: str = "same_kind", where: Like = True
 ) -> None:
     if isinstance(src, Selection) and src.ndim > dst.ndim:
-        src.__array__()
+        raise NeedsLength
     xp.copyto(dst.whole, dst.spread(src), casting, dst.is_selected & dst.spread(where))
 
 
@@ -151,13 +161,13 @@ def _part(x: Selection, key: Any) -> Selection:
     """Apply a basic index that takes all that is selected, as in `x[mask][:, 0]`."""
     items = list(key) if isinstance(key, tuple) else [key]
     if not all(i is None or i is ... or isinstance(i, slice | int) for i in items):
-        x.__array__()
+        raise NeedsLength
     rest = x.ndim - sum(i is not None and i is not ... for i in items)
     dots = items.index(...) if ... in items else len(items)
     items[dots : dots + 1] = [slice(None)] * rest
     place = [n for n, item in enumerate(items) if item is not None][x.first]
     if not isinstance(cut := items[place], slice) or list(leaves(cut)) != [None] * 3:
-        x.__array__()
+        raise NeedsLength
     first = sum(not isinstance(item, int) for item in items[:place])
     items[place : place + 1] = [cut] * x.mask.rank
     return Selection(x.whole[tuple(items)], x.mask, first)
@@ -169,7 +179,7 @@ def _looked_up(lead: Selection, table: Like, key: Any) -> Selection:
     picks = [n for n, item in enumerate(items) if not isinstance(item, slice)]
     for item in (items[n] for n in picks):
         if item is None or item is ... or type_of(item).kind not in "iu":
-            lead.__array__()
+            raise NeedsLength
     for n in picks:
         items[n] = lead.spread(items[n])
     added = max(asarray(items[n]).ndim for n in picks) - lead.whole.ndim
@@ -190,7 +200,7 @@ def scatter(x: Any, key: Any, new: Like, update: Callable[..., None]) -> None:
         i is None or i is ... or isinstance(i, slice) or type_of(i).kind not in "iu"
         for i in items
     ):
-        lead.__array__()
+        raise NeedsLength
     sizes, rest = x.shape[: len(items)], x.shape[len(items) :]
     indices = (xp.asarray(lead.spread(item), INT64) for item in items)
     wrapped = [xp.where(i < 0, i + n, i) for i, n in zip(indices, sizes, strict=True)]
@@ -211,7 +221,7 @@ def _reduced(real: Any, name: str, x: Selection, *args: Any, **named: Any) -> An
     if args and name == "linalg.norm":
         named["ord"], *args = args  # type: ignore[assignment]
     if len(args) > 1 or "where" in named:
-        x.__array__()
+        raise NeedsLength
     axes = axes_of(args[0] if args else named.pop("axis", None), x.ndim)
     extra = x.mask.rank - 1
     own = tuple(axis + extra * (axis >= x.first) for axis in axes)
@@ -224,7 +234,7 @@ def _reduced(real: Any, name: str, x: Selection, *args: Any, **named: Any) -> An
     if name == "linalg.norm" and named.pop("ord", None) is None:
         return xp.sqrt((abs(x * 1.0) ** 2).sum(axes, **named))
     if name == "linalg.norm" or named.pop("keepdims", False):
-        x.__array__()
+        raise NeedsLength
     own = (*range(x.first, x.first + extra), *own)
     if name in _MASKED or "initial" in named:
         return call(real, x.spread(x), own, where=x.is_selected, **named)

@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     fourier,
     indexing,
     joins,
+    masks,
     methods,
     ndimage,
     numbers,

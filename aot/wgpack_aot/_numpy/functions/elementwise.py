@@ -9,7 +9,6 @@ import numpy as np
 
 from ..._array import elementwise
 from ..._array.values import BOOL, form
-from ..advice import unsupported
 from ..arrays import is_weak
 from ..elements import each, held, limit
 from ..operands import asarray, is_on_host, promoted, result, value_as, widened
@@ -18,10 +17,12 @@ from ..stand_ins import xp
 from ..tracing import Like, builder
 
 
-@implements(limits="with three arguments")
+@implements()
 def where(condition: Like, x: Like = None, y: Like = None) -> Any:
+    if x is None and y is None:
+        return xp.nonzero(condition)
     if x is None or y is None:
-        raise unsupported(np.nonzero)
+        raise ValueError("give np.where both x and y, or neither")
     dtype, mask = promoted(x, y), value_as(condition, BOOL)
     values = value_as(x, dtype), value_as(y, dtype)
     made = each(lambda p, q: elementwise.where(builder(), mask, p, q), *values)

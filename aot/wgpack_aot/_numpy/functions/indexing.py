@@ -1,5 +1,6 @@
 """`x[index]`, read and written, and the functions that come to that."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -29,7 +30,7 @@ from ..operands import (
     value_as,
 )
 from ..registry import implements
-from ..selections import Selection, scatter
+from ..selections import NeedsLength, Selection, scatter
 from ..stand_ins import xp
 from ..tracing import Like, builder, require
 
@@ -96,10 +97,8 @@ class _Picking:
         for axis, array in index.arrays.items():
             if array.dtype != BOOL:
                 self.arrays[axis] = array
-            elif is_known(mask := _fitted(x, array, axis)):
-                self.arrays |= enumerate(xp.nonzero(mask), axis)
             else:
-                Selection(x, mask.value(), axis).__array__()
+                self.arrays |= enumerate(xp.nonzero(_fitted(x, array, axis)), axis)
         self.axes = tuple(self.arrays)
         self.rest = tuple(axis for axis in range(x.ndim) if axis not in self.axes)
         picked = broadcast_shape(require, *(a.shape for a in self.arrays.values()))
@@ -215,12 +214,12 @@ def write(x: Any, key: Any, new: Like) -> None:
     x.before_write()
     part = x.through(index.basic)
     is_number = not isinstance(new, Selection) and not asarray(new).ndim
-    if (selection := _selection(part, index, is_number)) is None:
-        part.write(_Picking(part, index).lens(), value_as(new, x.dtype))
-    else:
-        copy_into(
-            selection.whole, selection.spread(new), "unsafe", selection.is_selected
-        )
+    if (selection := _selection(part, index, is_number)) is not None:
+        with contextlib.suppress(NeedsLength):
+            new = selection.spread(new)
+            copy_into(selection.whole, new, "unsafe", selection.is_selected)
+            return
+    part.write(_Picking(part, index).lens(), value_as(new, x.dtype))
 
 
 @implements("copyto", always=True)

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._array import layout, moves
+from ..._array import layout, moves, reading
+from ..._array.values import INT64
 from ..elements import each
 from ..operands import (
     asarray,
@@ -107,13 +108,18 @@ def tile(A: Like, reps: Like) -> Any:
     )
 
 
-@implements(limits="the counts do not depend on data")
+@implements()
 def repeat(a: Like, repeats: Like, axis: int | None = None) -> Any:
     x = xp.ravel(a) if axis is None else asarray(a)
     size = x.shape[place := axis_of(axis or 0, x.ndim)]
     if is_known(repeats) and (count := xp.size(repeats)) != 1:
         require(size == count, f"there are {count} counts for a size of ", size)
         return xp.take(x, xp.repeat(xp.arange(count), repeats), place)
+    if not is_known(repeats) and (counts := asarray(repeats)).ndim:
+        check_cast(counts.dtype, INT64, "same_kind")
+        g, each_count = builder(), counts.value()
+        made = each(lambda p: reading.repeated(g, p, each_count, place), x.value())
+        return result(made, x.dtype, True)
     [times] = shape_of(size_of(repeats))
     before, after = x.shape[:place], x.shape[place + 1 :]
     wide = xp.broadcast_to(xp.expand_dims(x, place + 1), (*before, size, times, *after))
