@@ -57,7 +57,8 @@ def _expected(name: str, file: Path, feeds: list[Any], level: str) -> list[list[
 def check_model(name: str, models: Path, out: Path) -> Row:
     """The reference runs each node as it is written. ORT's usual run is shown too."""
     model, (file, bundle) = PUBLISHED[name], _baked(name, models, out)
-    feeds = [model.inputs(model.small_shapes[i]) for i in (0, -1)]
+    extras = [model.fetch(models, member) for member in model.extras]
+    feeds = [model.inputs(model.small_shapes[i], *extras) for i in (0, -1)]
     wanted = _expected(name, file, feeds, "ORT_DISABLE_ALL")
     optimized = _expected(name, file, feeds, "ORT_ENABLE_ALL")
     session = wgpack.Session(bundle)
