@@ -114,14 +114,17 @@ def test_random_numbers(gpu, tmp_path):
     assert (first == same).all() and (first != other).any()
 
 
-def test_pytorchs_atan2_is_0_at_the_origin(gpu, tmp_path):
+def test_the_phase_of_a_spectrum_is_pytorchs(gpu, tmp_path):
     nodes = """
         zero = 0.0
         pi = 3.1415927
+        re = 0
+        im = 1
+        s = DFT<onesided=1>(x) a = Gather<axis=2>(s, re) b = Gather<axis=2>(s, im)
         r = Div(b, a) t = Atan(r) up = Add(t, pi) down = Sub(t, pi) g = Greater(b, zero)
         turned = Where(g, up, down) l = Less(a, zero)
         y = Where(l, turned, t)"""
-    path = bake_model(model_of("float[n] a, float[n] b", nodes), tmp_path)
-    a, b = np.array([[0, 1, -1, -2, 3], [0, 2, 1, -1, 0]], "f4")
-    [y] = wgpack.Session(path, runtime=gpu).run(None, {"a": a, "b": b})
-    np.testing.assert_allclose(y, np.arctan2(b, a), 1e-5)
+    path = bake_model(model_of("float[n,4,1] x", nodes), tmp_path)
+    x = np.array([[0, 0, 0, 0], [-1, -1, -1, -1], [1, 2, 4, -9], [1, -2, 4, 9]], "f4")
+    [y] = wgpack.Session(path, runtime=gpu).run(None, {"x": x[..., None]})
+    np.testing.assert_allclose(y, np.angle(np.fft.rfft(x) + 0), 1e-5)
