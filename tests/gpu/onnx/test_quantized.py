@@ -65,6 +65,17 @@ def test_integer_products_are_exact(gpu, tmp_path, left, right):
     assert_exact(gpu, tmp_path, model, *calls)
 
 
+def test_free_and_empty_operands_on_both_sides(gpu, tmp_path):
+    inputs = "uint8[g, m, k] a, int8[g, k, n] b, uint8 za, int8 zb"
+    model = model_of(inputs, "y = MatMulInteger(a, b, za, zb)")
+    zeros = {"za": np.array(9, "u1"), "zb": np.array(-100, "i1")}
+    calls = [
+        {"a": levels("u1", g, m, k), "b": levels("i1", g, k, n), **zeros}
+        for g, m, k, n in ((3, 5, 16, 7), (2, 3, 0, 5), (0, 3, 4, 5), (2, 3, 5, 0))
+    ]
+    assert_exact(gpu, tmp_path, model, *calls)
+
+
 def test_a_zero_point_for_each_row(gpu, tmp_path):
     a, b, zeros = levels("u1", 3, 9), levels("i1", 9, 6), levels("u1", 3)
     model = model_of(
@@ -194,3 +205,4 @@ def test_onnx_runtimes_fused_product(gpu, tmp_path):
     kernel, feeds = gpu.load(bake_model(model, tmp_path)).model, feeds_of(model, n=3)
     assert_agrees(gpu, kernel, model, feeds, oracle=reference_of(model))
     assert sum(shaders_of(gpu, kernel, feeds).values()) == 2
+    assert kernel(gpu.tensor(feeds["x"][:0])).shape == (0, 6)

@@ -53,6 +53,10 @@ def test_a_long_sequence_goes_on_from_dispatch_to_dispatch(gpu, tmp_path):
     feeds = with_lengths(model, 4500, 2200)
     assert_agrees(gpu, kernel, model, feeds)
     assert shaders_of(gpu, kernel, feeds)["recur_span"] == 12
+    feeds = with_lengths(model, 0, 0)
+    every, last = (y.numpy() for y in kernel(*map(gpu.tensor, feeds.values()))[:2])
+    assert every.shape == (0, 2, 2, 5)
+    np.testing.assert_array_equal(last, feeds["h"])
 
 
 def test_a_state_too_wide_for_a_workgroup_takes_a_loop(gpu, tmp_path, monkeypatch):
