@@ -1,4 +1,4 @@
-"""Choosing between two pieces of work by a test on free sizes. Only one runs."""
+"""Choosing between two pieces of work by a test. Only one of them runs."""
 
 from collections.abc import Callable
 
@@ -16,8 +16,16 @@ _MOST_CHOSEN = 64
 
 
 def chosen(g: ArrayBuilder, test: Size, then: Side, otherwise: Side) -> list[Array]:
-    """Return the results of one side. Their sizes may differ, but not their ranks."""
-    first, second = _Traced(g, test, then), _Traced(g, form("not", test), otherwise)
+    """Return the results of one side. Their sizes may differ, but not their ranks.
+
+    `test` is free. Inside a loop it may be one bool on the GPU, if no size differs.
+    """
+    if is_mask := isinstance(test, Array):
+        mask = g.tensor(test)
+        first = _Traced(g, True, then, g.ops.equal(mask, 0))
+        second = _Traced(g, True, otherwise, mask)
+    else:
+        first, second = _Traced(g, test, then), _Traced(g, form("not", test), otherwise)
     results: dict[int, Array] = {}
     pairs = list(zip(first.arrays, second.arrays, strict=True))
     for place, (a, b) in enumerate(pairs):
@@ -26,7 +34,7 @@ def chosen(g: ArrayBuilder, test: Size, then: Side, otherwise: Side) -> list[Arr
                 f"its result {place} is {a.dtype} {a.shape} in one branch and "
                 f"{b.dtype} {b.shape} in the other, but must have one type and rank"
             )
-        is_known = place not in first.made and place not in second.made
+        is_known = not (is_mask or place in first.made or place in second.made)
         if is_known and a.shape == b.shape and len(a.items()) <= _MOST_CHOSEN:
             both = zip(a.items(), b.items(), strict=True)
             items = tuple(form("if", test, *pair) for pair in both)
@@ -40,9 +48,12 @@ def chosen(g: ArrayBuilder, test: Size, then: Side, otherwise: Side) -> list[Arr
 
 
 class _Traced:
-    def __init__(self, g: ArrayBuilder, test: Size, side: Side) -> None:
+    def __init__(
+        self, g: ArrayBuilder, test: Size, side: Side, skip: TracedTensor | None = None
+    ) -> None:
         self._g, self._side = g, side
-        self.branch = Branch(g.tracer, unwrap(test), self._run)
+        mask = None if skip is None else g.tracer.read(skip)
+        self.branch = Branch(g.tracer, unwrap(test), self._run, mask)
         # By place, the results that the branch leaves on the GPU.
         self.made = dict(zip(self._placed, self.branch.ends, strict=True))
 

@@ -1,9 +1,11 @@
 """If and Loop: the operators that hold graphs.
 
 The host decides an `If`. A condition that comes of data is read back first, and one
-on sizes alone is not. A `Loop` becomes a loop of the kernel, whose body is baked once,
-and the GPU stops it if its condition comes of data. One with a fixed count is written
-out instead, if that is short or if its turns differ in more than their data.
+on sizes alone is not. Inside a loop, the GPU skips the branch that is not taken.
+
+A `Loop` becomes a loop of the kernel, whose body is baked once, and the GPU stops it if
+its condition comes of data. One with a fixed count is written out instead, if that is
+short or if its turns differ in more than their data.
 """
 
 import contextlib
@@ -87,9 +89,14 @@ def _tensors(values: Values, what: str) -> Values:
 
 def _branch(g: Builder, graphs: Subgraphs, node: Origin) -> Values:
     then, otherwise = (node.attributes[f"{n}_branch"] for n in ("then", "else"))
-    if not isinstance(test := _number(g, node.inputs[0]), FreeValue):
+    test = node.inputs[0]
+    is_on_sizes = isinstance(test, HostValue)
+    if is_on_sizes or not g.tracer.turn:
+        test = _number(g, test)
+    if not isinstance(test, FreeValue | ModelValue):
         return graphs.walk(then if test else otherwise)
-    if [n.op_type for n in then.node if n.op_type != "Constant"] == ["Squeeze"]:
+    ops = [n.op_type for n in (*then.node, *otherwise.node) if n.op_type != "Constant"]
+    if is_on_sizes and ops == ["Squeeze", "Identity"]:
         # PyTorch's x.squeeze(axis). The rank is fixed, so the axis must go.
         g.require(test, "it was baked for its then_branch, whose Squeeze sets the rank")
         return graphs.walk(then)

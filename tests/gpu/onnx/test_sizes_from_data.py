@@ -178,6 +178,31 @@ CASES = {
         1,
         [(f32([9, 3, 0, 0, 0, 0, 0, 0]),), (f32([100, 1]),)],
     ),
+    "a branch on data, inside a loop": (
+        "float[n] x",
+        [
+            "count = Size(x)",
+            'y = Loop(count, "", x)'
+            + body(
+                "float[n] a",
+                "bool more, float[n] b",
+                "more = Identity(going) s = ReduceSum<keepdims=0>(a) c = Less(s, half) "
+                "b = If(c)" + branches("u@ = Add(a, half)", "u@ = Neg(a)"),
+            ),
+        ],
+        0,
+        [(normal(9),), (f32([0.1, -1]),)],
+    ),
+    "PyTorch's squeeze of a free size": (
+        "float[n,k] x",
+        [
+            "last = [1]",
+            "s = Shape<start=1>(x) c = Equal(s, last)",
+            "y = If(c)" + branches("u@ = Squeeze(x, last)", "u@ = Identity(x)"),
+        ],
+        0,
+        [(normal(3, 1),)],
+    ),
     "a fixed loop whose state grows": (
         "float[n] x",
         [

@@ -5,6 +5,9 @@ taken. The results are the state of both loops, and have the taken branch's shap
 
 A loop cannot hold a read. So a branch that has some becomes a loop for each of its
 rounds, and the values that later rounds use leave as state, empty if it is not taken.
+
+Inside a loop nothing can be read, so there a mask may stand for the test. The GPU then
+skips the turn, as it does for `until`, and both branches must suit the call.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,6 +18,7 @@ import numpy as np
 
 from wgpack._spec.records import MAX_LOOP_DEPTH
 
+from ..._read.loops import IMPLIED
 from ..model import Call, Constant, Operation, Repeat, Reshape, TraceError, Value
 from ..schedule import Round, in_rounds
 from ..symbols.sizes import Shape, Sym, node
@@ -29,6 +33,11 @@ def either(
     tracer: Tracer, then: "Branch", otherwise: "Branch", ends: list[tuple[Value, Value]]
 ) -> list[TracedTensor]:
     """Return the taken branch's value of each pair. They have one type and rank."""
+    if then.skip:
+        for a, b in ends:
+            problem = "inside a loop its branches must agree in shape, but give "
+            test = apply("==", a.shape, b.shape)
+            tracer.require(test, problem, a.shape, " and ", b.shape)
     shapes = (_either(then.test, _sizes(a), _sizes(b)) for a, b in ends)
     state = [_zeros(tracer, a.type, s) for (a, _), s in zip(ends, shapes, strict=True)]
     for side, branch in enumerate((then, otherwise)):
@@ -43,9 +52,14 @@ class Branch:
     """
 
     def __init__(
-        self, tracer: Tracer, test: Sym, run: Callable[[], Sequence[TracedTensor]]
+        self,
+        tracer: Tracer,
+        test: Sym | bool,
+        run: Callable[[], Sequence[TracedTensor]],
+        skip: Value | None = None,
     ) -> None:
-        self._tracer, self.test = tracer, test
+        """It is taken if `test` holds, unless the mask `skip` is set."""
+        self._tracer, self.test, self.skip = tracer, test, skip
         with tracer.branch() as own:
             self.ends = [*map(tracer.read, run())]
         tracer.nodes += (n for n in own.nodes if isinstance(n, Constant))
@@ -87,8 +101,10 @@ class Branch:
         index = node("name", (f"wp_turn{len(tracer.turn_indices)}",), "int", (0, 0))
         tracer.turn_indices[index] = Turn(tracer.turn)
         count = apply("if", self.test, 1, 0)
-        parts = initial, state, list[Operation](), None, body, following, results, lines
-        tracer.nodes.append(Repeat(count, index, *parts, each.checks))
+        loop = Repeat(count, index, initial, state, [], self.skip, body, [], [], lines)
+        loop.following, loop.results, loop.checks = following, results, each.checks
+        loop.implied = [tracer.kernels.stock(path) for path in IMPLIED if self.skip]
+        tracer.nodes.append(loop)
         return results
 
 
@@ -97,7 +113,9 @@ def _sizes(value: Value) -> tuple[Any, ...]:
     return value.shape
 
 
-def _either(test: Sym, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+def _either(
+    test: Sym | bool, a: tuple[Any, ...], b: tuple[Any, ...]
+) -> tuple[Any, ...]:
     pairs = zip(a, b, strict=True)
     return tuple(
         m if m == n else apply("max", apply("if", test, m, n), 0) for m, n in pairs
