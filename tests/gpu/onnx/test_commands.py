@@ -14,6 +14,7 @@ import wgpack
 from backends import backend
 from onnx_models import bake_model, model_of
 from wgpack_aot._cli.main import main
+from wgpack_aot._validate import validate
 
 # The layer's result needs more than the 11 bits of f16, since 1000 is taken off again.
 CHAIN = [f"t{i + 1} = Neg(t{i})" for i in range(20)]
@@ -36,7 +37,10 @@ LOSSY = model_of(
 
 
 @pytest.fixture
-def command(capsys):
+def command(capsys, monkeypatch):
+    # As in `bake_model`, no compiler checks the variants that a test does not run.
+    monkeypatch.setattr(validate, "package_stamp", lambda name: None)
+
     def run(*words):
         chosen = ["--backend", backend()] * (words[0] in ("verify", "bench"))
         status = main([*map(str, words), *chosen])
