@@ -279,3 +279,9 @@ def test_a_view_ends_where_it_does_and_a_pending_read_raises(project, load, gpu,
     pending = k(x, i=5).numpy_async()
     with raises(fault(3, 5, "x", "5 of f32")):
         pending.result()
+
+
+def test_a_fused_product_may_have_no_bias(project, load, gpu):
+    project.template("def f(x): return x @ x + 1", "f.py")
+    project.manifest('numpy = "f.py:f"\ninputs.x = { type = "f32", shape = [8, 8] }')
+    assert (load().k(gpu.tensor(np.ones((8, 8)))).numpy() == 9).all()

@@ -64,6 +64,10 @@ class _Instrumenter:
         self._messages: list[Message] = [*shader.get("log", ())]
         self._edits: list[text.Edit] = []
         self._helpers: dict[str, None] = {}
+        # To save a branch, a stock product reads the zero that an absent bias binds.
+        is_stock = job["template"].startswith(STOCK)
+        optional = (view["wgsl_name"] for view in job["views"] if view["optional"])
+        self._may_stand_in = set(optional if is_stock else ())
         # The generated functions that take an index, and the tensor of each.
         self._accessors = {
             f"wp_{view['wgsl_name']}_{verb}": view
@@ -125,7 +129,10 @@ class _Instrumenter:
         if isinstance(type, ArrayType) and type.length is None:
             if variable is None:
                 return None
-            return self._count(variable, type), f"of {_spell(type.element)}"
+            count = self._count(variable, type)
+            if variable.name in self._may_stand_in:
+                count = f"max({count}, 1u)"
+            return count, f"of {_spell(type.element)}"
         if access.index.form == "literal":
             return None  # The compiler checks it.
         if isinstance(type, ArrayType) and type.length:
