@@ -125,7 +125,9 @@ def _kokoro_phonemes(shape: Shape, voice: Path) -> dict[str, Array]:
     """The start of "Hello world.", in a real voice: any other style gives noise."""
     ids = [50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4][: shape[1] - 2]
     style = np.fromfile(voice, "<f4").reshape(-1, 1, 256)[len(ids)]
-    speed = np.ones(1, "f4")
+    # At a speed of 1, one duration of the quantized file is 2.47 frames, and noise of
+    # 1e-6 in its first layer makes ORT itself round that either way.
+    speed = np.full(1, 1.4, "f4")
     return {"input_ids": np.array([[0, *ids, 0]]), "style": style, "speed": speed}
 
 
