@@ -51,6 +51,7 @@ def build(
     shapes: Mapping[str, Iterable[int | str]] | None = None,
     constants: Mapping[str, Any] | None = None,
     results: str | Iterable[str] = (),
+    last_only: str | Iterable[str] = (),
     weights: str | None = None,
     f16: bool = False,
     keep_f32: str | Iterable[str] = (),

@@ -67,7 +67,7 @@ def verify(file: Path, trial: Trial, tolerance: float | None) -> int:
         is_narrow = options.get("f16") or options.get("weights")
         tolerance = _NARROW_TOLERANCE if is_narrow else _TOLERANCE
     print(f"{shapes_text(feed)}, on {session.runtime._engine.adapter_name}")
-    reference = _Reference(file, feed, options.get("constants", {}))
+    reference = _Reference(file, feed, options)
     names = [output.name for output in session.get_outputs()]
     found, strays = session.run(None, feed), []
     for name, *pair in zip(names, found, reference.run(names), strict=True):
@@ -84,7 +84,9 @@ def verify(file: Path, trial: Trial, tolerance: float | None) -> int:
 class _Reference:
     """Any tensors of the graph, as ONNX Runtime works them out, node by node."""
 
-    def __init__(self, file: Path, feed: Feed, constants: dict[str, Any]) -> None:
+    def __init__(self, file: Path, feed: Feed, options: dict[str, Any]) -> None:
+        constants, last = options.get("constants", {}), options.get("last_only", [])
+        self.last_only = [last] if isinstance(last, str) else last
         self.file, self.feed, self._model = (
             file,
             feed,
@@ -112,7 +114,8 @@ class _Reference:
         try:
             data, providers = self._model.SerializeToString(), ["CPUExecutionProvider"]
             session = onnxruntime.InferenceSession(data, options, providers)
-            return list(session.run(names, self.feed | self._fixed))
+            made = zip(names, session.run(names, self.feed | self._fixed), strict=True)
+            return [x[:, -1:] if name in self.last_only else x for name, x in made]
         except Exception as error:
             raise Error(f"ONNX Runtime cannot run {self.file}: {error}") from None
 
@@ -176,6 +179,7 @@ class _Search:
             return {}
         bundle = self._folder / "part.wgpack"
         options: Any = self._session._model["options"] | {"results": list(wanted)}
+        options["last_only"] = [n for n in self._reference.last_only if n in wanted]
         build(self._reference.file, bundle, **options)
         part = wgpack.Session(bundle, runtime=self._session.runtime)
         found = dict(zip(wanted, part.run(None, self._reference.feed), strict=True))

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +32,7 @@ class Builder(ArrayBuilder):
         self.precision = Precision(self.ops, f16)
         # The free sizes that tensors have, which are therefore not negative.
         self.sizes: set[Any] = set()
-        # What has been worked out of attention's masks, which a model's layers share.
+        # What a model's layers share: attention's masks, lengths and angles.
         self.masks: dict[Any, Any] = {}
         self._remade: dict[ModelValue, ModelValue] = {}
         # The free values that are elements of tensors, where 0 and -1 may be meant.
@@ -63,6 +63,12 @@ class Builder(ArrayBuilder):
             yield
         finally:
             self.turns.pop()
+
+    def shared(self, make: Callable[..., Any], *args: Any) -> Any:
+        """Return `make(g, *args)`, made once for all the layers that ask for it."""
+        if (key := (make, *map(unwrap, args))) not in self.masks:
+            self.masks[key] = make(self, *args)
+        return self.masks[key]
 
     def known(self, x: ModelValue) -> ModelValue:
         """Return a few integers as the host knows them, which may take a read.

@@ -17,6 +17,7 @@ from .._graph.symbols.free_values import unwrap
 from .._read.names import one_or_many
 from .._read.toml import Node
 from .._support.errors import choices, suggest
+from .decoders import keep_last, part_sizes_of_the_past
 from .load import Model
 from .options import OPTIONS
 from .values import DType, ModelValue, dtype_of
@@ -57,6 +58,8 @@ def apply_options(root: Node, model: Model) -> dict[str, list[Any]]:
         constants[name] = model.weights[name].ravel().tolist()
     if nodes := one_or_many(root.get("results", [])):
         _choose_results(model, nodes)
+    keep_last(root, model)
+    part_sizes_of_the_past(model)
     return constants
 
 

@@ -42,6 +42,9 @@ OPTIONS = {
         "--constant", "NAME=VALUE", "fix an input's value", dict, json.loads, "sr=16000"
     ),
     "results": Option("--result", "NAME", "return this tensor of the graph", list),
+    "last_only": Option(
+        "--last-only", "NAME", "work out only this output's last position", list
+    ),
     "weights": Option("--weights", "FORM", "store large weights as f16, int8 or int4"),
     "f16": Option("--f16", "", "store weights and activations in f16"),
     "keep_f32": Option(

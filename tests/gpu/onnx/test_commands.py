@@ -49,6 +49,14 @@ def command(capsys, monkeypatch):
     return run
 
 
+def test_verify_compares_the_last_position(command, tmp_path):
+    model, bundle = tmp_path / "model.onnx", tmp_path / "model.wgpack"
+    onnx.save(model_of("float[b,n,16] x", "y = MatMul(x, w)", w=(16, 4)), model)
+    assert command("build", model, "-o", bundle, "--last-only", "y")[0] == 0
+    assert re.search(r"y\b.*\b1, 4\]", command("inspect", bundle)[1])
+    assert command("verify", model, bundle)[0] == 0
+
+
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     bundle = bake_model(LOSSY, tmp_path_factory.mktemp("commands"))

@@ -10,6 +10,7 @@ from .fold import fold_constants
 from .joining import join_products
 from .layouts import lay_out_attention
 from .normed import norm_into_products
+from .picking import pick_rows_first
 from .sharing import share_weights
 from .shrinking import shrink_weights
 from .splitting import split_weights
@@ -22,6 +23,8 @@ Pass = Callable[[Graph, Catalog], None]
 FIRST_PASSES: list[Pass] = [drop_dead, fold_constants, drop_dead]
 FIRST_PASSES += [share_weights, drop_dead]
 PASSES: list[Pass] = [
+    pick_rows_first,
+    drop_dead,
     join_products,
     lay_out_attention,
     drop_dead,

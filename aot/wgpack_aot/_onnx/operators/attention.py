@@ -6,16 +6,16 @@ from typing import Any, Literal
 from ..._array.layout import permuted, reshaped
 from ..builder import Builder
 from ..registry import operator
-from ..values import BOOL, GpuValue, HostValue, ModelValue, form, same
-from .heads import BY_TOKEN, attended
+from ..values import BOOL, GpuValue, HostValue, ModelValue, Size, form, same
+from .heads import BY_TOKEN, Causality, attended
 from .masks import Masks
 from .places import counting
 
 
-def split_heads(g: Builder, x: ModelValue, heads: int) -> ModelValue:
+def split_heads(g: Builder, x: ModelValue, heads: Size) -> ModelValue:
     """Return [batch, tokens, heads * size] as [batch, heads, tokens, size]."""
     g.require(heads > 0, "it needs the number of heads")
-    g.require(x.shape[2] % heads == 0, f"{heads} heads do not divide ", x.shape)
+    g.require(x.shape[2] % heads == 0, heads, " heads do not divide ", x.shape)
     return permuted(
         reshaped(g, x, (*x.shape[:2], heads, x.shape[2] // heads)), BY_TOKEN
     )
@@ -25,6 +25,25 @@ def join_heads(g: Builder, x: ModelValue) -> ModelValue:
     batch, heads, tokens, size = x.shape
     turned = permuted(g.on_device(x), BY_TOKEN)
     return reshaped(g, turned, (batch, tokens, heads * size))
+
+
+def extended(g: Builder, past: ModelValue | None, new: ModelValue) -> ModelValue:
+    """Return a cache, [..., tokens, size], with more tokens."""
+    if past:
+        # A file may leave the past's other sizes free. Those of the new tokens count.
+        shape = *new.shape[:-2], past.shape[-2], new.shape[-1]
+        problem = (
+            "its past has the shape ",
+            past.shape,
+            ", but its new tokens ",
+            new.shape,
+        )
+        g.require(form("==", past.shape, shape), *problem)
+        past = past if same(past.shape, shape) else reshaped(g, past, shape)
+        new = g.op("Concat", past, new, axis=-2)
+    # It is stored as the past is, in whatever type attention then takes it.
+    g.precision.end([new])
+    return new
 
 
 def _lengthened(g: Builder, x: ModelValue, size: Any, fill: float = 0) -> Any:
@@ -40,7 +59,7 @@ def attend(
     heads: tuple[ModelValue, ModelValue, ModelValue],
     masks: Masks,
     scale: float | None,
-    causal: bool = False,
+    causal: Causality | None = None,
     lengths: ModelValue | None = None,
 ) -> Any:
     """`heads` are q, k and v."""
@@ -54,7 +73,7 @@ def attend(
     return made if same(size, width) else g.op("Slice", made, (0,), (width,), (3,))
 
 
-def _spelled_out(
+def spelled_out(
     g: Builder,
     heads: tuple[ModelValue, ModelValue, ModelValue],
     masks: Masks,
@@ -109,16 +128,10 @@ def attention(
     if is_flat := q.rank == 3:
         q = split_heads(g, q, q_num_heads)
         k, v = (split_heads(g, x, kv_num_heads) for x in (k, v))
-    tokens, first = (
-        q.shape[2],
-        HostValue.of(0),
-    )  # The first query's place among the keys.
+    tokens, past = q.shape[2], past_key.shape[2] if past_key else 0
+    first = HostValue.of(past)  # The first query's place among the keys.
     if past_key and past_value:
-        first = HostValue.of(past_key.shape[2])
-        k, v = (
-            g.op("Concat", past_key, k, axis=2),
-            g.op("Concat", past_value, v, axis=2),
-        )
+        k, v = extended(g, past_key, k), extended(g, past_value, v)
     keys, masks = counting(g, k.shape[2]), Masks(g)
     is_plain = softcap <= 0 and outputs < 4
     if mask:
@@ -134,15 +147,23 @@ def attention(
         first = g.op("Sub", ends, tokens)
         if not is_plain:
             masks.replace(g.op("Less", keys, ends), -math.inf)
-    causal = bool(is_causal) and is_plain and first.number() == 0
-    ahead = -1 if causal else 0 if is_causal else right_window_size
-    for reach, sign in (ahead, 1), (left_window_size, -1):
+    causal, ahead, behind = (
+        None,
+        0 if is_causal else right_window_size,
+        left_window_size,
+    )
+    if is_causal and is_plain and not lengths:
+        if same(past + tokens, k.shape[2]):
+            causal, ahead, behind = Causality(past, behind + 1 or None), -1, -1
+        elif same(past, 0):
+            causal, ahead = Causality(), -1
+    for reach, sign in (ahead, 1), (behind, -1):
         if reach >= 0:
             edge = g.op("Add", counting(g, tokens, 1), g.op("Add", first, sign * reach))
             masks.replace(g.op("LessOrEqual", *(keys, edge)[::sign]), -math.inf)
     if is_plain:
         made, scores = attend(g, (q, k, v), masks, scale, causal, lengths), None
     else:
-        made, *stages = _spelled_out(g, (q, k, v), masks, scale, softcap)
+        made, *stages = spelled_out(g, (q, k, v), masks, scale, softcap)
         scores = stages[qk_matmul_output_mode]
     return [join_heads(g, made) if is_flat else made, k, v, scores][:outputs]

@@ -2,14 +2,10 @@
 
 from typing import Any, Literal
 
-import numpy as np
-
 from ..builder import Builder
 from ..registry import operator
-from ..values import HostValue, ModelValue, Unsupported
-from .attention import attend, join_heads, split_heads
+from ..values import HostValue, ModelValue
 from .convolution import AutoPad, Ints
-from .masks import Masks
 from .normalization import normalized, rms_norm
 from .places import counting
 from .products import swapped
@@ -161,106 +157,3 @@ def embed_layer_norm(
     else:
         lengths = g.op("Expand", HostValue.of(0, ids.dtype), (batch,))
     return [normalized(g, total, (2,), epsilon, True, gamma, beta), lengths, total]
-
-
-def _attend(
-    g: Builder,
-    heads: list[ModelValue],
-    mask: ModelValue | None,
-    bias: ModelValue | None,
-    scale: float,
-    causal: int,
-    hidden: float,
-) -> ModelValue:
-    """A masked score is only lowered, so a query that sees no key has a result."""
-    q, k, v = heads
-    if causal:
-        g.require(q.shape[2] == k.shape[2], "unidirectional needs a key for each query")
-    masks = Masks(g)
-    if mask:
-        if mask.rank == 1:
-            problem = "a mask of one axis must have a length for each row, but is "
-            g.require(mask.shape[0] == q.shape[0], problem, mask.shape)
-            ends = g.op("Unsqueeze", g.op("Cast", mask, to=7), (1,))
-            is_seen = g.op("Less", counting(g, k.shape[2]), ends)
-        else:
-            g.require(mask.rank < 4, "a mask of four axes is not supported")
-            is_seen = g.op("Greater", mask, 0)
-        is_seen = g.op("Unsqueeze", is_seen, (1, 2)[: 4 - is_seen.rank])
-        if causal and hidden <= float(np.finfo("f4").min):
-            # ONNX Runtime lowers later keys by just that much. So a query that has
-            # only padding before it weighs all keys alike, the later ones too.
-            places = counting(g, k.shape[2]), counting(g, q.shape[2], 1)
-            is_seen, causal = g.op("And", is_seen, g.op("LessOrEqual", *places)), 0
-        masks.lower(is_seen, hidden)
-    if bias:
-        masks.add(bias)
-    return join_heads(g, attend(g, (q, k, v), masks, scale or None, bool(causal)))
-
-
-def _no_past(*inputs: ModelValue | None) -> None:
-    if any(inputs):
-        raise Unsupported("past keys and values are not supported")
-
-
-_ENCODERS = "no past; a mask is of lengths, or has two or three axes"
-
-
-@operator("com.microsoft.Attention", limits=_ENCODERS)
-def attention(
-    g: Builder,
-    x: ModelValue,
-    weights: ModelValue,
-    bias: ModelValue | None = None,
-    mask: ModelValue | None = None,
-    past: ModelValue | None = None,
-    attention_bias: ModelValue | None = None,
-    past_length: ModelValue | None = None,
-    *,
-    num_heads: int,
-    qkv_hidden_sizes: tuple[int, ...] = (),
-    scale: float = 0.0,
-    unidirectional: int = 0,
-    mask_filter_value: float = -10000.0,
-    do_rotary: Literal[0] = 0,
-    past_present_share_buffer: Literal[0] = 0,
-) -> ModelValue:
-    _no_past(past, past_length)
-    heads, start = [], 0
-    for size in qkv_hidden_sizes or [weights.shape[1] // 3] * 3:
-        cut = (start,), (start := start + size,), (-1,)
-        part = g.op("MatMul", x, g.op("Slice", weights, *cut))
-        part = g.op("Add", part, g.op("Slice", bias, *cut)) if bias else part
-        heads.append(split_heads(g, part, num_heads))
-    options = scale, unidirectional, mask_filter_value
-    return _attend(g, heads, mask, attention_bias, *options)
-
-
-@operator("com.microsoft.MultiHeadAttention", limits=f"q, k and v apart; {_ENCODERS}")
-def multi_head_attention(
-    g: Builder,
-    q: ModelValue,
-    k: ModelValue | None = None,
-    v: ModelValue | None = None,
-    bias: ModelValue | None = None,
-    mask: ModelValue | None = None,
-    attention_bias: ModelValue | None = None,
-    *past: ModelValue | None,
-    num_heads: int,
-    scale: float = 0.0,
-    unidirectional: int = 0,
-    mask_filter_value: float = -10000.0,
-) -> ModelValue:
-    _no_past(*past)
-    if not k or not v:
-        raise Unsupported("packed q, k and v are not supported")
-    heads, start = [], 0
-    for x in q, k, v:
-        # Keys and values that come split have had their bias.
-        if x.rank == 3:
-            cut = (start,), (start := start + x.shape[2],)
-            x = g.op("Add", x, g.op("Slice", bias, *cut)) if bias else x
-            x = split_heads(g, x, num_heads)
-        heads.append(x)
-    options = scale, unidirectional, mask_filter_value
-    return _attend(g, heads, mask, attention_bias, *options)
