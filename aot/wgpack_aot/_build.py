@@ -52,6 +52,7 @@ def build(
     constants: Mapping[str, Any] | None = None,
     results: str | Iterable[str] = (),
     last_only: str | Iterable[str] = (),
+    state: Mapping[str, str] | None = None,
     weights: str | None = None,
     f16: bool = False,
     keep_f32: str | Iterable[str] = (),

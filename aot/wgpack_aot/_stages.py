@@ -83,7 +83,8 @@ def run_stages(
     tuning = lower_tables(tables, source.kernels, variants)
 
     usage.require(options.used, variants, library.outdated(options.used))
-    notes, warnings, baked = [], source.warnings + tuning.warnings, variants
+    warnings, baked = source.warnings + tuning.warnings, variants
+    notes = [k.trace.note for k in source.kernels.values() if k.trace and k.trace.note]
     if options.kept:
         keys, widened = library.widen(options.kept)
         variants = prune(keys, source.kernels, variants, tuning.swaps)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._api.runtime import Runtime as Runtime
     from ._api.scalar import Scalar as Scalar
     from ._api.session import Session as Session
+    from ._api.state import State as State
     from ._api.tensor import Tensor as Tensor
     from ._api.texture import Texture as Texture
     from ._api.traceable import constant as constant
@@ -37,6 +38,7 @@ else:
         "Runtime": "_api.runtime",
         "Scalar": "_api.scalar",
         "Session": "_api.session",
+        "State": "_api.state",
         "StepTime": "_replay.captures",
         "Tensor": "_api.tensor",
         "Texture": "_api.texture",

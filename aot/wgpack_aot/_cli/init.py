@@ -87,7 +87,7 @@ def _write(
         directory / Template(target).substitute(values): Template(
             (scaffold / source).read_text("utf-8")
         ).substitute(values)
-        for source, target in (own | _COMMON_FILES).items()
+        for source, target in (_COMMON_FILES | own).items()
     }
     write_new({**files, **copies})
     # Without a slash, pip would take the folder's name for a package to look up.

@@ -84,7 +84,11 @@ def _calls(kernel: KernelRecord) -> Iterator[dict[str, Operand]]:
     for _ in range(_CALLS):
         # Sizes with no name are taken to agree if they are on the same axis.
         drawn: dict[int | str, int] = {}
-        arguments = {}
+        arguments, capacity = {}, 0
+        if "step" in kernel["model"]:  # Most calls of a decoder add one token.
+            step = draws.choice([1, _size(draws, 1)])
+            drawn[kernel["model"]["step"]] = step
+            capacity = max(step, 1 << draws.randrange(6, 13))
         pairs = zip(kernel["inputs"], kernel["model"]["inputs"], strict=True)
         for slot, (entry, tensor) in enumerate(pairs):
             shape = tuple(
@@ -93,6 +97,8 @@ def _calls(kernel: KernelRecord) -> Iterator[dict[str, Operand]]:
                 else drawn.setdefault(size or axis, _size(draws, axis))
                 for axis, size in enumerate(tensor["shape"])
             )
+            if (axis := tensor.get("grows")) is not None:
+                shape = (*shape[:axis], capacity, *shape[axis + 1 :])
             type = entry["type"]
             arguments[entry["name"]] = Operand(slot, type, ITEMSIZE[type], shape)
         if all(math.prod(a.shape) <= _MOST_ELEMENTS for a in arguments.values()):

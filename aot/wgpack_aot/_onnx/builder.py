@@ -11,6 +11,7 @@ from onnx import helper
 from .._array.builder import ArrayBuilder
 from .._array.reading import can_be_read, read
 from .._graph.symbols.free_values import unwrap
+from .._graph.symbols.sizes import Sym, parts_of
 from .._graph.tracing.tracer import Tracer
 from . import folding, growth
 from .names import SEED
@@ -27,8 +28,10 @@ _WORKED_OUT_AGAIN = """Add Cast Concat Div Equal Gather Max Min Mul Neg Not Resh
 class Builder(ArrayBuilder):
     precision: Precision
 
-    def __init__(self, tracer: Tracer, f16: bool) -> None:
+    def __init__(self, tracer: Tracer, f16: bool, pasts: set[Sym]) -> None:
+        """`pasts` are the sizes that may be the length of a model's state."""
         super().__init__(tracer)
+        self._pasts = pasts
         self.precision = Precision(self.ops, f16)
         # The free sizes that tensors have, which are therefore not negative.
         self.sizes: set[Any] = set()
@@ -44,6 +47,9 @@ class Builder(ArrayBuilder):
         # For random numbers: the kernel's seed, and what tells one draw from another.
         self.seed = tracer.arguments()[1].get(SEED, 0)
         self.streams, self.turns = itertools.count(), list[Any]()
+
+    def grows(self, size: Any) -> bool:
+        return not self._pasts.isdisjoint(parts_of(unwrap(size)))
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:

@@ -10,14 +10,14 @@ from collections import ChainMap, Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, MutableMapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from onnx import helper, numpy_helper
 
 from .._graph.model import TraceError
 from .._graph.symbols.symbolic import FAULTS
-from .._graph.tracing.tracer import Tracer
+from .._graph.tracing.tensors import TracedTensor
 from .._support.errors import BuildError
 from . import folding, operators, patterns  # noqa: F401  The last two fill the tables.
 from .builder import Builder
@@ -45,46 +45,53 @@ Scope = MutableMapping[str, ModelValue]
 _MOST_COMPARED = 16
 
 
+class Imported(NamedTuple):
+    """Each is by the file's names."""
+
+    inputs: dict[str, ModelValue]
+    results: dict[str, ModelValue]
+    tensors: dict[str, TracedTensor]  # The results, as a kernel returns them.
+
+
 def import_model(
     model: Model,
     file: Path,
-    outputs: list[str],
-    f16: bool,
-    kept: Collection[str],
-    tracer: Tracer,
-) -> list[ModelValue]:
-    """`outputs` has the kernel's name for each of the graph's. `kept` stay in f32."""
-    importer = _Importer(Builder(tracer, f16), model.opsets, kept)
-    g, graph = importer.g, model.graph
+    g: Builder,
+    arguments: Iterable[TracedTensor | None],
+    kept: Collection[str] = (),
+    halves: Collection[str | None] = (),
+) -> Imported:
+    """The nodes `kept` stay in f32, and the outputs `halves` leave in f16."""
+    importer = _Importer(g, model.opsets, kept)
+    tracer, graph, made = g.tracer, model.graph, Imported({}, {}, {})
     tracer.owns_arrays = True
     tracer.where = lambda: (f"{file.name}:{importer.place}",)
-    scope: Scope = {name: HostValue(array) for name, array in model.weights.items()}
-    for declared, data in zip(model.inputs, tracer.arguments()[0], strict=True):
-        importer.place = declared.name
+    for declared, data in zip(model.inputs, arguments, strict=True):
+        importer.place = name = declared.name
         try:
             dtype = dtype_of(declared.type.tensor_type.elem_type)
             assert data is not None
-            scope[declared.name] = g.result(data, dtype)
-            g.precision.end([scope[declared.name]])
+            made.inputs[name] = g.result(data, dtype)
+            g.precision.end([made.inputs[name]])
         except TraceError as error:
             importer.refuse("input", str(error))
-    results = {}
-    values = importer.walk(graph, scope)
-    for name, declared, value in zip(outputs, graph.output, values, strict=True):
-        importer.place = declared.name
+    scope: Scope = {name: HostValue(array) for name, array in model.weights.items()}
+    scope.update(made.inputs)
+    for declared, value in zip(graph.output, importer.walk(graph, scope), strict=True):
+        importer.place = name = declared.name
         try:
             if isinstance(value, Sequence):
                 raise TraceError("it is a sequence, and only a tensor can be")
             if value is not None:
-                results[name] = g.tensor(value, type=g.stored(value.dtype))
+                type = "f16" if name in halves else g.stored(value.dtype)
+                made.results[name] = value
+                made.tensors[name] = g.tensor(value, type=type)
         except TraceError as error:
             importer.refuse("output", str(error))
     if importer.problems:
         lines = report(importer.problems)
         raise BuildError("\n  ".join([f"{file}: cannot be baked:", *lines]))
-    assert len(results) == len(outputs), "an output is missing, with no reason given"
-    tracer.finish(results)
-    return [value for value in values if value is not None]
+    return made
 
 
 class _Importer:

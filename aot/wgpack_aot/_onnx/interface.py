@@ -22,6 +22,9 @@ from .load import Model
 from .options import OPTIONS
 from .values import DType, ModelValue, dtype_of
 
+# Optimum's merged decoders choose by this input whether there is a past.
+_CACHE_SWITCH = "use_cache_branch"
+
 Declared = list[int | str | None]
 
 
@@ -45,13 +48,15 @@ def dimensions(value: onnx.ValueInfoProto) -> list[int | str]:
     return [f"{value.name}_{axis}" if size is None else size for axis, size in sizes]
 
 
-def apply_options(root: Node, model: Model) -> dict[str, list[Any]]:
+def apply_options(root: Node, model: Model, has_past: bool) -> dict[str, list[Any]]:
     """Edit the model as its manifest says. Return the fixed inputs' elements."""
     for name, node in root.get("shapes", {}).table().items():
         _set_shape(_input(model, name, node), [_size(item) for item in node.items()])
     _fix_sizes(root, model)
-    constants = {}
-    for name, node in root.get("constants", {}).table().items():
+    constants, given = {}, root.get("constants", {}).table()
+    if has_past and any(value.name == _CACHE_SWITCH for value in model.inputs):
+        given = {_CACHE_SWITCH: root.like(True)} | given
+    for name, node in given.items():
         value = _input(model, name, node)
         model.weights[name] = _constant(value, node)
         model.inputs.remove(value)
@@ -138,7 +143,10 @@ def _choose_results(model: Model, nodes: list[Node]) -> None:
 
 
 def model_record(
-    root: Node, model: Model, constants: dict[str, list[Any]], results: list[ModelValue]
+    root: Node,
+    model: Model,
+    constants: dict[str, list[Any]],
+    results: list[tuple[onnx.ValueInfoProto, ModelValue]],
 ) -> ModelRecord:
     inputs = [
         _tensor(v.name, dtype_of(v.type.tensor_type.elem_type), declared_shape(v))
@@ -146,7 +154,7 @@ def model_record(
     ]
     outputs = [
         _tensor(value.name, result.dtype, _result_shape(value, result))
-        for value, result in zip(model.graph.output, results, strict=True)
+        for value, result in results
     ]
     return ModelRecord(
         inputs=inputs,

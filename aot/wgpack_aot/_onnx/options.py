@@ -45,6 +45,13 @@ OPTIONS = {
     "last_only": Option(
         "--last-only", "NAME", "work out only this output's last position", list
     ),
+    "state": Option(
+        "--state",
+        "IN=OUT",
+        "keep this output on the GPU, as that input of the next call; both may hold *",
+        dict,
+        example="past_*=present_*",
+    ),
     "weights": Option("--weights", "FORM", "store large weights as f16, int8 or int4"),
     "f16": Option("--f16", "", "store weights and activations in f16"),
     "keep_f32": Option(

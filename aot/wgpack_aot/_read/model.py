@@ -170,6 +170,7 @@ class TraceDecl:
     masks: tuple[str, ...] = ()  # The inputs that such a function sees as bools.
     given: Callable[..., Any] | None = None  # The function, if it needs no finding.
     weights: str | None = None  # A model's option of that name.
+    note: str = ""  # Advice, for the build's report.
     is_inlined: bool = False  # Whether some trace has taken a copy of its graph.
 
 

@@ -10,15 +10,17 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from .._bundle.reader import Bundle
 from .._errors import Error
 from .._replay.captures import StepTime
 from .._spec.records import ModelTensor
+from .feeds import Inputs
+from .kernel import Kernel
 from .naming import suggest
 from .runtime import Runtime
+from .state import State
 from .tensor import Tensor
 
 if TYPE_CHECKING:
@@ -88,7 +90,7 @@ class Session:
         self._library = self._runtime.load(bundle)
         self._kernel = self._library[name]
         self._model = model = self._kernel._record["model"]
-        self._inputs = [tensor["name"] for tensor in model["inputs"]]
+        self._inputs = Inputs(self._runtime, self._kernel._record)
         self._outputs = [tensor["name"] for tensor in model["outputs"]]
         self._compilers: list[threading.Thread] | None = None
 
@@ -97,13 +99,18 @@ class Session:
         return self._runtime
 
     @property
+    def kernel(self) -> Kernel:
+        """The model as a kernel, which takes and gives tensors."""
+        return self._kernel
+
+    @property
     def is_software(self) -> bool:
         """Whether the adapter runs on the CPU, where a CPU engine is faster."""
         return bool(self._core.backend.is_software)
 
     def get_inputs(self) -> list[Any]:
-        """Return the `name`, `type` and `shape` of each input."""
-        return _described(self._model["inputs"])
+        """Return the `name`, `type` and `shape` of each input that is not state."""
+        return _described([t for t in self._model["inputs"] if "state" not in t])
 
     def get_outputs(self) -> list[Any]:
         """Return the `name`, `type` and `shape` of each output."""
@@ -116,34 +123,55 @@ class Session:
     def get_providers(self) -> list[str]:
         return ["WgpackExecutionProvider"]
 
+    def new_state(
+        self,
+        capacity: int | None = None,
+        batch: int = 1,
+        given: Mapping[str, Any] | None = None,
+    ) -> State:
+        """Return what stays on the GPU from one run to the next.
+
+        `given` sets any of it, and inputs that never change, from arrays or tensors.
+        """
+        return State(self._inputs, capacity, batch, {} if given is None else given)
+
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        state: State | None = None,
     ) -> list[NDArray[Any]]:
         """Return the outputs of these names, or with None all of them."""
         if isinstance(output_names, str):
             raise Error(f"output_names is a list or None, but got {output_names!r}")
         wanted = [self._place(name) for name in output_names or self._outputs]
-        arrays = self._checked(input_feed)
         # Calls take turns, or one call's fault would raise in the others too.
         with self._core.lock:
             self._core.log.watch()  # What they have raised so far is then old news.
-            made = self._call(self._uploaded(arrays))
-            reads = [made[i].numpy_async() for i in wanted[:-1]]
-            last = made[wanted[-1]].numpy()
-            found = [*(read.result() for read in reads), last]
+            tensors = self._arguments(input_feed, state)
+            with state._advancing() if state else contextlib.nullcontext():
+                made = self._call(tensors)
+                reads = [made[i].numpy_async() for i in wanted[:-1]]
+                last = made[wanted[-1]].numpy()
+                found = [*(read.result() for read in reads), last]
             if self._compilers is None:  # Not before, or the first result would wait.
                 self._start_compiling()
         types = (self._model["outputs"][i]["dtype"] for i in wanted)
         return [a.astype(t, copy=False) for a, t in zip(found, types, strict=True)]
 
-    def profile(self, feed: Mapping[str, Any]) -> list[StepTime]:
+    def profile(
+        self, feed: Mapping[str, Any], state: State | None = None
+    ) -> list[StepTime]:
         """Run once, and return the GPU time of each dispatch."""
-        tensors = self._uploaded(self._checked(feed))
         times: list[StepTime] = []
-        for kernel, known in self._kernel._rounds(tensors, self._fresh_seed()):
-            with self._runtime.capture() as step:
-                kernel(*tensors, **known)
-            times += step.profile()
+        with self._core.lock:
+            tensors = self._arguments(feed, state)
+            with state._advancing() if state else contextlib.nullcontext():
+                for kernel, known in self._kernel._rounds(tensors, self._fresh_seed()):
+                    with self._runtime.capture() as step:
+                        kernel(*tensors, **known)
+                    times += step.profile()
         return times
 
     def _start_compiling(self) -> None:
@@ -178,60 +206,17 @@ class Session:
         is_random = any(u["name"] == "seed" for u in self._kernel._record["uniforms"])
         return {"seed": int.from_bytes(os.urandom(4))} if is_random else {}
 
-    def _uploaded(self, arrays: list[NDArray[Any]]) -> list[Tensor]:
-        tensors, entries = [], self._kernel._record["inputs"]
-        for name, array, entry in zip(self._inputs, arrays, entries, strict=True):
-            try:
-                tensors.append(self._runtime.tensor(array, entry["type"]))
-            except Error as error:
-                raise Error(f"the input {name!r}: {error}") from None
-        return tensors
-
-    def _checked(self, feed: Mapping[str, Any]) -> list[NDArray[Any]]:
-        """Return a feed's arrays in the order of the inputs, or say what is wrong."""
-        if not isinstance(feed, Mapping):
-            raise Error(f"a feed maps names to arrays, but got {type(feed).__name__}")
-        fixed = self._model["constants"]
-        for name in (name for name in feed if name not in self._inputs):
-            if name not in fixed:
-                hint = suggest(str(name), self._inputs)
-                raise Error(f"the model has no input {name!r}; {hint}")
-            if np.ravel(feed[name]).tolist() != fixed[name]:
-                raise Error(
-                    f"the input {name!r} was baked as {fixed[name]}, but got "
-                    f"{feed[name]!r}"
-                )
-        if missing := [name for name in self._inputs if name not in feed]:
-            raise Error(f"the feed lacks {', '.join(map(repr, missing))}")
-        sizes: dict[str, tuple[int, str]] = {}
-        return [_fitting(feed[t["name"]], t, sizes) for t in self._model["inputs"]]
-
-
-def _fitting(
-    value: Any, tensor: ModelTensor, sizes: dict[str, tuple[int, str]]
-) -> NDArray[Any]:
-    """`sizes` has each named size that was met so far, and the input that had it."""
-    name, dtype, shape = tensor["name"], tensor["dtype"], tensor["shape"]
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise Error(f"the input {name!r} is not an array: {error}") from None
-    # Python's numbers have no width, so only their kind must fit.
-    is_plain = type(value) in (list, tuple, int, float)
-    kinds = "bif" if np.dtype(dtype).kind == "f" else "bi" * (dtype != "bool")
-    if array.dtype != dtype and not (is_plain and array.dtype.kind in kinds):
-        raise Error(f"the input {name!r} must be {dtype}, but is {array.dtype}")
-    fits, why = array.ndim == len(shape), ""
-    for size, found in zip(shape, array.shape, strict=False):
-        if isinstance(size, str):
-            first, where = sizes.setdefault(size, (found, name))
-            if fits and found != first:
-                fits, why = False, f"; {size} is {first} in {where!r}"
-        elif isinstance(size, int) and size != found:
-            fits = False
-    if not fits:
-        raise Error(
-            f"the input {name!r} must have the shape {shape}, but has "
-            f"{list(array.shape)}{why}"
-        )
-    return array
+    def _arguments(self, feed: Mapping[str, Any], state: State | None) -> list[Tensor]:
+        """Return the kernel's inputs in order, or say what is wrong."""
+        if state is None and any("state" in t for t in self._inputs.tensors.values()):
+            raise Error(
+                "the model was baked with state: give state=session.new_state()"
+            )
+        if state is not None and getattr(state, "_inputs", None) is not self._inputs:
+            raise Error("state must come of this session's new_state")
+        held, sizes = (state._held, dict(state._sizes)) if state else ({}, {})
+        arrays = self._inputs.checked(feed, held, sizes)
+        if state is not None:
+            arrays = state._admit(arrays, sizes)
+        fed = {name: self._inputs.uploaded(name, a) for name, a in arrays.items()}
+        return list(map((held | fed).__getitem__, self._inputs.tensors))

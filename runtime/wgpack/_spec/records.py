@@ -237,6 +237,9 @@ class ModelTensor(TypedDict):
     type: str  # As ONNX spells it, such as "tensor(float)".
     dtype: Annotated[str, "dtype"]  # As NumPy does.
     shape: list[int | str | None]  # A free size has a name, or none.
+    # For an input that a `State` holds, and for one with an axis of its capacity.
+    state: NotRequired[Literal["carried", "given", "length"]]
+    grows: NotRequired[int]
 
 
 class ModelRecord(TypedDict):
@@ -248,6 +251,7 @@ class ModelRecord(TypedDict):
     meta: dict[str, Any]
     options: dict[str, Any]  # The keys of its manifest that it was baked with.
     shaders: list[str]  # Those that usual sizes need, the most used first.
+    step: NotRequired[int | str]  # What a call adds to the state's length, or its name.
 
 
 class ReadRecord(TypedDict):

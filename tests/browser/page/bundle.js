@@ -17,7 +17,7 @@ export class Bundle {
     if (container.magic !== "wgpack") throw new Error("not a bundle");
     if (container.format > 1) throw new Error("newer format");
     // The stock bundle requires these, though the kernels that this page runs use few of them.
-    const accepted = ["core", "numbers", "in-place", "element-types", "each", "bits", "loops", "optional-defaults", "put", "variadic", "words", "faults", "iterations", "rounding"];
+    const accepted = ["core", "numbers", "in-place", "element-types", "each", "bits", "loops", "optional-defaults", "put", "variadic", "words", "faults", "log", "iterations", "rounding"];
     if (container.requires.some((name) => !accepted.includes(name))) throw new Error("unknown capability");
     const index = await unpack(container.index, container.index_size, container.digest);
     const blocks = container.blocks.map((block, i) => unpack(block, ...index.blocks[i]));

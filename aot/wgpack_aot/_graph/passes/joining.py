@@ -139,7 +139,7 @@ def _is_stored_anyway(call: Call, block: Block) -> bool:
     """Say whether no epilogue could finish a result, and its readers take a slice."""
     takes_slices, is_stored = True, False
     for reader in block.readers(_maps(call, block)[-1].makes()[0]):
-        if stock_name(reader) in (*ATTENTION, "concat", "slice"):
+        if stock_name(reader) in (*ATTENTION, "append", "concat", "slice"):
             is_stored = True
         elif isinstance(reader, Call) and moved(reader, block):
             is_stored = is_stored or _is_stored_anyway(reader, block)

@@ -50,9 +50,12 @@ def _lay_out(call: Call, block: Block, writer: Writer) -> None:
         return  # A number's type is the kernel's own affair.
     q = next(_places(operands[0], block, groups=False))
     pairs = itertools.product(*(_places(x, block, groups=True) for x in operands[1:]))
-    places = q, *next((k, v) for k, v in pairs if k.heads == v.heads)
+    if not (alike := next(((k, v) for k, v in pairs if k.heads == v.heads), None)):
+        return  # Only a call can tell that k and v have as many heads.
+    places = q, *alike
     both = zip(places, operands, strict=True)
-    if all(block.source(place.base) is block.source(x) for place, x in both):
+    is_in_place = all(block.source(place.base) is block.source(x) for place, x in both)
+    if is_in_place and not call.args.get("counts_all"):
         return
     args = dict(call.args) if stock_name(call) == "attend" else _of_sdpa(call, writer)
     for name, layout, place in zip(ATTENTION["attend"], _LAYOUTS, places, strict=True):
@@ -64,15 +67,24 @@ def _lay_out(call: Call, block: Block, writer: Writer) -> None:
     block.edits[call] = writer.nodes
 
 
-def _places(value: Value, block: Block, groups: bool) -> Iterator[_Place]:
+def place_of(
+    value: Value, block: Block, order: tuple[int, ...]
+) -> tuple[Value, tuple[Size, ...]]:
+    """Return the tensor and the layout of a value whose axes are taken in an order."""
+    return next(p[:2] for p in _places(value, block, False, order) if not p.conversion)
+
+
+def _places(
+    value: Value, block: Block, groups: bool, order: tuple[int, ...] = (0, 1, 2, 3)
+) -> Iterator[_Place]:
     """Yield the places that an operand can be read from, best first.
 
     With `groups`, a head that is repeated is read as one.
     """
-    shape = value.shape
-    assert isinstance(shape, tuple)
+    assert isinstance(value.shape, tuple)
+    shape = [value.shape[axis] for axis in order]
     for view, conversion in _views(value, block):
-        batch, tokens, heads, inner = view.axes
+        batch, tokens, heads, inner = (view.axes[axis] for axis in order)
         shapes = [(heads, shape[2])]
         if groups and heads and heads[-1][1] == 0 and isinstance(heads[-1][0], int):
             shapes.insert(

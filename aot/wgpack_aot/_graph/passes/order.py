@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ..._read.project import Catalog
 from ..fusion.fuse import fuse
 from ..model import Graph
+from .appending import append_in_attention
 from .dead import drop_dead
 from .fold import fold_constants
 from .joining import join_products
@@ -27,6 +28,8 @@ PASSES: list[Pass] = [
     drop_dead,
     join_products,
     lay_out_attention,
+    drop_dead,
+    append_in_attention,
     drop_dead,
     split_weights,
     shrink_weights,

@@ -3,11 +3,12 @@
 from typing import Any
 
 from ..._array.builder import Cut
+from ..._array.creation import progression
 from ..._array.moves import FAR, sliced
-from ..._array.places import taken
+from ..._array.places import gathered, taken
 from ..builder import Builder
 from ..registry import operator
-from ..values import ModelValue, form
+from ..values import INT64, HostValue, ModelValue, form
 
 
 def cuts_of(
@@ -41,6 +42,15 @@ def slice_(
     for axis, (start, stop, step) in cuts.items():
         if step < 0:  # Where Python would give nothing, ONNX starts at element 0.
             cuts[axis] = form("max", start, -x.shape[axis]), stop, step
+    for axis, (start, stop, step) in list(cuts.items()):
+        # Rows of a table at the state's length. A cut would clamp, and so make the
+        # size of all that follows rest on that length.
+        is_run = step == 1 and (start >= 0) is True and (start <= stop) is True
+        if is_run and g.grows(stop) and not g.grows(size := x.shape[axis]):
+            g.require(stop <= size, "it needs ", stop, " rows of a table of ", size)
+            first, by = HostValue.of(start), HostValue.of(1)
+            x = gathered(g, x, progression(g, first, by, stop - start, INT64), axis)
+            del cuts[axis]
     return sliced(g, x, cuts)
 
 

@@ -1,0 +1,96 @@
+"""Attention to keys that rest on the count.
+
+Its kernel is told how many keys are live, and the *band* of them, beside the diagonal,
+outside which the masks hide every key. The GPU finds that band in the masks themselves,
+once for all layers. So a causal mask or a sliding window saves the work that it hides,
+however an exporter spelled it.
+"""
+
+import math
+from typing import Any
+
+from ..interface import params_of
+from ..model import Call, Value
+from ..symbols.free_values import wrap
+from ..symbols.sizes import Size
+from ..tracing.tensors import TracedTensor
+from .counts import Counts
+
+# Beside a key that is shown, one whose score is lowered by this much has no weight.
+_HIDING = -1e30
+_FAR = 2**30
+
+
+def banded(counts: Counts, call: Call) -> dict[str, Any]:
+    """Return the arguments of steps/attend that change."""
+    args, params = call.args, params_of(call.kernel, call.args)
+    (batch, tokens), keys = args["q"].shape[:2], args["keys"].shape[1]
+    keep, added, given = (args.get(name) for name in ("keep", "added", "rows"))
+    fill, op = params["fill"], counts.op
+    changed: dict[str, Any] = {"signed_rows": 0, "counts_all": given is None}
+    # After a past, a query sees no key beyond its own. The band then says so.
+    past, window = args.get("past", 0), args.get("window")
+    if is_cached := params["cached"]:
+        changed |= dict.fromkeys(("past", "window", "key_layout", "value_layout"))
+        changed |= {"cached": False, "causal": 0}
+    key: Any = *map(counts.identity, (keep, added)), fill
+    levels = None
+    if keep or added:
+        levels = counts.once(key, lambda: _levels(counts, keep, added, fill))
+        if fill is None or fill <= _HIDING:  # Adding it is then as good as replacing.
+            changed |= {"keep": None, "fill": None, "added": levels}
+
+    def rows() -> Any:
+        own: Any = given and op("cast", counts.tracer.tensor(given), to="i32")
+        count, (first, end) = counts.tensor(keys), _edges(counts, levels, tokens, keys)
+        if is_cached:
+            before = counts.tensor(past) if given is None else own
+            end = op("minimum", end, before + 1)
+            if window is not None:
+                first = op("maximum", first, before + 1 - wrap(window, {}))
+        elif given:
+            count = op("minimum", op("maximum", own, 0), count)
+        count = op("where", counts.spare() < 0, 0, count)
+        plane = 1, wrap(batch, {})
+        planes = (op("steps/expand", x, shape=plane) for x in (count, first, end))
+        return op("cast", op("concat", *planes, axis=0), to="u32")
+
+    whole = *key, counts.identity(given), batch, tokens, keys, is_cached, past, window
+    return changed | {"rows": counts.once(whole, rows)}
+
+
+def _levels(
+    counts: Counts, keep: Value | None, added: Value | None, fill: float | None
+) -> Any:
+    """Return what the masks make of a score of 0, in f32."""
+    op, tensor = counts.op, counts.tracer.tensor
+    made = added and tensor(added)
+    if made is not None and added and added.type != "f32":
+        made = op("cast", made, to="f32")
+    if keep:
+        kept = op("where", tensor(keep), 0.0, -math.inf if fill is None else fill)
+        made = kept if made is None else made + kept
+    return made
+
+
+def _edges(
+    counts: Counts, levels: TracedTensor | None, tokens: Size, keys: Size
+) -> list[Any]:
+    op = counts.op
+    if levels is None or not isinstance(levels.sizes, tuple):
+        return [counts.tensor(-_FAR), counts.tensor(_FAR)]
+    shape = ((1,) * 4 + levels.sizes)[-4:]
+    if shape[2:] != (tokens, keys):
+        return [counts.tensor(-_FAR), counts.tensor(_FAR)]
+    shown = op("logical_not", levels.reshape(shape) <= _HIDING)
+    shown = op("logical_and", shown, counts.live(shape, [3]))
+    places = counts.places(shape, 3)
+    first = op("steps/least", op("where", shown, places, _FAR), axis=3)
+    end = op("steps/greatest", op("where", shown, places + 1, 0), axis=3)
+    # A query to which every key is hidden alike may weigh them all.
+    is_blind, token = end <= 0, counts.places(shape[:3], 2)
+    first, end = op("where", is_blind, 0, first), op("where", is_blind, _FAR, end)
+    return [
+        op("steps/least", first - token, axis=(1, 2)),
+        op("steps/greatest", end - token, axis=(1, 2)),
+    ]

@@ -1,0 +1,366 @@
+"""The option `state`. ONNX Runtime, given the past in each call, is the oracle."""
+
+import numpy as np
+import pytest
+
+import wgpack
+import wgpack_aot
+from onnx_models import bake_model, model_of, reference_of
+from platforms import f16_case
+
+STATE = {"past_*": "y_present_*"}
+RANDOM = np.random.default_rng(0)
+CACHE = "float[b,2,p,8] past_k, float[b,2,p,8] past_v"
+SIZES = """
+    zero = 0
+    one = 1
+    first = [0]
+    second = [1]
+    shape = Shape(past_k)
+    two = 2
+    p = Gather(shape, two)
+    own = Shape(x)
+    s = Gather(own, one)
+    total = Add(p, s)
+    keys = Range(zero, total, one)
+    tokens = Range(p, total, one)
+"""
+
+
+def heads(name, count):
+    return f"""
+        {name}_shape = [0, 0, {count}, 8]
+        {name}_rows = MatMul(x, w{name})
+        {name}_split = Reshape({name}_rows, {name}_shape)
+        {name} = Transpose<perm = [0, 2, 1, 3]>({name}_split)"""
+
+
+def decoder(masking):
+    """Four heads share two, and a token sees the last five that are not padding."""
+    lines = f"""{SIZES}{heads("q", 4)}{heads("k", 2)}{heads("v", 2)}
+        y_present_k = Concat<axis = 2>(past_k, k)
+        y_present_v = Concat<axis = 2>(past_v, v)
+        third = [2]
+        twice = [1, 1, 2, 1, 1]
+        merged = [0, 4, -1, 8]
+        k5 = Unsqueeze(y_present_k, third)
+        v5 = Unsqueeze(y_present_v, third)
+        k6 = Expand(k5, twice)
+        v6 = Expand(v5, twice)
+        all_k = Reshape(k6, merged)
+        all_v = Reshape(v6, merged)
+        column = Unsqueeze(tokens, second)
+        behind = Sub(column, keys)
+        five = 5
+        is_before = GreaterOrEqual(behind, zero)
+        is_near = Less(behind, five)
+        band = And(is_before, is_near)
+        middle = [1, 2]
+        wide = Unsqueeze(mask, middle)
+        is_real = Cast<to = 9>(wide)
+        seen = And(band, is_real)
+        turned = Transpose<perm = [0, 1, 3, 2]>(all_k)
+        scores = MatMul(q, turned)
+        nothing = 0.0
+        {masking}
+        weights = Softmax(masked)
+        y = MatMul(weights, all_v)"""
+    inputs = f"float[b,s,16] x, int64[b,t] mask, {CACHE}"
+    lines = filter(str.strip, lines.splitlines())
+    return model_of(inputs, lines, wq=(16, 32), wk=(16, 16), wv=(16, 16))
+
+
+ADDED = """low = -3.4e38
+    bias = Where(seen, nothing, low)
+    masked = Add(scores, bias)"""
+REPLACED = """low = -9.0
+    masked = Where(seen, scores, low)"""
+DECODER = decoder(ADDED)
+
+
+def normal(*shape):
+    return RANDOM.normal(size=shape).astype("f4")
+
+
+def padded_feed(length, tokens, batch=2):
+    mask = np.ones((batch, length + tokens), "i8")
+    mask[1:, [i for i in (0, 1, 7) if i < length + tokens]] = 0
+    return {"x": normal(batch, tokens, 16), "mask": mask}
+
+
+def session_of(gpu, model, folder, **options):
+    bundle = bake_model(model, folder, **{"state": STATE} | options)
+    session = wgpack.Session(bundle, runtime=gpu)
+    session._compilers = []  # For speed.
+    return session
+
+
+def follow(session, model, state, past, steps, feed_of=padded_feed, atol=3e-5):
+    """Run both from the same past, and return the past that follows."""
+    theirs, names = reference_of(model), [o.name for o in session.get_outputs()]
+    presents = [name.replace("past", "y_present") for name in past]
+    for tokens in steps:
+        feed, length = feed_of(state.length, tokens), state.length
+        wanted = theirs.run(names + presents, feed | past)
+        found = session.run(None, feed, state=state)
+        for name, ours, expected in zip(names, found, wanted, strict=False):
+            note = f"{name}, {tokens} after {length}"
+            assert (ours.dtype, ours.shape) == (expected.dtype, expected.shape), note
+            np.testing.assert_allclose(ours, expected, 1e-5, atol, err_msg=note)
+        past = dict(zip(past, wanted[len(names) :], strict=True))
+    return past
+
+
+def past_of(length, batch=2):
+    return {name: normal(batch, 2, length, 8) for name in ("past_k", "past_v")}
+
+
+def spoil(state):
+    """What lies past the length must never be read."""
+    for name, tensor in state.tensors.items():
+        if name.startswith("past"):
+            tensor[...] = np.nan
+
+
+@pytest.fixture(scope="module")
+def session(gpu, tmp_path_factory):
+    return session_of(gpu, DECODER, tmp_path_factory.mktemp("decoder"))
+
+
+def test_every_length_up_to_a_full_cache(session):
+    assert [value.name for value in session.get_inputs()] == ["x", "mask"]
+    state = session.new_state(capacity=70, batch=2)
+    spoil(state)
+    past = follow(session, DECODER, state, past_of(0), [3, *[1] * 33, 20, 2, *[1] * 12])
+    assert state.length == 70
+    np.testing.assert_allclose(state.tensors["past_k"].numpy(), past["past_k"], 0, 1e-5)
+    state.reset()
+    follow(session, DECODER, state, past_of(0), [1, 0, 69])
+
+
+@pytest.mark.parametrize(
+    ("masking", "f16"), [(REPLACED, False), f16_case(ADDED, True)], ids=["where", "f16"]
+)
+def test_other_forms(gpu, tmp_path, masking, f16):
+    session = session_of(gpu, model := decoder(masking), tmp_path, f16=f16)
+    state = session.new_state(capacity=12, batch=2)
+    spoil(state)
+    assert state.tensors["past_k"].dtype == ("f2" if f16 else "f4")
+    follow(
+        session, model, state, past_of(0), [4, 1, 1, 5, 1], atol=0.06 if f16 else 3e-5
+    )
+
+
+def test_a_token_copies_nothing_and_skips_what_its_window_hides(session):
+    past = past_of(100, 1)
+    feed = padded_feed(100, 1, 1)
+    (wanted,) = reference_of(DECODER).run(["y"], feed | past)
+    for cache in past.values():
+        cache[:, :, :96] = np.nan
+    state = session.new_state(capacity=128, given=past)
+    np.testing.assert_allclose(session.run(None, feed, state=state)[0], wanted, 0, 3e-5)
+    keys = [step.key for step in session.profile(padded_feed(101, 1, 1), state)]
+    assert state.length == 102
+    assert sum("attend_new" in key for key in keys) == 1
+    assert sum("matmul" in key for key in keys) == 1
+    assert not [key for key in keys if "append" in key]
+
+
+def test_one_capture_serves_every_length(gpu, session):
+    state, past = session.new_state(capacity=6), past_of(0, 1)
+    x, mask = gpu.zeros((1, 1, 16)), gpu.full((1, 6), 1, "i32")
+    with gpu.capture() as step:
+        y = session.kernel(x, mask, **state.tensors)
+    for length in range(6):
+        x.write((feed := padded_feed(length, 1, 1))["x"])
+        step.replay()
+        made = reference_of(DECODER).run(
+            ["y", "y_present_k", "y_present_v"], feed | past
+        )
+        past = dict(zip(past, made[1:], strict=True))
+        np.testing.assert_allclose(y.numpy(), made[0], 0, 3e-5)
+    step.replay()
+    with pytest.raises(wgpack.Error, match="take the state 1 past its capacity"):
+        y.numpy()
+    assert state.length == 6
+    np.testing.assert_allclose(state.tensors["past_v"].numpy(), past["past_v"], 0, 1e-5)
+
+
+ACROSS = model_of(
+    "float[b,s,3] x, int64[b,t] mask, float[b,2,p,8] past_k, float[b,p,3] past_x",
+    filter(
+        str.strip,
+        f"""{SIZES}
+        y_present_x = Concat<axis = 1>(past_x, x)
+        wide_shape = [0, 2, -1, 8]
+        wide_rows = MatMul(x, w)
+        wide = Reshape(wide_rows, wide_shape)
+        longer = Concat<axis = 2>(wide, past_k)
+        y_present_k = Neg(longer)
+        third = [2]
+        y_k = ReduceSum(y_present_k, third)
+        y_mean = ReduceMean(y_present_x, second)
+        y_max = ReduceMax(y_present_x, second)
+        y_before = ReduceSum(past_x, second)
+        y_place = ArgMin<axis = 1>(y_present_x)
+        soft = Softmax<axis = 1>(y_present_x)
+        soft_t = Transpose<perm = [0, 2, 1]>(soft)
+        y_product = MatMul(soft_t, y_present_x)
+        last = -1
+        y_last = Gather<axis = 1>(y_present_x, last)
+        counted = CumSum(mask, one)
+        back = Neg(s)
+        start = Unsqueeze(back, first)
+        end = [9223372036854775807]
+        y_places = Slice(counted, start, end, second)
+        from = Unsqueeze(p, first)
+        to = Unsqueeze(total, first)
+        y_rows = Slice(table, from, to)
+        picked = Gather(table, keys)
+        y_picked = ReduceMin(picked, first)
+        all = [-1]
+        flat = Reshape(y_present_x, all)
+        three = 3
+        middle = Mul(total, three)
+        again = Add(middle, last)
+        y_flat = Gather(flat, again)
+        half = Div(total, two)
+        odd = Mod(total, two)
+        number = Add(half, odd)
+        real = Cast<to = 1>(number)
+        y_number = Mul(x, real)
+        pads = [0, 1, 0, 0, 2, 0]
+        fill = 7.0
+        padded = Pad(y_present_x, pads, fill)
+        tail = [-3]
+        y_padded = Slice(padded, tail, end, second)
+        reverse = [-1]
+        far = [-9223372036854775807]
+        flipped = Slice(y_present_x, reverse, far, second, reverse)
+        y_flipped = Gather<axis = 1>(flipped, zero)
+        column = Unsqueeze(keys, second)
+        doubled = Add(picked, picked)
+        written = ScatterND(picked, column, doubled)
+        y_written = ReduceSum(written, first)
+        """.splitlines(),
+    ),
+    w=(3, 16),
+    table=(10, 4),
+)
+
+
+def test_other_operators_on_what_grows(gpu, tmp_path):
+    def feed_of(length, tokens):
+        return padded_feed(length, tokens) | {"x": normal(2, tokens, 3)}
+
+    session = session_of(gpu, ACROSS, tmp_path)
+    state = session.new_state(capacity=10, batch=2)
+    spoil(state)
+    past = {"past_k": normal(2, 2, 0, 8), "past_x": normal(2, 0, 3)}
+    follow(session, ACROSS, state, past, [1, 2, 1, 3, 3], feed_of)
+    with pytest.raises(wgpack.Error, match="at the state's capacity"):
+        session.run(None, feed_of(0, 1), state=session.new_state(capacity=11, batch=2))
+
+
+CARRIED = model_of(
+    "int64[b] i, float[b,2] past_a, float[b,2] past_b, float[b,n] past_c, float[2] g",
+    """
+    row = Gather(table, i)
+    y_present_a = Add(past_b, row)
+    y_present_b = Identity(past_a)
+    total = ReduceSum(past_c)
+    scaled = Mul(y_present_a, g)
+    y = Add(scaled, total)
+    """,
+    table=np.array([[1, 2], [10, 20]], "f4"),
+)
+
+
+def test_state_that_is_carried_or_given(gpu, tmp_path):
+    session = session_of(gpu, CARRIED, tmp_path, results=["y", "y_present_a"])
+    start = gpu.tensor([[100.0, 200.0]])
+    given = {"past_b": start, "past_c": [[0.25, 0.25]], "g": [1, -1]}
+    state = session.new_state(given=given)
+
+    def run(i):
+        return [x.tolist() for x in session.run(None, {"i": [i]}, state=state)]
+
+    assert run(0) == [[[101.5, -201.5]], [[101, 202]]]
+    assert run(1) == [[[10.5, -19.5]], [[10, 20]]]
+    assert run(0)[1] == [[102, 204]]
+    assert (start.numpy().tolist(), state.length) == ([[100, 200]], 0)
+    state.reset()
+    assert run(0) == [[[1.5, -1.5]], [[1, 2]]]
+    with pytest.raises(wgpack.Error, match="'past_c', so it must be given"):
+        session.new_state()
+    with pytest.raises(wgpack.Error, match="takes no capacity"):
+        session.new_state(4, given=given)
+
+
+def test_a_run_that_faults_adds_nothing(gpu, tmp_path):
+    lines = """
+        rows = Gather(table, i)
+        y_present_x = Concat<axis = 0>(past_x, rows)
+        y = ReduceSum(y_present_x)
+    """
+    model = model_of(
+        "int64[s] i, float[p] past_x", lines, table=np.arange(3, dtype="f4")
+    )
+    state = (session := session_of(gpu, model, tmp_path)).new_state(5)
+    assert session.run(None, {"i": [1, 2]}, state=state) == [3]
+    with pytest.raises(wgpack.Error, match="index 3 is out of range"):
+        session.run(None, {"i": [2, 3]}, state=state)
+    assert (session.run(None, {"i": [1]}, state=state), state.length) == ([4], 3)
+
+
+def test_mistakes_in_a_run(gpu, session):
+    state, feed = session.new_state(4, batch=2, given=past_of(2)), padded_feed(2, 1)
+    other = wgpack.Session(session._library._bundle, runtime=gpu).new_state(4)
+    for given, more, message in [
+        (None, {}, "baked with state"),
+        (other, {}, "this session's new_state"),
+        (state, padded_feed(2, 3), "holds 2, so 3 more would pass its capacity of 4"),
+        (state, padded_feed(1, 1), "'mask' must cover the state's 2 and 1 more"),
+        (state, padded_feed(2, 1, 3), "b is 2 in 'past_k'"),
+        (state, past_of(2), "the state holds 'past_k'"),
+    ]:
+        with pytest.raises(wgpack.Error, match=message):
+            session.run(None, feed | more, state=given)
+    assert state.length == 2
+    for keywords, message in [
+        ({}, "needs a capacity"),
+        ({"capacity": 2.0}, "capacity must be an integer"),
+        ({"capacity": 1, "given": past_of(2)}, "holds 2, but the capacity is 1"),
+        ({"capacity": 4, "given": {"past_k": normal(1, 2, 3, 8)}}, "equally long"),
+        ({"capacity": 4, "given": {"past": 1}}, "no input 'past'"),
+    ]:
+        with pytest.raises(wgpack.Error, match=message):
+            session.new_state(**keywords)
+
+
+@pytest.mark.parametrize(
+    ("last", "state", "message"),
+    [
+        ("y = Neg(x)", {"pass_*": "y_*"}, "no input 'pass_\\*'"),
+        ("y = Neg(x)", {"past_*": "next_*"}, "no output 'next_x'"),
+        ("y = Neg(x)", {"past_*": "y"}, "as many"),
+        ("y = Neg(y_present_x)", STATE, "the output 'y' grows with the state"),
+        ("", STATE, "leaves no output"),
+        ("y, at = TopK<axis = 0>(y_present_x, one)", STATE, "with state, topk cannot"),
+        ("y = Slice(y_present_x, back, far)", {"past_x": "y"}, "never cut"),
+    ],
+)
+def test_mistakes_in_a_build(tmp_path, last, state, message):
+    lines = ["one = [1]", "back = [-4]", "far = [9999]"]
+    lines += ["y_present_x = Concat<axis = 0>(past_x, x)", *[last] * bool(last)]
+    model = model_of("float[s] x, float[p] past_x", lines)
+    with pytest.raises(wgpack_aot.BuildError, match=message):
+        bake_model(model, tmp_path, state=state)
+
+
+def test_a_build_suggests_it(tmp_path):
+    model = model_of("float[s] x, float[p] past_x", "y = Concat<axis = 0>(past_x, x)")
+    model.graph.output[0].name = model.graph.node[0].output[0] = "present_x"
+    bundle = bake_model(model, tmp_path)
+    report = wgpack_aot.build(tmp_path / "model.onnx", bundle)
+    assert "--state 'past*=present*'" in str(report)
