@@ -10,7 +10,7 @@ import numpy as np
 import wgpack
 
 from .._support.errors import plural
-from .feeds import Feed, Trial, free_axes, shapes_text, sizes_in
+from .feeds import Feed, Trial, free_axes, shapes_text, sizes_in, with_state
 
 _SLOWEST = 10
 # How much a size grows from call to call. Many networks take only multiples of 32.
@@ -21,16 +21,20 @@ def bench(trial: Trial, runs: int) -> None:
     start = time.perf_counter()
     session = trial.open()
     opening = time.perf_counter() - start
-    feed = trial.feed(session)
+    feed, *others = trial.feeds(session)
     print(f"{shapes_text(feed)}, on {session.runtime._engine.adapter_name}")
     _show("opening", opening)
     _show("the first call", _timed(session, feed))
     for thread in session._compilers or ():
         thread.join()
-    _time_new_shapes(session, feed, runs)
+    if "step" not in session._model:  # State grows with no new shape.
+        _time_new_shapes(session, feed, runs)
     _show("a seen shape", statistics.median(_timed(session, feed) for _ in range(runs)))
+    for feed in others:
+        times = [_timed(session, feed) for _ in range(runs + 1)]
+        _show("one token", statistics.median(times[1:]))
     try:
-        steps = session.profile(feed)
+        steps = session.profile(*with_state(session, feed))
     except wgpack.Error as error:
         print(f"no profile: {error}")
         return
@@ -48,8 +52,10 @@ def _show(title: str, seconds: float, note: str = "") -> None:
 
 
 def _timed(session: wgpack.Session, feed: Feed) -> float:
+    rest, state = with_state(session, feed)
+    session.runtime.wait()
     start = time.perf_counter()
-    session.run(None, feed)
+    session.run(None, rest, state=state)
     return time.perf_counter() - start
 
 

@@ -106,7 +106,8 @@ def _model_lines(name: str, model: dict[str, Any]) -> Iterator[str]:
     for side in ("input", "output"):
         for tensor in model[f"{side}s"]:
             sizes = ", ".join("?" if s is None else str(s) for s in tensor["shape"])
-            yield f"  {side} {tensor['name']}: {tensor['dtype']} [{sizes}]"
+            role = "state" if "state" in tensor else side
+            yield f"  {role} {tensor['name']}: {tensor['dtype']} [{sizes}]"
 
 
 def table(facts: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ that agrees is cleared, and the search goes on behind the first that does not. F
 taken at a time, since a result cannot be fused away, and fusion may be the cause.
 """
 
+import fnmatch
 import math
 import tempfile
 from collections.abc import Iterable
@@ -21,9 +22,11 @@ from wgpack import Error
 
 from .._build import build
 from .._onnx.inlining import place_of
-from .._onnx.load import load, reads
+from .._onnx.load import every_node, load, reads
+from .._onnx.state import targets
 from .._onnx.values import dtype_of
-from .feeds import Feed, Trial, shapes_text
+from .._support.errors import plural
+from .feeds import Feed, Trial, shapes_text, with_state
 
 # As a share of a result's largest value. Narrower storage has a wider one.
 _TOLERANCE, _NARROW_TOLERANCE = 1e-3, 2e-2
@@ -62,23 +65,49 @@ def verify(file: Path, trial: Trial, tolerance: float | None) -> int:
     """Return 0 if every output agrees, and 1 if not."""
     load(file)  # For its errors.
     session = trial.open()
-    feed, options = trial.feed(session), session._model["options"]
+    options, fixed = dict(session._model["options"]), session._model["constants"]
     if tolerance is None:
         is_narrow = options.get("f16") or options.get("weights")
         tolerance = _NARROW_TOLERANCE if is_narrow else _TOLERANCE
-    print(f"{shapes_text(feed)}, on {session.runtime._engine.adapter_name}")
-    reference = _Reference(file, feed, options)
-    names = [output.name for output in session.get_outputs()]
-    found, strays = session.run(None, feed), []
-    for name, *pair in zip(names, found, reference.run(names), strict=True):
-        agrees = difference(*pair) <= tolerance
-        print(f"{'ok' if agrees else 'DIFFERS':8}{name} {_worded(*pair)}", flush=True)
-        strays += [name] * (not agrees)
-    if strays:
-        with tempfile.TemporaryDirectory() as folder:
-            search = _Search(reference, session, Path(folder), tolerance)
-            print(search.explain(strays[0], names))
-    return int(bool(strays))
+    if "state" in options:  # It may have fixed an input by itself.
+        own = {name: items[0] for name, items in fixed.items() if len(items) == 1}
+        options["constants"] = own | options.get("constants", {})
+    for feed in trial.feeds(session):
+        print(f"{shapes_text(feed)}, on {session.runtime._engine.adapter_name}")
+        reference, strays = _Reference(file, feed, options), []
+        found, presents = _results(session, feed)
+        names = [*found, *(name for name in presents if name not in found)]
+        for name, wanted in zip(names, reference.run(names), strict=True):
+            pair = (presents | found)[name], wanted
+            agrees = difference(*pair) <= tolerance
+            if name in found or not agrees:
+                verdict = "ok" if agrees else "DIFFERS"
+                print(f"{verdict:8}{name} {_worded(*pair)}", flush=True)
+            strays += [name] * (not agrees)
+        if strays:
+            with tempfile.TemporaryDirectory() as folder:
+                search = _Search(reference, session, options, Path(folder), tolerance)
+                print(search.explain(strays[0], names))
+            return 1
+        if presents:
+            print(f"{'ok':8}the state, {plural(len(presents), 'tensor')}")
+    return 0
+
+
+def _results(session: wgpack.Session, feed: Feed) -> tuple[Feed, Feed]:
+    """Return the outputs, and those that stay in the state, by the file's names."""
+    rest, state = with_state(session, feed)
+    names = (output.name for output in session.get_outputs())
+    found = dict(zip(names, session.run(None, rest, state=state), strict=True))
+    tensors, presents = session._inputs.tensors, {}
+    carried = [name for name in tensors if tensors[name].get("state") == "carried"]
+    for pair in session._model["options"].get("state", {}).items():
+        for name, output in targets(pair[0], pair[1], carried).items():
+            array = state._held[name].numpy().astype(tensors[name]["dtype"])
+            if (axis := tensors[name].get("grows")) is not None:
+                array = array.take(range(state.length), axis)
+            presents[output] = array
+    return found, presents
 
 
 class _Reference:
@@ -125,11 +154,23 @@ class _Search:
         self,
         reference: _Reference,
         session: wgpack.Session,
+        options: dict[str, Any],
         folder: Path,
         tolerance: float,
     ) -> None:
         self._reference, self._session = reference, session
         self._folder, self._tolerance = folder, tolerance
+        # With state, a tensor that grows could not be a result.
+        self._has_state = "state" in options
+        self._options = {key: x for key, x in options.items() if key != "state"}
+        if self._has_state and "keep_f32" in options:
+            kept = options["keep_f32"]
+            places = [place_of(node) for node in every_node(reference.graph.node)]
+            self._options["keep_f32"] = [
+                name
+                for name in ([kept] if isinstance(kept, str) else kept)
+                if name in places or fnmatch.filter(places, name)
+            ]
         # The node that makes each tensor which depends on the inputs, in order.
         self._makers: dict[str, onnx.NodeProto] = {}
         for node in reference.graph.node:
@@ -141,6 +182,8 @@ class _Search:
             return (
                 f"{self._reference.file} agrees once it is baked again, so the bundle "
                 "came of another file, or of another wgpack"
+                + ", or the option state makes the difference"
+                * self._has_state
             )
         suspects = self._behind([stray]) - {stray}
         while suspects:
@@ -178,7 +221,7 @@ class _Search:
         if not wanted:  # They are all sequences.
             return {}
         bundle = self._folder / "part.wgpack"
-        options: Any = self._session._model["options"] | {"results": list(wanted)}
+        options: Any = self._options | {"results": list(wanted)}
         options["last_only"] = [n for n in self._reference.last_only if n in wanted]
         build(self._reference.file, bundle, **options)
         part = wgpack.Session(bundle, runtime=self._session.runtime)

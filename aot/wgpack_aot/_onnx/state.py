@@ -45,13 +45,7 @@ def read_pairs(root: Node, model: Model) -> dict[str, str | None]:
         target = node.text()
         if pattern.count("*") != target.count("*"):
             raise node.error(f"{pattern!r} and {target!r} must have as many * each")
-        spelled = "(.*)".join(map(re.escape, pattern.split("*")))
-        found = {}
-        for name in inputs:
-            if match := re.fullmatch(spelled, name):
-                parts = zip(target.split("*"), (*match.groups(), ""), strict=True)
-                found[name] = "".join(text + part for text, part in parts)
-        if not found:
+        if not (found := targets(pattern, target, inputs)):
             hint = suggest(pattern, inputs) or f"; it has {_some(inputs)}"
             raise node.error(f"the model has no input {pattern!r}{hint}")
         if not set(found.values()) & set(outputs):
@@ -60,6 +54,16 @@ def read_pairs(root: Node, model: Model) -> dict[str, str | None]:
             raise node.error(f"the model has no output {wanted!r}{hint}")
         pairs |= {name: to if to in outputs else None for name, to in found.items()}
     return pairs
+
+
+def targets(pattern: str, target: str, inputs: list[str]) -> dict[str, str]:
+    """Return what each input that matches makes of the target's stars."""
+    spelled, found = "(.*)".join(map(re.escape, pattern.split("*"))), {}
+    for name in inputs:
+        if match := re.fullmatch(spelled, name):
+            parts = zip(target.split("*"), (*match.groups(), ""), strict=True)
+            found[name] = "".join(text + part for text, part in parts)
+    return found
 
 
 def _some(names: list[str]) -> str:

@@ -134,3 +134,24 @@ def test_init_makes_a_package_that_builds_and_passes_its_test(command, tmp_path)
     subprocess.run(tests, cwd=root, env=os.environ | {"PYTHONPATH": path}, check=True)
     status, text = command("init", tmp_path / "no", "--from", file, "--result", "hh")
     assert status == 1 and "no tensor 'hh'" in text and not (tmp_path / "no").exists()
+
+
+def test_a_model_with_state(command, tmp_path):
+    lines = """
+        y_present = Concat<axis = 1>(past, x)
+        kept = Mul(y_present, mask)
+        y = ReduceSum(kept)
+    """
+    model = model_of("float[b,s] x, float[b,t] mask, float[b,p] past", lines)
+    onnx.save(model, file := tmp_path / "model.onnx")
+    bundle = tmp_path / "model.wgpack"
+    assert command("build", file, "-o", bundle, "--state", "past=y_present")[0] == 0
+    status, text = command("verify", file, bundle, "--size", "p=5")
+    assert (status, text.count("ok      the state, 1 tensor")) == (0, 2)
+    assert "mask [1, 37]" in text and "mask [1, 6]" in text
+    assert "one token" in command("bench", bundle, "--runs", "1")[1]
+    assert "state past: float32 [b, p]" in command("inspect", bundle)[1]
+    model.graph.node[0].input[:] = "x", "past"
+    onnx.save(model, file)
+    status, text = command("verify", file, bundle)
+    assert status == 1 and "DIFFERS y_present" in text
