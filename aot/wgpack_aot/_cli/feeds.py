@@ -1,6 +1,7 @@
 """What `verify` and `bench` run: a session, and inputs from a file or from sizes."""
 
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -52,6 +53,11 @@ class Trial:
             hint = choices(name, dict.fromkeys(free)) if free else "; all are fixed"
             raise Error(f"the model's inputs have no free size {name!r}{hint}")
         sizes = {**self.sizes, **sizes_in(feed, tensors)}
+        for name in (name for name, n in self.sizes.items() if n != sizes[name]):
+            raise Error(
+                f"--size makes {name} {self.sizes[name]}, but in {self.inputs} it is "
+                f"{sizes[name]}"
+            )
         missing = [tensor for tensor in tensors if tensor["name"] not in feed]
         # Those that are as long as the past and the new together come last.
         for tensor in sorted(missing, key=_is_total):
@@ -119,8 +125,11 @@ def shapes_text(feed: Feed) -> str:
 def _read(file: Path) -> Feed:
     try:
         with zipfile.ZipFile(file), np.load(file) as arrays:
-            return {name: np.asarray(array) for name, array in arrays.items()}
-    except (ValueError, zipfile.BadZipFile) as error:
+            feed = {name: np.asarray(array) for name, array in arrays.items()}
+        if not feed:
+            raise ValueError("it is empty")
+        return feed
+    except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise Error(
             f"{file} must hold arrays by name, as np.savez writes ({error})"
         ) from None

@@ -52,6 +52,8 @@ def _worded(found: Any, wanted: Any) -> str:
     ours, theirs = (f"{array.dtype} {list(array.shape)}" for array in (found, wanted))
     if ours != theirs:
         return f"is {ours}, but should be {theirs}"
+    if not wanted.size:
+        return "is empty in both, so these inputs do not test it"
     if (error := difference(found, wanted)) < math.inf:
         return f"is off by {error:.1e} of its largest value" if error else "is equal"
     wrong = (found != wanted) & ((found == found) | (wanted == wanted))

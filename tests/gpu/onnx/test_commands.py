@@ -69,6 +69,7 @@ def test_verify_takes_sizes_or_a_file_of_inputs(command, files, tmp_path):
     np.savez(inputs := tmp_path / "x.npz", x=np.ones((3, 2, 16), "f4"))
     status, text = command("verify", *files, "--inputs", inputs)
     assert status == 0 and "x [3, 2, 16], k [3]" in text
+    assert "y is empty in both" in command("verify", *files, "--size", "n=0")[1]
 
 
 def test_verify_names_the_first_node_that_strays(command, tmp_path):
@@ -89,7 +90,14 @@ def test_verify_tells_a_bundle_of_another_file(command, tmp_path):
 def test_verify_refuses_bad_input(command, files, tmp_path):
     np.savez(tmp_path / "wide.npz", x=np.ones((1, 2, 16)))
     np.save(tmp_path / "one.npy", np.ones(2))
+    np.savez(tmp_path / "empty.npz")
+    np.savez_compressed(good := tmp_path / "good.npz", x=np.ones((1, 2, 16), "f4"))
+    data = good.read_bytes()
+    (tmp_path / "damaged.npz").write_bytes(data[:55] + b"\xff" * 9 + data[64:])
     for words, message in [
+        ([*files, "--inputs", tmp_path / "empty.npz"], "it is empty"),
+        ([*files, "--inputs", tmp_path / "damaged.npz"], "as np.savez writes"),
+        ([*files, "--inputs", good, "--size", "n=3"], "good.npz it is 2"),
         ([*files, "--size", "m=1"], "no free size 'm'"),
         ([*files, "--inputs", tmp_path / "wide.npz"], "'x' must be float32"),
         ([*files, "--inputs", tmp_path / "one.npy"], "as np.savez writes"),
