@@ -110,6 +110,9 @@ def _check_external_data(file: Path, proto: onnx.ModelProto) -> None:
 
 def _check(proto: onnx.ModelProto, functions: list[onnx.FunctionProto]) -> None:
     local = {(domain_of(function.domain), function.name) for function in functions}
+    if proto.ir_version >= 3:
+        # ONNX Runtime's quantizer adds int4 weights, and keeps a version without them.
+        proto.ir_version = max(proto.ir_version, onnx.IR_VERSION)
     _excuse_outputs(proto.graph)
     _move_strays(proto.graph.node, proto.opset_import, local)
     _sort(proto.graph)

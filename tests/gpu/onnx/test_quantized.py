@@ -206,3 +206,58 @@ def test_onnx_runtimes_fused_product(gpu, tmp_path):
     assert_agrees(gpu, kernel, model, feeds, oracle=reference_of(model))
     assert sum(shaders_of(gpu, kernel, feeds).values()) == 2
     assert kernel(gpu.tensor(feeds["x"][:0])).shape == (0, 6)
+
+
+def agrees_once_quantized(gpu, folder, plain, feeds, tool, *given, **options):
+    """Return the quantized file's operators."""
+    onnx.save(plain, folder / "plain.onnx")
+    tool(folder / "plain.onnx", folder / "quantized.onnx", *given, **options)
+    model = onnx.load(folder / "quantized.onnx")
+    kernel = gpu.load(bake_model(model, folder)).model
+    assert_agrees(gpu, kernel, model, feeds, atol=1e-4)
+    return {node.op_type for node in model.graph.node}
+
+
+def test_a_quantized_where(gpu, tmp_path):
+    lines = "a = Sigmoid(x)\nb = Mul(x, x)\ny = Where(c, a, b)"
+    plain = model_of("float[n, 9] x, bool[9] c", lines, 17)
+    given = feeds_of(plain, n=2), quantization.quantize_static, Samples(plain)
+    options = {"quant_format": quantization.QuantFormat.QOperator}
+    options["extra_options"] = {"ForceQuantizeNoInputCheck": True}
+    ops = agrees_once_quantized(gpu, tmp_path, plain, *given, **options)
+    assert "QLinearWhere" in ops
+
+
+def test_int4_weights_in_a_file_of_an_earlier_version(gpu, tmp_path):
+    plain = model_of("float[n, 9] x", "y = MatMul(x, w)", 17, w=(9, 5))
+    plain.ir_version = 8
+    given = feeds_of(plain, n=2), quantization.quantize_static, Samples(plain)
+    options = {"weight_type": quantization.QuantType.QInt4}
+    options["extra_options"] = {"UseQDQContribOps": True}
+    ops = agrees_once_quantized(gpu, tmp_path, plain, *given, **options)
+    assert "DequantizeLinear" in ops
+
+
+@pytest.mark.parametrize("has_segments", [True, False])
+def test_an_optimized_transformer(gpu, tmp_path, has_segments):
+    kinds, table = ("kinds", "segments") if has_segments else ('""', '""')
+    lines = [
+        "y, y_lengths = com.microsoft.EmbedLayerNormalization<epsilon = 0.001>"
+        f"(ids, {kinds}, words, places, {table}, gamma, beta, mask)",
+        "y2 = com.microsoft.Attention<num_heads = 2>(x, w, bias, y_lengths)",
+        "y3 = com.microsoft.Attention<num_heads = 4, unidirectional = 1>(x, w, bias)",
+    ]
+    weights = {"words": (900, 16), "places": (9, 16), "segments": (2, 16)}
+    weights |= {"gamma": (16,), "beta": (16,), "w": (16, 48), "bias": (48,)}
+    inputs = "int32[n, t] ids, int32[n, t] kinds, int32[n, t] mask, float[n, t, 16] x"
+    plain = model_of(inputs, lines, 17, **weights)
+    for output, type in zip(plain.graph.output, (1, 6, 1, 1), strict=True):
+        output.type.tensor_type.elem_type = type
+    feeds = feeds_of(plain, n=2, t=5) | {"mask": np.tri(2, 5, 2, "i4")}
+    feeds["ids"] = RANDOM(0).integers(0, 900, (2, 5), "i4")
+    options = {"weight_type": quantization.QuantType.QUInt8}
+    options["per_channel"] = has_segments
+    ops = agrees_once_quantized(
+        gpu, tmp_path, plain, feeds, quantization.quantize_dynamic, **options
+    )
+    assert {"QAttention", "QEmbedLayerNormalization"} <= ops

@@ -10,7 +10,13 @@ from ..builder import Builder
 from ..registry import operator
 from ..values import ModelValue
 from .convolution import AutoPad, Ints
-from .integer_products import integer_conv, integer_matmul, is_single, scaled
+from .integer_products import (
+    integer_conv,
+    integer_matmul,
+    is_single,
+    matmul_to_float,
+    scaled,
+)
 from .quantization import floats_of, rounded
 
 Given = ModelValue | None
@@ -183,3 +189,62 @@ def concat(
     g: Builder, scale: ModelValue, zero: Given, *inputs: Given, axis: int
 ) -> Any:
     return _in_floats(g, "Concat", inputs, scale, zero, axis=axis)
+
+
+@operator("com.microsoft.QLinearWhere")
+def where(g: Builder, condition: ModelValue, *inputs: Given) -> Any:
+    a, b = (g.op("DequantizeLinear", *inputs[i : i + 3]) for i in (0, 3))
+    return g.op("QuantizeLinear", g.op("Where", condition, a, b), *inputs[6:])
+
+
+# These give floats. They are what the tools make of an optimized transformer.
+
+
+@operator("com.microsoft.QAttention", limits="as com.microsoft.Attention")
+def attention(
+    g: Builder,
+    x: ModelValue,
+    w: ModelValue,
+    bias: ModelValue,
+    x_scale: ModelValue,
+    w_scale: ModelValue,
+    mask: Given = None,
+    x_zero: Given = None,
+    w_zero: Given = None,
+    past: Given = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000.0,
+    do_rotary: Literal[0] = 0,
+    past_present_share_buffer: Literal[0] = 0,
+) -> Any:
+    g.require(not past, "past keys and values are not supported")
+    joined = matmul_to_float(g, x, w, x_scale, w_scale, x_zero, w_zero, bias)
+    return g.op(
+        "com.microsoft.MultiHeadAttention",
+        *g.op("Split", joined, axis=2, num_outputs=3, outputs=3),
+        None,
+        mask,
+        num_heads=num_heads,
+        scale=scale,
+        unidirectional=unidirectional,
+        mask_filter_value=mask_filter_value,
+    )
+
+
+@operator("com.microsoft.QEmbedLayerNormalization", outputs=2)
+def embed(
+    g: Builder,
+    ids: ModelValue,
+    segment_ids: Given,
+    *inputs: Given,
+    epsilon: float = 1e-12,
+) -> Any:
+    """`inputs` has three tables, gamma, beta and the mask. Then come the scales of
+    those five, and their zero points."""
+    each = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
+    floats = (x and g.op("DequantizeLinear", x, scale, zero) for x, scale, zero in each)
+    op, given = "com.microsoft.EmbedLayerNormalization", (*floats, inputs[5])
+    return g.op(op, ids, segment_ids, *given, epsilon=epsilon, outputs=2)[:2]
