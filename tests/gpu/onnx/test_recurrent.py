@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import wgpack
 from backends import backend
 from onnx_models import assert_agrees, bake_model, feeds_of, model_of, shaders_of
 from wgpack._testing.trial import runtime_for
@@ -41,7 +42,7 @@ def test_a_layer_is_one_dispatch(tmp_path, units, direction, device):
     gpu, model = runtime_for(device, backend()), layers(units, direction)
     kernel, feeds = (
         gpu.load(bake_model(model, tmp_path)).model,
-        with_lengths(model, 6, 2),
+        with_lengths(model, 6, 0, 2),
     )
     assert_agrees(gpu, kernel, model, feeds)
     assert shaders_of(gpu, kernel, feeds)["recur_span"] == 4
@@ -56,14 +57,19 @@ def test_a_long_sequence_goes_on_from_dispatch_to_dispatch(gpu, tmp_path):
     feeds = with_lengths(model, 0, 0)
     every, last = (y.numpy() for y in kernel(*map(gpu.tensor, feeds.values()))[:2])
     assert every.shape == (0, 2, 2, 5)
-    np.testing.assert_array_equal(last, feeds["h"])
+    assert last.shape == (2, 2, 5) and not last.any()
+    feeds = with_lengths(model, 3, 1)
+    for length in 4, -1:
+        feeds["lengths"][1] = length
+        with pytest.raises(wgpack.Error, match=f"a sequence's length is {length}"):
+            kernel(*map(gpu.tensor, feeds.values()))[0].numpy()
 
 
 def test_a_state_too_wide_for_a_workgroup_takes_a_loop(gpu, tmp_path, monkeypatch):
     monkeypatch.setattr(recurrent, "_MOST_UNITS", 4)
     model = layers(5)
     kernel = gpu.load(bake_model(model, tmp_path, cache=tmp_path / "own")).model
-    assert_agrees(gpu, kernel, model, feeds := with_lengths(model, 3, 1))
+    assert_agrees(gpu, kernel, model, feeds := with_lengths(model, 3, 0, 1))
     assert "recur_span" not in shaders_of(gpu, kernel, feeds)
 
 

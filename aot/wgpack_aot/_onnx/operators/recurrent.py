@@ -13,7 +13,7 @@ from ..._array.products import linear
 from ..._graph.tracing.loops import trace_loop
 from ..builder import Builder
 from ..registry import operator
-from ..values import FLOAT, GpuValue, HostValue, ModelValue
+from ..values import FLOAT, GpuValue, HostValue, ModelValue, Size
 from .elementwise import as_float
 from .integer_products import dynamic_matmul, expanded
 from .quantization import floats_of
@@ -100,8 +100,14 @@ def _recur(
     if lengths:
         problem = "it has lengths of shape ", lengths.shape, " for a batch of ", batch
         g.require(lengths.shape[0] == batch, *problem)
+        lengths = _checked(g, lengths, x.shape[0])
     shape = sides, batch, layer.units
     initial = [v and g.op("Reshape", v, shape, allowzero=1) for v in initial]
+    if lengths:  # As in ONNX Runtime, a row with no turns ends with zeros.
+        has_turns = g.op("Unsqueeze", g.op("Greater", lengths, 0), (1,))
+        initial = [
+            v and g.op("Where", has_turns, v, HostValue.of(0, v.dtype)) for v in initial
+        ]
     bias = layer.bias and g.op("Reshape", layer.bias, (-1,))
     sums = layer.w.product(g, 0, sides * layer.columns)(x, bias)
     fits = isinstance(layer.units, int) and layer.units <= _MOST_UNITS
@@ -111,6 +117,16 @@ def _recur(
         return [every, *last]
     last = [g.op("Transpose", v, perm=(1, 0, 2)) for v in last]
     return [g.op("Transpose", every, perm=(2, 0, 1, 3)), *last]
+
+
+def _checked(g: Builder, lengths: ModelValue, turns: Size) -> ModelValue:
+    """Return lengths that are sure to be from 0 to `turns`."""
+
+    def check(n: Any, most: Any) -> Any:
+        spare = g.ops.minimum(n, most - n)
+        return g.ops["steps/check_natural"](n, spare, meaning="turns")
+
+    return g.map(check, lengths, HostValue.of(turns, lengths.dtype))
 
 
 def _in_one_kernel(
