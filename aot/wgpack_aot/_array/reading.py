@@ -13,7 +13,7 @@ from .layout import broadcast_to, reshaped
 from .places import gathered
 from .reductions import total
 from .scans import cumsum
-from .values import BOOL, INT64, Array, GpuValue, HostValue, Size, product
+from .values import BOOL, INT64, Array, GpuValue, HostValue, Size, form, product
 
 # More integers than this are data, and no sizes.
 _MOST_READ = 64
@@ -36,6 +36,19 @@ def read(g: ArrayBuilder, x: Array) -> Array:
         known = g.read_back["read", x] = HostValue.of(items, x.dtype, x.shape)
         known.name = x.name
     return g.read_back["read", x]
+
+
+def read_float(g: ArrayBuilder, x: Array) -> Array:
+    """Return one finite float as the host knows it, by reading its bits."""
+    if isinstance(x, HostValue):
+        return x
+    data = g.ops["steps/float_bits"](g.tensor(x, type="f32").reshape(1))
+    (bits,) = read(g, GpuValue(data, INT64)).items()
+    exponent, digits = bits // 2**23 % 256, bits % 2**23
+    g.require(exponent < 255, f"{x.name!r} must be finite")
+    digits = form("if", exponent > 0, digits + 2**23, 2 * digits)
+    number = form("if", bits < 0, -digits, digits) * 2.0 ** (exponent - 150)
+    return HostValue.of((number,), x.dtype, ())
 
 
 def flatnonzero(g: ArrayBuilder, x: Array) -> Array:

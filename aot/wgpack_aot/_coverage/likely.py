@@ -11,18 +11,19 @@ import itertools
 import math
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from wgpack import Bundle, Error
 from wgpack._select.planner import Selector
 from wgpack._select.rules import Rules, nearest_entry
-from wgpack._spec.expressions import Operand
+from wgpack._spec.expressions import Operand, strings_in
 from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
 from wgpack._spec.records import KernelRecord
 
 _CALLS = 64
+_LARGEST_SIZE = 2048
 _MOST_ELEMENTS = 1 << 24  # Of one input.
 _USUAL_FEATURES = frozenset(["shader-f16", "subgroups"])
 # Those of a desktop's GPU.
@@ -38,14 +39,35 @@ _LIMITS = BASELINE_LIMITS | {
 
 def likely_shaders(bundle: Bundle, name: str) -> list[str]:
     """Return keys, the most used first. With no size that suits, return them all."""
-    calls, used = list(_calls(bundle._kernel(name))), Counter[str]()
+    most = _largest_size(bundle, name)
+    calls, used = list(_calls(bundle._kernel(name), most)), Counter[str]()
     for rules in _devices(bundle):
-        selector, draws = Selector(rules), random.Random(0)
+        selector = Selector(rules)
+        guess = functools.partial(_size, random.Random(0), most, 1)
         for arguments in calls:
             with contextlib.suppress(Error):
-                for keys in _rounds(selector, bundle, name, arguments, draws):
+                for keys in _rounds(selector, bundle, name, arguments, guess):
                     used.update(sorted(keys))
     return [key for key, _ in used.most_common()] or bundle.keys()
+
+
+def _largest_size(bundle: Bundle, name: str) -> int:
+    """A loop that reads its turn's number is planned turn by turn. Three of those in
+    one another would take 2048 ** 3 turns, so they get sizes of up to 13."""
+    reads = (read["call"] for read in bundle._kernel(name).get("reads", ()))
+    programs = (p for each in (name, *reads) for p in bundle._kernel(each)["programs"])
+    depth = max(_depth(program.get("steps") or []) for program in programs)
+    return math.ceil(math.pow(_LARGEST_SIZE, 1 / max(depth, 1)))
+
+
+def _depth(steps: list[Any]) -> int:
+    depths = [0]
+    for start, loop in enumerate(steps, 1):
+        if "repeat" in loop:
+            inside = steps[start : start + loop["test"] + loop["steps"]]
+            varies = loop["turn"] in set(strings_in([inside, loop["let"]]))
+            depths.append(varies + _depth(inside))
+    return max(depths)
 
 
 def _rounds(
@@ -53,13 +75,13 @@ def _rounds(
     bundle: Bundle,
     name: str,
     arguments: dict[str, Any],
-    draws: random.Random,
+    guess: Callable[[], int],
 ) -> Iterator[set[str]]:
     """Yield the keys of each round of a call. What it would read back is guessed."""
     for read in bundle._kernel(name).get("reads", ()):
         call = selector.plan(read["call"], arguments)
         yield call.keys()
-        arguments = arguments | {size: _size(draws, 1) for size in read["sizes"]}
+        arguments = arguments | {size: guess() for size in read["sizes"]}
         slots = itertools.count(sum(type(a) is Operand for a in arguments.values()))
         for (own, _, type_), shape in [
             *zip(call.plan.outputs, call.shapes, strict=True)
@@ -79,7 +101,7 @@ def _devices(bundle: Bundle) -> Iterator[Rules]:
         yield Rules(bundle, DeviceFacts(every, _LIMITS), lookup=lookup)
 
 
-def _calls(kernel: KernelRecord) -> Iterator[dict[str, Operand]]:
+def _calls(kernel: KernelRecord, most: int) -> Iterator[dict[str, Operand]]:
     draws = random.Random(0)
     for _ in range(_CALLS):
         # Sizes with no name are taken to agree if they are on the same axis.
@@ -94,7 +116,7 @@ def _calls(kernel: KernelRecord) -> Iterator[dict[str, Operand]]:
             shape = tuple(
                 size
                 if isinstance(size, int)
-                else drawn.setdefault(size or axis, _size(draws, axis))
+                else drawn.setdefault(size or axis, _size(draws, most, axis))
                 for axis, size in enumerate(tensor["shape"])
             )
             if (axis := tensor.get("grows")) is not None:
@@ -105,10 +127,11 @@ def _calls(kernel: KernelRecord) -> Iterator[dict[str, Operand]]:
             yield arguments
 
 
-def _size(draws: random.Random, axis: int) -> int:
+def _size(draws: random.Random, most: int, axis: int) -> int:
     """A first axis is often a batch, and an image's sides are often multiples of 32."""
     if axis == 0 and draws.random() < 0.7:
         return draws.choice([1, 1, 1, 2, 3, 6, 8])
     size = 1 << draws.choice([0, 2, 3, 4, 5, 6, 7, 8, 8, 9, 9, 10])
     size += draws.randrange(size)
-    return size + -size % 32 if draws.random() < 0.5 else size
+    size = size + -size % 32 if draws.random() < 0.5 else size
+    return (size - 1) % most + 1

@@ -21,8 +21,10 @@ from .values import FLOAT, INT64, DependsOnData, GpuValue, HostValue, ModelValue
 
 # Operators that call `Builder.op` spell their nodes as this opset does.
 _OWN_OPSET = 21
-_WORKED_OUT_AGAIN = """Add Cast Concat Div Equal Gather Max Min Mul Neg Not Reshape
-    Slice Squeeze Sub Unsqueeze Where""".split()  # noqa: SIM905
+_WORKED_OUT_AGAIN = """Cast Concat Div Equal Gather Max Min Not Reshape Slice Squeeze
+    Unsqueeze Where""".split()  # noqa: SIM905
+# So are these in int64. In a narrower type they wrap around, but not on the host.
+_MAY_WRAP = ["Add", "Mul", "Neg", "Sub"]
 
 
 class Builder(ArrayBuilder):
@@ -62,13 +64,18 @@ class Builder(ArrayBuilder):
             self.masks, self._remade = before
 
     @contextlib.contextmanager
-    def in_turn(self, index: Any) -> Iterator[None]:
-        """Note which turn of a loop the nodes inside belong to."""
-        self.turns.append(index)
+    def in_turn(self, loop: int, index: Any) -> Iterator[None]:
+        """Note which turn of which loop the nodes inside belong to.
+
+        They count their streams afresh, so a body that is baked twice draws the same
+        numbers both times.
+        """
+        before = self.streams, self.turns
+        self.streams, self.turns = itertools.count(), [*self.turns, loop, index]
         try:
             yield
         finally:
-            self.turns.pop()
+            self.streams, self.turns = before
 
     def shared(self, make: Callable[..., Any], *args: Any) -> Any:
         """Return `make(g, *args)`, made once for all the layers that ask for it."""
@@ -84,7 +91,8 @@ class Builder(ArrayBuilder):
         """
         if x in self.stuck_at:
             raise DependsOnData(x, may_be_free=False)
-        made = x.made_by(*_WORKED_OUT_AGAIN) if isinstance(x, GpuValue) else None
+        ops = _WORKED_OUT_AGAIN + _MAY_WRAP * (x.dtype == INT64)
+        made = x.made_by(*ops) if isinstance(x, GpuValue) else None
         operands = [y for y in made.inputs if isinstance(y, GpuValue)] if made else []
         if made and operands and all(map(can_be_read, operands)):
             inputs = (y and self.known(y) for y in made.inputs)

@@ -121,7 +121,7 @@ class _Loop:
         self._goes_on = goes_on or HostValue.of(True, BOOL)
         self._first = list(node.inputs[2:])
         self._most = FAR if most is None else form("max", _number(g, most), 0)
-        self._can_write_out = False
+        self._can_write_out, self._stream = False, next(g.streams)
         self._scans = len(self._body.output) - 1 - len(self._first)
 
     def results(self) -> Values:
@@ -160,7 +160,7 @@ class _Loop:
     def _turn(self, index: Size, state: Values) -> tuple[ModelValue, Values, Values]:
         """Return the next condition, the next state, and a row of each scan."""
         given = HostValue.of(index), HostValue.of(True, BOOL), *state
-        with self._g.in_turn(index):
+        with self._g.in_turn(self._stream, index):
             goes_on, *made = self._graphs.walk(self._body, *given)
         return goes_on, made[: len(state)], made[len(state) :]
 

@@ -47,10 +47,39 @@ CASES = {
         [(i64([2, 3, 1]),), (i64([40, 0]),), (i64([0]),)],
     ),
     "a range of floats": (
-        "float a, float b",
-        "y = Range(a, b, half)",
+        "float a, float b, float step",
+        "y = Range(a, b, step)",
         1,
-        [(f32(1), f32(3.2)), (f32(1), f32(0))],
+        [
+            tuple(map(f32, ends))
+            for ends in (
+                *((1, 3.2, 0.5), (1, 0, 0.5), (0, 21, 7), (1, -2, -0.75)),
+                # In f32, each of these would have one element fewer.
+                *((0, 0.3, 0.1), (0, 3, 0.01), (0, 3e-30, 1e-30)),
+            )
+        ],
+    ),
+    "a range of doubles": (
+        "double a, double b, double step",
+        "y = Range(a, b, step)",
+        1,
+        [tuple(map(np.array, ends)) for ends in ((0.0, 1.0, 0.04), (0.0, 0.3, 0.1))],
+    ),
+    "sizes of integers that wrap around": (
+        "uint8[1] a, uint32[1] b",
+        """twice = Add(a, a) s = Cast<to=7>(twice)
+        y = ConstantOfShape(s)
+        square = Mul(b, b) t = Cast<to=7>(square)
+        y2 = ConstantOfShape(t)""",
+        1,
+        [(np.array([130], "u1"), np.array([2**16], "u4"))],
+    ),
+    "a range of floats that come of sizes": (
+        "float[n] x",
+        """n = Size(x) f = Cast<to=1>(n) step = Div(half, f)
+        y = Range(zero, half, step)""",
+        0,
+        [(normal(n),) for n in (3, 8, 25, 41)],
     ),
     "shapes that are inputs": (
         "float[n,6] x, int64[3] s, int64[4] p, int64[1] k, int64[2] r",
@@ -290,6 +319,42 @@ def test_a_branch_on_sizes_can_be_captured(gpu, tmp_path):
         y, _ = kernel(x)
     step.replay()
     assert y.numpy().tolist() == [4, 6]
+
+
+def test_a_range_needs_finite_ends(gpu, tmp_path):
+    session = session_of(gpu, tmp_path, "float end", "y = Range(zero, end, half)")
+    for end in np.inf, np.nan:
+        with pytest.raises(wgpack.Error, match="'end' must be finite"):
+            session.run(None, {"end": f32(end)})
+
+
+def test_a_loop_that_a_random_number_stops_scans_those_numbers(gpu, tmp_path):
+    """It runs twice, first to count its turns."""
+    nodes = "b = RandomUniformLike(a) more = Less(b, half) row = Identity(b)"
+    turn = body("float[1] a", "bool more, float[1] b, float[1] row", nodes)
+    lines = [f"y, y2 = Loop(most, c, x){turn}", f"y3, y4 = Loop(most, c, x){turn}"]
+    model = model_of("float[1] x", lines, most=i64(99), c=YES, half=f32(0.5))
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    for seed in range(12):
+        made = [y.numpy().ravel() for y in kernel(gpu.tensor(f32([0])), seed=seed)]
+        for last, drawn in made[:2], made[2:]:
+            assert (drawn[:-1] < 0.5).all() and drawn[-1] == last[0] >= 0.5
+        assert made[0] != made[2]
+
+
+def test_nested_loops_are_planned_ahead_only_for_small_sizes(gpu, tmp_path):
+    """At sizes of 2,048, the build would plan billions of turns."""
+    nodes = "a = Gather(x, i) b = Gather(x, j) c = Gather(x, k) t3 = Sum(s3, a, b, c)"
+    for depth, index in (3, "k"), (2, "j"), (1, "i"):
+        given = f"int64 {index}, bool g{depth}, float s{depth}"
+        ends = f"t{depth - 1}" if depth > 1 else "y"
+        nodes = (
+            f'{ends} = Loop(n, "", s{depth - 1})<body = turn({given}) => '
+            f"(bool h{depth}, float t{depth}) "
+            f"{{ h{depth} = Identity(g{depth}) {nodes} }}>"
+        )
+    session = session_of(gpu, tmp_path, "float[n] x, float s0", ["n = Size(x)", nodes])
+    assert session.run(None, {"x": f32([1, 2]), "s0": f32(0)}) == [36]
 
 
 def test_data_that_is_no_size_is_refused(gpu, tmp_path):

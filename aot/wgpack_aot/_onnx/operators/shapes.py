@@ -9,6 +9,7 @@ from ..._array.broadcasting import broadcast_shape
 from ..._array.creation import progression
 from ..._array.layout import reshaped, stretched, tiled, transposed
 from ..._array.moves import joined
+from ..._array.reading import read_float
 from ..._graph.symbols import reshaping
 from ..._graph.symbols.free_values import unwrap, wrap
 from ..._graph.symbols.sizes import parts_of
@@ -160,23 +161,17 @@ def count(
     *,
     stash_type: int = 1,
 ) -> Any:
+    """The length is worked out in doubles, as ONNX Runtime and NumPy do it."""
     ends = start, limit, delta
-    if start.dtype.kind == "f" and any(isinstance(x, GpuValue) for x in ends):
-        return _count_floats(g, *ends)
-    (first,), (last,), (step,) = (x.items() for x in ends)
+    is_narrowed = start.dtype == "f8" and any(isinstance(x, GpuValue) for x in ends)
+    if start.dtype.kind == "f":
+        start, limit, delta = (read_float(g, x) for x in ends)
+    (first,), (last,), (step,) = (x.items() for x in (start, limit, delta))
     g.require(step != 0, "its step may not be 0")
-    span = arithmetic.held(last - first, start.dtype)
-    length = arithmetic.ceil(arithmetic.held(span / step, start.dtype))
+    steps = (last - first) / step
+    # The GPU held such doubles in f32, whose rounding must not add an element.
+    length = arithmetic.ceil(form("to_f32", steps) if is_narrowed else steps)
     return progression(g, start, delta, form("max", length, 0), start.dtype)
-
-
-def _count_floats(
-    g: Builder, start: ModelValue, limit: ModelValue, delta: ModelValue
-) -> Any:
-    """The GPU works out the length, since only integers are read back."""
-    steps = g.op("Ceil", g.op("Div", g.op("Sub", limit, start), delta))
-    places = g.op("Range", HostValue.of(0), g.op("Cast", steps, to=7), 1)
-    return g.op("Add", g.op("Mul", g.op("CastLike", places, start), delta), start)
 
 
 @operator("Concat")
