@@ -245,13 +245,14 @@ def test_an_optimized_transformer(gpu, tmp_path, has_segments):
         "y, y_lengths = com.microsoft.EmbedLayerNormalization<epsilon = 0.001>"
         f"(ids, {kinds}, words, places, {table}, gamma, beta, mask)",
         "y2 = com.microsoft.Attention<num_heads = 2>(x, w, bias, y_lengths)",
-        "y3 = com.microsoft.Attention<num_heads = 4, unidirectional = 1>(x, w, bias)",
+        "y3, y_present = com.microsoft.Attention<num_heads = 4, unidirectional = 1>"
+        '(x, w, bias, "", past)',
     ]
     weights = {"words": (900, 16), "places": (9, 16), "segments": (2, 16)}
     weights |= {"gamma": (16,), "beta": (16,), "w": (16, 48), "bias": (48,)}
     inputs = "int32[n, t] ids, int32[n, t] kinds, int32[n, t] mask, float[n, t, 16] x"
-    plain = model_of(inputs, lines, 17, **weights)
-    for output, type in zip(plain.graph.output, (1, 6, 1, 1), strict=True):
+    plain = model_of(f"{inputs}, float[2, n, 4, 3, 4] past", lines, 17, **weights)
+    for output, type in zip(plain.graph.output, (1, 6, 1, 1, 1), strict=True):
         output.type.tensor_type.elem_type = type
     feeds = feeds_of(plain, n=2, t=5) | {"mask": np.tri(2, 5, 2, "i4")}
     feeds["ids"] = RANDOM(0).integers(0, 900, (2, 5), "i4")

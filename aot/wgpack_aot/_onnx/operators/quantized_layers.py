@@ -6,6 +6,8 @@ Each tensor comes with its scale and its zero point.
 import functools
 from typing import Any, Literal
 
+from ..._array.indexing import indexed
+from ..._array.moves import joined
 from ..builder import Builder
 from ..registry import operator
 from ..values import ModelValue
@@ -200,7 +202,7 @@ def where(g: Builder, condition: ModelValue, *inputs: Given) -> Any:
 # These give floats. They are what the tools make of an optimized transformer.
 
 
-@operator("com.microsoft.QAttention", limits="as com.microsoft.Attention")
+@operator("com.microsoft.QAttention", outputs=2, limits="as com.microsoft.Attention")
 def attention(
     g: Builder,
     x: ModelValue,
@@ -220,18 +222,21 @@ def attention(
     do_rotary: Literal[0] = 0,
     past_present_share_buffer: Literal[0] = 0,
 ) -> Any:
-    g.require(not past, "past keys and values are not supported")
-    joined = matmul_to_float(g, x, w, x_scale, w_scale, x_zero, w_zero, bias)
-    return g.op(
+    whole = matmul_to_float(g, x, w, x_scale, w_scale, x_zero, w_zero, bias)
+    made, *present = g.op(
         "com.microsoft.MultiHeadAttention",
-        *g.op("Split", joined, axis=2, num_outputs=3, outputs=3),
+        *g.op("Split", whole, axis=2, num_outputs=3, outputs=3),
         None,
         mask,
+        None,
+        *(past and indexed(g, past, half) for half in (0, 1)),
+        outputs=3,
         num_heads=num_heads,
         scale=scale,
         unidirectional=unidirectional,
         mask_filter_value=mask_filter_value,
     )
+    return [made, joined(g, [indexed(g, x, None) for x in present], 0)]
 
 
 @operator("com.microsoft.QEmbedLayerNormalization", outputs=2)
