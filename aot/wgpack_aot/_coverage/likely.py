@@ -108,7 +108,7 @@ def _calls(kernel: KernelRecord, most: int) -> Iterator[dict[str, Operand]]:
         drawn: dict[int | str, int] = {}
         arguments, capacity = {}, 0
         if "step" in kernel["model"]:  # Most calls of a decoder add one token.
-            step = draws.choice([1, _size(draws, 1)])
+            step = draws.choice([1, _size(draws, most, 1)])
             drawn[kernel["model"]["step"]] = step
             capacity = max(step, 1 << draws.randrange(6, 13))
         pairs = zip(kernel["inputs"], kernel["model"]["inputs"], strict=True)
