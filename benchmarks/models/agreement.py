@@ -2,7 +2,8 @@
 
 Each model of published.py runs at two shapes, in a process of its own. Then two
 packages' own code runs on each kind of session: rapidocr reads a rendered page, and
-Piper speaks a sentence, as in examples/speak.py. Any adapter will do.
+Piper speaks a sentence, as in examples/speak.py. durations.py has one more check.
+Any adapter will do.
 """
 
 import multiprocessing
@@ -22,7 +23,8 @@ import wgpack
 import wgpack_aot
 from benchmarks.common.harness import check, machine
 from benchmarks.common.results import Results, Row, parser
-from benchmarks.models.published import PUBLISHED, Array
+from benchmarks.models.durations import compare_durations
+from benchmarks.models.published import PUBLISHED, Array, cpu_session
 
 SPEAK = Path(__file__).parents[2] / "examples" / "speak.py"
 LINES = [
@@ -42,15 +44,11 @@ def _baked(name: str, models: Path, out: Path) -> tuple[Path, Path]:
 
 
 def _expected(name: str, file: Path, feeds: list[Any], level: str) -> list[list[Array]]:
-    model, options = onnx.load(file), onnxruntime.SessionOptions()
+    model = onnx.load(file)
     if results := PUBLISHED[name].options.get("results"):
         del model.graph.output[:]
         model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in results)
-    levels, data = onnxruntime.GraphOptimizationLevel, model.SerializeToString()
-    del model
-    options.graph_optimization_level = getattr(levels, level)
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+    session = cpu_session(model, level)
     return [session.run(None, feed) for feed in feeds]
 
 
@@ -129,6 +127,7 @@ def speak_sentence(models: Path, out: Path) -> Row:
 APPLICATIONS = {
     "page": (read_page, "rapidocr's own code on a rendered page"),
     "sentence": (speak_sentence, "Piper's own code on a sentence, with no noise"),
+    "durations": (compare_durations, "Quantized Kokoro's durations, before rounding"),
 }
 
 

@@ -27,6 +27,19 @@ Shape = tuple[int, ...]
 _LARGEST_SIDE = 1184
 
 
+def cpu_session(model: Any, level: str = "ORT_DISABLE_ALL") -> Any:
+    """Return ONNX Runtime's session for a model, at one level of its optimizer."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(
+        onnxruntime.GraphOptimizationLevel, level
+    )
+    options.log_severity_level = 3
+    data = model.SerializeToString()
+    return onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+
+
 def largest_error(found: Sequence[Array], wanted: Sequence[Array]) -> float:
     return max(relative_error(*pair) for pair in zip(found, wanted, strict=True))
 
@@ -125,8 +138,8 @@ def _kokoro_phonemes(shape: Shape, voice: Path) -> dict[str, Array]:
     """The start of "Hello world.", in a real voice: any other style gives noise."""
     ids = [50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4][: shape[1] - 2]
     style = np.fromfile(voice, "<f4").reshape(-1, 1, 256)[len(ids)]
-    # At a speed of 1, one duration of the quantized file is 2.47 frames, and noise of
-    # 1e-6 in its first layer makes ORT itself round that either way.
+    # Chosen so that the quantized file's durations round as on ORT, and the two sounds
+    # line up. At 1 they do not. durations.py checks them with no such choice.
     speed = np.full(1, 1.4, "f4")
     return {"input_ids": np.array([[0, *ids, 0]]), "style": style, "speed": speed}
 
