@@ -15,6 +15,7 @@ from .._graph.symbols.spelling import show
 from .._graph.symbols.symbolic import apply
 from .._graph.tracing.tensors import TracedTensor
 from .._graph.tracing.tracer import Tracer
+from .builder import Builder
 from .interface import dimensions
 from .load import Model
 from .names import KernelNames
@@ -39,6 +40,7 @@ class Caches:
         own = dict(zip(self._names, inputs, strict=True))
         # The outputs that leave in f16, and the free sizes that the kernel gains.
         self.halves, self.sizes = set[str | None](), list[str]()
+        self.copied: list[str] = []  # The caches that are not written in place.
         for name, output in state.outputs.items():
             entry = inputs[own[name]]
             entry["access"] = "read_write" if output else "read"
@@ -65,8 +67,9 @@ class Caches:
         table["let"] = {past: room, capacity: f"{past} + {state.step}"}
         self.sizes, self._model = [past], model
 
-    def arguments(self, tracer: Tracer) -> list[Any]:
+    def arguments(self, g: Builder) -> list[Any]:
         """Return the model's inputs. A past is as long as it can be."""
+        tracer = g.tracer
         state, given = self._state, tracer.arguments()[0]
         self._tensors: dict[str, Any] = dict(zip(self._names, given, strict=False))
         self._pasts = dict(self._tensors)
@@ -77,6 +80,8 @@ class Caches:
             self._pasts[name] = tracer.call_stock(
                 "slice", whole, starts=starts, ends=ends
             )
+            if state.outputs[name] in self.halves:
+                g.precision.caches.add(self._pasts[name].storage)
         return list(self._pasts.values())
 
     def finish(
@@ -124,6 +129,7 @@ class Caches:
             present = tracer.tensor(value).reshape(self._tensors[name].shape)
             if block.source(value) not in appends:
                 present = op("where", fits, present, self._tensors[name])
+                self.copied += [name] * (name in self._state.axes)
             presents[name] = present
         step = self._state.step
         step = step if isinstance(step, int) else wrap(free(step), {})

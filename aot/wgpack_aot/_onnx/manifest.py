@@ -15,7 +15,7 @@ from .._read.names import one_or_many
 from .._read.project import Catalog
 from .._read.templates import Templates
 from .._read.toml import Node, node_of
-from .._support.errors import suggest
+from .._support.errors import plural, suggest
 from .builder import Builder
 from .caches import Caches
 from .folding import RANDOM
@@ -69,7 +69,7 @@ def model_kernel(
 
     def trace(tracer: Tracer) -> None:
         g = Builder(tracer, f16, set(map(free, caches.sizes)))
-        arguments = caches.arguments(tracer)
+        arguments = caches.arguments(g)
         made = import_model(model, source, g, arguments, kept, caches.halves)
         tensors = [made.tensors[value.name] for value in returned]
         caches.finish(tracer, made.tensors, [value.name for value in returned])
@@ -77,6 +77,11 @@ def model_kernel(
         results = [(value, made.results[value.name]) for value in returned]
         kernel.model = model_record(root, model, constants, results)
         caches.note_in(kernel.model)
+        if caches.copied and kernel.trace:
+            kernel.trace.note = (
+                f"{source.name}: each call copies {plural(len(caches.copied), 'cache')}"
+                f" whole, since the output of {caches.copied[0]!r} is no plain Concat"
+            )
 
     assert kernel.trace is not None
     kernel.trace.front_end = trace

@@ -79,6 +79,8 @@ class Precision(PlainPrecision):
         self._narrowed: dict[SharedStorage, TracedTensor] = {}
         # What each activation was before its node's end narrowed it.
         self._wide: dict[ModelValue, TracedTensor] = {}
+        # State that is stored in f16. What joins it is narrowed, and it is not widened.
+        self.caches: set[SharedStorage] = set()
         # An operator changes `kind` if its result is not of its inputs' kind.
         self.kind, self.is_kept = Kind.WIDE, False
 
@@ -178,6 +180,10 @@ class Precision(PlainPrecision):
     def type_for(self, *values: ModelValue | None) -> str:
         """For a kernel that moves or normalizes: f16 if its result would be."""
         floats = _floats(values)
+        if any(
+            isinstance(x, GpuValue) and x.data.storage in self.caches for x in floats
+        ):
+            return "f16"
         is_placed = any(isinstance(value, GpuValue) for value in floats)
         joins_activation = any(map(self._is_activation, floats))
 

@@ -38,7 +38,11 @@ def heads(name, count):
 def decoder(masking):
     """Four heads share two, and a token sees the last five that are not padding."""
     lines = f"""{SIZES}{heads("q", 4)}{heads("k", 2)}{heads("v", 2)}
-        y_present_k = Concat<axis = 2>(past_k, k)
+        place = Cast<to = 1>(tokens)
+        angle = Unsqueeze(place, second)
+        wave = Cos(angle)
+        waved = Mul(k, wave)
+        y_present_k = Concat<axis = 2>(past_k, waved)
         y_present_v = Concat<axis = 2>(past_v, v)
         third = [2]
         twice = [1, 1, 2, 1, 1]
@@ -146,6 +150,9 @@ def test_other_forms(gpu, tmp_path, masking, f16):
     state = session.new_state(capacity=12, batch=2)
     spoil(state)
     assert state.tensors["past_k"].dtype == ("f2" if f16 else "f4")
+    keys = [step.key for step in session.profile(padded_feed(0, 1), state)]
+    assert any("attend_new" in key for key in keys) == f16
+    state.reset()
     follow(
         session, model, state, past_of(0), [4, 1, 1, 5, 1], atol=0.06 if f16 else 3e-5
     )
@@ -162,7 +169,7 @@ def test_a_token_copies_nothing_and_skips_what_its_window_hides(session):
     keys = [step.key for step in session.profile(padded_feed(101, 1, 1), state)]
     assert state.length == 102
     assert sum("attend_new" in key for key in keys) == 1
-    assert sum("matmul" in key for key in keys) == 1
+    assert sum("matmul" in key for key in keys) == 2  # k's has an epilogue of its own.
     assert not [key for key in keys if "append" in key]
 
 

@@ -51,9 +51,9 @@ def banded(counts: Counts, call: Call) -> dict[str, Any]:
         elif given:
             count = op("minimum", op("maximum", own, 0), count)
         count = op("where", counts.spare() < 0, 0, count)
-        plane = 1, wrap(batch, {})
-        planes = (op("steps/expand", x, shape=plane) for x in (count, first, end))
-        return op("cast", op("concat", *planes, axis=0), to="u32")
+        plane = counts.places((3, 1), 0)
+        planes = op("where", plane == 0, count, op("where", plane == 1, first, end))
+        return op("cast", op("steps/expand", planes, shape=(3, batch)), to="u32")
 
     whole = *key, counts.identity(given), batch, tokens, keys, is_cached, past, window
     return changed | {"rows": counts.once(whole, rows)}
