@@ -49,6 +49,9 @@ class Caches:
             if name in halves and entry["type"] == "f32" and not is_carried:
                 entry["type"] = "f16"
                 self.halves.add(output)
+        for (name, axis), size in state.fixed.items():
+            declared = model.inputs[self._names.index(name)].type.tensor_type.shape
+            inputs[own[name]]["shape"][axis] = declared.dim[axis].dim_value = size
         if not state.axes:
             return
         self._step = state.step

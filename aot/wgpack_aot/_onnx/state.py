@@ -33,6 +33,8 @@ class State:
     # For each input that is state, its output. One that is given has none.
     outputs: dict[str, str | None] = field(default_factory=dict)
     axes: dict[str, int] = field(default_factory=dict)  # Of the inputs that grow.
+    # By input and axis, the sizes that the file leaves free and the outputs fix.
+    fixed: dict[tuple[str, int], int] = field(default_factory=dict)
     step: int | str = 0  # How much a call adds to them.
 
 
@@ -108,6 +110,8 @@ def find_state(
             step = subtract(after, before)
             if isinstance(step, int) and step and isinstance(before, int):
                 raise node.error(f"{problem}; to grow, that size must be free")
+            if isinstance(after, int) and isinstance(before, Sym):
+                state.fixed[name, axis] = after
             if step == 0 or before not in parts_of(after) or after.op == "common":
                 continue
             if before in parts_of(step) or bounds(step)[0] < 0 or name in state.axes:

@@ -6,6 +6,7 @@ import pytest
 import wgpack
 import wgpack_aot
 from onnx_models import bake_model, feeds_of, model_of, reference_of, shaders_of
+from platforms import f16_case
 
 MS = "com.microsoft."
 GQA = f"{MS}GroupQueryAttention<num_heads = 4, kv_num_heads = 2"
@@ -53,15 +54,55 @@ def test_group_query_attention(both):
         "parts = [128, 64, 64]",
         f"y1, yk1, yv1 = {GQA}, do_rotary = 1, rotary_interleaved = 1, scale = 0.1,"
         f" local_window_size = 3>(q, k, v, {rest}, cos8, sin8, places, bias)",
-        f"y2, yk2, yv2 = {GQA}, softcap = 1.5, local_window_size = 2>(q, k, v, {rest})",
+        f"y2, yk2, yv2 = {GQA}, softcap = 1.5>(q, k, v, {rest})",
+        # With both, ONNX Runtime gives padding's queries other keys than with one.
+        f"near, yk3, yv3 = {GQA}, softcap = 1.5, local_window_size = 2>"
+        f"(q, k, v, {rest})",
+        "y3 = Mul(near, is_real)",
     ]
     inputs = f"float[b, s, 256] x, {PAST}, int64[b, s] places, float[b, 1, s, t] bias"
+    inputs += ", float[b, s, 1] is_real"
     model = model_of(inputs, lines, **TABLES)
     check = both(model)
-    for past, tokens, lengths in [(0, 5, [5, 5]), (4, 3, [7]), (6, 1, [7, 7])]:
+    full = [(0, 5, [5, 5]), (4, 3, [7]), (6, 1, [7, 7])]
+    padded = [(0, 5, [5, 3]), (4, 3, [5]), (6, 1, [3, 7, 1])]
+    for past, tokens, lengths in full + padded:
         feed = step(model, past, tokens, lengths, d=32)
         places = np.random.default_rng(past).integers(0, 16, feed["places"].shape)
-        check(feed | {"places": places})
+        is_real = np.arange(tokens)[:, None] < np.reshape(lengths, (-1, 1, 1))
+        check(feed | {"places": places, "is_real": is_real.astype("f4")})
+
+
+@pytest.mark.parametrize("f16", [False, f16_case(True)])
+def test_group_query_attention_with_state(gpu, tmp_path, f16):
+    """As onnxruntime-genai's builder writes it, with a head size that is left free."""
+    lines = """
+        one = [1]
+        count = ReduceSum<keepdims = 0>(mask, one)
+        before = Sub(count, one)
+        last = Cast<to = 6>(before)
+        shape = Shape(mask)
+        second = 1
+        length = Gather(shape, second)
+        total = Cast<to = 6>(length)
+        qkv = MatMul(x, w)
+    """
+    lines += f"""y, yk, yv = {GQA}, do_rotary = 1, local_window_size = 4>"""
+    lines += '(qkv, "", "", pk, pv, last, total, cos8, sin8)'
+    inputs = "float[b, s, 8] x, int64[b, t] mask, " + PAST.partition(", int32")[0]
+    model = model_of(inputs, lines, w=(8, 128), **TABLES)
+    bundle = bake_model(model, tmp_path, state={"p*": "y*"}, f16=f16)
+    session, theirs = wgpack.Session(bundle, runtime=gpu), reference_of(model)
+    state, past = session.new_state(8, batch=2), [np.zeros((2, 2, 0, 16), "f4")] * 2
+    for turn, tokens in enumerate([5, 1, 1, 1]):
+        x = np.random.default_rng(turn).normal(size=(2, tokens, 8)).astype("f4")
+        mask = np.ones((2, state.length + tokens), "i8")
+        with pytest.raises(wgpack.Error, match="with no padding"):
+            session.run(None, {"x": x, "mask": mask * [[1], [0]]}, state=state)
+        feed = {"x": x, "mask": mask}
+        wanted, *past = theirs.run(None, feed | {"pk": past[0], "pv": past[1]})
+        (found,) = session.run(None, feed, state=state)
+        np.testing.assert_allclose(found, wanted, atol=1e-2 if f16 else 2e-5)
 
 
 def test_a_padded_prompt_with_no_past(both):

@@ -2,12 +2,15 @@
 
 Each row of the batch has its own length, past and new tokens together. A first prompt
 may be padded on the right. After it, a row's new tokens follow its own past.
+With the option `state` all rows have one length, so there padding is a fault.
 """
 
 import math
 from typing import Any, Literal, NamedTuple
 
+from ..._array.elementwise import where
 from ..._array.moves import sliced
+from ..._array.places import picked
 from ..builder import Builder
 from ..registry import operator
 from ..values import HostValue, ModelValue, Size, Unsupported, form, same
@@ -73,13 +76,8 @@ def _heads(
     q, k, v = given
     assert q is not None
     if k and v:
-        problem = (
-            "it needs a key for each query, but q is ",
-            q.shape,
-            " and k ",
-            k.shape,
-        )
-        g.require(form("==", q.shape[:2], k.shape[:2]), *problem)
+        problem = "it needs a key for each query, but q is ", q.shape
+        g.require(form("==", q.shape[:2], k.shape[:2]), *problem, " and k ", k.shape)
         return [
             split_heads(g, q, heads),
             *(split_heads(g, x, kv_heads) for x in (k, v)),
@@ -142,7 +140,7 @@ def group_query_attention(
         )
     q, k, v = _heads(g, (query, key, value), num_heads, kv_num_heads)
     (batch, _, tokens, _), past = q.shape, past_key.shape[2] if past_key else 0
-    are_full = not same(past, 0)
+    are_full = g.grows(past)
     rows: _Rows = g.shared(_rows, last, total, past, tokens, are_full)
     problem = "seqlens_k must have a length for each row, but has the shape "
     g.require(rows.starts.shape[0] == batch, problem, last.shape)
@@ -159,19 +157,44 @@ def group_query_attention(
         angles = g.shared(angles_at, (cos, sin), places)
         q, k = (rotated(g, x, angles, rotary_interleaved) for x in (q, k))
     k, v = extended(g, past_key, k), extended(g, past_value, v)
+    if not are_full and not same(past, 0):
+        k, v = (_closed_up(g, x, rows.starts, past) for x in (k, v))
     masks = Masks(g)
     if bias:
         masks.add(bias)
     if not are_full:
         masks.replace(g.shared(_is_key, rows.ends, k.shape[2]), -math.inf)
     window = local_window_size if local_window_size >= 0 else None
-    causality = Causality(past, window, rows.starts)
+    # Full rows all start at `past`. But their check runs only if something reads them.
+    is_checked = are_full and do_rotary and not positions
+    causality = Causality(past, window, None if is_checked else rows.starts)
     if softcap > 0:
         causality.hide(g, masks, tokens, k.shape[2])
         made = spelled_out(g, (q, k, v), masks, scale or None, softcap)[0]
     else:
         made = attend(g, (q, k, v), masks, scale or None, causality)
     return [join_heads(g, made), k, v][:outputs]
+
+
+def _closed_up(g: Builder, x: ModelValue, starts: ModelValue, past: Size) -> Any:
+    """Return a cache with each row's new tokens moved to its start, and then zeros."""
+    batch, heads, keys, _ = x.shape
+    sources, is_held = g.shared(_sources, starts, past, keys)
+    moved = picked(g, x, [counting(g, batch, 2), counting(g, heads, 1), sources])
+    made = where(g, is_held, moved, HostValue.of(0, x.dtype))
+    g.precision.end([made])
+    return made
+
+
+def _sources(g: Builder, starts: ModelValue, past: Size, keys: Size) -> tuple[Any, Any]:
+    """Return where each key of the present comes from, and whether it is one."""
+    places = counting(g, keys)
+    first = g.op("Reshape", g.op("Cast", starts, to=7), (-1, 1, 1))
+    is_old = g.op("Less", places, first)
+    skipped = g.op("Where", is_old, HostValue.of(0), g.op("Sub", past, first))
+    sources = g.op("Add", places, skipped)
+    is_held = g.op("Unsqueeze", g.op("Less", sources, keys), (3,))
+    return g.op("Min", sources, keys - 1), is_held
 
 
 def _is_key(g: Builder, ends: ModelValue, keys: Size) -> Any:
