@@ -45,12 +45,12 @@ def read_pairs(root: Node, model: Model) -> dict[str, str | None]:
     pairs: dict[str, str | None] = {}
     for pattern, node in root.get("state", {}).table().items():
         target = node.text()
-        if pattern.count("*") != target.count("*"):
+        if target and pattern.count("*") != target.count("*"):
             raise node.error(f"{pattern!r} and {target!r} must have as many * each")
         if not (found := targets(pattern, target, inputs)):
             hint = suggest(pattern, inputs) or f"; it has {_some(inputs)}"
             raise node.error(f"the model has no input {pattern!r}{hint}")
-        if not set(found.values()) & set(outputs):
+        if target and not set(found.values()) & set(outputs):
             wanted = next(iter(found.values()))
             hint = suggest(wanted, outputs) or f"; it has {_some(outputs)}"
             raise node.error(f"the model has no output {wanted!r}{hint}")
@@ -63,8 +63,8 @@ def targets(pattern: str, target: str, inputs: list[str]) -> dict[str, str]:
     spelled, found = "(.*)".join(map(re.escape, pattern.split("*"))), {}
     for name in inputs:
         if match := re.fullmatch(spelled, name):
-            parts = zip(target.split("*"), (*match.groups(), ""), strict=True)
-            found[name] = "".join(text + part for text, part in parts)
+            parts = zip(target.split("*"), (*match.groups(), ""), strict=False)
+            found[name] = target and "".join(text + part for text, part in parts)
     return found
 
 

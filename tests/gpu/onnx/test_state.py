@@ -284,7 +284,9 @@ CARRIED = model_of(
 
 
 def test_state_that_is_carried_or_given(gpu, tmp_path):
-    session = session_of(gpu, CARRIED, tmp_path, results=["y", "y_present_a"])
+    options = {"state": STATE | {"g*": ""}, "results": ["y", "y_present_a"]}
+    session = session_of(gpu, CARRIED, tmp_path, **options)
+    assert [value.name for value in session.get_inputs()] == ["i"]
     start = gpu.tensor([[100.0, 200.0]])
     given = {"past_b": start, "past_c": [[0.25, 0.25]], "g": [1, -1]}
     state = session.new_state(given=given)
