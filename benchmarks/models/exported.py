@@ -20,7 +20,7 @@ from benchmarks.common import harness
 from benchmarks.common.ceilings import spin_up
 from benchmarks.common.results import Results, parser, spread
 from benchmarks.models.cases import Array
-from benchmarks.models.llama import Llama
+from benchmarks.models.decoders import SMOLLM2, TINY, Decoder
 
 SWIN_DISPATCHES, LAYER_DISPATCHES = 140, 12
 _PAST = 128
@@ -32,7 +32,7 @@ class Export:
     name: str
     title: str
     small: bool
-    llama: Llama | None = None
+    llama: Decoder | None = None
 
     def inputs(self) -> dict[str, Array]:
         if self.llama:
@@ -47,14 +47,14 @@ class Export:
 
             if self.llama:
                 dynamo = self.name.endswith("dynamo")
-                spellings.write_llama(self.llama, source, dynamo=dynamo)
+                spellings.write_decoder(self.llama, source, dynamo=dynamo)
             else:
                 spellings.write_swin(source, small=self.small)
         wgpack_aot.build(source, source.with_suffix(".wgpack"))
 
 
 def exports(*, small: bool) -> list[Export]:
-    llama = Llama(3, 4, 2, 16, 128, 256) if small else Llama()
+    llama = TINY["llama"] if small else SMOLLM2
     return [
         Export("swin", "Swin-T, batch 1", small),
         Export("llama", "Llama by TorchScript, a token", small, llama),
