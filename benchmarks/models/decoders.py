@@ -77,7 +77,6 @@ TINY = {
     "qwen2": Decoder("qwen2"),  # Biases.
     "phi3": Decoder("phi3"),  # One product for q, k and v, and one for the gated unit.
     "neox": Decoder("gpt_neox", key_heads=4),  # A quarter of each head rotates.
-    "cohere": Decoder("cohere"),  # Neighbours rotate.
 }
 
 

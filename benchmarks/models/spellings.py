@@ -84,7 +84,7 @@ def _sizes(decoder: Decoder) -> dict[str, Any]:
             "decoder_start_token_id": 1,
             "init_std": 0.04,
         }
-    sizes = {
+    sizes: dict[str, Any] = {
         "hidden_size": decoder.width,
         "num_hidden_layers": layers,
         "num_attention_heads": heads,

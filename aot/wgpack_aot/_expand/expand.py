@@ -228,4 +228,6 @@ def _view(
     spec["vector"], spec["stride"] = width, size * width
     if tensor.hooks:
         spec["hook"], spec["access"] = tensor.hooks[width], None
+    elif tensor.is_unbound:
+        spec["unbound"] = True
     return spec

@@ -36,6 +36,7 @@ class ViewSpec(TypedDict):
     vector: int
     stride: int
     hook: NotRequired[tuple[str, ...]]  # If so it is not bound, and has no `access`.
+    unbound: NotRequired[bool]  # Nor if so, and a private zero takes its place.
 
 
 class TextureSpec(TypedDict):

@@ -64,7 +64,7 @@ class Call:
     args: dict[str, Any]
     results: dict[str, Value]
     lines: Lines
-    why: tuple[str, ...] = ()  # From fusion: why its results are stored.
+    why: tuple[str, ...] = ()  # Why its results are stored. Fusion obeys and adds.
 
     def reads(self) -> list[Value]:
         return [arg for arg in self.args.values() if isinstance(arg, Value)]

@@ -53,6 +53,7 @@ class TensorDecl:
     array: BakedArray | None = None  # Set for scratch that is a constant.
     label: str = ""  # What messages call scratch whose name is generated.
     hooks: dict[int, HookCode] = field(default_factory=dict)
+    is_unbound: bool = False  # An input that no call of this copy of a kernel gives.
 
     def input_record(self) -> records.InputRecord:
         record: records.InputRecord = {

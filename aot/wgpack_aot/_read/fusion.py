@@ -9,7 +9,7 @@ from .toml import Node
 
 _KEYS = (
     *("formula", "operands", "helpers", "narrow", "reduction", "move"),
-    *("prologue", "epilogue", "vectors", "faults"),
+    *("prologue", "epilogue", "vectors", "faults", "unbound"),
 )
 REDUCTIONS = ("sum", "mean", "max", "min", "argmax", "argmin", "rank")
 # For each move, how many inputs it has, and the params that it needs.
@@ -64,6 +64,7 @@ def read_fusion(
         names = prologue.items() if isinstance(prologue.value, list) else [prologue]
         fusion.prologues = [_hooked(name, kernel.inputs, "input") for name in names]
     fusion.faults = table.flag("faults")
+    fusion.unbound = table.flag("unbound")
     if "epilogue" in keys:
         fusion.epilogue = _hooked(keys["epilogue"], kernel.outputs, "output")
     return fusion

@@ -187,6 +187,7 @@ class FusionDecl:
     epilogue: str | None = None
     vectors: Formula | None = None
     faults: bool = False
+    unbound: bool = False
 
 
 @dataclass(eq=False)

@@ -83,7 +83,11 @@ def assemble(
     head = prelude.entry_point(job, words, first, overrides)
     body = body.replace(prelude.MAIN_HEAD, "\n".join(head))
 
-    tensors = [view for view in job["views"] if view["access"]]
+    unbound = [view for view in job["views"] if "unbound" in view]
+    helpers += (
+        f"var<private> {t['wgsl_name']}: array<{t['element']}, 1>;" for t in unbound
+    )
+    tensors = [view for view in job["views"] if view["access"] and view not in unbound]
     bindings = [
         Binding(name=t["name"], kind=t["access"] or "read", stride=t["stride"])
         for t in tensors

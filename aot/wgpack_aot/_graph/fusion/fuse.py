@@ -79,6 +79,8 @@ class _Fuser:
         block = Block(self._root, dict(kept), {}, {}, set())
         for at, node in enumerate(nodes):
             block.last_read.update(dict.fromkeys(map(self._root, node.reads()), at))
+            if isinstance(node, Call) and node.why:
+                block.needed.update(dict.fromkeys(node.makes(), node.why[0]))
             if at not in definitions:
                 why = read_by(node) if isinstance(node, Call) else "a loop reads it"
                 for value in node.reads():

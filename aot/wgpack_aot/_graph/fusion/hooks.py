@@ -9,6 +9,7 @@ vector, an epilogue also has the element's neighbours, and so can combine column
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 from wgpack._spec.records import Expr
@@ -21,18 +22,32 @@ from ..symbols.symbolic import size_of
 from .code import Code
 from .definitions import At
 from .groups import Group
-from .indices import NEVER, Index, Term, along, axis, frame_of, reframed, term, unflat
+from .indices import (
+    NEVER,
+    Index,
+    Term,
+    along,
+    axis,
+    divided,
+    frame_of,
+    reframed,
+    term,
+    unflat,
+)
+from .moves import Join
 from .nests import NestWriter
 from .plans import open_tests
 from .signature import Signature, interface_of
 from .stages import Read
-from .terms import Nest, Replacer, Store, Tensor, walk, wide
+from .terms import Nest, Replacer, Rewriter, Store, Tensor, walk, wide
 from .tiles import tiled
 from .vectors import Tests, in_vectors, without_flags
 
 WIDTHS = 1, 2, 4
 # What a prologue returns is written as a store to this, which is never bound.
 _RETURNED = "returned"
+# How a stage comes to want an element: the read of it, then the read that led to that.
+Path = list[Read]
 
 
 class Variant(NamedTuple):
@@ -71,24 +86,104 @@ def epilogue_nest(writer: NestWriter, value: Value, groups: list[Group]) -> Nest
         reads = [
             r for stage in group.stages for r in stage.reads.get(value, {}).values()
         ]
-        ends = ((_followed(read, value, start), read.stage) for read in reads)
-        if (found := next(((at, stage) for at, stage in ends if at), None)) is None:
+        covers = (
+            _cover([p for p in map(_path, reads) if p[-1].stage is s], value, start)
+            for s in group.stages
+        )
+        if not (paths := next(filter(None, covers), None)):
             return None
         is_own = len(reads) == 1 or all(read.place == read.stage.own for read in reads)
         writer.carried[value] = functools.partial(carried, is_own)
-        stores += writer.stores(group, found[0], frame_of(found[1].shape))
+        for path in paths:
+            stores += _stores(writer, group, path, value, start)
     return Nest((one,), None, tuple(stores), frozenset(writer.updated))
 
 
-def _followed(read: Read, value: Value, at: At | None) -> At | None:
-    """Return the element of a stage that reads this one of a value, as in `read`."""
-    while at and read.parent and read.reader and read.operand:
+def _path(read: Read) -> Path:
+    path = []
+    while read.parent:
+        path.append(read)
+        read = read.parent
+    return path
+
+
+def _is_part(read: Read) -> bool:
+    """Say whether a read is of one part of a join, of which others are read too."""
+    assert read.parent is not None
+    return isinstance(read.reader, Join) and read.at.guard != read.parent.at.guard
+
+
+def _cover(paths: list[Path], value: Value, start: At, depth: int = 0) -> list[Path]:
+    """Return paths that together reach each element of their stage once, or else none.
+
+    A path through a join reaches only a part, so each of its parts needs its own. These
+    paths agree in the `depth` joins that are nearest to the stage.
+    """
+    joins: dict[int, list[tuple[Read, Path]]] = defaultdict(list)
+    for path in paths:
+        if _followed(path, value, start):
+            if not (parts := [*filter(_is_part, reversed(path))][depth:]):
+                return [path]
+            joins[id(parts[0].parent)].append((parts[0], path))
+    for found in joins.values():
+        join = found[0][0].reader
+        assert isinstance(join, Join)
+        covers = [
+            _cover(
+                [p for read, p in found if read.operand is part],
+                value,
+                start,
+                depth + 1,
+            )
+            for part in join.parts
+        ]
+        if all(covers):
+            return [path for cover in covers for path in cover]
+    return []
+
+
+def _followed(path: Path, value: Value, at: At | None) -> At | None:
+    """Return the element at a path's end that reads this one of a value."""
+    for read in path:
+        if not (at and read.reader and read.operand):
+            return None
         frames = frame_of(value.shape), frame_of(read.operand.shape)
         at = at.moved(reframed(at.coordinates, *frames))
         if not (read.stage.whole and read.reader is read.stage.definition):
             at = read.reader.placed(read.operand, at)
-        value, read = read.reader.result, read.parent
+        value = read.reader.result
     return at
+
+
+def _stores(
+    writer: NestWriter, group: Group, path: Path, value: Value, start: At
+) -> list[Store]:
+    """Return the stores for the elements that a path reaches.
+
+    Where it has a join, they are worked out on the axes of the smallest part that it
+    goes through. Those have known ends, so no other part of the join is asked for.
+    """
+    frame = frame_of(path[0].stage.shape)
+    if (join := next((n for n, r in enumerate(path) if _is_part(r)), None)) is None:
+        return writer.stores(group, _followed(path, value, start) or start, frame)
+    part, at, cut = value, start, 0
+    for place in range(1, join + 1):
+        moved = _followed(path[cut:place], part, at) or at
+        reader = path[place - 1].reader
+        if moved.guard != at.guard and reader and reader.frame:
+            # Within its guard a remainder changes nothing, and has a known end.
+            part, cut, (*others, last) = reader.result, place, moved.coordinates
+            at = moved.moved([*others, divided(last, reader.frame[-1])[1]])
+    own = [axis(f"part{i}", n) for i, n in enumerate(frame_of(part.shape))]
+    end = _followed(path[cut:], part, at.moved(map(along, own))) or at
+    # Only without the remainders can a lane be told from its index.
+    plain = _followed(path[:cut], value, start) or at
+    lanes = Rewriter(dict(zip(own, plain.coordinates, strict=True)))
+    placer = Replacer(
+        lambda one: lanes.term(one) if one.op == "carried" else None,
+        dict(zip(own, at.coordinates, strict=True)),
+    )
+    return [*map(placer.store, writer.stores(group, end, frame))]
 
 
 def hook_of(

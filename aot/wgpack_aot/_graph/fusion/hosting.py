@@ -187,11 +187,11 @@ class Hosting:
                 nest, value.type, writer.number_types, writer.prefix, moves
             )
         hook = self._hooks[key]
-        if not hook or not self._hosts.takes(host, name, hook):
+        if not hook or (absent := self._hosts.fitted(host, name, hook)) is None:
             return None
         try:
             kernel = self._hosts.hooked(
-                host.kernel, name, value.type, hook, words_of(definitions)
+                host.kernel, name, value.type, hook, words_of(definitions), absent
             )
         except NoShape:
             return None

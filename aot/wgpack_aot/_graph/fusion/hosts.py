@@ -3,7 +3,8 @@
 The copy has no tensor where the hook is. It takes that tensor's shape in its place, and
 the hook's own arguments. A program with a shader must have declared the hook. One of
 steps needs no declaration: it passes the tensor on, perhaps reshaped, which keeps each
-element's index, and those callees are copied too.
+element's index, and those callees are copied too. A copy that is short of bindings
+does without those of the optional inputs that the call leaves *absent*.
 """
 
 import functools
@@ -30,38 +31,62 @@ from .plans import conditions, flat_views, kernel_name
 from .shapes_only import with_shape_only
 from .stages import MAX_BINDINGS
 
+Absent = frozenset[str]
+_NONE: Absent = frozenset()
+
 
 class Hosts:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._rooms: dict[tuple[str, str, str], int] = {}
+        self._rooms: dict[tuple[str, str, str, Absent], int] = {}
 
     def may_take(self, kernel: KernelDecl, tensor: str) -> bool:
         return any(self._room(kernel, p, tensor) >= 0 for p in kernel.programs)
 
-    def takes(self, call: Call, tensor: str, hook: Hook) -> bool:
-        """Say whether each program that may serve the call has room for this hook."""
+    def fitted(self, call: Call, tensor: str, hook: Hook) -> Absent | None:
+        """Return the inputs to leave unbound for this hook, or None if it is unfit."""
         kernel = call.kernel
         if any(name.startswith(hook.signature.prefix) for name in kernel.names.kinds):
-            return False
+            return None
         if 1 not in hook.variants and not writes_vectors(call):
-            return False
+            return None
+        # Where a call fails a test of its sizes, single elements must serve it.
+        has_singles = 1 in hook.variants and all(1 in t.hooks for t in kernel.hooked)
+        if hook.variants[WIDTHS[-1]].when and not has_singles:
+            return None
+        absent = frozenset(
+            t.name
+            for t in kernel.inputs
+            if t.optional and call.args.get(t.name) is None
+        )
+        options = (_NONE, absent)
+        return next((o for o in options if self._has_room(call, tensor, hook, o)), None)
+
+    def _has_room(self, call: Call, tensor: str, hook: Hook, absent: Absent) -> bool:
+        """Say whether each program that may serve the call has room for this hook."""
+        kernel = call.kernel
         tight = [
-            p for p in kernel.programs if self._room(kernel, p, tensor) < hook.bindings
+            p
+            for p in kernel.programs
+            if self._room(kernel, p, tensor, absent) < hook.bindings
         ]
         if not tight or len(tight) == len(kernel.programs):
             return not tight
         serving = {program.name for program, _ in possible(kernel, call.args)}
         return serving.isdisjoint(program.name for program in tight)
 
-    def _room(self, kernel: KernelDecl, program: Program, tensor: str) -> int:
+    def _room(
+        self, kernel: KernelDecl, program: Program, tensor: str, absent: Absent = _NONE
+    ) -> int:
         """Return how many tensors a hook may bind, or -1 if there is no hook."""
-        key = kernel.name, program.name, tensor
+        key = kernel.name, program.name, tensor, absent
         if key not in self._rooms:
-            self._rooms[key] = self._find_room(kernel, program, tensor)
+            self._rooms[key] = self._find_room(kernel, program, tensor, absent)
         return self._rooms[key]
 
-    def _find_room(self, kernel: KernelDecl, program: Program, tensor: str) -> int:
+    def _find_room(
+        self, kernel: KernelDecl, program: Program, tensor: str, absent: Absent
+    ) -> int:
         tensors = kernel.inputs + kernel.outputs
         declared = next((t for t in tensors if t.name == tensor), None)
         if kernel.trace or program.loops or declared is None:
@@ -78,7 +103,8 @@ class Hosts:
                 view and (view.strides or (is_output and view.bound_as.expr))
             ):
                 return -1
-            bound = sum(not t.texture for t in tensors + program.scratch) - 1
+            own = _inputs(kernel, absent) + kernel.outputs + program.scratch
+            bound = sum(not (t.texture or t.is_unbound) for t in own) - 1
             blocks = any(uniform.composite for uniform in program.uniforms)
             return max(MAX_BINDINGS - bound - blocks - kernel.fusion.faults, -1)
         rooms = []
@@ -93,24 +119,34 @@ class Hosts:
             is_alike = any(t.name == slot for t in callee.outputs) == is_output
             if others or not slots[slot] or not is_alike:
                 return -1
-            rooms += [self._room(callee, p, slot) for p in callee.programs]
+            lacking = _absent_from(step, callee, absent)
+            rooms += [self._room(callee, p, slot, lacking) for p in callee.programs]
         return min(rooms, default=-1)
 
     def hooked(
-        self, kernel: KernelDecl, tensor: str, type: str, hook: Hook, words: list[str]
+        self,
+        kernel: KernelDecl,
+        tensor: str,
+        type: str,
+        hook: Hook,
+        words: list[str],
+        absent: Absent,
     ) -> KernelDecl:
         """Return the copy, less the programs that cannot serve. May raise `NoShape`."""
         is_output = any(t.name == tensor for t in kernel.outputs)
         own = short_name(kernel).removeprefix("fused_")[: -11 if kernel.host else None]
-        identity = kernel.name, tensor, type, hook.identity()
+        identity = kernel.name, tensor, type, hook.identity(), *sorted(absent)
         name = kernel_name([own, *words] if is_output else [*words, own], identity)
         if name in self._catalog.kernels:
             return self._catalog.kernels[name]
         programs = [
-            p for p in kernel.programs if self._room(kernel, p, tensor) >= hook.bindings
+            p
+            for p in kernel.programs
+            if self._room(kernel, p, tensor, absent) >= hook.bindings
         ]
         slots = {id(s): [*_slots(s, p, tensor)] for p in programs for s in p.steps}
-        copy = with_shape_only(replace(kernel, programs=programs), name, tensor, type)
+        copy = replace(kernel, programs=programs, inputs=_inputs(kernel, absent))
+        copy = with_shape_only(copy, name, tensor, type)
         copy.host, copy.private = kernel, True
         copy.hooked[-1].hooks = {w: v.code for w, v in hook.variants.items()}
         hook.signature.declare(copy, copy.hooked[-1].node)
@@ -126,7 +162,8 @@ class Hosts:
             ):
                 for slot in slots[id(old)]:
                     callee = self._catalog.kernels[step.call]
-                    callee = self.hooked(callee, slot, type, hook, words)
+                    lacking = _absent_from(old, callee, absent)
+                    callee = self.hooked(callee, slot, type, hook, words, lacking)
                     step.call = callee.name
                     if not callee.programs:
                         stuck.add(program.name)
@@ -138,6 +175,19 @@ class Hosts:
         if copy.programs:
             self._catalog.kernels[name] = copy
         return copy
+
+
+def _inputs(kernel: KernelDecl, absent: Absent) -> list[TensorDecl]:
+    names = absent if kernel.fusion.unbound else ()
+    return [
+        replace(t, is_unbound=True) if t.name in names else t for t in kernel.inputs
+    ]
+
+
+def _absent_from(step: Step, callee: KernelDecl, absent: Absent) -> Absent:
+    """Return the callee's inputs to which a step passes an absent one."""
+    passed = {name for name, arg in step.args.items() if arg.expr in [*absent]}
+    return frozenset(t.name for t in callee.inputs if t.name in passed)
 
 
 def _is_plain(tensor: TensorDecl, is_output: bool) -> bool:

@@ -210,17 +210,17 @@ class _Windows(Definition):
         return read.element(self._source, at.moved(coordinates))
 
 
-class _Join(Definition):
+class Join(Definition):
     reads_once = True
 
     def __init__(self, call: Call, params: dict[str, Any]) -> None:
         super().__init__(call)
-        self._parts = [part for part in _inputs(call) if part is not None]
-        self._axis = _axis(params["axis"], min(len(_ranked(p)) for p in self._parts))
+        self.parts = [part for part in _inputs(call) if part is not None]
+        self._axis = _axis(params["axis"], min(len(_ranked(p)) for p in self.parts))
 
     def element(self, read: Reader, at: At) -> Term:
         coordinates, choices = list(at.coordinates), []
-        for part in self._parts:
+        for part in self.parts:
             size = _ranked(part)[self._axis]
             guard = both((), inside(coordinates[self._axis], size))
             within = At(tuple(coordinates), both(at.guard, *guard), at.stored)
@@ -230,6 +230,15 @@ class _Join(Definition):
         for guard, element in reversed(choices):
             made = select(guard, element, made)
         return made
+
+    def placed(self, operand: Value, at: At) -> At | None:
+        """Unlike the other rules', this reaches only a part of the result."""
+        if self.parts.count(operand) != 1:
+            return None
+        coordinates = list(at.coordinates)
+        for part in self.parts[: self.parts.index(operand)]:
+            coordinates[self._axis] += _ranked(part)[self._axis]
+        return at.moved(coordinates)
 
 
 class _Pad(Definition):
@@ -326,7 +335,7 @@ MOVES: dict[str, Callable[[Call, dict[str, Any]], Definition]] = {
     "put": _put,
     "put_slice": _put_slice,
     "windows": _Windows,
-    "concat": _Join,
+    "concat": Join,
     "pad": _Pad,
     "gather": _Gather,
     "count": lambda call, _: _Count(call),

@@ -77,6 +77,11 @@ class Stage:
         return self.value.shape
 
     @property
+    def is_readied(self) -> bool:
+        """Whether a pass has asked for it to be stored, for the sake of an epilogue."""
+        return bool(self.definition.call.why)
+
+    @property
     def definitions(self) -> list[Definition]:
         return [*reversed(self.inlined), self.definition]
 
@@ -106,12 +111,19 @@ class Stages:
         self._block, self._root = block, block.root
         self._cones: dict[Value, _Cone] = {}
         self._wholes: dict[Definition, Value] = {}
-        self._wanted: dict[Value, list[Stage]] = {}
-        self.stages: list[Stage] = []
         for position, definition in definitions.items():
             self._look_at(definition, position)
-        for position, definition in reversed(definitions.items()):
-            self._decide(definition, position)
+        # A readied stage is first let go past the bindings, since most of what it reads
+        # on the way is inlined in turn.
+        for is_lenient in True, False:
+            self._is_lenient = is_lenient
+            self._wanted: dict[Value, list[Stage]] = {}
+            self.stages: list[Stage] = []
+            for position, definition in reversed(definitions.items()):
+                self._decide(definition, position)
+            readied = (stage for stage in self.stages if stage.is_readied)
+            if all(len(stage.reads) + 2 <= MAX_BINDINGS for stage in readied):
+                break
         self.stages.reverse()
 
     # From the first call to the last.
@@ -198,7 +210,11 @@ class Stages:
         # What only moves one tensor hands each read on, so that tensor is judged.
         if times <= 1 or (not definition.cost and len(call.reads()) <= 1):
             return None
-        cost, loads, _ = self._cones.get(value, _Cone(999, 999, frozenset()))
+        cost, loads, leaves = self._cones.get(value, _Cone(999, 999, frozenset()))
+        # Storing it would keep these stages from being an epilogue.
+        is_readied = all(read.stage.is_readied for read in reads)
+        if is_readied and not self._block.hosted.isdisjoint(leaves):
+            return None
         if self._is_outer(value) and times <= 16 and cost * len(reads) <= 4 * MAX_COST:
             return None
         # Beside a network's comparisons, a little arithmetic is free.
@@ -244,7 +260,8 @@ class Stages:
             logs = any(d.may_fault for d in (definition, *stage.definitions))
             # A reduction may need one more for its partial results.
             spare = 1 + logs + isinstance(stage.definition, Reduction)
-            if len(tensors) + spare > MAX_BINDINGS:
+            is_bounded = not (self._is_lenient and stage.is_readied)
+            if is_bounded and len(tensors) + spare > MAX_BINDINGS:
                 return f"its reader would bind more than {MAX_BINDINGS} tensors"
             cost = stage.cost + definition.cost * count
             if cost > MAX_COST or len(stage.inlined) >= MAX_CALLS or count > MAX_COST:

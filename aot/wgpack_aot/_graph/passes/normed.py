@@ -10,7 +10,7 @@ from ..._read.project import Catalog
 from ..model import Call, Graph, Value
 from ..symbols.sizes import Size, bounds, grain
 from ..symbols.symbolic import size_of
-from .joining import PRODUCTS
+from .columns import PRODUCTS
 from .rewriting import Block, Writer, rewrite, stock_name
 
 _MOST_ROWS = 4

@@ -8,9 +8,12 @@ from ..model import Graph
 from .appending import append_in_attention
 from .dead import drop_dead
 from .fold import fold_constants
+from .head_norms import join_head_norms
 from .joining import join_products
 from .layouts import lay_out_attention
 from .normed import norm_into_products
+from .packing import pack_results
+from .pairing import pair_columns
 from .picking import pick_rows_first
 from .sharing import share_weights
 from .shrinking import shrink_weights
@@ -27,6 +30,12 @@ PASSES: list[Pass] = [
     pick_rows_first,
     drop_dead,
     join_products,
+    drop_dead,
+    pair_columns,
+    drop_dead,
+    join_head_norms,
+    drop_dead,
+    pack_results,
     lay_out_attention,
     drop_dead,
     append_in_attention,

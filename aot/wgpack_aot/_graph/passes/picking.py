@@ -17,7 +17,7 @@ from ..interface import params_of
 from ..model import Call, Graph, Operation, Repeat, Value, every_node
 from ..symbols.sizes import Size, Sym, bounds, multiply
 from ..symbols.symbolic import apply, cut, size_of
-from .joining import PRODUCTS
+from .columns import PRODUCTS
 from .rewriting import Block, Writer, rewrite, stock_name
 
 _NORMS = "rms_norm", "layer_norm"

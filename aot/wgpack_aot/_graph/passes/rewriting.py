@@ -27,6 +27,8 @@ from ..model import (
 )
 from ..symbols.sizes import Shape
 
+END = 2**31 - 1  # Of a slice that goes to the end of its axis.
+
 
 def stock_name(node: Operation | None) -> str:
     """Return the name of the stock kernel that a node calls, or else ""."""
@@ -51,6 +53,8 @@ class Block:
         self.makers = {value: node for node in nodes for value in node.makes()}
         self.places = {node: place for place, node in enumerate(nodes)}
         self.edits: dict[Operation, list[Operation]] = {}
+        # Set where an edit reads a value that is made only later, which then moves up.
+        self.is_shuffled = False
         self._readers: dict[Value, list[Operation | None]] = defaultdict(list)
         for value in kept:
             self._readers[value].append(None)
@@ -66,6 +70,10 @@ class Block:
         while isinstance(maker := self.makers.get(value), Reshape):
             value = maker.source
         return value
+
+    def takers(self, value: Value) -> list[Operation | None]:
+        """As `readers`, but of the value itself. Its reshapes are among them."""
+        return self._readers.get(value, [])
 
     def readers(self, value: Value) -> list[Operation | None]:
         """Return what reads a value or its reshapes. None is what follows the block."""
@@ -114,9 +122,23 @@ def rewrite_always(graph: Graph, edit: Callable[[Block], None]) -> None:
                 loop.test = rewritten(loop.test, [*stop, *later, *loop.following])
                 loop.body = rewritten(loop.body, loop.following)
         edit(block := Block(nodes, kept, constants))
-        return [new for node in nodes for new in block.edits.get(node, [node])]
+        nodes = [new for node in nodes for new in block.edits.get(node, [node])]
+        return _in_order(nodes) if block.is_shuffled else nodes
 
     graph.nodes = rewritten(graph.nodes, graph.kept())
+
+
+def _in_order(nodes: list[Operation]) -> list[Operation]:
+    makers = {value: node for node in nodes for value in node.makes()}
+    done: dict[Operation, None] = {}
+    waiting = nodes[::-1]
+    while waiting:
+        before = (makers.get(value) for value in waiting[-1].reads())
+        if lacking := [node for node in before if node and node not in done]:
+            waiting += lacking[::-1]
+        else:
+            done[waiting.pop()] = None
+    return [*done]
 
 
 class Writer:
@@ -146,6 +168,22 @@ class Writer:
         out = out or replace(value, shape=shape)
         self.nodes.append(Reshape(value, out, self._lines))
         return out
+
+    def cut(
+        self, value: Value, part: slice, axis: int = -1, out: Value | None = None
+    ) -> Value:
+        """Slice along one axis."""
+        assert isinstance(value.shape, tuple)
+        before = axis % len(value.shape)
+        starts, ends = (*[0] * before, part.start), (*[END] * before, part.stop)
+        cut = {"starts": starts, "ends": ends, "steps": (*[1] * before, part.step or 1)}
+        return self.call("slice", {"x": value, **cut}, out)
+
+    def join(self, parts: list[Value], axis: int) -> Value:
+        made = parts[0]
+        for part in parts[1:]:
+            made = self.call("concat", {"a": made, "b": part, "axis": axis})
+        return made
 
     def constant(self, array: NDArray[Any], like: Value) -> Value:
         out = replace(like, shape=array.shape)

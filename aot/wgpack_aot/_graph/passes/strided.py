@@ -98,7 +98,7 @@ def _after(move: Operation, view: Strided, block: Block) -> Strided | None:
     shape = move.makes()[0].shape
     assert isinstance(shape, tuple)
     if not isinstance(move, Call):
-        return _reshaped(view, shape)
+        return reshaped(view, shape)
     name, params = stock_name(move), params_of(move.kernel, move.args)
     before, rank = move.args["x"].shape, len(view.axes)
     if name == "expand":
@@ -116,7 +116,7 @@ def _after(move: Operation, view: Strided, block: Block) -> Strided | None:
         if not sizes.at_most(max(index + 1, -index), before[axis]):
             return None
         picked = _cut(view, before, {axis % rank: (index, index + 1 or None, 1)})
-        return picked and _reshaped(picked, shape)
+        return picked and reshaped(picked, shape)
     starts, ends, steps = params["starts"], params["ends"], params["steps"]
     if not isinstance(starts, tuple) or not isinstance(ends, tuple):
         return None
@@ -153,7 +153,7 @@ def _expanded(
     return Strided(view.base, view.start, tuple(axes))
 
 
-def _reshaped(view: Strided, shape: tuple[Size, ...]) -> Strided | None:
+def reshaped(view: Strided, shape: tuple[Size, ...]) -> Strided | None:
     """Deal out the runs to the new axes, from the last on, and cut those too long."""
     runs: list[Run] = []
     for count, stride in (run for axis in view.axes for run in axis):

@@ -39,6 +39,15 @@ def counted_from(g: Builder, first: ModelValue, tokens: Size) -> Any:
     return g.op("Add", starts, counting(g, tokens))
 
 
+def _factors(g: Builder, angles: Angles, interleaved: int) -> Angles:
+    """Return those of an element and of its partner, with an axis for each pair."""
+    rows, tokens, pairs = angles[0].shape
+    line = (pairs, 1) if interleaved else (1, pairs)
+    cos, sin = (reshaped(g, table, (rows, tokens, 1, *line)) for table in angles)
+    signs = HostValue(np.array([-1, 1] if interleaved else [[-1], [1]], "f4"))
+    return cos, g.map(lambda sine, sign: sine * sign, sin, signs)
+
+
 def rotated(g: Builder, x: ModelValue, angles: Angles, interleaved: int) -> ModelValue:
     """x is [batch, heads, tokens, size], and the angles [batch or 1, tokens, pairs].
 
@@ -60,15 +69,12 @@ def rotated(g: Builder, x: ModelValue, angles: Angles, interleaved: int) -> Mode
         g.require(test, *problem)
     x = transposed(g, x, BY_TOKEN)
     split = (pairs, 2) if interleaved else (2, pairs)
-    line = (pairs, 1) if interleaved else (1, pairs)
     part = sliced(g, x, {3: (0, 2 * pairs, 1)})
     part = reshaped(g, part, (batch, tokens, heads, *split))
     partners = flipped(g, part, [4 if interleaved else 3])
-    cos, sin = (reshaped(g, table, (rows, tokens, 1, *line)) for table in angles)
-    signs = HostValue(np.array([-1, 1] if interleaved else [[-1], [1]], "f4"))
     made = g.map(
-        lambda own, other, c, s, sign: own * c + other * s * sign,
-        *(part, partners, cos, sin, signs),
+        lambda own, other, cos, sin: own * cos + other * sin,
+        *(part, partners, *g.shared(_factors, angles, interleaved)),
     )
     made = reshaped(g, made, (batch, tokens, heads, 2 * pairs))
     g.precision.end([made])

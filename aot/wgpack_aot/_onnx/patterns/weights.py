@@ -61,3 +61,19 @@ def by_channel(g: Builder, node: Origin) -> Any:
 
 def _are_constant(*values: ModelValue | None) -> bool:
     return all(value is None or value.constant() is not None for value in values)
+
+
+@pattern("Add")
+def quantized_bias(g: Builder, node: Origin) -> Any:
+    for y, vector in either_way(node):
+        made = y.made_by("com.microsoft.MatMulNBits")
+        if not made or y.readers > 1 or not isinstance(y, GpuValue):
+            continue
+        *others, bias = (*made.inputs, None, None, None)[:6]
+        if bias or not is_along(vector, y, (y.rank - 1,)) or not _are_constant(vector):
+            continue
+        # In f16 the bias must fit, and a product that was kept in f32 stays so.
+        if peak_of(vector) <= F16_MAX if is_half(y.data) else not g.precision.narrows:
+            bias = g.op("Reshape", vector, (-1,))
+            return g.op(made.op, *others, bias, **made.attributes)
+    return None
