@@ -2,8 +2,8 @@
 
 Each model of published.py runs at two shapes, in a process of its own. Then two
 packages' own code runs on each kind of session: rapidocr reads a rendered page, and
-Piper speaks a sentence, as in examples/speak.py. durations.py has one more check.
-Any adapter will do.
+Piper speaks a sentence, as in examples/speak.py. examples/transcribe.py must then give
+the text that transformers does. durations.py has one more check. Any adapter will do.
 """
 
 import multiprocessing
@@ -27,6 +27,7 @@ from benchmarks.models.durations import compare_durations
 from benchmarks.models.published import PUBLISHED, Array, cpu_session
 
 SPEAK = Path(__file__).parents[2] / "examples" / "speak.py"
+TRANSCRIBE = SPEAK.with_name("transcribe.py")
 LINES = [
     "Invoice 2041, due on 17 March",
     "The quick brown fox jumps over the lazy dog.",
@@ -124,9 +125,30 @@ def speak_sentence(models: Path, out: Path) -> Row:
     return {"seconds of sound": seconds, "error": error}
 
 
+def transcribe_speech(models: Path, out: Path) -> Row:
+    import transformers
+
+    speak, example = (runpy.run_path(str(path)) for path in (SPEAK, TRANSCRIBE))
+    example["bake"](folder := out / "whisper")
+    voice = onnxruntime.InferenceSession(PUBLISHED["piper"].fetch(models))
+    file, still = folder / "speech.wav", {"noise_scale": 0, "noise_w_scale": 0}
+    speak["speak"](voice, ". ".join(x.rstrip(".") for x in LINES), file, **still)
+    ours = example["transcribe"](folder, file)
+    name, sound = example["MODEL"], example["read_sound"](file)
+    processor = transformers.WhisperProcessor.from_pretrained(name)
+    heard = processor(sound, sampling_rate=example["RATE"], return_tensors="pt")
+    whisper = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+    (tokens,) = whisper.generate(heard.input_features, task="transcribe", num_beams=1)
+    theirs = processor.decode(tokens, skip_special_tokens=True).strip()
+    if ours != theirs:
+        raise AssertionError(f"we heard {ours!r}, and transformers {theirs!r}")
+    return {"seconds of sound": len(sound) / example["RATE"], "tokens": len(tokens)}
+
+
 APPLICATIONS = {
     "page": (read_page, "rapidocr's own code on a rendered page"),
     "sentence": (speak_sentence, "Piper's own code on a sentence, with no noise"),
+    "transcript": (transcribe_speech, "Whisper-tiny, with the text of transformers"),
     "durations": (compare_durations, "Quantized Kokoro's durations, before rounding"),
 }
 
