@@ -136,6 +136,22 @@ def test_norms_of_q_and_k_come_before_the_rotation(gpu, tmp_path):
         np.testing.assert_allclose(ours, theirs, atol=2e-5)
 
 
+def test_norms_of_merged_tokens_and_heads_are_one_dispatch(gpu, both):
+    lines = ["qkv = MatMul(x, w)", "parts = [64, 32, 32]", "rows = [0, -1, 16]"]
+    lines += ["q, k, v = Split<axis = 2>(qkv, parts)"]
+    for x, width in ("q", 64), ("k", 32):
+        lines += [f"{x}1 = Reshape({x}, rows)", f"flat_{x} = [0, -1, {width}]"]
+        lines += [f"{x}2 = SimplifiedLayerNormalization({x}1, g{x})"]
+        lines += [f"{x}3 = Reshape({x}2, flat_{x})"]
+    lines += [f"y, yk, yv = {GQA}>(q3, k3, v, pk, pv, last, total)"]
+    weights = {"w": (8, 128), "gq": (16,), "gk": (16,)}
+    model = model_of(f"float[b, s, 8] x, {PAST}", lines, **weights)
+    check, feed = both(model), step(model, 3, 2, [5], d=16)
+    check(feed)
+    shaders = shaders_of(gpu, check.session.kernel, feed)
+    assert sum(count for name, count in shaders.items() if "rms_norm" in name) == 1
+
+
 def test_lengths_that_do_not_fit_are_refused(both):
     lines = [f'y, yk, yv = {GQA}>(x, "", "", pk, pv, last, total)']
     model = model_of(f"float[b, s, 64] x, {PAST}", lines)

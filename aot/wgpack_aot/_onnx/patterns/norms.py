@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..._array.layout import reshaped
 from ..builder import Builder
 from ..operators.normalization import (
     by_groups,
@@ -78,6 +79,26 @@ def scale_or_bias(g: Builder, node: Origin) -> Any:
         if node.op == "Add" and options["centred"]:
             return normalized(g, x, **options, scale=scale, bias=vector)
     return None
+
+
+@pattern("com.microsoft.SimplifiedLayerNormalization")
+def norm_of_heads(g: Builder, node: Origin) -> Any:
+    """onnxruntime-genai's builder takes it of [batch, tokens * heads, head size].
+
+    With tokens and heads apart, the norms of q and of k can become one call.
+    """
+    x, scale = node.inputs
+    if x.rank != 3 or not (made := x.made_by("Reshape")) or made.inputs[0].rank != 3:
+        return None
+    (batch, tokens, width), size = made.inputs[0].shape, x.shape[2]
+    if not isinstance(size, int) or not size or not same(width % size, 0):
+        return None
+    is_last = x.axis(node.attributes.get("axis", -1)) == 2
+    if not is_last or scale.rank != 1 or not same(x.shape[0], batch):
+        return None
+    heads = reshaped(g, x, (batch, tokens, width // size, size))
+    normed = g.op(node.op, heads, scale, **node.attributes | {"axis": -1})
+    return reshaped(g, normed, x.shape)
 
 
 @pattern("Reshape")
