@@ -13,7 +13,7 @@ from .._errors import Error
 from .._gpu.adapter import BackendName, request_device
 from .._gpu.blocks import Block
 from .._gpu.flags import STORAGE
-from .._replay.core import check_process
+from .._gpu.forks import check_process
 from .._replay.engine import POOL_BYTES, Engine
 from .._spec.keys import STAMP_MARK, is_fused, is_key, split_key
 from .capture import Capture

@@ -12,17 +12,32 @@ import os
 import weakref
 from typing import Any
 
+from .._errors import Error
+
+FORKED = (
+    "the GPU cannot be used after fork: start worker processes with "
+    'multiprocessing\'s "spawn" method'
+)
 holders = weakref.WeakSet[Any]()
+is_child = False
+
+
+def check_process() -> None:
+    """Refuse to go on in a forked child. Call this before the driver is loaded."""
+    if is_child:
+        raise Error(FORKED)
+    _watch()
 
 
 @functools.cache
-def watch() -> None:
-    """Call this once the process has a device."""
+def _watch() -> None:
     if hasattr(os, "register_at_fork"):  # Windows has no fork.
         os.register_at_fork(after_in_child=_leave_the_driver_alone)
 
 
 def _leave_the_driver_alone() -> None:
+    global is_child
+    is_child = True
     # Python's exit clears every variable, but not a reference that nothing owns.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(holders)))
     if hasattr(libc := ctypes.CDLL(None), "on_exit"):  # glibc

@@ -1,6 +1,5 @@
 """What all of an engine's jobs share: the device's objects, the lock and the guards."""
 
-import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -19,21 +18,8 @@ from .log import Log
 from .recorder import Recorder, installed, open_recorder
 
 MAX_KEPT_OPS = 1 << 16
-_FORKED = (
-    "the GPU cannot be used after fork: start worker processes with "
-    'multiprocessing\'s "spawn" method'
-)
 # NaN as an f32 and as two f16.
 _POISON = b"\xc1\xff"
-_first_pid: int | None = None
-
-
-def check_process() -> None:
-    """Refuse to go on in a forked child, where the driver's threads are gone."""
-    global _first_pid
-    _first_pid = _first_pid or os.getpid()
-    if os.getpid() != _first_pid:
-        raise Error(_FORKED)
 
 
 class Core:
@@ -42,7 +28,7 @@ class Core:
     def __init__(self, device: Any, pool_bytes: int, poison: bool) -> None:
         self.backend = backend = backend_for(device)
         if backend.is_inherited():
-            raise Error(_FORKED)
+            raise Error(forks.FORKED)
         # It orders all use of what is here, and of the plans that calls keep.
         self.lock = threading.RLock()
         self.is_closed, self.poison = False, poison
@@ -52,12 +38,11 @@ class Core:
         self.pool = Pool(backend, self.queue, pool_bytes, self.bound)
         self.pipelines = Pipelines(backend)
         self.log = Log(self.pool, self.queue, self.lock)
-        forks.watch()
 
     def enter(self) -> Recorder | None:
         """Check that the runtime is usable, and return the caller's open capture."""
-        if os.getpid() != _first_pid:
-            check_process()
+        if forks.is_child:
+            raise Error(forks.FORKED)
         if self.is_closed:
             raise Error("the runtime is closed")
         self.log.note_work()

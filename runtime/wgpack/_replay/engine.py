@@ -9,11 +9,12 @@ from .._bundle.reader import Bundle
 from .._cache import Cache
 from .._errors import Error
 from .._gpu import forks
+from .._gpu.forks import check_process
 from .._select.plan import Call
 from .._select.rules import Lookup, Rules
 from .bind import Binder
 from .calls import Calls
-from .core import MAX_KEPT_OPS, Core, check_process
+from .core import MAX_KEPT_OPS, Core
 from .host import Host
 from .runner import Runner
 
