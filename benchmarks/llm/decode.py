@@ -2,8 +2,10 @@
 
 All load the same seeded random 4-bit weights. Each peer runs in several settings, and
 every figure of its is that of the best one. llama.cpp runs if --llama-bench is given.
+At SmolLM2's sizes a model that PyTorch exports runs too, which needs `transformers`.
 """
 
+import functools
 import sys
 import tempfile
 from pathlib import Path
@@ -17,7 +19,7 @@ from benchmarks.common.results import Results, Row, parser, spread
 from benchmarks.llm import random_weights
 from benchmarks.llm.llama_cpp import MODES, NO_MATRIX_UNITS
 from benchmarks.llm.random_weights import MODELS, prompt_of
-from benchmarks.llm.sides import LLAMA, ORT, OURS, PHASES, Run, Sides
+from benchmarks.llm.sides import EXPORTED, LLAMA, ORT, OURS, PHASES, Run, Sides
 from benchmarks.llm.worker import Job
 
 PLAIN_LLAMA = f"{LLAMA}, {NO_MATRIX_UNITS}"
@@ -138,6 +140,25 @@ class Summary:
                     work, ratio, least, profile=profile if phase == "decoding" else None
                 )
 
+    def exported_targets(self) -> None:
+        job, long = self._job, max(self._job.contexts)
+        for side in (side for side in EXPORTED if side in self._sides):
+            (backend, way), (run,) = EXPORTED[side], self._sides[side]
+            step = run.contexts[long]["profile"]
+            profile = {key: sum(micros) for key, micros in step.items()}
+            target = functools.partial(self._results.target, profile=profile)
+            name = f"{job.model}'s sizes on {side}"
+            if way == "session":
+                speed = run.speed(long, "decoding")
+                target(f"{name}, tokens a second at {long:,}", speed, 700)
+            phases = [("decoding", 0.95)] * (way == "capture")
+            phases += [("prefill", 0.9)] * (backend == "Dawn")
+            for phase, least in phases if backend in self._sides else ():
+                ratio = self._ratio(side, backend, long, phase)
+                target(
+                    f"{name}, {phase} at {long:,}, against the example", ratio, least
+                )
+
     def sampling(self) -> None:
         for side, (run, *_) in self._sides.items():
             name = f"{self._job.model}'s sizes"
@@ -177,6 +198,9 @@ def compare(model: str, args: Any, results: Results, bandwidth: float) -> None:
         for side in (side for side in args.sides if side not in spared):
             if side in OURS:
                 sides.ours(side)
+            elif side in EXPORTED:
+                if model in ("smollm2", "tiny"):
+                    sides.exported(side)
             elif side == ORT:
                 sides.ort()
             elif args.llama_bench and model != "smollm2":
@@ -184,6 +208,7 @@ def compare(model: str, args: Any, results: Results, bandwidth: float) -> None:
         summary = Summary(job, sides.runs, results)
     summary.tables(bandwidth)
     summary.targets()
+    summary.exported_targets()
     summary.sampling()
     if model in ("held-out", "tiny"):
         summary.headlines()
@@ -191,7 +216,7 @@ def compare(model: str, args: Any, results: Results, bandwidth: float) -> None:
 
 def main() -> int:
     options = parser(__doc__)
-    add, everyone = options.add_argument, [*OURS, ORT, LLAMA]
+    add, everyone = options.add_argument, [*OURS, *EXPORTED, ORT, LLAMA]
     add("--models", nargs="+", choices=list(MODELS), default=list(MODELS)[1:])
     add("--contexts", nargs="+", type=int, default=[128, 2048])
     add("--sides", nargs="+", choices=everyone, default=everyone)

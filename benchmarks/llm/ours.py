@@ -22,6 +22,13 @@ WAYS = {
 }
 
 
+def by_key(steps: list[wgpack.StepTime]) -> dict[str, list[float]]:
+    spans = defaultdict(list)
+    for step in steps:
+        spans[step.key].append(step.seconds * 1e6)
+    return spans
+
+
 class Ours:
     def __init__(
         self, folder: Path, config: Config, capacity: int, level: int, **runtime: Any
@@ -50,10 +57,7 @@ class Ours:
         return self.model.logits.numpy()
 
     def profile(self) -> dict[str, list[float]]:
-        spans = defaultdict(list)
-        for step in self.model.step.profile():
-            spans[step.key].append(step.seconds * 1e6)
-        return spans
+        return by_key(self.model.step.profile())
 
     def sampling(self) -> dict[str, list[float]]:
         """Return the microseconds of each dispatch that chooses a token, by the way."""

@@ -21,7 +21,7 @@ FILE = "weights.bin"
 MODELS = {
     "tiny": Config(
         layers=2,
-        hidden=256,
+        hidden=384,
         feed_forward=512,
         heads=6,
         kv_heads=2,
@@ -103,7 +103,9 @@ def write(config: Config, folder: Path) -> None:
         name, shape, size = arrays[index]
         rng, count = np.random.default_rng(index), math.prod(shape)
         if size is None:
-            data = rng.bit_generator.random_raw(count // 8)
+            data = rng.bit_generator.random_raw(count // 8).view(np.uint8)
+            # Each block has the lowest code, so quantizing its values gives it back.
+            data[:: BLOCK // 2] &= 0xF0
         else:
             # Random signs cancel the codes' mean of -0.5.
             spread = rng.random(count, np.float32) - 0.5

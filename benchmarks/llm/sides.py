@@ -23,6 +23,12 @@ from benchmarks.llm.worker import Job
 
 OURS = {name: {"level": 0, **runtime} for name, runtime in BACKENDS.items()}
 OURS["wgpu int8"] = {"level": 4}
+# The same weights as an exported model: each side's backend, and how it is called.
+EXPORTED = {
+    f"{backend}, exported{title}": (backend, way)
+    for backend in ("wgpu", "Dawn")
+    for way, title in (("session", ""), ("capture", " and captured"))
+}
 ORT, LLAMA = "ORT", "llama.cpp"
 PHASES = "prefill", "decoding"
 
@@ -59,6 +65,15 @@ class Sides:
             bake(self._folder / "llm.wgpack")
             cache = tempfile.mkdtemp(dir=self._folder)
             self._keep(self._work(name, "", "wgpack", OURS[name], cache))
+
+    def exported(self, name: str) -> None:
+        backend, way = EXPORTED[name]
+        with self._case(name):
+            from benchmarks.llm.export import export_and_bake
+
+            export_and_bake(MODELS[self._job.model], self._folder)
+            cache = tempfile.mkdtemp(dir=self._folder)
+            self._keep(self._work(name, "", way, BACKENDS[backend], cache))
 
     def ort(self) -> None:
         """Change one setting at a time, and keep a change that speeds up decoding."""

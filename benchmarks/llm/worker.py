@@ -48,6 +48,11 @@ def _open(job: Job, side: str, settings: dict[str, Any]) -> Decoder:
         from benchmarks.llm.ours import Ours
 
         return Ours(folder, config, job.capacity, **settings)
+    if side in ("session", "capture"):
+        from benchmarks.llm.exported import ByCapture, BySession
+
+        way = BySession if side == "session" else ByCapture
+        return way(folder, job.capacity, **settings)
     from benchmarks.llm.theirs import Theirs
 
     return Theirs(folder / "llm.onnx", config, job.capacity, **settings)
