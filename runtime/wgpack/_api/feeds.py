@@ -1,4 +1,4 @@
-"""A model's inputs by the names and types of its file: checking and uploading them."""
+"""A model's inputs by the names and types of its file, and their checks."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,7 +10,6 @@ from .._errors import Error
 from .._spec.records import KernelRecord, ModelTensor
 from .naming import suggest
 from .runtime import Runtime
-from .tensor import Tensor
 
 # Each named size that was met so far, and the input that had it.
 Sizes = dict[str, tuple[int, str]]
@@ -21,12 +20,6 @@ class Inputs:
         self.runtime, self.model = runtime, kernel["model"]
         self.tensors = {tensor["name"]: tensor for tensor in self.model["inputs"]}
         self.entries = dict(zip(self.tensors, kernel["inputs"], strict=True))
-
-    def uploaded(self, name: str, array: NDArray[Any]) -> Tensor:
-        try:
-            return self.runtime.tensor(array, self.entries[name]["type"])
-        except Error as error:
-            raise Error(f"the input {name!r}: {error}") from None
 
     def names_in(self, feed: Mapping[str, Any]) -> list[str]:
         """Return the inputs that a feed has. One that was fixed must have its value."""

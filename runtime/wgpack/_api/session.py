@@ -21,7 +21,6 @@ from .kernel import Kernel
 from .naming import suggest
 from .runtime import Runtime
 from .state import State
-from .tensor import Tensor
 
 if TYPE_CHECKING:
     from .._bundle.reader import BundleSource
@@ -149,9 +148,9 @@ class Session:
         # Calls take turns, or one call's fault would raise in the others too.
         with self._core.lock:
             self._core.log.watch()  # What they have raised so far is then old news.
-            tensors = self._arguments(input_feed, state)
-            with state._advancing() if state else contextlib.nullcontext():
-                made = self._call(tensors)
+            with self._own(state)._running(input_feed) as tensors:
+                made = self._kernel(*tensors, **self._fresh_seed())
+                made = made if isinstance(made, tuple) else (made,)
                 reads = [made[i].numpy_async() for i in wanted[:-1]]
                 last = made[wanted[-1]].numpy()
                 found = [*(read.result() for read in reads), last]
@@ -165,13 +164,11 @@ class Session:
     ) -> list[StepTime]:
         """Run once, and return the GPU time of each dispatch."""
         times: list[StepTime] = []
-        with self._core.lock:
-            tensors = self._arguments(feed, state)
-            with state._advancing() if state else contextlib.nullcontext():
-                for kernel, known in self._kernel._rounds(tensors, self._fresh_seed()):
-                    with self._runtime.capture() as step:
-                        kernel(*tensors, **known)
-                    times += step.profile()
+        with self._core.lock, self._own(state)._running(feed) as tensors:
+            for kernel, known in self._kernel._rounds(tensors, self._fresh_seed()):
+                with self._runtime.capture() as step:
+                    kernel(*tensors, **known)
+                times += step.profile()
         return times
 
     def _start_compiling(self) -> None:
@@ -198,25 +195,16 @@ class Session:
             raise Error(f"the model has no output {name!r}; {hint}")
         return self._outputs.index(name)
 
-    def _call(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
-        made = self._kernel(*tensors, **self._fresh_seed())
-        return made if isinstance(made, tuple) else (made,)
-
     def _fresh_seed(self) -> dict[str, int]:
         is_random = any(u["name"] == "seed" for u in self._kernel._record["uniforms"])
         return {"seed": int.from_bytes(os.urandom(4))} if is_random else {}
 
-    def _arguments(self, feed: Mapping[str, Any], state: State | None) -> list[Tensor]:
-        """Return the kernel's inputs in order, or say what is wrong."""
-        if state is None and any("state" in t for t in self._inputs.tensors.values()):
+    def _own(self, state: State | None) -> State:
+        """A run with no state has an empty one."""
+        if state is None and any("state" in t for t in self._model["inputs"]):
             raise Error(
                 "the model was baked with state: give state=session.new_state()"
             )
         if state is not None and getattr(state, "_inputs", None) is not self._inputs:
             raise Error("state must come of this session's new_state")
-        held, sizes = (state._held, dict(state._sizes)) if state else ({}, {})
-        arrays = self._inputs.checked(feed, held, sizes)
-        if state is not None:
-            arrays = state._admit(arrays, sizes)
-        fed = {name: self._inputs.uploaded(name, a) for name, a in arrays.items()}
-        return list(map((held | fed).__getitem__, self._inputs.tensors))
+        return state or self.new_state()

@@ -22,8 +22,7 @@ class State:
     def __init__(
         self, inputs: Inputs, capacity: Any, batch: Any, given: Mapping[str, Any]
     ) -> None:
-        self._inputs, self._step = inputs, inputs.model.get("step")
-        if (capacity is None) != (self._step is None):
+        if (capacity is None) == ("step" in inputs.model):
             raise Error(
                 "this state grows, so it needs a capacity"
                 if capacity is None
@@ -32,7 +31,7 @@ class State:
         for name, size in {"capacity": capacity or 0, "batch": batch}.items():
             if not isinstance(size, int | np.integer) or size < 0:
                 raise Error(f"{name} must be an integer, 0 or more, but got {size!r}")
-        self._capacity = int(capacity or 0)
+        self._inputs, self._capacity = inputs, int(capacity or 0)
         self._sizes: Sizes = {}
         self._lengths: set[int] = set()
         self._held = {n: self._taken(n, given[n]) for n in inputs.names_in(given)}
@@ -43,7 +42,7 @@ class State:
             raise Error(f"the caches must be equally long, not {sorted(self._lengths)}")
         names = (n for n, t in inputs.tensors.items() if t.get("state") == "length")
         self._count = next((self._held[name] for name in names), None)
-        self._is_shared, self._next = False, 0
+        self._is_shared = False
         self._set_length(max(self._lengths, default=0))
 
     @property
@@ -83,15 +82,15 @@ class State:
             value = value.numpy()
             if value.dtype == stored or np.can_cast(value.dtype, tensor["dtype"]):
                 value = value.astype(tensor["dtype"])
-        if (axis := tensor.get("grows")) is None:
-            return self._inputs.uploaded(name, fitting(value, tensor, self._sizes))
-        # An input that is no state must hold all that later runs will see.
-        size = None if "state" in tensor else self._capacity
+        # A past may be shorter than the capacity, but a mask must serve every run.
+        axis, size = tensor.get("grows"), None if "state" in tensor else self._capacity
         shape = [size if i == axis else n for i, n in enumerate(tensor["shape"])]
         array = fitting(value, {**tensor, "shape": shape}, self._sizes)
-        if "state" in tensor:
-            self._lengths.add(array.shape[axis])
-        return self._inputs.uploaded(name, self._padded(name, array))
+        if axis is not None and size is None:
+            if (n := array.shape[axis]) > self._capacity:
+                raise Error(f"{name!r} holds {n}, but the capacity is {self._capacity}")
+            self._lengths.add(n)
+        return self._uploaded(name, array)
 
     def _blank(self, tensor: ModelTensor, batch: int) -> Tensor:
         name, shape, batches = tensor["name"], list[Any](tensor["shape"]), 0
@@ -111,44 +110,44 @@ class State:
             )
         return self._inputs.runtime.zeros(shape, self._inputs.entries[name]["type"])
 
-    def _padded(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
-        axis, shape = self._inputs.tensors[name]["grows"], list(array.shape)
-        if (size := shape[axis]) > self._capacity:
-            raise Error(f"{name!r} holds {size}, but the capacity is {self._capacity}")
-        shape[axis] = self._capacity
-        whole = np.zeros(shape, array.dtype)
-        whole[(slice(None),) * axis + (slice(size),)] = array
-        return whole
+    def _uploaded(self, name: str, array: NDArray[Any]) -> Tensor:
+        """What grows is padded to the capacity."""
+        if (axis := self._inputs.tensors[name].get("grows")) is not None:
+            shape, part = list(array.shape), array
+            shape[axis] = self._capacity
+            array = np.zeros(shape, part.dtype)
+            array[tuple(map(slice, part.shape))] = part
+        try:
+            return self._inputs.runtime.tensor(
+                array, self._inputs.entries[name]["type"]
+            )
+        except Error as error:
+            raise Error(f"the input {name!r}: {error}") from None
 
-    def _admit(
-        self, arrays: dict[str, NDArray[Any]], sizes: Sizes
-    ) -> dict[str, NDArray[Any]]:
-        """Return a feed as the kernel takes it, if the state has room for it."""
-        length, step = self.length, self._step or 0
+    @contextlib.contextmanager
+    def _running(self, feed: Mapping[str, Any]) -> Iterator[list[Tensor]]:
+        """Yield the kernel's inputs, and count the run unless it fails."""
+        inputs, sizes, length = self._inputs, dict(self._sizes), self.length
+        arrays = inputs.checked(feed, self._held, sizes)
+        step = inputs.model.get("step", 0)
         step = sizes[step][0] if isinstance(step, str) else step
-        self._next = total = length + step
-        if total > self._capacity:
+        if length + step > self._capacity:
             raise Error(
                 f"the state holds {length}, so {step} more would pass its capacity of "
                 f"{self._capacity}"
             )
         for name, array in arrays.items():
-            if (axis := self._inputs.tensors[name].get("grows")) is not None:
-                if array.shape[axis] != total:
-                    raise Error(
-                        f"the input {name!r} must cover the state's {length} and "
-                        f"{step} more, but has the shape {list(array.shape)}"
-                    )
-                arrays[name] = self._padded(name, array)
-        return arrays
-
-    @contextlib.contextmanager
-    def _advancing(self) -> Iterator[None]:
-        """Count the run that was admitted. One that fails adds nothing."""
+            axis = inputs.tensors[name].get("grows")
+            if axis is not None and array.shape[axis] != length + step:
+                raise Error(
+                    f"the input {name!r} must cover the state's {length} and "
+                    f"{step} more, but has the shape {list(array.shape)}"
+                )
+        tensors = self._held | {n: self._uploaded(n, a) for n, a in arrays.items()}
         try:
-            yield
-            self._length = self._next
+            yield [tensors[name] for name in inputs.tensors]
+            self._length = length + step
         except BaseException:
             with contextlib.suppress(Error):
-                self._set_length(self._length)
+                self._set_length(length)
             raise

@@ -249,6 +249,21 @@ ACROSS = model_of(
         doubled = Add(picked, picked)
         written = ScatterND(picked, column, doubled)
         y_written = ReduceSum(written, first)
+        root = Sqrt(real)
+        y_scaled = Div(x, root)
+        rooted = Pad(y_present_x, pads, root)
+        y_rooted = ReduceSum(rooted, second)
+        old = Range(zero, p, one)
+        chosen = Mul(old, old)
+        wrapped = Mod(chosen, total)
+        below = Min(wrapped, old)
+        some = Gather<axis = 1>(past_x, below)
+        y_some = ReduceSum(some, second)
+        is_long = Greater(total, two)
+        one_if_long = Cast<to = 7>(is_long)
+        row = Range(zero, one_if_long, one)
+        rows = Gather(table, row)
+        y_if_long = ReduceSum(rows, first)
         """.splitlines(),
     ),
     w=(3, 16),
@@ -320,6 +335,57 @@ def test_a_run_that_faults_adds_nothing(gpu, tmp_path):
     with pytest.raises(wgpack.Error, match="index 3 is out of range"):
         session.run(None, {"i": [2, 3]}, state=state)
     assert (session.run(None, {"i": [1]}, state=state), state.length) == ([4], 3)
+
+
+def test_an_index_past_the_length_is_a_fault(gpu, tmp_path):
+    lines = """
+        y_present_x = Concat<axis = 0>(past_x, x)
+        written = ScatterND(y_present_x, i, x)
+        y = ReduceSum(written)
+    """
+    model = model_of("float[s] x, int64[s,1] i, float[p] past_x", lines)
+    session = session_of(gpu, model, tmp_path)
+    state = session.new_state(5, given={"past_x": [1, 2]})
+    for index in 3, 5, -4:
+        with pytest.raises(wgpack.Error, match=f"index {index} .* a size of 3"):
+            session.run(None, {"x": [10], "i": [[index]]}, state=state)
+    assert session.run(None, {"x": [10], "i": [[-3]]}, state=state) == [22]
+
+
+@pytest.mark.parametrize(
+    ("lines", "capacity", "message"),
+    [
+        ("at = Slice(table, length, far)", 4, "no tensor may shrink"),
+        ("at = Mul(length, length)", 2**16, "must fit 32 bits"),
+    ],
+)
+def test_sizes_that_a_full_cache_cannot_stand_for(
+    gpu, tmp_path, lines, capacity, message
+):
+    lines = ["y_present_x = Concat<axis = 0>(past_x, x)", "far = [99]", lines]
+    lines[1:1] = ["length = Shape(y_present_x)"]
+    lines += ["real = Cast<to = 1>(at)", "y = ReduceSum(real)"]
+    model = model_of("float[s] x, float[p] past_x", lines, table=(9,))
+    session = session_of(gpu, model, tmp_path)
+    with pytest.raises(wgpack.Error, match=message):
+        session.run(None, {"x": [1]}, state=session.new_state(capacity))
+
+
+def test_a_mask_that_shows_only_keys_that_causality_hides(gpu, tmp_path):
+    """A query of left padding then weighs all the keys before it alike."""
+    line = (
+        "y, y_present_k, y_present_v = com.microsoft.MultiHeadAttention"
+        '<num_heads = 2, unidirectional = 1>(x, x, x, "", "", bias, past_k, past_v)'
+    )
+    model = model_of(f"float[b,s,16] x, float[1,1,s,t] bias, {CACHE}", [line])
+
+    def feed_of(length, tokens):
+        bias = np.zeros((1, 1, tokens, length + tokens), "f4")
+        bias[..., :5] = -1e30
+        return {"x": normal(2, tokens, 16), "bias": bias}
+
+    session = session_of(gpu, model, tmp_path)
+    follow(session, model, session.new_state(9, 2), past_of(0), [2, 5, 1], feed_of)
 
 
 def test_mistakes_in_a_run(gpu, session):

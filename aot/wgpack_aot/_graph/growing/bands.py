@@ -42,7 +42,10 @@ def banded(counts: Counts, call: Call) -> dict[str, Any]:
 
     def rows() -> Any:
         own: Any = given and op("cast", counts.tracer.tensor(given), to="i32")
-        count, (first, end) = counts.tensor(keys), _edges(counts, levels, tokens, keys)
+        # Beside the kernel's own limits, the keys that a mask shows may all be unseen.
+        is_limited = is_cached or given or args.get("causal") != 0
+        first, end = _edges(counts, None if is_limited else levels, tokens, keys)
+        count = counts.tensor(keys)
         if is_cached:
             before = counts.tensor(past) if given is None else own
             end = op("minimum", end, before + 1)
@@ -55,7 +58,8 @@ def banded(counts: Counts, call: Call) -> dict[str, Any]:
         planes = op("where", plane == 0, count, op("where", plane == 1, first, end))
         return op("cast", op("steps/expand", planes, shape=(3, batch)), to="u32")
 
-    whole = *key, counts.identity(given), batch, tokens, keys, is_cached, past, window
+    whole = *key, counts.identity(given), batch, tokens, keys, past, window
+    whole += is_cached, args.get("causal")
     return changed | {"rows": counts.once(whole, rows)}
 
 

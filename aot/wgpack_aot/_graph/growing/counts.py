@@ -10,6 +10,7 @@ from ..model import Reshape, TraceError, Value
 from ..symbols.free_values import wrap
 from ..symbols.sizes import Size, Sym, bounds, multiply, parts_of, subtract, terms_of
 from ..symbols.spelling import show
+from ..symbols.symbolic import apply
 from ..tracing.tensors import TracedTensor
 from ..tracing.tracer import Tracer
 
@@ -19,6 +20,8 @@ _KERNELS = {
     **{"min": "minimum", "max": "maximum", "sqrt": "sqrt", "floor": "floor"},
     **{"ceil": "ceil", "==": "equal", "<": "less", "<=": "less_equal"},
 }
+# A GPU may round these otherwise than the host, so no whole number may come of them.
+_ROUNDING = "to_f32", "/", "sqrt"
 _LOGIC = {"and": "logical_and", "or": "logical_or", "not": "logical_not"}
 _TYPES = {"int": "i32", "float": "f32", "bool": "u32"}
 
@@ -27,12 +30,8 @@ class Counts:
     """`size` is the most that the count can be, and `held` the count, of shape (1,)."""
 
     def __init__(self, tracer: Tracer, size: Sym, held: TracedTensor) -> None:
-        self.tracer, self.op, self.size, self.held = (
-            tracer,
-            tracer.call_stock,
-            size,
-            held,
-        )
+        self.tracer, self.op = tracer, tracer.call_stock
+        self.size, self.held = size, held
         self._made: dict[Any, TracedTensor] = {}
         self._rests: dict[Sym, bool] = {}
         self._sources = {
@@ -118,7 +117,11 @@ class Counts:
         op, args, type = value.op, value.args, _TYPES[value.kind]
         if value is self.size:
             return wrap(value, {}) - self.op("maximum", self.spare(), 0)
+        if op == "to_f32":
+            return self.tensor(args[0], type)
         if op == "terms":
+            problem = value, " must fit 32 bits at the state's capacity"
+            self.tracer.require(apply("<", apply("abs", value), 2**31), *problem)
             terms = (self._term(*item) for item in terms_of(value).items())
             return functools.reduce(lambda a, b: a + b, terms)
         if op == "if":
@@ -132,6 +135,10 @@ class Counts:
             raise _beyond(value)
         kinds = {arg.kind if isinstance(arg, Sym) else _kind_of(arg) for arg in args}
         inner = "f32" if op in ("/", "sqrt") or "float" in kinds else "i32"
+        if inner != type and any(
+            part.op in _ROUNDING and self.rests(part) for part in parts_of(args)
+        ):
+            raise _beyond(value)
         operands = [self.tensor(arg, inner) for arg in args]
         if op == "common":
             return functools.reduce(

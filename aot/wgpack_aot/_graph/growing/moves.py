@@ -117,8 +117,6 @@ def pad(counts: Counts, call: Call) -> Any:
         for axis in range(rank)
         if pads[axis::rank] != [0, 0] and counts.rests((sizes[axis], *pads[axis::rank]))
     ]
-    if counts.rests(call.args.get(call.kernel.inputs[1].name)):
-        raise TraceError("a pad's value may not rest on the state's length")
     if not moving:
         return None
     if params["mode"] != "constant":
@@ -139,8 +137,11 @@ def scatter(counts: Counts, call: Call) -> Any:
     """The updates that are not live go to one more row, which is then cut off."""
     x, indices, updates = operands(counts, call)
     rows, op = x.shape[0], counts.op
-    indices = op("cast", indices, to="i32")
-    indices = op("where", indices < 0, indices + counts.true(x.sizes[0]), indices)
+    indices, size = op("cast", indices, to="i32"), counts.tensor(x.sizes[0])
+    if (live := counts.live(indices.sizes)) is not None:
+        indices, size = op("where", live, indices, 0), op("where", live, size, 1)
+    indices = op("steps/check_index", indices, size)
+    indices = op("where", indices < 0, indices + size, indices)
     pads = (*[0] * x.ndim, 1, *[0] * (x.ndim - 1))
     table, combine = op("pad", x, pads=pads), call.args.get("combine")
     op("scatter", table, counts.filled(indices, rows), updates, combine=combine)

@@ -29,10 +29,10 @@ from .bands import banded
 from .counts import Counts
 from .moves import operands, shape_of
 
-# These raise faults, which an element that is not live must not. Each has a number that
-# is safe for its operands.
-_SAFE = {"check_index": 0, "check_f16": 0, "check_natural": 0, "check_whole": 0}
-_SAFE |= {"narrow": 0, "exact": 1, "whole_part": 0, "whole_power": 1}
+# These raise faults, which an element that is not live must not. Operands of 1 and 2
+# are safe for all of them.
+_FAULTING = {"check_index", "check_f16", "check_natural", "check_whole", "narrow"}
+_FAULTING |= {"exact", "whole_part", "whole_power"}
 
 
 class Rewriter:
@@ -50,21 +50,19 @@ class Rewriter:
         where, tracer.where = tracer.where, lambda: self._lines
         self._take_checks()
         for node in nodes:
-            self._lines = node.lines
+            self._lines, made = node.lines, None
             try:
                 if isinstance(node, Call) and (cache := appends.get(node.makes()[0])):
                     made = self._appended(node, tracer.tensor(cache))
-                else:
-                    made = self._rewritten(node) if self._rests(node) else None
+                elif self._rests(node):
+                    made = self._rewritten(node := self._with_true_operands(node))
             except TraceError as error:
                 place = "".join(f"{line}: " for line in node.lines)
                 raise TraceError(f"{place}with state, {error}") from None
             if isinstance(made, TracedTensor):
                 node = Reshape(tracer.read(made), node.makes()[0], node.lines)
             elif made and isinstance(node, Call):
-                changed = {name: self._argument(x) for name, x in made.items()}
-                args = (node.args | changed).items()
-                node = replace(node, args={n: x for n, x in args if x is not None})
+                node = self._changed(node, made)
             tracer.nodes.append(node)
         tracer.where = where
         if any(counts.rests(read.source.shape) for read in tracer.reads):
@@ -76,10 +74,13 @@ class Rewriter:
         check = "steps/check_natural"
         length = counts.op(check, length, counts.spare(), meaning="capacity")
         tracer.where = lambda: self._lines
-        for value, lines in (*self._tests.items(), *self._unsure.items()):
-            self._lines, true = lines, counts.tensor(value)
-            margin = true - 1 if value in self._tests else wrap(value, {}) - true
-            length = counts.op(check, length, margin, meaning="state")
+        for test, lines in self._tests.items():
+            self._lines = lines
+            length = counts.op(check, length, counts.tensor(test) - 1, meaning="state")
+        for size, lines in self._unsure.items():
+            self._lines = lines
+            room = wrap(size, {}) - counts.tensor(size)
+            length = counts.op(check, length, room, meaning="shrinking")
         tracer.where = where
         return length
 
@@ -92,8 +93,26 @@ class Rewriter:
                 if not counts.holds_below(test):
                     self._tests[test] = (place.removesuffix(": "),)
 
-    def _argument(self, x: Any) -> Any:
-        return self._tracer.read(x) if isinstance(x, TracedTensor) else x
+    def _changed(self, call: Call, changes: dict[str, Any]) -> Call:
+        """None takes an argument away."""
+        args = {
+            name: self._tracer.read(x) if isinstance(x, TracedTensor) else x
+            for name, x in (call.args | changes).items()
+            if x is not None
+        }
+        return replace(call, args=args)
+
+    def _with_true_operands(self, node: Operation) -> Operation:
+        """A number that stands for a tensor becomes one, if it rests on the count."""
+        if not isinstance(node, Call):
+            return node
+        given = {slot.name: node.args.get(slot.name) for slot in node.kernel.inputs}
+        changes = {
+            name: self._counts.true(x, infer(node.kernel, node.args).known[name].type)
+            for name, x in given.items()
+            if self._counts.rests(x)
+        }
+        return self._changed(node, changes) if changes else node
 
     def _rests(self, node: Operation) -> bool:
         def parts(node: Operation) -> tuple[Any, ...]:
@@ -133,20 +152,22 @@ class Rewriter:
         return _RULES[name](counts, node)
 
     def _elementwise(self, call: Call) -> dict[str, Any]:
-        counts, name, changed = self._counts, stock_name(call), {}
+        counts = self._counts
         self._require_alike([x.shape for x in call.reads()], call)
-        slots = [slot.name for slot in call.kernel.inputs]
-        if any(
-            counts.rests(x) for n, x in call.args.items() if n not in (*slots, "shape")
-        ):
+        if any(counts.rests(x) for name, x in call.args.items() if name != "shape"):
             raise _cannot(call)
-        for slot in slots:
-            if isinstance(x := call.args.get(slot), Sym) and counts.rests(x):
-                type = infer(call.kernel, call.args).known[slot].type
-                changed[slot] = counts.true(x, type)
-            elif name in _SAFE and isinstance(x, Value) and counts.rests(x.shape):
-                changed[slot] = counts.filled(self._tracer.tensor(x), _SAFE[name])
-        return changed
+        if stock_name(call) not in _FAULTING or not counts.rests(shape_of(call)):
+            return {}
+        live, known = counts.live(shape_of(call)), infer(call.kernel, call.args).known
+        changes = {}
+        for safe, slot in enumerate(call.kernel.inputs, 1):
+            x = call.args[slot.name]
+            if isinstance(x, Value):
+                x = self._tracer.tensor(x)
+            else:
+                x = counts.tensor(x, known[slot.name].type)
+            changes[slot.name] = counts.op("where", live, x, safe)
+        return changes
 
     def _require_alike(self, shapes: list[Any], call: Call, end: Any = None) -> None:
         """Sizes that are equal for a full cache must be so for the count too."""
@@ -225,7 +246,7 @@ def _by_rows(counts: Counts, call: Call) -> None:
 
 
 def _running(counts: Counts, call: Call) -> None:
-    if call.args.get("axis", -1) is None:
+    if params_of(call.kernel, call.args)["axis"] is None:
         raise _cannot(call)
 
 

@@ -92,6 +92,8 @@ class ExpressionWriter:
                 return ["attr", self(tensor), name]
             case "common", sizes:
                 return ["index", ["broadcast", *(self((size,)) for size in sizes)], 0]
+            case "terms", [([test], 1)]:  # A bool, taken as a number.
+                return ["*", self(test), 1]
             case "terms", terms:
                 products = [
                     _chain("*", [*map(self, f)] + [c] * (c != 1 or not f))
