@@ -80,21 +80,34 @@ TINY = {
 }
 
 
+# Those with real weights, and their names on the Hugging Face hub.
+REAL = {
+    "smollm2": (SMOLLM2, "HuggingFaceTB/SmolLM2-135M"),
+    "distilgpt2": (
+        Decoder("gpt2", 6, 12, 12, 64, 3072, 50257),
+        "distilbert/distilgpt2",
+    ),
+}
+
+
 def exported(name: str, exporter: str, folder: Path) -> Path:
-    """Export a tiny decoder, unless the folder has it already."""
+    """Export a decoder, unless the folder has it already."""
     path = folder / f"{name}-{exporter}.onnx"
     if not path.exists():
         from benchmarks.models import spellings
 
         folder.mkdir(parents=True, exist_ok=True)
-        spellings.write_decoder(TINY[name], path, dynamo=exporter == "dynamo")
+        decoder, checkpoint = REAL.get(name) or (TINY[name], None)
+        spellings.write_decoder(
+            decoder, path, dynamo=exporter == "dynamo", checkpoint=checkpoint
+        )
     return path
 
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("folder", type=Path)
-    options.add_argument("--only", nargs="+", choices=TINY, default=TINY)
+    options.add_argument("--only", nargs="+", choices=[*TINY, *REAL], default=TINY)
     args = options.parse_args()
     for name in args.only:
         for exporter in EXPORTERS:
