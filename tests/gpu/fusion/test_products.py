@@ -60,6 +60,10 @@ SOURCE = """
 
     def quantized(ops, x, gain, b, scales, zero_points):
         return ops.matmul_nbits(ops.rms_norm(x, gain), b, scales, zero_points)
+
+    def centred(ops, x, gain, b, scales, zero_points):
+        normed = ops.layer_norm(x, gain, gain)
+        return ops.matmul_nbits(normed, b, scales, zero_points) * x[0][0]
 """
 HEADS, NORMED = ["b", "kv", "l", "d"], {"x": ["m", "k"], "gain": ["k"], "w": ["k", "n"]}
 INPUTS = {
@@ -81,6 +85,7 @@ INPUTS = {
         "zero_points": ("u8", ["n", "bytes"]),
     },
 }
+INPUTS["centred"] = INPUTS["quantized"]
 TYPE_CASES = ["f4", f16_case("f2")]
 
 
@@ -214,4 +219,17 @@ def test_a_norm_before_quantized_weights(run, m, k, count, dtype):
     packed = (weights[name] for name in ("b", "scales", "zero_points"))
     got, keys = run("quantized", x, gain, *packed)
     assert_close(got, nbits_reference.matmul_nbits(normed(x, 1e-5) * gain, **weights))
+    assert len(keys) == count
+
+
+@pytest.mark.parametrize(("m", "k", "count"), [(2, 640, 1), (3, 64, 2)])
+def test_a_layer_norm_before_quantized_weights(run, m, k, count):
+    weights = nbits_reference.weights(
+        np.random.default_rng(0), 20, k, 4, 32, "f4", True
+    )
+    x, gain = noise(m, k) + 1, noise(k)
+    packed = (weights[name] for name in ("b", "scales", "zero_points"))
+    got, keys = run("centred", x, gain, *packed)
+    rows = normed(x, 1e-5, True) * gain + gain
+    assert_close(got, nbits_reference.matmul_nbits(rows, **weights) * x[0, 0])
     assert len(keys) == count

@@ -122,6 +122,48 @@ def test_a_layer_of_llama_with_past_keys(gpu, tmp_path, is_quantized, f16):
     assert sum(shaders.values()) <= (11 if f16 else 9), shaders
 
 
+NORM_ENDS = {
+    "llama": "half = Cast<to = 10>(normed_unit)\n again = Mul(half_gain, half)",
+    "gemma": "again = Cast<to = 10>(normed)",
+}
+
+
+@pytest.mark.parametrize("end", [f16_case(name) for name in NORM_ENDS])
+def test_a_norm_between_casts_is_part_of_a_product(gpu, tmp_path, end):
+    lines = f"""
+        two = 2.0
+        small = 0.000001
+        last = [-1]
+        wide = Cast<to = 1>(x){rms_norm("normed", "wide")}
+        {NORM_ENDS[end]}
+        y = MatMul(again, w)"""
+    if end == "llama":
+        lines = lines.replace("normed = Mul(normed_gain, normed_unit)", "")
+    random = np.random.default_rng(0)
+    w, gain = (random.normal(0, 0.2, s).astype("f2") for s in ((32, 8), 32))
+    model = model_of(
+        "float16[n, 32] x", lines, 18, w=w, half_gain=gain, normed_gain=(32,)
+    )
+    kernel, feeds = gpu.load(bake_model(model, tmp_path)).model, feeds_of(model, n=2)
+    feeds["x"] *= 1000  # Their squares overflow in f16.
+    assert_agrees(gpu, kernel, model, feeds, atol=2e-3)
+    assert shaders_of(gpu, kernel, feeds) == {"normed_matmul": 1}
+
+
+def test_a_factor_after_a_norm_is_part_of_its_gain(gpu, tmp_path):
+    lines = f"""
+        two = 2.0
+        small = 0.000001
+        factor = 0.125
+        last = [-1]{rms_norm("normed", "x")}
+        scaled = Mul(normed, factor)
+        y = MatMul(scaled, w)"""
+    model = model_of("float[n, 32] x", lines, 18, w=(32, 8), normed_gain=(32,))
+    kernel, feeds = gpu.load(bake_model(model, tmp_path)).model, feeds_of(model, n=2)
+    assert_agrees(gpu, kernel, model, feeds)
+    assert shaders_of(gpu, kernel, feeds) == {"normed_matmul": 1}
+
+
 GROUP_NORMS = {
     "operator": "normed = GroupNormalization<num_groups = 2>(image, gain, shift)",
     "instances": "normed = InstanceNormalization(image, gain, shift)",

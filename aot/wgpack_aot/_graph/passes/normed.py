@@ -35,8 +35,7 @@ def _norm_of(product: Call, block: Block) -> Call | None:
         return None
     normed, is_dense = block.source(a), stock_name(product) == "matmul"
     norm = block.makers.get(normed)
-    kinds = ("rms_norm", "layer_norm") if is_dense else ("rms_norm",)
-    if not isinstance(norm, Call) or stock_name(norm) not in kinds:
+    if not isinstance(norm, Call) or stock_name(norm) not in ("rms_norm", "layer_norm"):
         return None
     if block.readers(normed) != [product] or (is_dense and len(b.shape) != 2):
         return None

@@ -132,12 +132,20 @@ def _tables(
 ) -> list[Value]:
     """Return what else the work reads that a call makes, and that it broadcasts."""
     found = (
-        block.source(x)
+        _unwidened(x, block)
         for node in work
         for x in node.reads()
         if x not in values and size_of(x.shape) != size_of(node.makes()[0].shape)
     )
     return [x for x in dict.fromkeys(found) if isinstance(block.makers.get(x), Call)]
+
+
+def _unwidened(value: Value, block: Block) -> Value:
+    """Each reader of f16 makes its own cast to f32."""
+    maker = block.makers.get(value := block.source(value))
+    if isinstance(maker, Call) and stock_name(maker) == "cast" and value.type == "f32":
+        return block.source(maker.args["x"]) if maker.args["x"].type == "f16" else value
+    return value
 
 
 def _packed(parts: list[Value], why: str, block: Block, writer: Writer) -> list[Value]:

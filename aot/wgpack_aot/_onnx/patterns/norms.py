@@ -11,8 +11,9 @@ from ..operators.normalization import (
     normalized,
 )
 from ..operators.reductions import axes_of
+from ..precision import suits_f16
 from ..registry import pattern
-from ..values import HostValue, ModelValue, Origin, same
+from ..values import HALF, HostValue, ModelValue, Origin, dtype_of, same
 from .matching import either_way, exponent_of, uncast, with_number
 
 
@@ -72,6 +73,12 @@ def scale_or_bias(g: Builder, node: Origin) -> Any:
         if not (made := normed.made_by("norm")) or normed.readers > 1:
             continue
         (x, scale, bias), options = made.inputs, made.attributes
+        is_small = node.op == "Mul" and abs(vector.number() or 2) <= 1
+        is_constant = scale and scale.constant() is not None
+        if is_small and is_constant and not bias and vector.rank <= x.rank:
+            scaled = g.op("Mul", scale, vector)
+            if scale.dtype != HALF and suits_f16(scaled):
+                return normalized(g, x, **options, scale=scaled)
         if bias or not is_along(vector, x, options["axes"]):
             continue
         if node.op == "Mul" and not scale:
@@ -99,6 +106,23 @@ def norm_of_heads(g: Builder, node: Origin) -> Any:
     heads = reshaped(g, x, (batch, tokens, width // size, size))
     normed = g.op(node.op, heads, scale, **node.attributes | {"axis": -1})
     return reshaped(g, normed, x.shape)
+
+
+@pattern("Cast")
+def norm_of_halves(g: Builder, node: Origin) -> Any:
+    """A model of f16 casts to f32 around a norm, whose kernel works in f32 anyway."""
+    (normed,), to = node.inputs, node.attributes["to"]
+    made = normed.made_by("norm")
+    cast = made and made.inputs[0].made_by("Cast")
+    if not made or not cast or normed.readers > 1:
+        return None
+    x, vectors = cast.inputs[0], made.inputs[1:]
+    if not x.dtype == dtype_of(to) == HALF:
+        return None
+    if any(v and (v.constant() is None or not suits_f16(v)) for v in vectors):
+        return None
+    scale, bias = (v and g.op("Cast", v, to=to) for v in vectors)
+    return normalized(g, x, **made.attributes, scale=scale, bias=bias)
 
 
 @pattern("Reshape")
