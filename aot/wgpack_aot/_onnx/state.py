@@ -18,7 +18,7 @@ from typing import Any
 
 from .._graph.model import Call, Graph, every_node
 from .._graph.symbols.free_values import unwrap
-from .._graph.symbols.sizes import Sym, bounds, parts_of, subtract
+from .._graph.symbols.sizes import Shape, Sym, bounds, parts_of, subtract, terms_of
 from .._graph.symbols.spelling import show
 from .._read.toml import Node
 from .._support.errors import suggest
@@ -166,8 +166,20 @@ def _plain_step(node: Node, steps: list[Any], inputs: dict[str, ModelValue]) -> 
 def _tied(graph: Graph, pasts: set[Sym]) -> set[Sym]:
     """Return the sizes that some check or call has beside the length of a past."""
     groups: list[Any] = list(graph.checks)
+    shapes = set()
     for node in every_node(graph.nodes):
-        shapes = (value.shape for value in (*node.reads(), *node.makes()))
+        own = [value.shape for value in (*node.reads(), *node.makes())]
         numbers = node.args.values() if isinstance(node, Call) else ()
-        groups.append((*shapes, *numbers))
-    return {size for parts in map(parts_of, groups) if parts & pasts for size in parts}
+        groups.append((*own, *numbers))
+        shapes.update(own)
+    near = {size for parts in map(parts_of, groups) if parts & pasts for size in parts}
+    names = (size for size in near if size.op == "name")
+    return {n for n in names if not any(_apart(n, shape, pasts) for shape in shapes)}
+
+
+def _apart(size: Sym, shape: Shape, pasts: set[Sym]) -> bool:
+    """Say whether a tensor has room for both a size and a past, as when an encoder's
+    keys are joined to a cache. That size is then its own."""
+    axes = map(terms_of, shape) if isinstance(shape, tuple) else ()
+    added = {f[0] for terms in axes for f, n in terms.items() if n > 0 and len(f) == 1}
+    return size in added and not added.isdisjoint(pasts)

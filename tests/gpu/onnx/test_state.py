@@ -337,6 +337,19 @@ def test_a_run_that_faults_adds_nothing(gpu, tmp_path):
     assert (session.run(None, {"i": [1]}, state=state), state.length) == ([4], 3)
 
 
+def test_an_input_that_is_joined_to_a_cache_keeps_its_own_length(gpu, tmp_path):
+    lines = """
+        y_present_x = Concat<axis = 0>(past_x, x)
+        joined = Concat<axis = 0>(prefix, y_present_x)
+        y = ReduceSum(joined)
+    """
+    model = model_of("float[s] x, float[n] prefix, float[p] past_x", lines)
+    session = session_of(gpu, model, tmp_path)
+    state = session.new_state(3, given={"prefix": [1, 2, 4]})
+    sums = [session.run(None, {"x": [10]}, state=state) for _ in range(2)]
+    assert sums == [[17], [27]]
+
+
 def test_an_index_past_the_length_is_a_fault(gpu, tmp_path):
     lines = """
         y_present_x = Concat<axis = 0>(past_x, x)
