@@ -126,7 +126,8 @@ class Program:
             uniform.name: Formula(uniform.name, uniform.node) for uniform in counted
         }
 
-    def record(self, inherited: Names) -> records.ProgramRecord:
+    def record(self, inherited: Names, unbound: set[str]) -> records.ProgramRecord:
+        """The view of an `unbound` input is left out, or it would pass for a shape."""
         shader, lets = self.shader, self.names.host_lets()
         steps = [entry.record() for entry in self.sequence]
         when = [condition(test) for test in self.when]
@@ -143,6 +144,7 @@ class Program:
             "views": {
                 name: {"shape": v.shape, "strides": v.strides, "rank": v.rank.expr}
                 for name, v in (shader.views if shader else {}).items()
+                if name not in unbound
             },
             "unit": shader.flat_unit if shader else None,
             "work": shader.work if shader else None,
@@ -243,6 +245,7 @@ class KernelDecl:
     def record(self) -> records.KernelRecord:
         late = self.axis_classes.late
         axes = [a for a in self.axes if not a.source or a.name not in late]
+        unbound = {tensor.name for tensor in self.inputs if tensor.is_unbound}
         record: records.KernelRecord = {
             "doc": self.doc,
             "file": self.file,
@@ -254,7 +257,7 @@ class KernelDecl:
             "axes": [axis.record() for axis in axes],
             "let": self.names.host_lets(),
             "checks": self.checks,
-            "programs": [program.record(self.names) for program in self.programs],
+            "programs": [p.record(self.names, unbound) for p in self.programs],
         }
         if self.model:
             record["model"] = self.model

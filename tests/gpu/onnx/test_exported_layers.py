@@ -164,6 +164,20 @@ def test_a_factor_after_a_norm_is_part_of_its_gain(gpu, tmp_path):
     assert shaders_of(gpu, kernel, feeds) == {"normed_matmul": 1}
 
 
+def test_an_epilogue_may_take_the_binding_of_an_absent_bias(gpu, tmp_path):
+    lines = """
+        normed = LayerNormalization(x, gain)
+        product = MatMul(normed, w)
+        shifted = Add(product, a)
+        scaled = Mul(shifted, b)
+        y = Add(scaled, c)"""
+    inputs = ", ".join(f"float[n, 8] {name}" for name in "xabc")
+    model = model_of(inputs, lines.strip(), gain=(8,), w=(8, 8))
+    kernel, feeds = gpu.load(bake_model(model, tmp_path)).model, feeds_of(model, n=1)
+    assert_agrees(gpu, kernel, model, feeds)
+    assert shaders_of(gpu, kernel, feeds) == {"fused_normed_matmul_add_mul_add": 1}
+
+
 GROUP_NORMS = {
     "operator": "normed = GroupNormalization<num_groups = 2>(image, gain, shift)",
     "instances": "normed = InstanceNormalization(image, gain, shift)",
