@@ -1,4 +1,4 @@
-"""The six manifests on the README's first screen bake and run as they are written."""
+"""The six manifests in the README bake and run as they are written."""
 
 import re
 from pathlib import Path
