@@ -16,13 +16,17 @@ from ..symbols.sizes import syms_in
 from .rewriting import Block, Writer, rewrite, stock_name
 from .strided import views_of
 
+_MOST_HEADS = 256  # Each has a row of gains. A longer axis is one of tokens.
+
 
 def is_norm_of_heads(node: Operation | None) -> bool:
     """Say whether this is an RMS norm of [batch, tokens, heads, head size]."""
     if not isinstance(node, Call) or stock_name(node) != "rms_norm":
         return False
     shape = node.makes()[0].shape
-    return isinstance(shape, tuple) and len(shape) == 4 and not syms_in(shape[2:])
+    if not isinstance(shape, tuple) or len(shape) != 4 or syms_in(shape[2:]):
+        return False
+    return isinstance(heads := shape[2], int) and heads <= _MOST_HEADS
 
 
 def join_head_norms(graph: Graph, catalog: Catalog) -> None:

@@ -130,14 +130,21 @@ def _ends(values: list[Value], work: dict[Operation, None], block: Block) -> lis
 def _tables(
     values: list[Value], work: dict[Operation, None], block: Block
 ) -> list[Value]:
-    """Return what else the work reads that a call makes, and that it broadcasts."""
+    """Return what else the work reads and broadcasts."""
     found = (
         _unwidened(x, block)
         for node in work
         for x in node.reads()
         if x not in values and size_of(x.shape) != size_of(node.makes()[0].shape)
     )
-    return [x for x in dict.fromkeys(found) if isinstance(block.makers.get(x), Call)]
+    # Parts of an input or a constant are read where they lie.
+    return [x for x in dict.fromkeys(found) if _is_worked_out(x, block)]
+
+
+def _is_worked_out(value: Value, block: Block) -> bool:
+    while source := moved(block.makers.get(value), block):
+        value = source
+    return isinstance(block.makers.get(value), Call)
 
 
 def _unwidened(value: Value, block: Block) -> Value:
