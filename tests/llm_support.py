@@ -36,9 +36,24 @@ SHAPES = {
     "model.norm": (64,),
     "lm_head": (len(WORDS), 64),
 }
+EXTRAS = {
+    "Qwen2ForCausalLM": {
+        "q_proj.bias": (192,),
+        "k_proj.bias": (64,),
+        "v_proj.bias": (64,),
+    },
+    "Qwen3ForCausalLM": {"q_norm.weight": (32,), "k_norm.weight": (32,)},
+}
+STRETCH = {
+    "rope_type": "llama3",
+    "factor": 8,
+    "low_freq_factor": 1,
+    "high_freq_factor": 4,
+    "original_max_position_embeddings": 64,
+}
 
 
-def write_checkpoint(folder, **changes):
+def write_checkpoint(folder, shards=1, **changes):
     rng = np.random.default_rng(7)
 
     def random(shape):
@@ -50,7 +65,19 @@ def write_checkpoint(folder, **changes):
         f"{name}.weight": random(shape).astype(ml_dtypes.bfloat16)
         for name, shape in SHAPES.items()
     }
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    for name, shape in EXTRAS.get(changes.get("architectures", [""])[0], {}).items():
+        tensors |= {
+            f"model.layers.{i}.self_attn.{name}": random(shape) for i in range(2)
+        }
+    if shards == 1:
+        safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    else:
+        homes = {name: f"{i % shards}.safetensors" for i, name in enumerate(tensors)}
+        for file in set(homes.values()):
+            own = {name: x for name, x in tensors.items() if homes[name] == file}
+            safetensors.numpy.save_file(own, folder / file)
+        index = json.dumps({"weight_map": homes})
+        (folder / "model.safetensors.index.json").write_text(index)
     vocabulary = {word: number for number, word in enumerate(WORDS)}
     tokenizer = {
         "version": "1.0",

@@ -136,6 +136,8 @@ def read(config: Config, folder: Path) -> Weights:
         Layer(
             attention_norm=array(f"{i}.attention_norm"),
             mlp_norm=array(f"{i}.mlp_norm"),
+            qkv_bias=None,
+            head_gains=None,
             **{n: matrix(f"{i}.{n}") for n in ["qkv", "out", "gate", "up", "down"]},
         )
         for i in range(config.layers)

@@ -11,18 +11,19 @@ import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which safetensors asks 
 import numpy as np
 import safetensors
 import tokenizers
-from weights import BLOCK, Array, Config, Layer, Matrix, ModelError, Weights
+from weights import BLOCK, Array, Config, Layer, Matrix, ModelError, Stretch, Weights
 
 from wgpack_aot import quantize
 
 DEFAULT = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ARCHITECTURE = "LlamaForCausalLM"
+LLAMA, QWEN2, QWEN3 = (f"{name}ForCausalLM" for name in ("Llama", "Qwen2", "Qwen3"))
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 # Settings that would change the arithmetic, each with the only value implemented.
 FIXED = {
     "hidden_act": "silu",
     "attention_bias": False,
     "mlp_bias": False,
-    "rope_scaling": None,
+    "use_sliding_window": False,
     "rope_interleaved": False,
     "partial_rotary_factor": 1,
     "quantization_config": None,
@@ -107,23 +108,45 @@ class Checkpoint:
                 f"the chat template of {self.source} cannot be used: {error}"
             ) from None
 
+    def _files(self) -> tuple[Path, dict[str, tuple[Path, Any]]]:
+        """Return what lists the tensors, and the path and the open file of each."""
+        try:
+            listing = self.path(WEIGHTS)
+            paths = [listing]
+        except ModelError as error:  # A large model is cut into several files.
+            try:
+                listing = self.path(INDEX)
+            except ModelError:
+                raise error from None
+            homes = self._json(INDEX).get("weight_map")
+            names = homes.values() if isinstance(homes, dict) else [None]
+            if not all(isinstance(n, str) and Path(n).name == n for n in names):
+                problem = "must map each tensor to a file beside it"
+                raise ModelError(f"weight_map in {listing} {problem}") from None
+            paths = [self.path(str(name)) for name in dict.fromkeys(names)]
+        found: dict[str, tuple[Path, Any]] = {}
+        for path in paths:
+            try:
+                file: Any = safetensors.safe_open(path, framework="np")
+            except OSError as error:
+                raise ModelError(f"cannot read {path}: {error}") from None
+            except safetensors.SafetensorError as error:
+                raise ModelError(f"{path} is cut off or damaged: {error}") from None
+            found |= dict.fromkeys(file.keys(), (path, file))
+        return listing, found
+
     def weights(
         self, bits: int, progress: Callable[[int, int], None] = lambda done, total: None
     ) -> Weights:
         """Read and quantize the weights. `progress` is told of each finished layer."""
-        config, path = self.config, self.path("model.safetensors")
-        try:
-            file: Any = safetensors.safe_open(path, framework="np")
-        except OSError as error:
-            raise ModelError(f"cannot read {path}: {error}") from None
-        except safetensors.SafetensorError as error:
-            raise ModelError(f"{path} is cut off or damaged: {error}") from None
-        names = set(file.keys())
+        config, (listing, files) = self.config, self._files()
+        (architecture,) = self._settings["architectures"]
 
-        def read(name: str, *shape: int) -> Array:
-            name += ".weight"
-            if name not in names:
-                raise ModelError(f"{path} has no tensor {name}")
+        def read(name: str, *shape: int, kind: str = "weight") -> Array:
+            name += f".{kind}"
+            if name not in files:
+                raise ModelError(f"{listing} has no tensor {name}")
+            path, file = files[name]
             if (stored := file.get_slice(name).get_dtype()) not in FLOATS:
                 raise ModelError(
                     f"{name} in {path} is {stored}, but must be one of "
@@ -145,13 +168,23 @@ class Checkpoint:
         hidden, wide = config.hidden, config.feed_forward
         queries = config.heads * config.head_size
         keys = config.kv_heads * config.head_size
-        layers = []
+        layers, widths = [], (queries, keys, keys)
         for index in range(config.layers):
             at = f"model.layers.{index}"
-            qkv = [
-                read(f"{at}.self_attn.{name}_proj", rows, hidden)
-                for name, rows in [("q", queries), ("k", keys), ("v", keys)]
-            ]
+            parts = {
+                f"{at}.self_attn.{name}": n
+                for name, n in zip("qkv", widths, strict=True)
+            }
+            qkv = [read(f"{part}_proj", rows, hidden) for part, rows in parts.items()]
+            bias = gains = None
+            if architecture == QWEN2:
+                own = [
+                    read(f"{part}_proj", n, kind="bias") for part, n in parts.items()
+                ]
+                bias = np.concatenate(own)
+            if architecture == QWEN3:
+                own = [read(f"{part}_norm", config.head_size) for part in [*parts][:2]]
+                gains = np.stack(own)
             layers.append(
                 Layer(
                     attention_norm=read(f"{at}.input_layernorm", hidden),
@@ -161,6 +194,8 @@ class Checkpoint:
                     gate=matrix(f"{at}.mlp.gate_proj", wide, hidden),
                     up=matrix(f"{at}.mlp.up_proj", wide, hidden),
                     down=matrix(f"{at}.mlp.down_proj", hidden, wide),
+                    qkv_bias=bias,
+                    head_gains=gains,
                 )
             )
             progress(index + 1, config.layers)
@@ -182,19 +217,25 @@ def _token_text(token: Any) -> Any:
 
 def _parse_config(settings: dict[str, Any]) -> Config:
     found = settings.get("architectures")
-    if found != [ARCHITECTURE]:
+    if found not in ([LLAMA], [QWEN2], [QWEN3]):
         raise ModelError(
-            f"config.json names the architecture {found}, but only {ARCHITECTURE} "
-            "is supported"
+            f"config.json names the architecture {found}, but only {LLAMA}, {QWEN2} "
+            f"and {QWEN3} are supported"
         )
-    # Newer checkpoints gather the rotary settings in one table.
-    rope = settings.get("rope_parameters") or {}
-    if not isinstance(rope, dict):
+    # Newer checkpoints gather all the rotary settings in the second table.
+    for table in ("rope_scaling", "rope_parameters"):
+        if not isinstance(rope := settings.get(table) or {}, dict):
+            raise ModelError(
+                f"{table} in config.json must be an object, but is {rope!r}"
+            )
+        settings = {**settings, **rope}
+    kind = settings.get("rope_type", settings.get("type", "default"))
+    if kind not in ("default", "llama3"):
         raise ModelError(
-            f"rope_parameters in config.json must be an object, but is {rope!r}"
+            f"config.json sets rope_type to {kind!r}, but only 'default' and 'llama3' "
+            "are supported"
         )
-    settings = {**settings, **rope}
-    for name, value in {**FIXED, "rope_type": "default"}.items():
+    for name, value in FIXED.items():
         if settings.get(name, value) != value:
             raise ModelError(
                 f"config.json sets {name} to {settings[name]!r}, but only {value!r} "
@@ -210,7 +251,7 @@ def _parse_config(settings: dict[str, Any]) -> Config:
             )
         return value
 
-    def number(name: str, default: float) -> float:
+    def number(name: str, default: float | None = None) -> float:
         value = default if settings.get(name) is None else settings[name]
         if not isinstance(value, int | float) or not value > 0:
             raise ModelError(
@@ -218,6 +259,18 @@ def _parse_config(settings: dict[str, Any]) -> Config:
             )
         return float(value)
 
+    stretch = None
+    if kind == "llama3":
+        stretch = Stretch(
+            factor=number("factor"),
+            low=number("low_freq_factor"),
+            high=number("high_freq_factor"),
+            positions=number("original_max_position_embeddings"),
+        )
+        if stretch.low >= stretch.high:
+            raise ModelError(
+                "low_freq_factor in config.json must be under high_freq_factor"
+            )
     hidden, heads = size("hidden_size", multiple=BLOCK), size("num_attention_heads")
     kv_heads = size("num_key_value_heads", heads)
     return Config(
@@ -230,5 +283,6 @@ def _parse_config(settings: dict[str, Any]) -> Config:
         vocabulary=size("vocab_size"),
         positions=size("max_position_embeddings", 2048),
         rope_theta=number("rope_theta", 10000),
+        stretch=stretch,
         epsilon=number("rms_norm_eps", 1e-6),
     )

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sampling import GREEDY, Sampler, Sampling
@@ -46,6 +47,8 @@ class Block:
     gate_up: Packed
     down: Packed
     caches: tuple[Tensor, Tensor]
+    qkv_bias: Tensor | None
+    head_gains: Tensor | None
 
 
 class Model:
@@ -160,6 +163,8 @@ class Model:
                 *block.gate_up,
                 *block.down,
                 *block.caches,
+                block.qkv_bias,
+                block.head_gains,
                 heads=config.heads,
                 past=self.length,
                 epsilon=config.epsilon,
@@ -173,15 +178,7 @@ class Model:
         own, epsilon = self._own, self.config.epsilon
         x = self._ops.gather_nbits(*self._embedding, self.token, bits=self._bits)
         for block in self._blocks:
-            q, k, v = own.project_heads(
-                x,
-                *block.qkv,
-                block.attention_norm,
-                *self._tables,
-                self._length,
-                heads=self.config.heads,
-                epsilon=epsilon,
-            )
+            q, k, v = self._heads(x, block)
             mixed = self._ops.attention(q, k, v, *block.caches, past=self._length)
             own.project_add(mixed, *block.out, x)
             gated = own.project_swiglu(
@@ -190,8 +187,21 @@ class Model:
             own.project_add(gated, *block.down, x)
         self._choose(x, fed=1)
 
+    def _heads(self, x: Tensor, block: Block) -> Any:
+        """Return one token's q, k and v. A bias or norms take one more dispatch."""
+        own, heads, epsilon = self._own, self.config.heads, self.config.epsilon
+        projection = x, *block.qkv, block.attention_norm
+        place, extras = (
+            (*self._tables, self._length),
+            (block.qkv_bias, block.head_gains),
+        )
+        if all(extra is None for extra in extras):
+            return own.project_heads(*projection, *place, heads=heads, epsilon=epsilon)
+        joint = own.project_normed(*projection, epsilon=epsilon).reshape(1, -1)
+        return own.split_heads(joint, *place, *extras, heads=heads, epsilon=epsilon)
+
     def _choose(self, x: Tensor, *, fed: int) -> None:
-        self._own.project_logits(
+        self._own.project_normed(
             x, *self._head, self._norm, epsilon=self.config.epsilon, out=self.logits
         )
         self._sample(self.logits, self._length, fed, self.token)
@@ -206,9 +216,13 @@ class Model:
     def _block(self, layer: Layer) -> Block:
         config = self.config
         cache = (1, config.kv_heads, self.capacity, config.head_size)
+        rows, bias, gains = _paired_rows(config), layer.qkv_bias, layer.head_gains
+        within = rows[: config.head_size]
         return Block(
             attention_norm=self._floats(layer.attention_norm),
-            qkv=self._matrix(_pair_rotary(layer.qkv, config)),
+            qkv=self._matrix(Matrix(layer.qkv.codes[rows], layer.qkv.scales[rows])),
+            qkv_bias=None if bias is None else self._floats(bias[rows]),
+            head_gains=None if gains is None else self._floats(gains[:, within]),
             out=self._matrix(layer.out),
             mlp_norm=self._floats(layer.mlp_norm),
             gate_up=self._matrix(_interleave(layer.gate, layer.up)),
@@ -220,16 +234,15 @@ class Model:
         )
 
 
-def _pair_rotary(qkv: Matrix, config: Config) -> Matrix:
-    """Make neighbours of the rows that rotate together, so one thread gets both.
+def _paired_rows(config: Config) -> Array:
+    """Order qkv's rows so that those which rotate together go to one thread.
 
     Queries and keys are reordered alike, which leaves their dot products unchanged.
     """
-    order = np.arange(len(qkv.codes))
+    order = np.arange((config.heads + 2 * config.kv_heads) * config.head_size)
     rotated = (config.heads + config.kv_heads) * config.head_size
     halves = order[:rotated].reshape(-1, 2, config.head_size // 2)
-    order = np.concatenate([halves.transpose(0, 2, 1).ravel(), order[rotated:]])
-    return Matrix(qkv.codes[order], qkv.scales[order])
+    return np.concatenate([halves.transpose(0, 2, 1).ravel(), order[rotated:]])
 
 
 def _interleave(even: Matrix, odd: Matrix) -> Matrix:

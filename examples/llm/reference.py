@@ -19,6 +19,10 @@ def logits(weights: Weights, tokens: Sequence[int]) -> Array:
     config, count = weights.config, len(tokens)
     half = config.head_size // 2
     rates = config.rope_theta ** -(np.arange(half) / half)
+    if how := config.stretch:
+        waves = 2 * np.pi / rates
+        kept = ((how.positions / waves - how.low) / (how.high - how.low)).clip(0, 1)
+        rates = kept * rates + (1 - kept) * rates / how.factor
     turns = np.exp(1j * np.arange(count)[:, None, None] * rates)
     future = np.triu(np.full((count, count), -np.inf), 1)
 
@@ -34,8 +38,11 @@ def logits(weights: Weights, tokens: Sequence[int]) -> Array:
     x = dequantize(Matrix(table.codes[rows], table.scales[rows]))
     for layer in weights.layers:
         qkv = norm(x, layer.attention_norm) @ dequantize(layer.qkv).T
+        qkv += 0 if layer.qkv_bias is None else layer.qkv_bias
         borders = [config.heads, config.heads + config.kv_heads]
         q, k, v = np.split(qkv.reshape(count, -1, config.head_size), borders, 1)
+        if layer.head_gains is not None:
+            q, k = map(norm, (q, k), layer.head_gains)
         k, v = (t.repeat(config.heads // config.kv_heads, 1) for t in (rotate(k), v))
         scores = np.einsum("shd,thd->hst", rotate(q), k) / np.sqrt(2 * half) + future
         shares = np.exp(scores - scores.max(-1, keepdims=True))

@@ -16,6 +16,19 @@ class ModelError(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Stretch:
+    """Llama 3 slows its slow pairs, to reach past the positions that it first had.
+
+    A pair is slow if it turned under `low` times in those, and fast if over `high`.
+    """
+
+    factor: float
+    low: float
+    high: float
+    positions: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Config:
     layers: int
     hidden: int
@@ -26,11 +39,15 @@ class Config:
     vocabulary: int
     positions: int = 8192
     rope_theta: float = 10000.0
+    stretch: Stretch | None = None
     epsilon: float = 1e-5
 
     def rotary_tables(self, positions: int) -> tuple[Array, Array]:
         """Return the cosines and sines, each [positions, head_size / 2]."""
         rates = self.rope_theta ** (-np.arange(0, self.head_size, 2) / self.head_size)
+        if how := self.stretch:
+            turns = rates * how.positions / (2 * np.pi)
+            rates *= np.interp(turns, [how.low, how.high], [1 / how.factor, 1])
         angles = np.outer(np.arange(positions), rates)
         return np.cos(angles), np.sin(angles)
 
@@ -56,6 +73,8 @@ class Layer:
     gate: Matrix
     up: Matrix
     down: Matrix
+    qkv_bias: Array | None = None  # Qwen2 has it
+    head_gains: Array | None = None  # Qwen3 norms each head: a row for q, and one for k
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from weights import ModelError
 
 import wgpack
 from backends import backend
-from llm_support import WORDS, candidates, write_checkpoint
+from llm_support import STRETCH, WORDS, candidates, write_checkpoint
 from runtime_support import watching
 
 CAPACITY = 131
@@ -58,6 +58,23 @@ def test_other_types(gpu, bundle, folder, bits, dtype):
     weights = Checkpoint(folder).weights(bits)
     model = Model(gpu, bundle, weights, capacity=CAPACITY, dtype=dtype)
     assert compare(model, weights, TEXT[:30], 6).error < TOLERANCE[dtype]
+
+
+@pytest.mark.parametrize(
+    ("changes", "dtype"),
+    [
+        ({"architectures": ["Qwen2ForCausalLM"]}, "f32"),
+        ({"architectures": ["Qwen3ForCausalLM"]}, "f32"),
+        ({"architectures": ["Qwen3ForCausalLM"]}, "f16"),
+        ({"rope_scaling": STRETCH, "shards": 3}, "f32"),
+    ],
+)
+def test_other_architectures(gpu, bundle, weights, tmp_path, changes, dtype):
+    own = Checkpoint(write_checkpoint(tmp_path, **changes)).weights(4)
+    model = Model(gpu, bundle, own, capacity=CAPACITY, dtype=dtype)
+    assert compare(model, own, TEXT[:30], 4).error < TOLERANCE[dtype]
+    plain, changed = (reference.logits(w, TEXT[:30]) for w in (weights, own))
+    assert np.abs(plain - changed).max() > 0.1
 
 
 def test_many_tokens_with_no_readback(model, weights, monkeypatch):
@@ -171,7 +188,7 @@ def test_a_projection_refuses_tensors_of_the_wrong_size(gpu, bundle):
     with pytest.raises(wgpack.Error, match=r"residual is \[56\], but"):
         own.project_add(x, b, zeros(112), zeros(5))
     with pytest.raises(wgpack.Error, match=r"norm is \[64\], but"):
-        own.project_logits(x, b, zeros(112), zeros(8), epsilon=1e-5)
+        own.project_normed(x, b, zeros(112), zeros(8), epsilon=1e-5)
 
 
 def test_chat_reads_a_folder_and_stops_at_a_full_cache(folder, weights, capsys):

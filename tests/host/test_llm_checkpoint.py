@@ -34,7 +34,7 @@ def test_a_prompt_longer_than_the_cache(tmp_path, capsys):
         (
             {"architectures": ["GPT2LMHeadModel"]},
             "config.json names the architecture ['GPT2LMHeadModel'], but only "
-            "LlamaForCausalLM is supported",
+            "LlamaForCausalLM, Qwen2ForCausalLM and Qwen3ForCausalLM are supported",
         ),
         (
             {"attention_bias": True},
@@ -42,7 +42,12 @@ def test_a_prompt_longer_than_the_cache(tmp_path, capsys):
         ),
         (
             {"rope_parameters": {"rope_type": "llama3"}},
-            "config.json sets rope_type to 'llama3', but only 'default' is supported",
+            "factor in config.json must be a positive number, but is None",
+        ),
+        (
+            {"rope_scaling": {"type": "yarn"}},
+            "config.json sets rope_type to 'yarn', but only 'default' and 'llama3' are "
+            "supported",
         ),
         (
             {"hidden_size": 72},
@@ -57,6 +62,16 @@ def test_a_prompt_longer_than_the_cache(tmp_path, capsys):
 def test_an_unsupported_model(tmp_path, capsys, change, message):
     folder = write_checkpoint(tmp_path, **change)
     assert refusal(capsys, "--model", folder, "w5") == f"error: {message}"
+
+
+def test_a_faulty_index_of_files(tmp_path, capsys):
+    argv = "--model", write_checkpoint(tmp_path, shards=2), "w5"
+    (tmp_path / "1.safetensors").unlink()
+    assert refusal(capsys, *argv) == f"error: {tmp_path} has no 1.safetensors"
+    for homes in ("3", '{"a": "inner/0.safetensors"}'):
+        index = tmp_path / "model.safetensors.index.json"
+        index.write_text(f'{{"weight_map": {homes}}}')
+        assert refusal(capsys, *argv).endswith("each tensor to a file beside it")
 
 
 def test_a_missing_folder(tmp_path, capsys):

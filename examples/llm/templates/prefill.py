@@ -25,6 +25,8 @@ def layer(
     down_scales: Tensor,
     keys: Tensor,
     values: Tensor,
+    qkv_bias: Tensor | None,
+    head_gains: Tensor | None,
     *,
     heads: int,
     past: int,
@@ -36,7 +38,16 @@ def layer(
         ops.matmul_nbits, bits=bits, accuracy_level=accuracy_level
     )
     joint = product(ops.rms_norm(x, attention_norm, epsilon=epsilon), qkv, qkv_scales)
-    q, k, v = ops.split_heads(joint, cosines, sines, cached, heads=heads)
+    q, k, v = ops.split_heads(
+        joint,
+        cosines,
+        sines,
+        cached,
+        qkv_bias,
+        head_gains,
+        heads=heads,
+        epsilon=epsilon,
+    )
     mixed = ops.attention(q, k, v, keys, values, past=past)
     x = x + product(mixed.reshape(x.shape[0], -1), merge, merge_scales)
     pairs = product(ops.rms_norm(x, mlp_norm, epsilon=epsilon), gate_up, gate_up_scales)
