@@ -35,6 +35,8 @@ BENCHMARKS = {
     "llm": "llm.decode",
     "models": "models.versus",
     "exported": "models.exported",
+    "stack": "models.stack",
+    "generation": "models.generation",
     "streams": "models.streams",
     "cliffs": "kernels.cliffs",
     "start_up": "runtime.start_up",
@@ -104,7 +106,7 @@ def main() -> int:
     add("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(BENCHMARKS)}")
     add("--llama-bench", help="llama.cpp's program, built with Vulkan")
     add("--seed", default="0", help="of the cliffs' shapes")
-    add("--timeout", type=float, default=400, help="seconds for each benchmark")
+    add("--timeout", type=float, default=600, help="seconds for each benchmark")
     add("--report", action="store_true", help="run nothing, and only gather")
     add("--publish", action="store_true", help="update docs/performance.md")
     args = options.parse_args()

@@ -73,12 +73,11 @@ def split(x: Any, attention: Any) -> Any:
     return x.view(1, -1, attention.num_heads, attention.head_dim).transpose(1, 2)
 
 
-def export(folder: Path) -> None:
+def export(folder: Path, whisper: Any) -> None:
     import torch
     import transformers
 
-    whisper = transformers.WhisperForConditionalGeneration.from_pretrained(MODEL).eval()
-    extractor = transformers.WhisperFeatureExtractor.from_pretrained(MODEL)
+    extractor = transformers.WhisperFeatureExtractor(whisper.config.num_mel_bins)
     filters = torch.from_numpy(extractor.mel_filters.T).float()
 
     def write(name: str, function: Any, given: dict[str, Any], **more: Any) -> None:
@@ -114,13 +113,16 @@ def export(folder: Path) -> None:
     )
 
 
-def bake(folder: Path) -> None:
+def bake(folder: Path, whisper: Any = None, **options: Any) -> None:
+    """Bake any Whisper of `transformers`, with the builder's options, such as `f16`."""
+    from transformers import WhisperForConditionalGeneration
+
     import wgpack_aot
 
-    export(folder)
-    wgpack_aot.build(folder / "encoder.onnx", folder / "encoder.wgpack")
+    export(folder, whisper or WhisperForConditionalGeneration.from_pretrained(MODEL))
+    wgpack_aot.build(folder / "encoder.onnx", folder / "encoder.wgpack", **options)
     # No output matches past_heard_*, so those are given once, and never change.
-    options: Any = {"state": {"past_*": "present_*"}, "last_only": "logits"}
+    options |= {"state": {"past_*": "present_*"}, "last_only": "logits"}
     wgpack_aot.build(folder / "decoder.onnx", folder / "decoder.wgpack", **options)
 
 
@@ -150,16 +152,26 @@ def text_of(tokens: list[int]) -> str:
     return data.decode(errors="replace").strip()
 
 
+def hear(
+    encoder: wgpack.Session,
+    decoder: wgpack.Session,
+    sound: NDArray[np.float32],
+    capacity: int,
+) -> wgpack.State:
+    """Return the decoder's state at the start of up to 30 seconds."""
+    padded = np.pad(sound, (0, SAMPLES - len(sound)))[None]
+    # As a kernel, the encoder leaves its results on the GPU.
+    made = encoder.kernel(encoder.runtime.tensor(padded))
+    heard = {out.name: x for out, x in zip(encoder.get_outputs(), made, strict=True)}
+    return decoder.new_state(capacity, given=heard)
+
+
 def tokens_of(
     encoder: wgpack.Session, decoder: wgpack.Session, sound: NDArray[np.float32]
 ) -> list[int]:
     """Return the likeliest token at each step, for up to 30 seconds."""
     rules = read_json("generation_config.json")
-    padded = np.pad(sound, (0, SAMPLES - len(sound)))[None]
-    # As a kernel, the encoder leaves its results on the GPU.
-    made = encoder.kernel(encoder.runtime.tensor(padded))
-    heard = {out.name: x for out, x in zip(encoder.get_outputs(), made, strict=True)}
-    state = decoder.new_state(capacity=rules["max_length"], given=heard)
+    state = hear(encoder, decoder, sound, rules["max_length"])
 
     def scores_after(*ids: int) -> Any:
         return decoder.run(["logits"], {"ids": [list(ids)]}, state=state)[0][0, 0]

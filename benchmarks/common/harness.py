@@ -134,7 +134,7 @@ def machine(gpu: wgpack.Runtime) -> dict[str, str]:
     """Name the hardware and the versions that a result was measured with."""
     info = gpu.device.adapter.info
     facts = {key: str(info[key]) for key in ("device", "description", "backend_type")}
-    peers = "onnxruntime", "onnxruntime-ep-webgpu", "torch"
+    peers = "onnxruntime", "onnxruntime-ep-webgpu", "torch", "ncnn", "ai-edge-litert"
     for package in ("wgpu", "wgpudawn", *peers):
         try:
             facts[package] = metadata.version(package)

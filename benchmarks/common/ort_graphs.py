@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.common.ort_peer import PENDING, Peer
 
@@ -49,6 +49,32 @@ def model(
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     made = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     return bytes(made.SerializeToString())
+
+
+class Graph:
+    """Nodes and their constants, added one by one. `dtype` is that of its floats."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = np.dtype(dtype)
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: dict[str, TensorProto] = {}
+
+    def add(self, op: str, *inputs: str, out: Any = None, **attributes: Any) -> str:
+        """Add a node and return its first output."""
+        outputs = out or [f"{op}_{len(self.nodes)}"]
+        self.nodes.append(helper.make_node(op, inputs, outputs, **attributes))
+        return str(outputs[0])
+
+    def constant(self, values: Any, dtype: Any = np.int64) -> str:
+        name = f"constant_{len(self.constants)}"
+        self.constants[name] = numpy_helper.from_array(np.asarray(values, dtype), name)
+        return name
+
+    def floats(self, values: Any) -> str:
+        return self.constant(values, self.dtype)
+
+    def model(self, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]) -> bytes:
+        return model(self.nodes, inputs, outputs, list(self.constants.values()))
 
 
 _anchor: list[Peer] = []

@@ -115,8 +115,12 @@ class Peer:
         self._smallest = min(sizes, key=sizes.__getitem__)
 
     def write(self, name: str, data: NDArray[Any]) -> None:
-        source = ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(data))
-        ort.copy_tensors([source], [self.values[name]])
+        self.write_all({name: data})
+
+    def write_all(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        whole = list(map(np.ascontiguousarray, arrays.values()))
+        sources = list(map(ort.OrtValue.ortvalue_from_numpy, whole))
+        ort.copy_tensors(sources, [self.values[name] for name in arrays])
 
     def read(self, name: str) -> NDArray[Any]:
         array, host = self._hosts[name]

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
-from benchmarks.common.ort_graphs import external
+from benchmarks.common import ort_graphs
 from benchmarks.llm.random_weights import BLOCK, FILE, Config, layout
 
 CONTRIB = "com.microsoft"
@@ -14,27 +14,15 @@ CONTRIB = "com.microsoft"
 ARGMAX_ROW = 384
 
 
-class Graph:
+class Graph(ort_graphs.Graph):
     def __init__(self, config: Config, level: int) -> None:
+        super().__init__(np.float16)
         self.places, self._level = layout(config), level
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: dict[str, TensorProto] = {}
-
-    def add(self, op: str, *inputs: str, out: Any = None, **attributes: Any) -> str:
-        """Add a node and return its first output."""
-        outputs = out or [f"{op}_{len(self.nodes)}"]
-        self.nodes.append(helper.make_node(op, inputs, outputs, **attributes))
-        return str(outputs[0])
-
-    def constant(self, values: Any, dtype: Any = np.int64) -> str:
-        name = f"constant_{len(self.constants)}"
-        self.constants[name] = numpy_helper.from_array(np.array(values, dtype), name)
-        return name
 
     def weight(self, name: str) -> str:
         """Refer to an array in the weights' file, which protobuf could not hold."""
         offset, shape, dtype = self.places[name]
-        self.constants[name] = external(name, (shape, dtype), FILE, offset)
+        self.constants[name] = ort_graphs.external(name, (shape, dtype), FILE, offset)
         return name
 
     def matmul(self, x: str, name: str, out: Any = None) -> str:

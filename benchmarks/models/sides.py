@@ -14,7 +14,7 @@ import wgpack
 from benchmarks.common.harness import BACKENDS
 from benchmarks.models.cases import PRECISIONS, Array, Files
 
-ORT, PYTORCH = "ORT", "PyTorch"
+ORT, PYTORCH, COMPILED = "ORT", "PyTorch", "torch.compile"
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,11 @@ def processes(files: Files, side: str) -> Iterator[list[Trial]]:
             for batch in model.batches
             for layout in ([""] if model.layers else layouts)
         ]
+        return
+    if side == COMPILED:
+        # Each takes long to compile. Freezing lays convolutions out as NHWC anyway.
+        for batch in model.batches:
+            yield [Trial(side, "f16", batch, layout="" if model.layers else "NHWC")]
         return
     for precision in PRECISIONS:
         if side != ORT:
@@ -144,6 +149,15 @@ class PyTorch:
             t.to(DEVICE, dtype, **layout) if t.is_floating_point() else t.to(DEVICE)
             for t in tensors(self._files.model.inputs(trial.batch))
         ]
+
+        if trial.side == COMPILED:
+            from torch._inductor import config
+
+            torch.set_grad_enabled(False)  # Or it would not freeze the weights.
+            torch.backends.cudnn.benchmark = True
+            # A worker is killed in the end, and would leave a pool of compilers behind.
+            config.compile_threads, config.freezing = 1, True
+            network = torch.compile(network, fullgraph=True, dynamic=False)
 
         def forward() -> Any:
             return network(*inputs)

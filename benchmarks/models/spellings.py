@@ -107,13 +107,17 @@ def _sizes(decoder: Decoder) -> dict[str, Any]:
     }
 
 
-def _seeded(decoder: Decoder) -> Any:
+def seeded(decoder: Decoder, **more: Any) -> Any:
+    """`more` are further keys of its configuration."""
     import transformers
 
     torch.manual_seed(0)
     tokens = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(
-        decoder.family, vocab_size=decoder.vocabulary, **tokens, **_sizes(decoder)
+        decoder.family,
+        vocab_size=decoder.vocabulary,
+        **tokens,
+        **_sizes(decoder) | more,
     )
     maker = {
         "t5": transformers.AutoModelForSeq2SeqLM,
@@ -136,7 +140,7 @@ def write_decoder(
     network = (
         transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype="float32")
         if checkpoint
-        else _seeded(decoder)
+        else seeded(decoder)
     )
     inputs = decoder.inputs(2, 3, 5)
     ids, mask, third, *past = tensors(inputs)

@@ -1,8 +1,10 @@
 """Whole ONNX models, baked, beside ONNX Runtime's WebGPU provider and PyTorch.
 
 All sides run the same seeded weights. ORT and PyTorch run in several settings, and
-each figure of theirs is that of the quickest one whose output is right. For our own
-times and profiles alone: --models minilm resnet --sides wgpu Dawn --captured-only
+each figure of theirs is that of the quickest one whose output is right. PyTorch runs in
+a CUDA graph, as it is, and in f16 also through torch.compile with frozen weights.
+For our own times and profiles alone:
+--models minilm resnet --sides wgpu Dawn --captured-only
 """
 
 import os
@@ -21,12 +23,13 @@ from benchmarks.common.results import Results, Row, parser, shaders, spread
 from benchmarks.models import starts, timing
 from benchmarks.models.cases import MODELS, Files
 from benchmarks.models.prepare import prepare
-from benchmarks.models.sides import ORT, PYTORCH
+from benchmarks.models.sides import COMPILED, ORT, PYTORCH
 from benchmarks.models.timing import Case
 
-SIDES = "wgpu", "Dawn", ORT, PYTORCH
+SIDES = "wgpu", "Dawn", ORT, PYTORCH, COMPILED
 # For each precision, its backend and the mean ratio to ORT that it must reach.
 TARGETS = {"f32": ("wgpu", 1.7), "f16": ("Dawn", 2.5)}
+AGAINST_COMPILED = 0.7
 _SHOWN_SHADERS = 4
 # A model keeps about this many cores busy while its sides compile.
 _CORES_A_MODEL = 8
@@ -82,9 +85,17 @@ def targets(cases: Sequence[Case], results: Results) -> None:
             )
 
 
+def compiled_target(cases: Sequence[Case], results: Results) -> None:
+    side = TARGETS["f16"][0]
+    if found := _compared(cases, "f16", COMPILED):
+        work = f"{len(found)} cases of whole models in f16 on {side}"
+        mean = harness.geometric_mean(case.ratio(side, COMPILED) for case in found)
+        results.target(f"{work}, mean against {COMPILED}", mean, AGAINST_COMPILED)
+
+
 def headlines(cases: Sequence[Case], results: Results) -> None:
     for precision, (side, _) in TARGETS.items():
-        for peer in (ORT, PYTORCH):
+        for peer in (ORT, PYTORCH, COMPILED):
             if found := _compared(cases, precision, peer):
                 ratios = [case.ratio(side, peer) for case in found]
                 results.headline(f"whole models in {precision}", side, peer, ratios)
@@ -147,7 +158,7 @@ def main() -> int:
     add("--sides", nargs="+", choices=SIDES, default=SIDES)
     add("--captured-only", action="store_true", help="skip starts, memory and streams")
     add("--folder", type=Path, help="keep the models here, and reuse their exports")
-    add("--timeout", type=float, default=90, help="seconds for a process to compile")
+    add("--timeout", type=float, default=180, help="seconds for a process to compile")
     args = options.parse_args()
     if args.small:
         args.timeout *= 10  # A software adapter compiles slowly.
@@ -158,6 +169,7 @@ def main() -> int:
         targets(cases, bench.results)
         held_out = bench.captured([name for name in args.models if name in NETWORKS])
         headlines(held_out, bench.results)
+        compiled_target(cases + held_out, bench.results)
         if not args.captured_only:
             bench.applications(cases)
     return bench.results.finish()
