@@ -1,5 +1,6 @@
 """Whisper and OLMo 2 in ONNX Runtime's fused operators, from a network's weights.
 
+ORT's optimizer fuses no attention in Whisper's export, so these are written by hand.
 A decoder's graph takes one token, its position `last`, and `total`, which is one more.
 Its caches are written in place and no shape changes, so that ORT can capture it.
 """
@@ -14,6 +15,7 @@ from benchmarks.common.ort_graphs import Spec
 from benchmarks.models.decoders import Decoder
 
 CONTRIB = "com.microsoft"
+_LENGTHS = "last", "total"
 
 
 class Graph(ort_graphs.Graph):
@@ -55,26 +57,23 @@ class Graph(ort_graphs.Graph):
         op, gain = "SimplifiedLayerNormalization", self.floats(norm.weight)
         return self.add(op, x, gain, axis=-1, epsilon=norm.variance_epsilon)
 
-    def attend(self, *qkv: str) -> str:
-        op = "MultiHeadAttention"
-        return self.add(op, *qkv, domain=CONTRIB, num_heads=self.sizes.heads)
-
-    def attend_to_past(self, qkv: list[str], capacity: int, *tables: str) -> str:
-        sizes, layer = self.sizes, len(self.nodes)
+    def attend(
+        self, name: str, qkv: list[str], capacity: int, *lengths_and_tables: str
+    ) -> str:
+        """Write one key and value to the caches of this name, and attend to them."""
+        sizes, caches = self.sizes, [f"{name}.k", f"{name}.v"]
         spec = (1, sizes.key_heads, capacity, sizes.head_size), self.dtype
-        past, present = (
-            [f"{t}.{layer}.{x}" for x in "kv"] for t in ("past", "present")
-        )
+        past, present = ([f"{t}.{c}" for c in caches] for t in ("past", "present"))
         self.inputs |= dict.fromkeys(past, spec)
         self.outputs |= dict.fromkeys(present, spec)
         return self.add(
             "GroupQueryAttention",
-            *(*qkv, *past, "last", "total", *tables),
-            out=[f"mixed.{layer}", *present],
+            *(*qkv, *past, *lengths_and_tables),
+            out=[f"mixed.{name}", *present],
             domain=CONTRIB,
             num_heads=sizes.heads,
             kv_num_heads=sizes.key_heads,
-            do_rotary=int(bool(tables)),
+            do_rotary=int(len(lengths_and_tables) > 2),
         )
 
     def decoder(self, x: str, head: Any) -> bytes:
@@ -94,12 +93,8 @@ def _features(graph: Graph, filters: Any, frames: int) -> str:
 
     waves = np.fft.rfft(np.diag(np.hanning(401)[:-1]))
     x = add("Pad", "sound", constant([0, 200, 0, 200]), mode="reflect")
-    x = add(
-        "Gather",
-        x,
-        constant(np.arange(frames)[:, None] * 160 + range(400), "i4"),
-        axis=1,
-    )
+    windows = np.arange(frames)[:, None] * 160 + np.arange(400)
+    x = add("Gather", x, constant(windows, "i4"), axis=1)
     x = add("MatMul", x, f32(np.hstack([waves.real, waves.imag])))
     x = add("MatMul", add("Mul", x, x), f32(np.vstack([filters, filters])))
     x = add("Mul", add("Log", add("Clip", x, f32(1e-10))), f32(0.25 / np.log(10)))
@@ -122,32 +117,34 @@ def whisper_encoder(network: Any, sizes: Decoder, filters: Any, dtype: str) -> b
     norms = [layer.self_attn_layer_norm for layer in encoder.layers]
     positions = graph.floats(encoder.embed_positions.weight[None])
     normed, x = graph.skip_norm(x, positions, norms[0])
-    for layer, norm in zip(
-        encoder.layers, [*norms[1:], encoder.layer_norm], strict=True
-    ):
+    for index, norm in enumerate([*norms[1:], encoder.layer_norm]):
+        layer = encoder.layers[index]
         own = layer.self_attn
         qkv = (graph.linear(normed, p) for p in (own.q_proj, own.k_proj, own.v_proj))
-        mixed = graph.attend(*qkv)
+        mixed = add("MultiHeadAttention", *qkv, domain=CONTRIB, num_heads=sizes.heads)
         normed, x = graph.add_back(mixed, own.out_proj, x, layer.final_layer_norm)
         normed, x = graph.feed_forward(normed, layer, x, norm)
+    shape = 1, sizes.heads, places, sizes.head_size
     heads = graph.constant([1, places, sizes.heads, sizes.head_size])
     for index, layer in enumerate(network.model.decoder.layers):
         for kind in "kv":
             x = graph.linear(normed, getattr(layer.encoder_attn, f"{kind}_proj"))
-            name = f"heard.{index}.{kind}"
-            add("Transpose", add("Reshape", x, heads), out=[name], perm=[0, 2, 1, 3])
-    return graph.model({"sound": ((1, places * 320), "f4")}, _heard(network, graph))
-
-
-def _heard(network: Any, graph: Graph) -> dict[str, Spec]:
-    sizes, places = graph.sizes, network.config.max_source_positions
-    spec = (1, sizes.heads, places, sizes.head_size), graph.dtype
-    return {f"heard.{i}.{kind}": spec for i in range(sizes.layers) for kind in "kv"}
+            whole, final = f"past.heard{index}.{kind}", f"final{index}.{kind}"
+            add("Transpose", add("Reshape", x, heads), out=[whole], perm=[0, 2, 1, 3])
+            add("Gather", x, graph.constant([places - 1], "i4"), out=[final], axis=1)
+            graph.outputs |= {
+                whole: (shape, dtype),
+                final: ((1, 1, sizes.width), dtype),
+            }
+    return graph.model({"sound": ((1, places * 320), "f4")}, graph.outputs)
 
 
 def whisper_decoder(network: Any, sizes: Decoder, capacity: int, dtype: str) -> bytes:
+    """MultiHeadAttention would copy the encoder's keys and values for each token. So
+    they are a cache in place too, and only their final row is written again."""
     graph, decoder = Graph(sizes, dtype), network.model.decoder
-    graph.inputs |= _heard(network, graph)
+    places = network.config.max_source_positions
+    lengths = [graph.constant([n], "i4") for n in (places - 1, places)]
     x = graph.add("Gather", graph.floats(decoder.embed_tokens.weight), "token")
     positions = graph.floats(decoder.embed_positions.weight[None])
     place = graph.add("Gather", positions, "last", axis=1)
@@ -157,12 +154,16 @@ def whisper_decoder(network: Any, sizes: Decoder, capacity: int, dtype: str) -> 
         layer = decoder.layers[index]
         own, cross = layer.self_attn, layer.encoder_attn
         qkv = graph.linear(normed, own.q_proj, own.k_proj, own.v_proj)
-        mixed = graph.attend_to_past([qkv, "", ""], capacity)
+        mixed = graph.attend(str(index), [qkv, "", ""], capacity, *_LENGTHS)
         normed, x = graph.add_back(
             mixed, own.out_proj, x, layer.encoder_attn_layer_norm
         )
-        q = graph.linear(normed, cross.q_proj)
-        mixed = graph.attend(q, f"heard.{index}.k", f"heard.{index}.v")
+        q, final = (
+            graph.linear(normed, cross.q_proj),
+            [f"final{index}.{x}" for x in "kv"],
+        )
+        graph.inputs |= dict.fromkeys(final, ((1, 1, sizes.width), dtype))
+        mixed = graph.attend(f"heard{index}", [q, *final], places, *lengths)
         normed, x = graph.add_back(mixed, cross.out_proj, x, layer.final_layer_norm)
         normed, x = graph.feed_forward(normed, layer, x, norm)
     return graph.decoder(normed, network.proj_out)
@@ -174,14 +175,14 @@ def olmo(network: Any, sizes: Decoder, capacity: int, dtype: str) -> bytes:
     angles = np.outer(np.arange(capacity), model.rotary_emb.inv_freq.numpy())
     tables = graph.floats(np.cos(angles)), graph.floats(np.sin(angles))
     x = add("Gather", graph.floats(model.embed_tokens.weight), "token")
-    for layer in model.layers:
+    for index, layer in enumerate(model.layers):
         own, mlp = layer.self_attn, layer.mlp
         q = norm(product(x, own.q_proj), own.q_norm)
         k = norm(product(x, own.k_proj), own.k_norm)
-        mixed = graph.attend_to_past([q, k, product(x, own.v_proj)], capacity, *tables)
-        x = add(
-            "Add", x, norm(product(mixed, own.o_proj), layer.post_attention_layernorm)
-        )
+        qkv = [q, k, product(x, own.v_proj)]
+        mixed = graph.attend(str(index), qkv, capacity, *_LENGTHS, *tables)
+        mixed = product(mixed, own.o_proj)
+        x = add("Add", x, norm(mixed, layer.post_attention_layernorm))
         gate = add("QuickGelu", product(x, mlp.gate_proj), domain=CONTRIB, alpha=1.0)
         down = product(add("Mul", gate, product(x, mlp.up_proj)), mlp.down_proj)
         x = add("Add", x, norm(down, layer.post_feedforward_layernorm))

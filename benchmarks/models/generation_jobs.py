@@ -69,6 +69,9 @@ class Job:
                 encoder_ffn_dim=sizes.inner,
                 max_target_positions=self.capacity,
             ).eval()
+            for layer in network.model.decoder.layers:
+                # Or it would take a plain mean, whatever the sound.
+                layer.encoder_attn.q_proj.weight *= 4
             EXAMPLE["bake"](self.folder, network, f16=f16)
             extractor = transformers.WhisperFeatureExtractor()
             graph = fused_graphs.whisper_encoder(
