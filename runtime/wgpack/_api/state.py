@@ -75,10 +75,11 @@ class State:
         tensor = self._inputs.tensors[name]
         if isinstance(value, Tensor):
             stored = DTYPES[self._inputs.entries[name]["type"]]
-            if value.dtype == stored and "grows" not in tensor:
+            narrows = value.dtype == np.float32 and stored == np.float16
+            if (narrows or value.dtype == stored) and "grows" not in tensor:
                 like = np.broadcast_to(np.zeros((), tensor["dtype"]), value.shape)
                 fitting(like, tensor, self._sizes)
-                return value.copy()
+                return value._call_stock("cast", value) if narrows else value.copy()
             value = value.numpy()
             if value.dtype == stored or np.can_cast(value.dtype, tensor["dtype"]):
                 value = value.astype(tensor["dtype"])

@@ -6,7 +6,7 @@ import pytest
 import wgpack
 import wgpack_aot
 from onnx_models import bake_model, model_of, reference_of
-from platforms import f16_case
+from platforms import f16_case, needs
 
 STATE = {"past_*": "y_present_*"}
 RANDOM = np.random.default_rng(0)
@@ -319,6 +319,19 @@ def test_state_that_is_carried_or_given(gpu, tmp_path):
         session.new_state()
     with pytest.raises(wgpack.Error, match="takes no capacity"):
         session.new_state(4, given=given)
+
+
+@needs("shader-f16")
+def test_a_given_tensor_becomes_f16_on_the_gpu(gpu, tmp_path, monkeypatch):
+    model = model_of("float[2,8] x, float[8,4] keys", "y = MatMul(x, keys)")
+    session = session_of(gpu, model, tmp_path, state={"keys": ""}, f16=True)
+    x, keys = normal(2, 8), normal(8, 4)
+    with monkeypatch.context() as patched:
+        patched.delattr(wgpack.Tensor, "numpy")
+        state = session.new_state(given={"keys": gpu.tensor(keys)})
+    assert state.tensors["keys"].dtype == "f2"
+    (y,) = session.run(None, {"x": x}, state=state)
+    np.testing.assert_allclose(y, x @ keys, 0, 0.02)
 
 
 def test_a_run_that_faults_adds_nothing(gpu, tmp_path):
