@@ -10,6 +10,7 @@ caches in place on the GPU, at the best of its limits on pending dispatches.
 
 The last table follows a token of OLMo 2 as its cache fills. The host's time runs from
 the start of `Session.run` until all is submitted, and the host begins to wait.
+The copies include the logits on their way to the host.
 """
 
 import multiprocessing

@@ -157,7 +157,7 @@ class PyTorch:
             torch.backends.cudnn.benchmark = True
             # A worker is killed in the end, and would leave a pool of compilers behind.
             config.compile_threads, config.freezing = 1, True
-            network = torch.compile(network, fullgraph=True, dynamic=False)
+            network = torch.compile(network, dynamic=False)
 
         def forward() -> Any:
             return network(*inputs)
