@@ -166,9 +166,8 @@ class Caches:
         if state.axes:
             record["step"] = self._step
             for value, tensor in zip(self._model.inputs, record["inputs"], strict=True):
-                if self._step in (
-                    names := dimensions(value)
-                ):  # It may have had no name.
+                # That size may have had no name.
+                if self._step in (names := dimensions(value)):
                     tensor["shape"][names.index(self._step)] = self._step
             length = ModelTensor(
                 name=self._length, type="tensor(uint32)", dtype="uint32", shape=[1]

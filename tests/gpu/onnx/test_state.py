@@ -7,24 +7,18 @@ import wgpack
 import wgpack_aot
 from onnx_models import bake_model, model_of, reference_of
 from platforms import f16_case, needs
+from state_support import (
+    SIZES,
+    STATE,
+    follow,
+    normal,
+    padded_feed,
+    past_of,
+    session_of,
+    spoil,
+)
 
-STATE = {"past_*": "y_present_*"}
-RANDOM = np.random.default_rng(0)
 CACHE = "float[b,2,p,8] past_k, float[b,2,p,8] past_v"
-SIZES = """
-    zero = 0
-    one = 1
-    first = [0]
-    second = [1]
-    shape = Shape(past_k)
-    two = 2
-    p = Gather(shape, two)
-    own = Shape(x)
-    s = Gather(own, one)
-    total = Add(p, s)
-    keys = Range(zero, total, one)
-    tokens = Range(p, total, one)
-"""
 
 
 def heads(name, count):
@@ -80,50 +74,6 @@ ADDED = """low = -3.4e38
 REPLACED = """low = -9.0
     masked = Where(seen, scores, low)"""
 DECODER = decoder(ADDED)
-
-
-def normal(*shape):
-    return RANDOM.normal(size=shape).astype("f4")
-
-
-def padded_feed(length, tokens, batch=2):
-    mask = np.ones((batch, length + tokens), "i8")
-    mask[1:, [i for i in (0, 1, 7) if i < length + tokens]] = 0
-    return {"x": normal(batch, tokens, 16), "mask": mask}
-
-
-def session_of(gpu, model, folder, **options):
-    bundle = bake_model(model, folder, **{"state": STATE} | options)
-    session = wgpack.Session(bundle, runtime=gpu)
-    session._compilers = []  # For speed.
-    return session
-
-
-def follow(session, model, state, past, steps, feed_of=padded_feed, atol=3e-5):
-    """Run both from the same past, and return the past that follows."""
-    theirs, names = reference_of(model), [o.name for o in session.get_outputs()]
-    presents = [name.replace("past", "y_present") for name in past]
-    for tokens in steps:
-        feed, length = feed_of(state.length, tokens), state.length
-        wanted = theirs.run(names + presents, feed | past)
-        found = session.run(None, feed, state=state)
-        for name, ours, expected in zip(names, found, wanted, strict=False):
-            note = f"{name}, {tokens} after {length}"
-            assert (ours.dtype, ours.shape) == (expected.dtype, expected.shape), note
-            np.testing.assert_allclose(ours, expected, 1e-5, atol, err_msg=note)
-        past = dict(zip(past, wanted[len(names) :], strict=True))
-    return past
-
-
-def past_of(length, batch=2):
-    return {name: normal(batch, 2, length, 8) for name in ("past_k", "past_v")}
-
-
-def spoil(state):
-    """What lies past the length must never be read."""
-    for name, tensor in state.tensors.items():
-        if name.startswith("past"):
-            tensor[...] = np.nan
 
 
 @pytest.fixture(scope="module")
@@ -193,97 +143,6 @@ def test_one_capture_serves_every_length(gpu, session):
     np.testing.assert_allclose(state.tensors["past_v"].numpy(), past["past_v"], 0, 1e-5)
 
 
-ACROSS = model_of(
-    "float[b,s,3] x, int64[b,t] mask, float[b,2,p,8] past_k, float[b,p,3] past_x",
-    filter(
-        str.strip,
-        f"""{SIZES}
-        y_present_x = Concat<axis = 1>(past_x, x)
-        wide_shape = [0, 2, -1, 8]
-        wide_rows = MatMul(x, w)
-        wide = Reshape(wide_rows, wide_shape)
-        longer = Concat<axis = 2>(wide, past_k)
-        y_present_k = Neg(longer)
-        third = [2]
-        y_k = ReduceSum(y_present_k, third)
-        y_mean = ReduceMean(y_present_x, second)
-        y_max = ReduceMax(y_present_x, second)
-        y_before = ReduceSum(past_x, second)
-        y_place = ArgMin<axis = 1>(y_present_x)
-        soft = Softmax<axis = 1>(y_present_x)
-        soft_t = Transpose<perm = [0, 2, 1]>(soft)
-        y_product = MatMul(soft_t, y_present_x)
-        last = -1
-        y_last = Gather<axis = 1>(y_present_x, last)
-        counted = CumSum(mask, one)
-        back = Neg(s)
-        start = Unsqueeze(back, first)
-        end = [9223372036854775807]
-        y_places = Slice(counted, start, end, second)
-        from = Unsqueeze(p, first)
-        to = Unsqueeze(total, first)
-        y_rows = Slice(table, from, to)
-        picked = Gather(table, keys)
-        y_picked = ReduceMin(picked, first)
-        all = [-1]
-        flat = Reshape(y_present_x, all)
-        three = 3
-        middle = Mul(total, three)
-        again = Add(middle, last)
-        y_flat = Gather(flat, again)
-        half = Div(total, two)
-        odd = Mod(total, two)
-        number = Add(half, odd)
-        real = Cast<to = 1>(number)
-        y_number = Mul(x, real)
-        pads = [0, 1, 0, 0, 2, 0]
-        fill = 7.0
-        padded = Pad(y_present_x, pads, fill)
-        tail = [-3]
-        y_padded = Slice(padded, tail, end, second)
-        reverse = [-1]
-        far = [-9223372036854775807]
-        flipped = Slice(y_present_x, reverse, far, second, reverse)
-        y_flipped = Gather<axis = 1>(flipped, zero)
-        column = Unsqueeze(keys, second)
-        doubled = Add(picked, picked)
-        written = ScatterND(picked, column, doubled)
-        y_written = ReduceSum(written, first)
-        root = Sqrt(real)
-        y_scaled = Div(x, root)
-        rooted = Pad(y_present_x, pads, root)
-        y_rooted = ReduceSum(rooted, second)
-        old = Range(zero, p, one)
-        chosen = Mul(old, old)
-        wrapped = Mod(chosen, total)
-        below = Min(wrapped, old)
-        some = Gather<axis = 1>(past_x, below)
-        y_some = ReduceSum(some, second)
-        is_long = Greater(total, two)
-        one_if_long = Cast<to = 7>(is_long)
-        row = Range(zero, one_if_long, one)
-        rows = Gather(table, row)
-        y_if_long = ReduceSum(rows, first)
-        """.splitlines(),
-    ),
-    w=(3, 16),
-    table=(10, 4),
-)
-
-
-def test_other_operators_on_what_grows(gpu, tmp_path):
-    def feed_of(length, tokens):
-        return padded_feed(length, tokens) | {"x": normal(2, tokens, 3)}
-
-    session = session_of(gpu, ACROSS, tmp_path)
-    state = session.new_state(capacity=10, batch=2)
-    spoil(state)
-    past = {"past_k": normal(2, 2, 0, 8), "past_x": normal(2, 0, 3)}
-    follow(session, ACROSS, state, past, [1, 2, 1, 3, 3], feed_of)
-    with pytest.raises(wgpack.Error, match="at the state's capacity"):
-        session.run(None, feed_of(0, 1), state=session.new_state(capacity=11, batch=2))
-
-
 CARRIED = model_of(
     "int64[b] i, float[b,2] past_a, float[b,2] past_b, float[b,n] past_c, float[2] g",
     """
@@ -348,53 +207,6 @@ def test_a_run_that_faults_adds_nothing(gpu, tmp_path):
     with pytest.raises(wgpack.Error, match="index 3 is out of range"):
         session.run(None, {"i": [2, 3]}, state=state)
     assert (session.run(None, {"i": [1]}, state=state), state.length) == ([4], 3)
-
-
-def test_an_input_that_is_joined_to_a_cache_keeps_its_own_length(gpu, tmp_path):
-    lines = """
-        y_present_x = Concat<axis = 0>(past_x, x)
-        joined = Concat<axis = 0>(prefix, y_present_x)
-        y = ReduceSum(joined)
-    """
-    model = model_of("float[s] x, float[n] prefix, float[p] past_x", lines)
-    session = session_of(gpu, model, tmp_path)
-    state = session.new_state(3, given={"prefix": [1, 2, 4]})
-    sums = [session.run(None, {"x": [10]}, state=state) for _ in range(2)]
-    assert sums == [[17], [27]]
-
-
-def test_an_index_past_the_length_is_a_fault(gpu, tmp_path):
-    lines = """
-        y_present_x = Concat<axis = 0>(past_x, x)
-        written = ScatterND(y_present_x, i, x)
-        y = ReduceSum(written)
-    """
-    model = model_of("float[s] x, int64[s,1] i, float[p] past_x", lines)
-    session = session_of(gpu, model, tmp_path)
-    state = session.new_state(5, given={"past_x": [1, 2]})
-    for index in 3, 5, -4:
-        with pytest.raises(wgpack.Error, match=f"index {index} .* a size of 3"):
-            session.run(None, {"x": [10], "i": [[index]]}, state=state)
-    assert session.run(None, {"x": [10], "i": [[-3]]}, state=state) == [22]
-
-
-@pytest.mark.parametrize(
-    ("lines", "capacity", "message"),
-    [
-        ("at = Slice(table, length, far)", 4, "no tensor may shrink"),
-        ("at = Mul(length, length)", 2**16, "must fit 32 bits"),
-    ],
-)
-def test_sizes_that_a_full_cache_cannot_stand_for(
-    gpu, tmp_path, lines, capacity, message
-):
-    lines = ["y_present_x = Concat<axis = 0>(past_x, x)", "far = [99]", lines]
-    lines[1:1] = ["length = Shape(y_present_x)"]
-    lines += ["real = Cast<to = 1>(at)", "y = ReduceSum(real)"]
-    model = model_of("float[s] x, float[p] past_x", lines, table=(9,))
-    session = session_of(gpu, model, tmp_path)
-    with pytest.raises(wgpack.Error, match=message):
-        session.run(None, {"x": [1]}, state=session.new_state(capacity))
 
 
 def test_a_mask_that_shows_only_keys_that_causality_hides(gpu, tmp_path):

@@ -14,6 +14,7 @@ from .rewriting import Block, rewrite, stock_name
 
 _BY_TOKEN = 0, 2, 1, 3
 _KEPT = "q", "rows", "added", "scale", "zeroes_nan"
+_LACKED = "keep", "fill", "window"
 
 
 def append_in_attention(graph: Graph, catalog: Catalog) -> None:
@@ -26,11 +27,7 @@ def append_in_attention(graph: Graph, catalog: Catalog) -> None:
 
 def _merge(call: Call, block: Block, catalog: Catalog) -> None:
     given = call.args
-    is_plain = given.get("causal") == 0 and not given.keys() & {
-        "keep",
-        "fill",
-        "window",
-    }
+    is_plain = given.get("causal") == 0 and given.keys().isdisjoint(_LACKED)
     if not params_of(call.kernel, given)["counts_all"] or not is_plain:
         return
     keys = _append_of(call, "keys", "key_layout", block)
