@@ -68,7 +68,11 @@ class Trial:
             if _is_total(tensor):
                 shape[tensor["grows"]] = _total(session, feed, sizes)
             is_float = np.dtype(tensor["dtype"]).kind == "f"
-            data = random.normal(size=shape) if is_float else random.random(shape) < 0.9
+            # With state, GroupQueryAttention takes no padding.
+            ones = 1 if _is_total(tensor) else 0.9
+            data = (
+                random.normal(size=shape) if is_float else random.random(shape) < ones
+            )
             feed[tensor["name"]] = np.asarray(data, tensor["dtype"])
         return feed
 

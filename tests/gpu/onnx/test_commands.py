@@ -163,3 +163,24 @@ def test_a_model_with_state(command, tmp_path):
     onnx.save(model, file)
     status, text = command("verify", file, bundle)
     assert status == 1 and "DIFFERS y_present" in text
+
+
+def test_with_state_the_mask_has_no_padding(command, tmp_path):
+    """onnxruntime-genai's files count the mask for GroupQueryAttention."""
+    lines = [
+        "one = 1",
+        "second = [1]",
+        "count = ReduceSum<keepdims = 0>(mask, second)",
+        "before = Sub(count, one)",
+        "last = Cast<to = 6>(before)",
+        "shape = Shape(mask)",
+        "length = Gather(shape, one)",
+        "total = Cast<to = 6>(length)",
+        "y, y_k, y_v = com.microsoft.GroupQueryAttention<num_heads = 1, "
+        "kv_num_heads = 1>(x, x, x, past_k, past_v, last, total)",
+    ]
+    caches = "float[1,1,p,8] past_k, float[1,1,p,8] past_v"
+    model = model_of(f"float[1,s,8] x, int64[1,t] mask, {caches}", lines)
+    bundle = bake_model(model, tmp_path, state={"past_*": "y_*"})
+    status, text = command("verify", tmp_path / "model.onnx", bundle, "--size", "s=1")
+    assert status == 0, text
