@@ -182,5 +182,6 @@ def test_with_state_the_mask_has_no_padding(command, tmp_path):
     caches = "float[1,1,p,8] past_k, float[1,1,p,8] past_v"
     model = model_of(f"float[1,s,8] x, int64[1,t] mask, {caches}", lines)
     bundle = bake_model(model, tmp_path, state={"past_*": "y_*"})
-    status, text = command("verify", tmp_path / "model.onnx", bundle, "--size", "s=1")
+    sizes = "--size", "s=1", "--size", "p=200"
+    status, text = command("verify", tmp_path / "model.onnx", bundle, *sizes)
     assert status == 0, text
