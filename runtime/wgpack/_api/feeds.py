@@ -30,7 +30,10 @@ class Inputs:
             if name not in fixed:
                 hint = suggest(str(name), list(self.tensors))
                 raise Error(f"the model has no input {name!r}; {hint}")
-            if np.ravel(feed[name]).tolist() != fixed[name]:
+            given = np.ravel(feed[name])
+            # Python's 0.1 means the f32 that was baked.
+            near = given.astype("f4") if given.dtype == float else given
+            if fixed[name] not in (given.tolist(), near.tolist()):
                 raise Error(
                     f"the input {name!r} was baked as {fixed[name]}, but got "
                     f"{feed[name]!r}"
@@ -58,7 +61,8 @@ def fitting(value: Any, tensor: ModelTensor, sizes: Sizes) -> NDArray[Any]:
     # Python's numbers have no width, so only their kind must fit.
     is_plain = type(value) in (list, tuple, int, float)
     kinds = "bif" if np.dtype(dtype).kind == "f" else "bi" * (dtype != "bool")
-    if array.dtype != dtype and not (is_plain and array.dtype.kind in kinds):
+    is_kind = array.dtype.kind in kinds or not array.size
+    if array.dtype != dtype and not (is_plain and is_kind):
         raise Error(f"the input {name!r} must be {dtype}, but is {array.dtype}")
     fits, why = array.ndim == len(shape), ""
     for size, found in zip(shape, array.shape, strict=False):

@@ -118,10 +118,14 @@ class State:
             shape[axis] = self._capacity
             array = np.zeros(shape, part.dtype)
             array[tuple(map(slice, part.shape))] = part
+        type = self._inputs.entries[name]["type"]
         try:
-            return self._inputs.runtime.tensor(
-                array, self._inputs.entries[name]["type"]
-            )
+            if array.dtype.kind == "f" == type[0]:
+                with np.errstate(over="raise"):
+                    array = array.astype(DTYPES[type], copy=False)
+            return self._inputs.runtime.tensor(array, type)
+        except FloatingPointError:
+            raise Error(f"the input {name!r} does not fit {type}") from None
         except Error as error:
             raise Error(f"the input {name!r}: {error}") from None
 

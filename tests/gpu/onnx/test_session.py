@@ -162,6 +162,15 @@ def test_a_project_may_have_several_models(gpu, tmp_path, bake_folder):
     assert session.run(None, {"x": [2.0]})[0].tolist() == [-2]
 
 
+def test_an_empty_list_and_a_double_that_does_not_fit(gpu, tmp_path):
+    model = model_of("int64[n] i, double[m] x", "y = Neg(i)\ny_x = Neg(x)")
+    session = wgpack.Session(bake_model(model, tmp_path), runtime=gpu)
+    found = session.run(None, {"i": [], "x": np.array([np.inf, 1e38])})
+    assert_same([found[0], found[1] / 1e38], [np.zeros(0, "i8"), -np.r_[np.inf, 1]])
+    with pytest.raises(wgpack.Error, match="'x' does not fit f32"):
+        session.run(None, {"i": [], "x": np.array([1e300])})
+
+
 GAIN = model_of(
     "float[n] x, float gain, float[n] z",
     "scaled = Mul(x, gain)\ny = Relu(scaled)\ny_other = Neg(z)",
@@ -179,5 +188,6 @@ def test_constants_results_and_shapes(gpu, tmp_path):
     assert_same(session.run(None, feed), wanted)
     # A caller that was written for the whole model still gives the fixed input.
     assert_same(session.run(None, feed | {"gain": np.float32(0.1)}), wanted)
+    assert_same(session.run(None, feed | {"gain": 0.1}), wanted)
     with pytest.raises(wgpack.Error, match=r"'gain' was baked as \[0.1"):
         session.run(None, feed | {"gain": 3})
