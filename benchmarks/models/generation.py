@@ -3,7 +3,8 @@
 Whisper-base hears 30 seconds and decodes 100 tokens, as examples/transcribe.py does.
 OLMo 2, which nothing was tuned on, decodes 256 at the width and depth of GPT-2. Weights
 are seeded, and all sides are fed the same tokens, one in each call. The host reads each
-token's logits and finds the largest, and all are checked against `transformers`.
+token's logits and finds the largest. All logits, and the keys that the encoder gives
+the first layer, are checked against `transformers`.
 
 ORT runs graphs that are written by hand in its fused operators, and captured, with its
 caches in place on the GPU, at the best of its limits on pending dispatches.
@@ -48,10 +49,12 @@ def _timed(side: Side) -> Callable[[], object]:
     return lambda: [logits.argmax() for logits in side()]
 
 
-def _error(job: Job, name: str, side: Side, expected: Array) -> float:
+def _error(job: Job, name: str, side: Side, expected: list[Array]) -> float:
     """ORT captures in its first runs, so only a later one is worth checking."""
     _timed(side)()
-    error = harness.relative_error(np.concatenate(list(side()), 1)[0], expected)
+    found = [np.concatenate(list(side()), 1)]
+    found += [side.heard()] if job.sizes.has_encoder else []
+    error = float(np.max(list(map(harness.relative_error, found, expected))))
     require(Trial(name, job.precision, 1), error)
     return error
 
@@ -80,7 +83,7 @@ def _profile(job: Job, ours: Ours) -> dict[str, float]:
 
 
 def compare(
-    job: Job, expected: Array, sides: dict[str, Side], results: Results
+    job: Job, expected: list[Array], sides: dict[str, Side], results: Results
 ) -> None:
     label, errors = f"{job.title}, {job.count} tokens, {job.precision}", {}
     for name, side in sides.items():

@@ -2,7 +2,7 @@
 
 import runpy
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -46,8 +46,9 @@ class Job:
         swell = np.sin(np.arange(EXAMPLE["SAMPLES"], dtype="f4") / 5000) ** 2
         return np.asarray(noise(EXAMPLE["SAMPLES"], "f4") * swell)
 
-    def prepare(self) -> Array:
-        """Write both sides' files, and return the logits of `transformers`."""
+    def prepare(self) -> list[Array]:
+        """Write both sides' files. Return the logits of `transformers`, and any keys
+        of its first cross-attention: seeded logits depend little on the sound."""
         import torch
         import transformers
 
@@ -83,6 +84,10 @@ class Job:
                 self.sound(), sampling_rate=EXAMPLE["RATE"], return_tensors="pt"
             )
             made = network(heard.input_features, decoder_input_ids=ids)
+            cross = network.model.decoder.layers[0].encoder_attn
+            keys = [
+                EXAMPLE["split"](cross.k_proj(made.encoder_last_hidden_state), cross)
+            ]
         else:
             spellings.write_decoder(
                 sizes, file := self.folder / "decoder.onnx", dynamo=False
@@ -92,17 +97,15 @@ class Job:
             wgpack_aot.build(file, bundle, state=state, last_only="logits", f16=f16)
             network = spellings.seeded(sizes).eval()
             graph = fused_graphs.olmo(network, sizes, self.capacity, dtype)
-            made = network(ids)
+            made, keys = network(ids), []
         (self.folder / "fused_decoder.onnx").write_bytes(graph)
-        return np.asarray(made.logits[0])
+        return [np.asarray(x) for x in (made.logits, *keys)]
 
 
 JOBS = {
     "whisper": Job("Whisper-base", Decoder("whisper", 6, 8, 8, 64, 2048, 51865), 100),
     "olmo": Job("OLMo 2, 152M", Decoder("olmo2", 12, 12, 12, 64, 3072, 50304), 256),
 }
-# Does a job from its start, and yields each token's logits.
-Side = Callable[[], Iterator[Array]]
 
 
 class Ours:
@@ -123,6 +126,9 @@ class Ours:
             else self.decoder.new_state(self._job.capacity)
         )
         return state
+
+    def heard(self) -> Array:
+        return self.start().tensors["past_heard_key_0"].numpy()
 
     def feed(self, token: int, length: int) -> dict[str, Any]:
         if self._job.sizes.has_encoder:
@@ -166,6 +172,9 @@ class Theirs:
                 bind(value.name, self._values[name])
         return peer
 
+    def heard(self) -> Array:
+        return np.asarray(self._encoder and self._encoder.read("past.heard0.k"))
+
     def __call__(self) -> Iterator[Array]:
         if self._encoder:
             self._encoder.write("sound", self._sound[None])
@@ -175,3 +184,7 @@ class Theirs:
             self._decoder.write_all({k: np.array(v, "i4") for k, v in step.items()})
             self._decoder.run()
             yield self._decoder.read("logits")
+
+
+# A call does the job from its start, and yields each token's logits.
+Side = Ours | Theirs
