@@ -1,7 +1,7 @@
 """The WGSL of a nest's stores. Each term becomes a `let`, once in each scope."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from wgpack._spec.layout import NARROW
 
@@ -73,6 +73,12 @@ class Code:
             with self.block(f"if ({self._test(guard)})" if guard else None):
                 for line in lines:
                     self.add(line)
+
+    def store_apart(self, stores: Sequence[Store]) -> None:
+        """As `store`, but each guard's values are worked out only where it holds."""
+        for guard in dict.fromkeys(store.guard for store in stores):
+            with self.block(f"if ({self._test(guard)})" if guard else None):
+                self.store(s._replace(guard=()) for s in stores if s.guard == guard)
 
     def hoist(self, terms: Iterable[Term], line: Term) -> None:
         """Work out, before a loop along a line, what is the same in all its turns."""

@@ -252,5 +252,9 @@ def _prologue(nest: Nest, code: Code, type: str, prefix: str) -> str:
 
 
 def _epilogue(nest: Nest, code: Code, type: str, prefix: str) -> str:
-    code.store(nest.stores)
+    places = {(store.tensor, store.guard) for store in nest.stores}
+    if nest.updated or len(places) == len({tensor for tensor, _ in places}):
+        code.store(nest.stores)
+    else:  # The parts of a join: a thread skips all the work of those that it lacks.
+        code.store_apart(nest.stores)
     return f"wp_{prefix}{EPILOGUE}(index: u32, carried: {type})"

@@ -24,6 +24,7 @@ from .rewriting import Block, Writer, rewrite, stock_name
 from .strided import moved
 
 _LONGEST_WORK = 96
+_ATTENDING = *TAKE_SLICES, "attention", "matmul"
 
 
 class _End(NamedTuple):
@@ -49,6 +50,9 @@ def pack_results(graph: Graph, catalog: Catalog) -> None:
             ends = _ends(values, work, block)
             if len({end.core for end in ends}) < 2 or not packed.isdisjoint(work):
                 continue
+            readers = (node for end in ends for node in block.readers(end.value))
+            if not any(stock_name(node) in _ATTENDING for node in readers):
+                continue  # Any other reader may do the work itself, at no cost.
             if any(pairs.gap for x in values for pairs in ends_of(x, block)):
                 packed.update(work)
                 _pack_tables(_tables(values, work, block), tables, block, catalog)
