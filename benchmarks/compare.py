@@ -3,7 +3,7 @@
 Each runs in a process of its own, so that one that fails or hangs costs only its own
 figures. The folder gets each one's JSON, performance.md and performance.png, which
 cover whatever results it holds: an earlier run's too. --publish puts the tables and the
-chart into docs/performance.md.
+chart into docs/performance.md and docs/measurements.md.
 """
 
 import json
@@ -43,7 +43,7 @@ BENCHMARKS = {
     "warm": "runtime.warm_up",
     "growth": "runtime.growth",
 }
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 def run(name: str, options: list[str], folder: Path, timeout: float) -> bool:
@@ -86,18 +86,18 @@ def report(folder: Path) -> dict[str, str]:
 
 
 def publish(tables: dict[str, str], folder: Path) -> None:
-    """Replace the table under each `<!-- TITLE -->` of the page, and the chart."""
-    page = PAGE.read_text(encoding="utf-8")
+    """Replace the table under each `<!-- TITLE -->` of the docs, and the chart."""
     for title, text in tables.items():
+        file = DOCS / ("performance.md" if title == HEADLINE else "measurements.md")
         marker, table = f"<!-- {title} -->\n", text.split("\n", 1)[1]
-        before, found, after = page.partition(marker)
+        before, found, after = file.read_text(encoding="utf-8").partition(marker)
         if found:
             page = before + marker + table + re.sub(r"\A\n(\|.*\n)+", "", after)
+            file.write_text(page, encoding="utf-8")
         else:
-            print(f"{PAGE.name} has no place for: {title}")
-    PAGE.write_text(page, encoding="utf-8")
+            print(f"{file.name} has no place for: {title}")
     if HEADLINE in tables:
-        shutil.copyfile(folder / "performance.png", PAGE.with_suffix(".png"))
+        shutil.copyfile(folder / "performance.png", DOCS / "performance.png")
 
 
 def main() -> int:
@@ -108,7 +108,7 @@ def main() -> int:
     add("--seed", default="0", help="of the cliffs' shapes")
     add("--timeout", type=float, default=600, help="seconds for each benchmark")
     add("--report", action="store_true", help="run nothing, and only gather")
-    add("--publish", action="store_true", help="update docs/performance.md")
+    add("--publish", action="store_true", help="update the docs")
     args = options.parse_args()
     if args.publish and args.small:
         options.error("the figures of --small are not for publishing")

@@ -52,7 +52,7 @@ class Backend:
         self.is_software = self.info.get("adapter_type") == "CPU"
         self.is_lavapipe = "llvmpipe" in self.info.get("device", "")
         # Up to this many workgroups, launching a count's bound and letting the guard
-        # turn the surplus away beats an indirect dispatch (docs/performance.md).
+        # turn the surplus away beats an indirect dispatch (docs/measurements.md).
         self.direct_bound = 64 if self.is_software else 8192
         # Whether an indirect dispatch may see num_workgroups as zeros.
         self.hides_indirect_grids = self.info.get("backend_type") == "D3D12"
