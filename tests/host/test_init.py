@@ -60,7 +60,7 @@ def test_nothing_is_written_if_any_file_exists(tmp_path):
         init(folder)
     assert str(caught.value) == (
         "nothing was written, since init never overwrites: "
-        f"{folder / 'README.md'}, {folder / '.gitignore'}"
+        f"{folder / '.gitignore'}, {folder / 'README.md'}"
     )
     assert snapshot(tmp_path) == {folder / "README.md": b"mine"}
 

@@ -259,7 +259,7 @@ def test_a_long_sound_is_framed_by_its_transform(gpu, baked, tmp_path):
     baked(model_of("float[1, t, 1] x", ["y = STFT(x, step, window)"], weights))
     kernel = gpu.load(tmp_path / "model.wgpack").model
     # A window at each sample would be more than 32 bits can count.
-    assert len(kernel.explain(gpu.empty((1, 16_000 * 600, 1))).dispatches) == 2
+    assert len(kernel.explain(gpu.empty((1, 16_000 * 600, 1))).dispatches) == 1
 
 
 def padded_batches(width):
