@@ -11,10 +11,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import onnxruntime
-import tokenizers
 
 import wgpack
 import wgpack_aot
@@ -89,12 +87,13 @@ def check(
                 label = f"{len(padding)} rows of {talk.state.length} + {tokens} tokens"
                 errors.append(harness.check(label, *talk.step(ids), limit))
     else:
+        import transformers
+
         decoder, checkpoint = REAL[name]
-        file = huggingface_hub.hf_hub_download(checkpoint, "tokenizer.json")
-        words = tokenizers.Tokenizer.from_file(file).compile()
+        words = transformers.AutoTokenizer.from_pretrained(checkpoint)
         talk, reply = Conversation(decoder, *sides, [0]), list[int]()
         for _ in range(REPLY):
-            got, wanted = talk.step(np.array([reply[-1:] or words.encode(PROMPT).ids]))
+            got, wanted = talk.step(np.array([reply[-1:] or words.encode(PROMPT)]))
             errors.append(harness.check(f"token {len(reply)}", got, wanted, limit))
             reply.append(int(got[0, -1].argmax()))
             if reply[-1] != wanted[0, -1].argmax():
