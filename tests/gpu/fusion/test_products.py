@@ -233,3 +233,38 @@ def test_a_layer_norm_before_quantized_weights(run, m, k, count):
     rows = normed(x, 1e-5, True) * gain + gain
     assert_close(got, nbits_reference.matmul_nbits(rows, **weights) * x[0, 0])
     assert len(keys) == count
+
+
+def test_a_rotation_by_tables_from_a_kernel_of_ones_own(gpu, bake):
+    source = """
+        import numpy as np
+
+        def scores(ops, x, t):
+            cos, sin = ops.twice(t), ops.sin(t)
+            rows = ops.matmul(x, np.eye(8, dtype="f4")[::-1])
+            low = ops.slice(rows, starts=(0, 0), ends=(x.shape[0], 4))
+            high = ops.slice(rows, starts=(0, 4), ends=x.shape)
+            first, second = low * cos - high * sin, high * cos + low * sin
+            return ops.matmul(first, second, transpose_b=True)
+    """
+    files = {
+        "templates/scores.py": source,
+        "manifests/scores.toml": """
+            trace = "scores.py:scores"
+            inputs.x = { type = "f32", shape = ["n", 8] }
+            inputs.t = { type = "f32", shape = ["n", 1] }
+        """,
+        "templates/twice.wgsl.j2": """
+            {% call main() %} doubled[global_idx] = 2 * x[global_idx]; {% endcall %}
+        """,
+        "manifests/twice.toml": """
+            template = "twice.wgsl.j2"
+            threads = "x.size"
+            inputs.x = { type = "f32" }
+            outputs.doubled = { type = "f32", shape = "x.shape" }
+        """,
+    }
+    x, t = noise(5, 8), noise(5, 1)
+    (low, high), cos, sin = np.hsplit(x[:, ::-1], 2), 2 * t, np.sin(t)
+    made = gpu.load(bake(files)).scores(gpu.tensor(x), gpu.tensor(t))
+    assert_close(made.numpy(), (low * cos - high * sin) @ (high * cos + low * sin).T)

@@ -194,3 +194,60 @@ def test_the_halves_of_one_product_are_a_gate(gpu, tmp_path):
     for n in (1, 70):
         assert_agrees(gpu, kernel, model, feeds := feeds_of(model, n=n))
         assert sum(shaders_of(gpu, kernel, feeds).values()) == 1
+
+
+def halves_of(name, cos, sin):
+    """Return lines that rotate the halves of a product, and multiply the results."""
+    return f"""
+        @ = MatMul(@_x, w)
+        @_low, @_high = Split<axis = -1, num_outputs = 2>(@)
+        @_a = Mul(@_low, {cos})
+        @_b = Mul(@_high, {sin})
+        @_first = Sub(@_a, @_b)
+        @_second = Add(@_a, @_high)
+        @_turned = Transpose(@_second)
+        y_@ = MatMul(@_first, @_turned)""".replace("@", name)
+
+
+def test_two_packs_of_tables_do_not_wait_for_each_other(gpu, tmp_path):
+    lines = """
+        cos = Cos(t)
+        sin = Sin(t)
+        less_cos = Neg(cos)
+        less_sin = Neg(sin)"""
+    lines += halves_of("q", "cos", "less_sin") + halves_of("k", "sin", "less_cos")
+    inputs = "float[n, 8] q_x, float[n, 8] k_x, float[n, 1] t"
+    model = model_of(inputs, lines, w=(8, 8))
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    assert_agrees(gpu, kernel, model, feeds_of(model, n=5))
+
+
+def test_swapped_halves_whose_last_axis_has_one_element(gpu, tmp_path):
+    lines = """
+        shape = [-1, 2, 4, 1]
+        one = [1]
+        last = [-1]
+        before = [-3]
+        rows = MatMul(x, w)
+        halves = Reshape(rows, shape)
+        swapped = Slice(halves, last, before, one, last)
+        y = Sub(halves, swapped)"""
+    model = model_of("float[n, 8] x", lines, w=(8, 8))
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    assert_agrees(gpu, kernel, model, feeds_of(model, n=5))
+
+
+def test_only_one_half_of_a_rotation_is_read(gpu, tmp_path):
+    lines = """
+        zero = [0]
+        eight = [8]
+        end = [16]
+        last = [-1]
+        q = SimplifiedLayerNormalization(x, gain)"""
+    lines += SPELLINGS["halves"].replace("@", "q")
+    lines += "\ny = Slice(q_rotated, zero, eight, last)"
+    weights = dict.fromkeys(("gain", "cos16", "sin16"), (16,))
+    model = model_of("float[b, s, 2, 16] x", lines, 18, **weights)
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    assert_agrees(gpu, kernel, model, feeds_of(model, b=2, s=3))

@@ -178,6 +178,11 @@ class Hosting:
         writer: NestWriter,
         nest: Nest,
     ) -> Call | None:
+        # A stage may know that it never reaches a part of a join, which is then not
+        # made. On the host's axes a hook cannot always tell.
+        known = {self._root(x) for group in groups for x in group.reads()}
+        if any(isinstance(x, Value) and x not in known for x in writer.args.values()):
+            return None
         definitions = [d for group in groups for d in group.definitions]
         moves = any(d.call.kernel.fusion.move for d in definitions)
         if (

@@ -43,7 +43,9 @@ class _End(NamedTuple):
 def pack_results(graph: Graph, catalog: Catalog) -> None:
     def edit(block: Block) -> None:
         packed: set[Operation] = set()
-        tables: dict[Value, None] = {}
+        # These wait for all the parts of a pack. A table among them could, once packed,
+        # be what that pack waits for.
+        late: set[Value] = set()
         for host in block.calls(*PRODUCTS, "rms_norm"):
             work = _work_on(host, block)
             values = [*host.makes(), *(node.makes()[0] for node in work)]
@@ -55,7 +57,10 @@ def pack_results(graph: Graph, catalog: Catalog) -> None:
                 continue  # Any other reader may do the work itself, at no cost.
             if any(pairs.gap for x in values for pairs in ends_of(x, block)):
                 packed.update(work)
-                _pack_tables(_tables(values, work, block), tables, block, catalog)
+                tables = _tables(values, work, block)
+                if late.isdisjoint(tables):
+                    _pack_tables(tables, block, catalog)
+                _spread([*values, *tables], late, block)
                 _pack_ends(ends, work, block, writer := Writer(catalog, host))
                 # All the work moves up to the host, before anything reads a result.
                 block.edits[host] = block.edits.get(host, [host]) + writer.nodes
@@ -178,12 +183,17 @@ def _packed(parts: list[Value], why: str, block: Block, writer: Writer) -> list[
     ]
 
 
-def _pack_tables(
-    tables: list[Value], done: dict[Value, None], block: Block, catalog: Catalog
-) -> None:
-    if len(tables) < 2 or len({x.type for x in tables}) > 1 or done.keys() & tables:
+def _spread(waiting: list[Value], found: set[Value], block: Block) -> None:
+    """Add some values to those found, with all that comes of them."""
+    while waiting:
+        if (value := waiting.pop()) not in found:
+            found.add(value)
+            waiting += (x for node in block.takers(value) if node for x in node.makes())
+
+
+def _pack_tables(tables: list[Value], block: Block, catalog: Catalog) -> None:
+    if len(tables) < 2 or len({x.type for x in tables}) > 1:
         return
-    done |= dict.fromkeys(tables)
     makers: list[Any] = [block.makers[x] for x in tables]
     if any(
         len(call.results) > 1 or call.updates() or call in block.edits

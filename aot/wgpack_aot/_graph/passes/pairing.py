@@ -23,7 +23,7 @@ from ..symbols.sizes import multiply
 from .columns import PRODUCTS, Array, Weights, is_elementwise, maps_of, product_of
 from .head_norms import is_norm_of_heads
 from .rewriting import END, Block, Writer, rewrite, stock_name
-from .strided import Strided, is_multiple, moved, reshaped, views_of
+from .strided import Strided, is_multiple, moved, reshaped, stride_of, views_of
 
 
 class Pairs(NamedTuple):
@@ -149,8 +149,8 @@ def _places(whole: Value, ends: list[Pairs], block: Block) -> Array | None:
             return None
         np.add.at(readers, columns, 1)
         if gap > 1:
-            ((length, stride), *others) = view.axes[-1]
-            if others or stride != 1 or not isinstance(length, int) or length < 2 * gap:
+            length, stride = shape[-1], stride_of(view.axes[-1])
+            if stride != 1 or not isinstance(length, int) or length < 2 * gap:
                 return None
             rows = columns.reshape(-1, length)[:, : 2 * gap]
             places[rows] = np.hstack([rows[:, ::2], rows[:, 1::2]])

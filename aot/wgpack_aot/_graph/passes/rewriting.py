@@ -158,10 +158,9 @@ class Writer:
         return out
 
     def again(self, call: Call, args: dict[str, Any], out: Value) -> Value:
-        """Repeat a call with some other arguments."""
-        self.nodes.append(
-            Call(call.kernel, call.args | args, {"out": out}, self._lines)
-        )
+        """Repeat a call of one result with some other arguments."""
+        (name,) = call.results
+        self.nodes.append(Call(call.kernel, call.args | args, {name: out}, self._lines))
         return out
 
     def reshape(self, value: Value, shape: Shape, out: Value | None = None) -> Value:
