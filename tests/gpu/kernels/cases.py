@@ -1,6 +1,7 @@
 """Inputs and references that the tests of the stock kernels share."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 
@@ -63,6 +64,13 @@ def check(name, reference, cases, *, everywhere=(), **options):
         devices = ["tiny", "baseline"]
         check_kernel(name, exact(reference), everywhere, devices=devices, **options)
     return reached
+
+
+def with_steps(*names):
+    """Return the stock bundle, with some of its private steps made public."""
+    stock = wgpack.Bundle.open(Path(wgpack.__file__).with_name("kernels.wgpack"))
+    stock._index["public"] += names
+    return stock
 
 
 def published(root, *names):

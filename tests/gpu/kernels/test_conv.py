@@ -6,8 +6,9 @@ import pytest
 from onnx import TensorProto, helper
 
 import wgpack
-from gpu.kernels.cases import FLOATS, INF, check, noise, usable_keys
+from gpu.kernels.cases import FLOATS, INF, check, exact, noise, usable_keys
 from platforms import f16_case
+from wgpack.testing import check_kernel
 
 ROOT = Path(__file__).resolve().parents[3]
 SAME = {"pads": (1, 1, 1, 1)}
@@ -195,6 +196,22 @@ def test_transposed_volumes(gpu):
     cases = cases_of(TRANSPOSED_VOLUMES, transposed=True)
     reached = check("conv_transpose", oracle("ConvTranspose"), cases)
     assert reached >= usable_keys(gpu, "conv_transpose_volume")
+
+
+@pytest.mark.parametrize(
+    ("name", "operator", "shapes"),
+    [
+        ("conv", "Conv", VOLUMES),
+        ("conv_transpose", "ConvTranspose", TRANSPOSED_VOLUMES),
+    ],
+    ids=["conv", "conv_transpose"],
+)
+def test_volumes_on_restricted_devices(name, operator, shapes):
+    """A larger batch makes the tiny device fold its grids."""
+    shapes = [((24, *x[1:]), w, more) for x, w, more in shapes]
+    cases = cases_of(shapes, ["f4"], transposed=name != "conv")
+    devices = ["tiny", "baseline"]
+    check_kernel(name, exact(oracle(operator)), cases, devices=devices, complete=False)
 
 
 @pytest.mark.parametrize("transposed", [False, True])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import wgpack
-from gpu.kernels.cases import INF, NAN, noise
+from gpu.kernels.cases import INF, NAN, noise, with_steps
 from wgpack.testing import check_kernel
 
 TYPES = {"fft": "c8", "ifft": "c8", "rfft": "f4", "irfft": "c8"}
@@ -78,6 +78,41 @@ def test_restricted_devices(name):
         devices=["baseline", *["tiny"] * (name == "fft")],
         every_variant=False,
         complete=False,
+    )
+
+
+@pytest.mark.parametrize("name", ["fft", "rfft"])
+def test_lines_are_cut_on_restricted_devices(name):
+    check_kernel(
+        name,
+        lambda x, **options: reference(name, x, **options),
+        {"x": noise((300, 11), TYPES[name]), "n": 8},
+        every_variant=False,
+        complete=False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("step", "name", "lengths"),
+    [
+        ("fft_complex", "fft", [12, 11]),
+        ("fft_real", "rfft", [12]),
+        ("fft_real_inverse", "irfft", [12]),
+    ],
+)
+def test_every_variant_on_floats_as_fusion_gives_them(step, name, lengths):
+    def on_floats(x, lines):
+        whole = x.view(TYPES[name]).reshape(lines[0], -1)
+        made = reference(name, whole, n=lines[1]) * (lines[1] if name == "irfft" else 1)
+        return made.view("f8").ravel()
+
+    cases = [
+        {"x": signal(name, 5, n, 1).ravel().view("f4"), "lines": (5, n, 1)}
+        for n in lengths
+    ]
+    bundle = with_steps(step)
+    check_kernel(
+        step, on_floats, cases, bundle=bundle, devices="normal", complete=False
     )
 
 

@@ -1,7 +1,6 @@
 """Pooling, padding and resizing."""
 
 import itertools
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -10,7 +9,17 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 import wgpack
-from gpu.kernels.cases import FLOATS, INF, MOVED, NAN, RANK_8, TYPES, check, noise
+from gpu.kernels.cases import (
+    FLOATS,
+    INF,
+    MOVED,
+    NAN,
+    RANK_8,
+    TYPES,
+    check,
+    noise,
+    with_steps,
+)
 
 EXACTLY = {"rtol": 0, "atol": 0}
 WINDOWS = [
@@ -73,9 +82,7 @@ def resized(x, sizes, **attributes):
 @pytest.fixture(scope="module")
 def steps():
     """The stock bundle with the steps made public, as only they take channels last."""
-    stock = wgpack.Bundle.open(Path(wgpack.__file__).with_name("kernels.wgpack"))
-    stock._index["public"] += ["pool", "pool_volume", "resample"]
-    return stock
+    return with_steps("pool", "pool_volume", "resample")
 
 
 @pytest.mark.parametrize(
@@ -108,7 +115,9 @@ def test_pooling_with_channels_last(steps, name, windows):
         for t, mode in itertools.product(FLOATS, ("max", "mean"))
         for size, window in windows
     ]
-    check(name, reference, cases, bundle=steps)
+    size, window = windows[0]
+    folded = {"x": noise((12, *size, 8), "f4"), "mode": "max", **window}
+    check(name, reference, cases, bundle=steps, everywhere=[folded])
 
 
 def test_pooling_of_special_values(gpu, ops):
