@@ -2,7 +2,8 @@
 
 Each tiny one must give its logits at every length up to a full cache, alone and in a
 padded batch. Those with real weights must give its greedy tokens. Nothing is timed, so
-any adapter will do. PyTorch is needed only for the files that the folder lacks.
+any adapter will do. PyTorch is needed only for the files that the folder lacks, and
+transformers for those and for the real models' tokenizers.
 """
 
 import argparse

@@ -6,7 +6,6 @@ that agrees is cleared, and the search goes on behind the first that does not. F
 taken at a time, since a result cannot be fused away, and fusion may be the cause.
 """
 
-import fnmatch
 import math
 import tempfile
 from collections.abc import Iterable
@@ -21,7 +20,7 @@ import wgpack
 from wgpack import Error
 
 from .._build import build
-from .._onnx.inlining import place_of
+from .._onnx.inlining import place_of, places_named
 from .._onnx.load import every_node, load, reads
 from .._onnx.state import targets
 from .._onnx.values import dtype_of
@@ -112,12 +111,17 @@ def _results(session: wgpack.Session, feed: Feed) -> tuple[Feed, Feed]:
     return found, presents
 
 
+def _names(options: dict[str, Any], key: str) -> list[str]:
+    given = options.get(key, [])
+    return [given] if isinstance(given, str) else list(given)
+
+
 class _Reference:
     """Any tensors of the graph, as ONNX Runtime works them out, node by node."""
 
     def __init__(self, file: Path, feed: Feed, options: dict[str, Any]) -> None:
-        constants, last = options.get("constants", {}), options.get("last_only", [])
-        self.last_only = [last] if isinstance(last, str) else last
+        constants = options.get("constants", {})
+        self.last_only = _names(options, "last_only")
         self.file, self.feed, self._model = (
             file,
             feed,
@@ -166,13 +170,9 @@ class _Search:
         self._has_state = "state" in options
         self._options = {key: x for key, x in options.items() if key != "state"}
         if self._has_state and "keep_f32" in options:
-            kept = options["keep_f32"]
+            kept = _names(options, "keep_f32")
             places = [place_of(node) for node in every_node(reference.graph.node)]
-            self._options["keep_f32"] = [
-                name
-                for name in ([kept] if isinstance(kept, str) else kept)
-                if name in places or fnmatch.filter(places, name)
-            ]
+            self._options["keep_f32"] = [n for n in kept if places_named(n, places)]
         # The node that makes each tensor which depends on the inputs, in order.
         self._makers: dict[str, onnx.NodeProto] = {}
         for node in reference.graph.node:

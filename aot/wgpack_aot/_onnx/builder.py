@@ -38,7 +38,7 @@ class Builder(ArrayBuilder):
         # The free sizes that tensors have, which are therefore not negative.
         self.sizes: set[Any] = set()
         # What a model's layers share: attention's masks, lengths and angles.
-        self.masks: dict[Any, Any] = {}
+        self._shared: dict[Any, Any] = {}
         self._remade: dict[ModelValue, ModelValue] = {}
         # The free values that are elements of tensors, where 0 and -1 may be meant.
         self.elements: set[Any] = set()
@@ -55,13 +55,13 @@ class Builder(ArrayBuilder):
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        before = self.masks, self._remade
-        self.masks, self._remade = dict(self.masks), dict(self._remade)
+        before = self._shared, self._remade
+        self._shared, self._remade = dict(self._shared), dict(self._remade)
         try:
             with super().scope(), self.precision.scope():
                 yield
         finally:
-            self.masks, self._remade = before
+            self._shared, self._remade = before
 
     @contextlib.contextmanager
     def in_turn(self, loop: int, index: Any) -> Iterator[None]:
@@ -79,9 +79,12 @@ class Builder(ArrayBuilder):
 
     def shared(self, make: Callable[..., Any], *args: Any) -> Any:
         """Return `make(g, *args)`, made once for all the layers that ask for it."""
-        if (key := (make, *map(unwrap, args))) not in self.masks:
-            self.masks[key] = make(self, *args)
-        return self.masks[key]
+        return self.once((make, *map(unwrap, args)), lambda: make(self, *args))
+
+    def once(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
 
     def known(self, x: ModelValue) -> ModelValue:
         """Return a few integers as the host knows them, which may take a read.

@@ -122,7 +122,7 @@ class Caches:
                 )
         block, appends = Block(nodes, [], {}), dict[Value, Value]()
         for name in (name for name in presents if name in self._state.axes):
-            if join := self._join(tracer, block, name, values[name]):
+            if join := self._join(block, name, values[name]):
                 appends[join.makes()[0]] = tracer.read(self._tensors[name])
         tracer.nodes.clear()
         rewriter = Rewriter(counts)
@@ -141,9 +141,7 @@ class Caches:
             held, op("cast", op("where", fits, length + step, length), to="u32")
         )
 
-    def _join(
-        self, tracer: Tracer, block: Block, name: str, present: Value
-    ) -> Call | None:
+    def _join(self, block: Block, name: str, present: Value) -> Call | None:
         """Return the call that makes a present, if it only adds to the past."""
         join, past = block.makers.get(block.source(present)), self._pasts[name]
         if not isinstance(join, Call) or stock_name(join) != "concat":

@@ -9,20 +9,23 @@ from .._read.toml import Node
 from .._support.errors import choices
 from .load import Model, graphs_in, reads
 
+# Optimum's merged decoders choose by this input whether there is a past.
+CACHE_SWITCH = "use_cache_branch"
 _LAST = "wgpack: the last position"
 
 
 def keep_last(root: Node, model: Model) -> None:
     """Cut outputs to the last index of axis 1. `_graph/passes/picking.py` then moves
     that above the products that made them."""
-    outputs, chosen = [output.name for output in model.graph.output], {}
+    outputs, chosen = [output.name for output in model.graph.output], []
     for node in one_or_many(root.get("last_only", [])):
         if (name := node.text()) not in outputs:
             raise node.error(
                 f"the model has no output {name!r}{choices(name, outputs)}"
             )
-        chosen[name] = model.weights[_LAST] = np.array([-1])
-    for name in chosen:
+        chosen.append(name)
+    for name in dict.fromkeys(chosen):
+        model.weights[_LAST] = np.array([-1])
         _cut(model.graph, name)
 
 
@@ -48,7 +51,7 @@ def part_sizes_of_the_past(model: Model) -> None:
 
     The file gives that length the name of the encoder's, so here it gets its own.
     """
-    if not any(value.name == "use_cache_branch" for value in model.inputs):
+    if not any(value.name == CACHE_SWITCH for value in model.inputs):
         return
     pasts = [x for x in model.inputs if x.name.startswith("past_key_values")]
     others = (x.type.tensor_type.shape.dim for x in model.inputs if x not in pasts)

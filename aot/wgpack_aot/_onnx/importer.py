@@ -91,6 +91,8 @@ def import_model(
     if importer.problems:
         lines = report(importer.problems)
         raise BuildError("\n  ".join([f"{file}: cannot be baked:", *lines]))
+    is_whole = all(output.name in made.results for output in graph.output)
+    assert is_whole, "an output is missing, with no reason given"
     return made
 
 

@@ -6,6 +6,7 @@ function's default. Each node is then upgraded from the opset that it was writte
 which a function need not share with its model.
 """
 
+import fnmatch
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,11 @@ def domain_of(name: str) -> str:
 def place_of(node: onnx.NodeProto) -> str:
     """Return what messages and options call a node."""
     return node.name or next(filter(None, node.output), "")
+
+
+def places_named(name: str, places: Iterable[str]) -> list[str]:
+    """Return those that an option's name or pattern means."""
+    return [p for p in places if p == name or fnmatch.fnmatchcase(p, name)]
 
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:

@@ -17,13 +17,10 @@ from .._graph.symbols.free_values import unwrap
 from .._read.names import one_or_many
 from .._read.toml import Node
 from .._support.errors import choices, suggest
-from .decoders import keep_last, part_sizes_of_the_past
+from .decoders import CACHE_SWITCH, keep_last, part_sizes_of_the_past
 from .load import Model
 from .options import OPTIONS
 from .values import DType, ModelValue, dtype_of
-
-# Optimum's merged decoders choose by this input whether there is a past.
-_CACHE_SWITCH = "use_cache_branch"
 
 Declared = list[int | str | None]
 
@@ -54,8 +51,8 @@ def apply_options(root: Node, model: Model, has_past: bool) -> dict[str, list[An
         _set_shape(_input(model, name, node), [_size(item) for item in node.items()])
     _fix_sizes(root, model)
     constants, given = {}, root.get("constants", {}).table()
-    if has_past and any(value.name == _CACHE_SWITCH for value in model.inputs):
-        given = {_CACHE_SWITCH: root.like(True)} | given
+    if has_past and any(value.name == CACHE_SWITCH for value in model.inputs):
+        given = {CACHE_SWITCH: root.like(True)} | given
     for name, node in given.items():
         value = _input(model, name, node)
         model.weights[name] = _constant(value, node)

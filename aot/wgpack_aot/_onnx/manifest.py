@@ -1,6 +1,5 @@
 """The kernel of a model: its inputs are declared as those of a trace would be."""
 
-import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from .builder import Builder
 from .caches import Caches
 from .folding import RANDOM
 from .importer import import_model
-from .inlining import place_of
+from .inlining import place_of, places_named
 from .interface import apply_options, declared_shape, dimensions, model_record
 from .load import Model, every_node, load
 from .names import SEED, KernelNames
@@ -126,7 +125,7 @@ def _kept_nodes(root: Node, model: Model, states: list[str]) -> set[str]:
         name = node.text()
         if not root.flag("f16"):
             raise node.error("goes only with f16")
-        found = [p for p in places if p == name or fnmatch.fnmatchcase(p, name)]
+        found = places_named(name, places)
         if not found:
             raise node.error(f"the model has no node {name!r}{suggest(name, places)}")
         kept.update(found)

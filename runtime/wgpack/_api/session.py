@@ -92,6 +92,8 @@ class Session:
         self._inputs = Inputs(self._runtime, self._kernel._record)
         self._outputs = [tensor["name"] for tensor in model["outputs"]]
         self._compilers: list[threading.Thread] | None = None
+        has_state = any("state" in tensor for tensor in model["inputs"])
+        self._empty_state = None if has_state else self.new_state()
 
     @property
     def runtime(self) -> Runtime:
@@ -201,10 +203,10 @@ class Session:
 
     def _own(self, state: State | None) -> State:
         """A run with no state has an empty one."""
-        if state is None and any("state" in t for t in self._model["inputs"]):
+        if (state := self._empty_state if state is None else state) is None:
             raise Error(
                 "the model was baked with state: give state=session.new_state()"
             )
-        if state is not None and getattr(state, "_inputs", None) is not self._inputs:
+        if getattr(state, "_inputs", None) is not self._inputs:
             raise Error("state must come of this session's new_state")
-        return state or self.new_state()
+        return state

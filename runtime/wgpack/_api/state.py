@@ -120,9 +120,9 @@ class State:
             array[tuple(map(slice, part.shape))] = part
         type = self._inputs.entries[name]["type"]
         try:
-            if array.dtype.kind == "f" == type[0]:
+            if array.dtype.kind == "f" == type[0] and array.dtype != DTYPES[type]:
                 with np.errstate(over="raise"):
-                    array = array.astype(DTYPES[type], copy=False)
+                    array = array.astype(DTYPES[type])
             return self._inputs.runtime.tensor(array, type)
         except FloatingPointError:
             raise Error(f"the input {name!r} does not fit {type}") from None

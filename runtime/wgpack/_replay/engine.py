@@ -9,7 +9,6 @@ from .._bundle.reader import Bundle
 from .._cache import Cache
 from .._errors import Error
 from .._gpu import forks
-from .._gpu.forks import check_process
 from .._select.plan import Call
 from .._select.rules import Lookup, Rules
 from .bind import Binder
@@ -54,7 +53,7 @@ class Engine:
         core = self.core
         if core.is_closed:
             return
-        check_process()
+        forks.check_process()
         with core.lock:
             watch = None
             with contextlib.suppress(Error):  # a lost device has nothing to finish

@@ -68,9 +68,7 @@ def _levels(
 ) -> Any:
     """Return what the masks make of a score of 0, in f32."""
     op, tensor = counts.op, counts.tracer.tensor
-    made = added and tensor(added)
-    if made is not None and added and added.type != "f32":
-        made = op("cast", made, to="f32")
+    made = added and counts.cast(tensor(added), "f32")
     if keep:
         kept = op("where", tensor(keep), 0.0, -math.inf if fill is None else fill)
         made = kept if made is None else made + kept
@@ -80,11 +78,9 @@ def _levels(
 def _edges(
     counts: Counts, levels: TracedTensor | None, tokens: Size, keys: Size
 ) -> list[Any]:
-    op = counts.op
-    if levels is None or not isinstance(levels.sizes, tuple):
-        return [counts.tensor(-_FAR), counts.tensor(_FAR)]
-    shape = ((1,) * 4 + levels.sizes)[-4:]
-    if shape[2:] != (tokens, keys):
+    op, sizes = counts.op, None if levels is None else levels.sizes
+    shape = ((1,) * 4 + sizes)[-4:] if isinstance(sizes, tuple) else ()
+    if levels is None or shape[2:] != (tokens, keys):
         return [counts.tensor(-_FAR), counts.tensor(_FAR)]
     shown = op("logical_not", levels.reshape(shape) <= _HIDING)
     shown = op("logical_and", shown, counts.live(shape, [3]))

@@ -103,7 +103,10 @@ class Counts:
         if value.kind not in _TYPES:
             raise _beyond(value)
         made = self.once(value, lambda: self._worked_out(value))
-        return self.op("cast", made, to=type) if _differs(made, type) else made
+        return made if type is None else self.cast(made, type)
+
+    def cast(self, x: TracedTensor, type: str) -> Any:
+        return x if x.storage.value.type == type else self.op("cast", x, to=type)
 
     def tensor(self, value: Any, type: str = "i32") -> TracedTensor:
         """As `true`, but always a tensor."""
@@ -141,9 +144,7 @@ class Counts:
             raise _beyond(value)
         operands = [self.tensor(arg, inner) for arg in args]
         if op == "common":
-            return functools.reduce(
-                lambda a, b: self.op("where", a == 1, b, a), operands
-            )
+            return self._common(operands)
         if op in ("//", "%") and inner == "i32":
             a, b = operands
             near = self.op("div", a, b)  # It is rounded toward zero.
@@ -155,7 +156,7 @@ class Counts:
             raise _beyond(value)
         kernel = functools.partial(self.op, _KERNELS[op])
         made = functools.reduce(kernel, operands) if args[1:] else kernel(*operands)
-        return self.op("cast", made, to=type) if _differs(made, type) else made
+        return self.cast(made, type)
 
     def _term(self, factors: tuple[Sym, ...], times: int) -> Any:
         made = wrap(multiply(times, *(f for f in factors if not self.rests(f))), {})
@@ -168,9 +169,13 @@ class Counts:
         made: TracedTensor = self.tensor(test, "f32" if is_float else "i32") != 0
         return made
 
+    def _common(self, sizes: list[TracedTensor]) -> Any:
+        """Return the size that these broadcast to, if they do."""
+        return functools.reduce(lambda a, b: self.op("where", a == 1, b, a), sizes)
+
     def _can_broadcast(self, sizes: list[Size]) -> Any:
         tensors = [self.tensor(size) for size in sizes]
-        whole = functools.reduce(lambda a, b: self.op("where", a == 1, b, a), tensors)
+        whole = self._common(tensors)
         tests = (self.op("logical_or", x == 1, x == whole) for x in tensors)
         return functools.reduce(functools.partial(self.op, "logical_and"), tests)
 
@@ -203,10 +208,6 @@ class Counts:
 
 def _kind_of(number: Any) -> str:
     return "float" if isinstance(number, float) else "int"
-
-
-def _differs(tensor: TracedTensor, type: str | None) -> bool:
-    return type is not None and tensor.storage.value.type != type
 
 
 def _beyond(value: Sym) -> TraceError:

@@ -7,13 +7,12 @@ from typing import Any
 
 from ..interface import params_of
 from ..model import Call, Reshape, TraceError
+from ..passes.rewriting import END
 from ..symbols.free_values import wrap
 from ..symbols.sizes import Size, multiply
 from ..symbols.symbolic import cut, size_of
 from ..tracing.tensors import TracedTensor
 from .counts import Counts
-
-_FAR = 2**31 - 1
 
 
 def operands(counts: Counts, call: Call) -> list[Any]:
@@ -68,7 +67,7 @@ def slice_(counts: Counts, call: Call) -> Any:
         first, length = cut(x.sizes[axis], starts[axis], ends[axis], step)
         if counts.rests(first):
             moving[axis] = length, first, step
-            starts[axis], ends[axis], steps[axis] = 0, _FAR, 1
+            starts[axis], ends[axis], steps[axis] = 0, END, 1
     if not moving:
         return None
     x = counts.op("slice", x, starts=starts, ends=ends, steps=steps)

@@ -7,7 +7,6 @@ since f16 holds neither -1e6 nor f32's lowest.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ class Masks:
     """Each method is one more step on the scores, [batch, heads, queries, keys]."""
 
     def __init__(self, g: Builder) -> None:
-        self._g, self._made = g, g.masks
+        self._g = g
         self._keep: TracedTensor | None = None
         self._added: TracedTensor | None = None
         self._fill = -math.inf
@@ -100,7 +99,7 @@ class Masks:
             data = self._g.cast(found.data, type)
             return GpuValue(data, dtype, found.order, found.shape)
 
-        placed: GpuValue = self._once(mask, place)
+        placed: GpuValue = self._g.once(mask, place)
         return placed
 
     def _tensor(self, mask: ModelValue) -> TracedTensor:
@@ -115,12 +114,7 @@ class Masks:
             (x.storage, unwrap(x.shape)) if isinstance(x, TracedTensor) else unwrap(x)
             for x in (kernel, *args, *named.values())
         )
-        made: TracedTensor = self._once(
+        made: TracedTensor = self._g.once(
             key, lambda: self._g.ops[kernel](*args, **named)
         )
         return made
-
-    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
-        if key not in self._made:
-            self._made[key] = make()
-        return self._made[key]
