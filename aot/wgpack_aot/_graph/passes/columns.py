@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..interface import params_of
 from ..model import Call, Operation, Value
 from ..symbols.sizes import syms_in
-from .layouts import ATTENTION
+from .layouts import ATTENTION, CACHING
 from .rewriting import Block, Writer, stock_name
 
 Array = NDArray[Any]
@@ -18,7 +18,7 @@ Array = NDArray[Any]
 Place = slice | Array
 PRODUCTS = "matmul", "matmul_nbits"
 # These do not fuse, but read a part of a tensor where it lies.
-TAKE_SLICES = *ATTENTION, "append"
+TAKE_SLICES = *ATTENTION, CACHING, "append"
 
 
 @dataclass(eq=False)

@@ -20,6 +20,7 @@ from .strided import Strided, is_multiple, stride_of, views_of
 
 # Each kernel's names for q, k and v.
 ATTENTION = {"attend": ("q", "keys", "values"), "sdpa": ("q", "k", "v")}
+CACHING = "attention"  # Its q, k and v are those of the new tokens.
 _LAYOUTS = "q_layout", "key_layout", "value_layout"
 
 
@@ -38,6 +39,8 @@ def lay_out_attention(graph: Graph, catalog: Catalog) -> None:
     def edit(block: Block) -> None:
         for call in block.calls(*ATTENTION):
             _lay_out(call, block, Writer(catalog, call))
+        for call in block.calls(CACHING):
+            _lay_out_new(call, block, catalog)
 
     rewrite(graph, edit)
 
@@ -67,8 +70,19 @@ def _lay_out(call: Call, block: Block, writer: Writer) -> None:
     block.edits[call] = writer.nodes
 
 
+def _lay_out_new(call: Call, block: Block, catalog: Catalog) -> None:
+    args = dict(call.args)
+    for name in "qkv":
+        if not isinstance(getattr(args[name], "shape", None), tuple):
+            return
+        args[name], args[f"{name}_layout"] = place_of(args[name], block)
+    if any(block.source(args[n]) is not block.source(call.args[n]) for n in "qkv"):
+        kernel = catalog.stock("steps/attention_laid_out")
+        block.edits[call] = [Call(kernel, args, call.results, call.lines)]
+
+
 def place_of(
-    value: Value, block: Block, order: tuple[int, ...]
+    value: Value, block: Block, order: tuple[int, ...] = (0, 1, 2, 3)
 ) -> tuple[Value, tuple[Size, ...]]:
     """Return the tensor and the layout of a value whose axes are taken in an order."""
     return next(p[:2] for p in _places(value, block, False, order) if not p.conversion)
