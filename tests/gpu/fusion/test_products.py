@@ -209,7 +209,7 @@ def test_a_norm_with_another_reader_is_stored(run):
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
 @pytest.mark.parametrize(
-    ("m", "k", "count"), [(1, 640, 1), (2, 32, 1), (3, 64, 2), (1, 40, 2)]
+    ("m", "k", "count"), [(1, 640, 1), (1, 2080, 1), (2, 32, 1), (3, 64, 2), (1, 40, 2)]
 )
 def test_a_norm_before_quantized_weights(run, m, k, count, dtype):
     weights = nbits_reference.weights(
@@ -222,7 +222,19 @@ def test_a_norm_before_quantized_weights(run, m, k, count, dtype):
     assert len(keys) == count
 
 
-@pytest.mark.parametrize(("m", "k", "count"), [(2, 640, 1), (3, 64, 2)])
+@pytest.mark.parametrize("k", [64, 2080])
+@pytest.mark.parametrize("sizes", [(1, 1e36), (1e20, 0)])
+def test_quantized_weights_take_the_norm_of_huge_rows(run, k, sizes):
+    weights = nbits_reference.weights(
+        np.random.default_rng(0), 20, k, 4, 32, "f4", True
+    )
+    x, gain = noise(2, k) * np.array(sizes, "f4")[:, None], noise(k)
+    packed = (weights[name] for name in ("b", "scales", "zero_points"))
+    got, _ = run("quantized", x, gain, *packed)
+    assert_close(got, nbits_reference.matmul_nbits(normed(x, 1e-5) * gain, **weights))
+
+
+@pytest.mark.parametrize(("m", "k", "count"), [(2, 640, 1), (1, 2080, 1), (3, 64, 2)])
 def test_a_layer_norm_before_quantized_weights(run, m, k, count):
     weights = nbits_reference.weights(
         np.random.default_rng(0), 20, k, 4, 32, "f4", True
