@@ -226,7 +226,7 @@ def test_a_count_can_only_be_passed_on(project):
         ),
         ("4]", "-1]", ":2: inputs.x.shape[1]: is -1; a size that is free has a name"),
         ("4]", "1.5]", ":2: inputs.x.shape[1]: must be an integer or a string"),
-        ("4]", '"2 * m"]', ":2: inputs.x.shape[1]: unknown name 'm'"),
+        ("4]", '"2 + m"]', ":2: inputs.x.shape[1]: unknown name 'm'"),
         ("4]", '"x"]', ":2: inputs.x.shape[1]: must be an integer, but is a tensor"),
         ('["n", 4]', '"n"', ":2: inputs.x.shape: must be a list, but is 'n'"),
         ("inputs", "threads = 1\ninputs", ":2: threads: does not go with 'trace'"),

@@ -4,6 +4,7 @@ A shape is lowered to what any manifest could say. Each free size becomes a `let
 each demand on a dimension becomes a check.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,10 @@ from .templates import STOCK, Templates
 from .toml import Node
 
 _NAME_TABLES = ("inputs", "params", "uniforms", "axes", "constants", "let", "structs")
+_MULTIPLE = re.compile(r"([1-9][0-9]*) *\* *([A-Za-z_]\w*)")
+
+# For each free size, the inputs and dimensions that have it. Required ones lead.
+_Homes = dict[str, list[tuple[str, int, Node]]]
 
 
 def lower_shapes(root: Node) -> tuple[dict[str, Node], list[str]]:
@@ -26,8 +31,8 @@ def lower_shapes(root: Node) -> tuple[dict[str, Node], list[str]]:
     taken = {name for title in _NAME_TABLES for name in root.get(title, {}).table()}
     shapes: dict[str, Node] = {}
     checks: list[Node] = []
-    # For each free size, the inputs and dimensions that have it. Required ones lead.
-    homes: dict[str, list[tuple[str, int, Node]]] = {}
+    homes: _Homes = {}
+    multiples: _Homes = {}
     inputs = root.get("inputs", {}).table()
     for name, node in sorted(inputs.items(), key=lambda item: item[1].flag("optional")):
         if (shape := node.table().pop("shape", None)) is None:
@@ -36,6 +41,9 @@ def lower_shapes(root: Node) -> tuple[dict[str, Node], list[str]]:
         for axis, item in enumerate(_sizes(shape)):
             if str(item.value).isidentifier() and item.value not in taken:
                 homes.setdefault(item.value, []).append((name, axis, item))
+            elif (found := _multiple(item)) and found[2] not in taken:
+                multiples.setdefault(found[2], []).append((name, axis, item))
+    homes |= {size: places for size, places in multiples.items() if size not in homes}
     # Every rank is tested before any size, since a size may come from another input.
     for demands in (_ranks(shapes), _dimensions(shapes, homes)):
         for name, node, test, message in demands:
@@ -47,11 +55,11 @@ def lower_shapes(root: Node) -> tuple[dict[str, Node], list[str]]:
     lets = {}
     for size, places in homes.items():
         text = "0"
-        for name, axis, _ in reversed(places):
+        for name, axis, item in reversed(places):
             rest = f" if {name} is not None else {text}"
-            text = (
-                f"{name}.shape[{axis}]{rest if inputs[name].flag('optional') else ''}"
-            )
+            text = f"{name}.shape[{axis}]"
+            text += f" // {found[1]}" if (found := _multiple(item)) else ""
+            text += rest if inputs[name].flag("optional") else ""
         lets[size] = places[0][2].like(text)
     keys["let"] = root.like(root.get("let", {}).table() | lets)
     keys["checks"] = root.like(checks + root.get("checks", []).items())
@@ -62,6 +70,11 @@ def names_outside_wgsl(root: Node) -> list[str]:
     """Return the names that only WGSL would refuse. No shader sees a trace's names."""
     names = (name for title in _NAME_TABLES for name in root.get(title, {}).table())
     return [n for n in names if not (python_objection(n) or prelude_objection(n))]
+
+
+def _multiple(item: Node) -> re.Match[str] | None:
+    """Take `32 * blocks` apart."""
+    return _MULTIPLE.fullmatch(str(item.value))
 
 
 def _sizes(shape: Node) -> list[Node]:
@@ -82,8 +95,9 @@ def _ranks(shapes: dict[str, Node]) -> Iterator[tuple[str, Node, str, str]]:
 
 
 def _dimensions(
-    shapes: dict[str, Node], homes: dict[str, list[tuple[str, int, Node]]]
+    shapes: dict[str, Node], homes: _Homes
 ) -> Iterator[tuple[str, Node, str, str]]:
+    firsts = {places[0][:2] for places in homes.values()}
     for name, shape in shapes.items():
         for axis, item in enumerate(shape.items()):
             size = item.value
@@ -93,6 +107,8 @@ def _dimensions(
                 if (first, along) == (name, axis):
                     continue
                 wanted += f", as in dimension {along} of {first}"
+            elif (found := _multiple(item)) and (name, axis) in firsts:
+                wanted = f"a multiple of {found[1]}"
             message = (
                 f"dimension {axis} of {name} must be {wanted}, but {name} has shape "
                 f"{{{name}.shape}}"

@@ -24,7 +24,7 @@ from .rewriting import Block, Writer, rewrite, stock_name
 from .strided import moved
 
 _LONGEST_WORK = 96
-_ATTENDING = *TAKE_SLICES, "attention", "matmul"
+_ATTENDING = *TAKE_SLICES, "matmul"
 
 
 class _End(NamedTuple):
@@ -52,9 +52,11 @@ def pack_results(graph: Graph, catalog: Catalog) -> None:
             ends = _ends(values, work, block)
             if len({end.core for end in ends}) < 2 or not packed.isdisjoint(work):
                 continue
-            readers = (node for end in ends for node in block.readers(end.value))
+            readers = [node for end in ends for node in block.readers(end.value)]
             if not any(stock_name(node) in _ATTENDING for node in readers):
                 continue  # Any other reader may do the work itself, at no cost.
+            if any(isinstance(n, Call) and n.kernel.fusion.reduction for n in readers):
+                continue  # So may a norm that is spelled out, and no epilogue could.
             if any(pairs.gap for x in values for pairs in ends_of(x, block)):
                 packed.update(work)
                 tables = _tables(values, work, block)
@@ -122,18 +124,29 @@ def _ends(values: list[Value], work: dict[Operation, None], block: Block) -> lis
             continue
         core, maps, moves = value, [], []
         while (maker := block.makers[core]) in work and len(maker.reads()) == 1:
-            if isinstance(maker, Reshape) or stock_name(maker) in (
-                "transpose",
-                "expand",
+            name, (source,) = stock_name(maker), maker.reads()
+            if (
+                isinstance(maker, Reshape)
+                or name in ("transpose", "expand")
+                or (name == "slice" and _is_finished(source, work, block))
             ):
                 moves.append(maker)
-            elif isinstance(maker, Call) and stock_name(maker) in ("cast", "narrow"):
+            elif isinstance(maker, Call) and name in ("cast", "narrow"):
                 maps.append(maker)
             else:
                 break
-            (core,) = maker.reads()
+            core = source
         ends.append(_End(value, core, maps[::-1], moves[::-1]))
     return ends
+
+
+def _is_finished(value: Value, work: dict[Operation, None], block: Block) -> bool:
+    """Say whether only moves are left to do, as when q and k were rotated as one."""
+    return all(
+        moved(node, block) and _is_finished(node.makes()[0], work, block)
+        for node in block.takers(value)
+        if node and node in work
+    )
 
 
 def _tables(
@@ -147,13 +160,14 @@ def _tables(
         if x not in values and size_of(x.shape) != size_of(node.makes()[0].shape)
     )
     # Parts of an input or a constant are read where they lie.
-    return [x for x in dict.fromkeys(found) if _is_worked_out(x, block)]
+    made = (x for x in found if isinstance(block.makers.get(_whole(x, block)), Call))
+    return [*dict.fromkeys(made)]
 
 
-def _is_worked_out(value: Value, block: Block) -> bool:
+def _whole(value: Value, block: Block) -> Value:
     while source := moved(block.makers.get(value), block):
         value = source
-    return isinstance(block.makers.get(value), Call)
+    return value
 
 
 def _unwidened(value: Value, block: Block) -> Value:
@@ -192,7 +206,7 @@ def _spread(waiting: list[Value], found: set[Value], block: Block) -> None:
 
 
 def _pack_tables(tables: list[Value], block: Block, catalog: Catalog) -> None:
-    if len(tables) < 2 or len({x.type for x in tables}) > 1:
+    if len({_whole(x, block) for x in tables}) < 2 or len({x.type for x in tables}) > 1:
         return
     makers: list[Any] = [block.makers[x] for x in tables]
     if any(

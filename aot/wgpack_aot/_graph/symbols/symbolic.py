@@ -189,7 +189,9 @@ def cut(size: Size, start: Any, stop: Any, step: int = 1) -> tuple[Size, Size]:
     span = sizes.subtract(last, first) if step > 0 else sizes.subtract(first, last)
     # The inner call spells `n - max(n - 2, 0)` as `min(n, 2)`, whose bounds are plain.
     span = sizes.extreme("max", 0, sizes.extreme("min", span))
-    return first, apply("ceil_div", span, abs(step))
+    # Each side by itself, so that `[0::2]` and `[1::2]` of 2 * n are both n long.
+    sides = (apply("ceil_div", n, abs(step)) for n in sizes.flattened("max", [span]))
+    return first, sizes.extreme("max", *sides)
 
 
 def _choice(test: Any, then: Any, otherwise: Any) -> Any:
