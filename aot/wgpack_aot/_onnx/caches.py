@@ -39,7 +39,7 @@ class Caches:
         self._names = [value.name for value in model.inputs]
         own = dict(zip(self._names, inputs, strict=True))
         # The outputs that leave in f16, and the free sizes that the kernel gains.
-        self.halves, self.sizes = set[str | None](), list[str]()
+        self.halves, self.sizes = set[str](), list[str]()
         self.copied: list[str] = []  # The caches that are not written in place.
         for name, output in state.outputs.items():
             entry = inputs[own[name]]
@@ -48,7 +48,7 @@ class Caches:
             is_carried = output and name not in state.axes
             if name in halves and entry["type"] == "f32" and not is_carried:
                 entry["type"] = "f16"
-                self.halves.add(output)
+                self.halves.update([output] if output else [])
         for (name, axis), size in state.fixed.items():
             declared = model.inputs[self._names.index(name)].type.tensor_type.shape
             inputs[own[name]]["shape"][axis] = declared.dim[axis].dim_value = size

@@ -59,7 +59,7 @@ def import_model(
     g: Builder,
     arguments: Iterable[TracedTensor | None],
     kept: Collection[str] = (),
-    halves: Collection[str | None] = (),
+    halves: Collection[str] = (),
 ) -> Imported:
     """The nodes `kept` stay in f32, and the outputs `halves` leave in f16."""
     importer = _Importer(g, model.opsets, kept)

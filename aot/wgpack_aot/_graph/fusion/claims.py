@@ -48,6 +48,11 @@ class Claims:
             return _rank(rows) if rows and fusion.reduction == "rank" else rows
         return self._formula(call) if fusion.formula else None
 
+    def may_fault(self, call: Call) -> bool:
+        """Say whether a formula can fault. So may one that only a call decides."""
+        forms = self._forms(call, _known(call))
+        return forms is None or any(form.may_fault for form in forms)
+
     def _formula(self, call: Call) -> Formula | None:
         kernel, known = call.kernel, _known(call)
         given = [t for t in kernel.inputs if call.args.get(t.name) is not None]

@@ -7,6 +7,9 @@ from typing import Any
 
 from wgpack._spec.layout import INT_RANGE
 
+from ..._read.project import find_templates
+from ..._read.templates import stock_root
+from ..fusion.claims import Claims
 from ..interface import infer, params_of
 from ..model import (
     Call,
@@ -29,15 +32,11 @@ from .bands import banded
 from .counts import Counts
 from .moves import operands, shape_of
 
-# These raise faults, which an element that is not live must not. Operands of 1 and 2
-# are safe for all of them.
-_FAULTING = {"check_index", "check_f16", "check_natural", "check_whole", "narrow"}
-_FAULTING |= {"exact", "whole_part", "whole_power"}
-
 
 class Rewriter:
     def __init__(self, counts: Counts) -> None:
         self._counts, self._tracer = counts, counts.tracer
+        self._claims = Claims(find_templates(stock_root()))
         self._lines: Lines = ()
         # What must hold for the count itself, as the host cannot see.
         self._tests: dict[Any, Lines] = {}
@@ -156,8 +155,9 @@ class Rewriter:
         self._require_alike([x.shape for x in call.reads()], call)
         if any(counts.rests(x) for name, x in call.args.items() if name != "shape"):
             raise _cannot(call)
-        if stock_name(call) not in _FAULTING or not counts.rests(shape_of(call)):
+        if not counts.rests(shape_of(call)) or not self._claims.may_fault(call):
             return {}
+        # An element that is not live must not fault. Operands of 1 and 2 never do.
         live, known = counts.live(shape_of(call)), infer(call.kernel, call.args).known
         changes = {}
         for safe, slot in enumerate(call.kernel.inputs, 1):
