@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import wgpack
 from benchmarks.llm.ours import by_key
 from benchmarks.llm.random_weights import Array
+from benchmarks.models.decoders import decoder_feed
 
 BUNDLE = "exported.wgpack"
 
@@ -35,18 +34,12 @@ class BySession:
         return self._logits.ravel()
 
     def profile(self) -> dict[str, list[float]]:
-        return by_key(self._session.profile(self._feed([0]), self._state))
-
-    def _feed(self, tokens: Sequence[int]) -> dict[str, Array]:
-        total = (length := self._state.length) + len(tokens)
-        return {
-            "input_ids": np.array([tokens], "i8"),
-            "attention_mask": np.ones((1, total), "i8"),
-            "position_ids": np.arange(length, total)[None],
-        }
+        feed = decoder_feed([0], self._state.length)
+        return by_key(self._session.profile(feed, self._state))
 
     def _run(self, tokens: Sequence[int]) -> int:
-        (self._logits,) = self._session.run(None, self._feed(tokens), state=self._state)
+        feed = decoder_feed(tokens, self._state.length)
+        (self._logits,) = self._session.run(None, feed, state=self._state)
         self._token = int(self._logits.argmax())
         return self._token
 

@@ -5,6 +5,7 @@ values of cross-attention are inputs `past_cross_*`, which have no output.
 """
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,16 @@ EXPORTERS = "torchscript", "dynamo"
 # The positions that a model with a table of them has, and the keys that Gemma's sliding
 # layers see.
 POSITIONS, WINDOW = 64, 6
+
+
+def decoder_feed(tokens: Sequence[int], past: int) -> dict[str, Array]:
+    """Return a session's feed for one row with no padding, after `past` tokens."""
+    total = past + len(tokens)
+    return {
+        "input_ids": np.array([tokens], "i8"),
+        "attention_mask": np.ones((1, total), "i8"),
+        "position_ids": np.arange(past, total, dtype="i8")[None],
+    }
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import wgpack
 import wgpack_aot
 from benchmarks.common.harness import noise
 from benchmarks.models.cases import Array
-from benchmarks.models.decoders import Decoder
+from benchmarks.models.decoders import Decoder, decoder_feed
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "transcribe.py"))
 # The positions of Whisper's decoder, which the example's state has room for.
@@ -133,12 +133,7 @@ class Ours:
     def feed(self, token: int, length: int) -> dict[str, Any]:
         if self._job.sizes.has_encoder:
             return {"ids": [[token]]}
-        mask = np.ones((1, length + 1), "i8")
-        return {
-            "input_ids": [[token]],
-            "attention_mask": mask,
-            "position_ids": [[length]],
-        }
+        return decoder_feed([token], length)
 
     def __call__(self) -> Iterator[Array]:
         state = self.start()
