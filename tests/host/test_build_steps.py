@@ -82,10 +82,11 @@ def test_stock_kernels_are_copied_in_with_their_own_steps(project):
 
     assert bundle.kernels() == ["k", "neg", "s"]
     assert calls("s") == ["neg", "stock:neg", "stock:sum"]
-    assert calls("stock:sum")
-    for name in calls("stock:sum"):
-        assert name.startswith("stock:")
-        assert any(key.startswith(name) for key in bundle.keys())  # noqa: SIM118
+    assert (names := calls("stock:sum"))
+    while names:
+        assert (name := names.pop()).startswith("stock:")
+        names += calls(name)
+        assert calls(name) or any(key.startswith(name) for key in bundle.keys())  # noqa: SIM118
 
 
 def test_a_plan_leaves_the_host_all_that_it_can_see(project):

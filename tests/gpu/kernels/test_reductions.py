@@ -100,14 +100,33 @@ def test_several_axes(name):
         subsets = (itertools.combinations((3, -4, 2, 1), n) for n in range(5))
         layouts += [((2, 3, 4, 5), axes) for axes in itertools.chain(*subsets)]
         layouts += [((), ()), ((2, 0, 3), (0, 2)), ((90, 3, 211), (0, 2))]
-        layouts += [(RANK_8, (0, 2, 5, 7))]
+        layouts += [(RANK_8, (0, 2, 5, 7)), (RANK_8, (1, 4, 5)), ((1, 5, 1), (0, 2))]
+        # The first turn, or the only one, takes two passes.
+        layouts += [((2, 3, 20_000), (0, 2)), ((1, 3, 20_000), (0, 2))]
     cases = [
         {"x": values(shape, t), "axis": axis, "keepdims": keepdims}
         for shape, axis in layouts
         for t, keepdims in [("f4", False), ("f2" if name == "mean" else "i4", True)]
     ]
-    folded = [{"x": values((90, 3, 50), "f4"), "axis": (0, 2)}] * (name == "sum")
+    folded = [{"x": values((30, 3, 5, 2, 9), "f4"), "axis": (0, 2, 4)}] * (
+        name == "sum"
+    )
     check(name, reference_for(name), cases, everywhere=folded, every_variant=False)
+
+
+@pytest.mark.parametrize("name", ["sum", "max"])
+def test_two_stretches_of_axes_take_no_copy(gpu, ops, name):
+    def count(shape, axis):
+        return len(ops[name].explain(gpu.empty(shape), axis=axis).dispatches)
+
+    assert count((1, 600, 2, 2000), (0, 3)) == 1
+    assert count((5, 6, 200, 7, 300), (0, 1, 3, 4)) == 2
+
+
+def test_halves_are_added_in_f32_between_the_turns(gpu, ops):
+    x = np.full((2, 3, 4), 60000, "f2")
+    x[1] = -59968
+    assert ops.sum(gpu.tensor(x), axis=(0, 2)).numpy().tolist() == [128] * 3
 
 
 def test_none_in_a_step_is_still_the_default_axis(gpu, bake):

@@ -5,6 +5,7 @@ from gpu.kernels.cases import FLOATS, INF, NAN, TYPES, check, noise, usable_keys
 
 SHAPES = [(0,), (3, 0), (0, 5), (0, 3000), (1,), (300, 2), (2, 3, 9), (37, 100)]
 SHAPES += [(3, 1025), (2048,), (2, 2049), (3, 4096), (2, 10_001)]
+FOLDED = [(300, 60), (20_000,), (262_145,)]
 
 
 def hard(shape, dtype):
@@ -36,11 +37,13 @@ def test_sorting(gpu, name):
         name,
         lambda x: getattr(np, name)(x, kind="stable"),
         [{"x": x} for x in inputs()],
-        everywhere=[{"x": hard(shape, "f4")} for shape in [(300, 60), (20_000,)]],
+        everywhere=[{"x": hard(shape, "f4")} for shape in FOLDED],
         rtol=0,
         atol=0,
     )
-    assert reached == usable_keys(gpu, "sort_")
+    assert reached == usable_keys(gpu, "sort_", "radix_") | {
+        "cumsum_parts[T=u32,WIDE=u32]"
+    }
 
 
 def test_topk():
@@ -54,15 +57,27 @@ def test_topk():
     check("topk", greatest, cases, everywhere=folded, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("n", [100, 5000])
+@pytest.mark.parametrize("n", [100, 5000, 262_145])
 def test_zeros_and_nans_keep_their_bits_and_order(gpu, ops, n):
     x = hard((n,), "f4")
     expected = x[np.argsort(x, kind="stable")]
     assert ops.sort(gpu.tensor(x)).numpy().tobytes() == expected.tobytes()
 
 
-def test_sorting_in_place(gpu, ops):
-    x = noise((5000,), "i4")
+def test_every_half_is_sorted_in_runs_of_several_tiles(gpu, ops):
+    halves = np.arange(1 << 16, dtype="u2").view("f2")
+    x = np.random.default_rng(0).choice(halves, (3, 1_400_001))
+    tensor = gpu.tensor(x)
+    assert ops.argsort.explain(tensor).dispatches[0].grid[0] < x.size / 2048
+    # Ranks are quicker to sort than halves, and tie as those do.
+    ranks = np.unique(halves.astype("f4"), return_inverse=True)[1].astype("u2")
+    expected = np.argsort(ranks[x.view("u2")], kind="stable")
+    assert np.array_equal(ops.argsort(tensor).numpy(), expected)
+
+
+@pytest.mark.parametrize("n", [5000, 262_145])
+def test_sorting_in_place(gpu, ops, n):
+    x = noise((n,), "i4")
     tensor = gpu.tensor(x)
     np.testing.assert_array_equal(ops.sort(tensor, out=tensor).numpy(), np.sort(x))
 
@@ -72,5 +87,6 @@ def test_short_rows_share_workgroups_and_a_long_one_has_many(gpu, ops):
     assert only.grid == (64, 1, 1)
     x = noise(((1 << 20) + 3,), "u4") % 100_000
     tensor = gpu.tensor(x)
-    assert min(d.grid[0] for d in ops.argsort.explain(tensor).dispatches) >= 512
+    dispatches = ops.argsort.explain(tensor).dispatches
+    assert min(d.grid[0] for d in dispatches if "cumsum" not in d.key) >= 512
     assert np.array_equal(ops.argsort(tensor).numpy(), np.argsort(x, kind="stable"))
