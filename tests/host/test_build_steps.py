@@ -82,9 +82,11 @@ def test_stock_kernels_are_copied_in_with_their_own_steps(project):
 
     assert bundle.kernels() == ["k", "neg", "s"]
     assert calls("s") == ["neg", "stock:neg", "stock:sum"]
-    assert (names := calls("stock:sum"))
+    names = calls("stock:sum")
+    assert names
     while names:
-        assert (name := names.pop()).startswith("stock:")
+        name = names.pop()
+        assert name.startswith("stock:")
         names += calls(name)
         assert calls(name) or any(key.startswith(name) for key in bundle.keys())  # noqa: SIM118
 
