@@ -86,6 +86,13 @@ def test_few_rows_of_many_weights(bits, dtype):
     assert any(".few_rows[" in key and "TILE=64" in key for key in keys)
 
 
+@pytest.mark.parametrize("dtype", TYPE_CASES)
+def test_more_threads_share_a_long_row(gpu, dtype):
+    case = product(np.random.default_rng(1), (2,), 3104, 10, dtype=dtype)
+    wanted = usable_keys(gpu, "matmul_nbits.decode", dtype=dtype)
+    assert check([case]) >= {key for key in wanted if "SPLITS=6" in key} != set()
+
+
 def int8_exact(rng, lead, k, n, bits, block_size, dtype, extras):
     """A case whose activations survive int8, so the usual tolerance holds."""
     case = product(rng, lead, k, n, bits, block_size, dtype, extras, accuracy_level=4)
