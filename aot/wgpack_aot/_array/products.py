@@ -1,8 +1,9 @@
 """Matrix products of floats."""
 
 from .builder import ArrayBuilder
+from .elementwise import multiply
 from .orders import keeps_order, with_last
-from .values import Array, GpuValue, Origin
+from .values import Array, GpuValue, Origin, same
 
 
 def linear(g: ArrayBuilder, x: Array, w: Array, bias: Array | None = None) -> GpuValue:
@@ -25,6 +26,8 @@ def linear(g: ArrayBuilder, x: Array, w: Array, bias: Array | None = None) -> Gp
 def matmul(g: ArrayBuilder, a: Array, b: Array) -> Array:
     if b.rank == 2:
         return linear(g, a, b)
+    if min(a.rank, b.rank) > 1 and same((a.shape[-1], b.shape[-2]), (1, 1)):
+        return multiply(g, a, b)  # Such as positions times frequencies. This fuses.
     # The kernel can read b with its last two axes swapped.
     turned = (*range(b.rank - 2), b.rank - 1, b.rank - 2)
     is_turned = isinstance(b, GpuValue) and b.rank > 2 and b.order[-1] == b.rank - 2

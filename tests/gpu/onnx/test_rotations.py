@@ -6,8 +6,10 @@ import numpy as np
 import onnx
 import pytest
 
+from backends import backend
 from onnx_models import assert_agrees, bake_model, feeds_of, model_of, shaders_of
 from platforms import f16_case
+from wgpack._testing.trial import runtime_for
 
 # In each, @ is q or k, as [batch, heads, tokens, 16].
 SPELLINGS = {
@@ -159,6 +161,29 @@ def test_a_rotation_is_the_epilogue_of_the_product(
 ):
     shaders = checked(gpu, tmp_path, layer(spelling, **options), f16)
     assert_rotates_in("normed_matmul", shaders)
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_a_prompt_is_rotated_within_default_limits(tmp_path, quantized):
+    gpu = runtime_for("baseline", backend())
+    checked(gpu, tmp_path, layer("halves", quantized))
+
+
+@pytest.mark.parametrize("f16", [False, f16_case(True)])
+def test_angles_as_a_product_of_matrices_take_one_dispatch(gpu, tmp_path, f16):
+    lines = """
+        middle = [1]
+        floats = Cast<to = 1>(places)
+        times = Unsqueeze(floats, middle)
+        turned = MatMul(rates, times)
+        angles = Transpose<perm = [0, 2, 1]>(turned)
+        y = Cos(angles)"""
+    rates = np.geomspace(1, 1e-3, 8, dtype="f4").reshape(1, 8, 1)
+    model = model_of("int64[b, s] places", lines, 18, rates=rates)
+    kernel = gpu.load(bake_model(model, tmp_path, f16=f16)).model
+    feeds = {"places": np.arange(2000, 2010).reshape(2, 5)}
+    assert_agrees(gpu, kernel, model, feeds, atol=2e-5)
+    assert sum(shaders_of(gpu, kernel, feeds).values()) == 1
 
 
 @pytest.mark.parametrize(

@@ -217,6 +217,10 @@ class Stages:
             return None
         if self._is_outer(value) and times <= 16 and cost * len(reads) <= 4 * MAX_COST:
             return None
+        # For one number, a dispatch costs more than each thread's working it out.
+        is_single = size_of(value.shape) == 1 and len(leaves) <= _CHEAP_LOADS
+        if is_single and cost <= _CHEAP_COST:
+            return None
         # Beside a network's comparisons, a little arithmetic is free.
         is_ranked = all(isinstance(r.stage.definition, Rank) for r in reads)
         if is_ranked and cost <= _CHEAP_COST and loads <= _CHEAP_LOADS:
