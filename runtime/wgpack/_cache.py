@@ -1,56 +1,68 @@
-"""The bounded cache behind everything that the runtime remembers."""
+"""The bounded caches behind everything that the runtime remembers.
 
-import itertools
-from collections import OrderedDict, defaultdict
+Both are dicts that are bounded by weight, so a hit costs no more than a dict's.
+"""
+
+import contextlib
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
-_tickets = itertools.count()
 
 
 class Cache(dict[K, V]):
-    """A dict that is bounded by weight, and can forget all that uses a buffer.
-
-    The oldest entries go first, so that a hit costs no more than a dict's. Threads need
-    a lock only for entries that use `blocks`.
-    """
+    """The oldest entries go first. Threads need no lock."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = self._room = capacity
-        # These know an entry by a number, which is far quicker to hash than its key.
-        self._notes = OrderedDict[int, tuple[K, int, Iterable[Any]]]()
-        self._users = defaultdict[Hashable, set[int]](set)
+        self._order = deque[tuple[K, int]]()
 
-    def put(self, key: K, value: V, weight: int = 1, blocks: Iterable[Any] = ()) -> V:
-        while self._room < weight and self._notes:
-            for oldest in self._notes:
-                self._remove(oldest)
-                break
-        self._notes[ticket := next(_tickets)] = key, weight, blocks
+    def put(self, key: K, value: V, weight: int = 1) -> V:
+        while self._room < weight and self._order:
+            with contextlib.suppress(IndexError):  # Another thread took the last.
+                oldest, freed = self._order.popleft()
+                self._room += freed
+                self.pop(oldest, None)
+        self._order.append((key, weight))
         self._room -= weight
-        for block in blocks:
-            self._users[block.buffer].add(ticket)
-        self[key] = value  # Last, so that Ctrl-C leaves none that `forget` would miss.
+        self[key] = value
         return value
-
-    def forget(self, buffer: Hashable) -> None:
-        for ticket in [*self._users.get(buffer, ())]:
-            self._remove(ticket)
 
     def clear(self) -> None:
         super().clear()
-        self._notes.clear()
-        self._users.clear()
+        self._order.clear()
         self._room = self._capacity
 
-    def _remove(self, ticket: int) -> None:
-        if note := self._notes.get(ticket):
-            key, weight, blocks = note
-            self.pop(key, None)
-            for block in blocks:
-                (tickets := self._users[block.buffer]).discard(ticket)
-                if not tickets:
-                    del self._users[block.buffer]
-            self._room += weight if self._notes.pop(ticket, None) else 0
+
+class BoundWork(dict[Hashable, Any]):
+    """Work on blocks. It forgets what uses a dropped buffer, or all if it is full."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = self._room = capacity
+        # A buffer's id gives places among the keys, so it keeps no other buffer alive.
+        self._users = defaultdict[int, list[int]](list)
+        self._keys: list[Hashable] = []
+
+    def put(self, key: Hashable, work: Any, weight: int, blocks: Iterable[Any]) -> None:
+        if self._room < weight:
+            self.clear()
+        self._room -= weight
+        place = len(self._keys)
+        self._keys.append(key)
+        for block in blocks:
+            self._users[id(block.buffer)].append(place)
+        self[key] = work  # Last, so that Ctrl-C leaves none that `forget` would miss.
+
+    def forget(self, buffer: object) -> None:
+        for place in self._users.get(id(buffer), ()):
+            self.pop(self._keys[place], None)
+            self._keys[place] = None
+        self._users.pop(id(buffer), None)
+
+    def clear(self) -> None:
+        super().clear()
+        self._users.clear()
+        self._keys.clear()
+        self._room = self._capacity

@@ -20,7 +20,7 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from .._cache import Cache
+from .._cache import BoundWork, Cache
 from .._ops import Size
 from .._spec.textures import TextureType, allows
 from . import flags
@@ -103,7 +103,7 @@ class Pool:
     """
 
     def __init__(
-        self, backend: Backend, queue: Queue, capacity: int, bound: Cache[Any, Any]
+        self, backend: Backend, queue: Queue, capacity: int, bound: BoundWork
     ) -> None:
         self._backend, self._queue, self._capacity = backend, queue, capacity
         self._largest = backend.facts.limits["max-buffer-size"] // 4 * 4

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from .._cache import Cache
+from .._cache import BoundWork
 from .._errors import Error
 from .._gpu import forks
 from .._gpu.adapter import backend_for
@@ -34,7 +34,7 @@ class Core:
         self.is_closed, self.poison = False, poison
         self.queue = Queue(backend)
         # Bind groups, and the commands of calls on particular blocks.
-        self.bound = Cache[Hashable, Any](MAX_KEPT_OPS)
+        self.bound = BoundWork(MAX_KEPT_OPS)
         self.pool = Pool(backend, self.queue, pool_bytes, self.bound)
         self.pipelines = Pipelines(backend)
         self.log = Log(self.pool, self.queue, self.lock)
