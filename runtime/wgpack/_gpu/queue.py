@@ -30,10 +30,12 @@ _READING = Doing("reading")
 
 # Where to read from, and the host's memory to fill.
 ReadRange = tuple[Block, memoryview]
-# The GPU starts on a short first chunk while the host encodes the rest.
-FIRST_CHUNK = 64
-_CHUNK = 256
-_CHUNKS_AHEAD = 4
+# From this many commands, a call is submitted in chunks.
+LONG_CALL = 64
+# The GPU starts on a short first chunk. Each next one is twice as long, since the host
+# submits about twice as fast as the GPU works.
+_FIRST_CHUNK, _CHUNK = 16, 256
+_CHUNKS_AHEAD = 7
 
 
 class Queue:
@@ -209,10 +211,12 @@ class Chunks:
     WebGPU's command buffers can be submitted only once, so each run must encode anew.
     """
 
-    def __init__(self, commands: Sequence[Command], first: int = FIRST_CHUNK) -> None:
-        starts = [0, *range(first, len(commands) - first, _CHUNK)]
-        spans = zip(starts, [*starts[1:], len(commands)], strict=True)
-        self._chunks = [commands[a:b] for a, b in spans if b > a]
+    def __init__(self, commands: Sequence[Command]) -> None:
+        self._chunks, start = list[Sequence[Command]](), 0
+        while (left := len(commands) - start) > 0:
+            size = min(start + _FIRST_CHUNK, _CHUNK)
+            size = size if left > size + _FIRST_CHUNK else left
+            self._chunks.append(commands[start : (start := start + size)])
         # Open encoders that hold the first chunks of the next run.
         self.ready: list[Any] = []
         # The groups that encoding makes must not pile up.

@@ -8,7 +8,7 @@ from typing import Any
 from .._gpu.backend import Read
 from .._gpu.blocks import Block
 from .._gpu.memory import SCRATCH, Lease, size_class
-from .._gpu.queue import FIRST_CHUNK, Chunks
+from .._gpu.queue import LONG_CALL, Chunks
 from .._select.plan import Call
 from .bind import Binder
 from .core import Core
@@ -50,8 +50,8 @@ class Runner:
         if work is None:
             self.check(call, leases, blocks, None)
             work = self._commands(call, placement, blocks, pool.take_scratch)
-            if len(work) >= FIRST_CHUNK and Unrolling not in map(type, work):
-                work = Chunks(work, FIRST_CHUNK if is_seen else FIRST_CHUNK // 2)
+            if len(work) >= LONG_CALL and Unrolling not in map(type, work):
+                work = Chunks(work)
             # Many shapes never come again, and a long call's commands are many.
             if is_seen or type(work) is not Chunks:
                 if plan.scratch or plan.loops:
@@ -118,7 +118,7 @@ class Runner:
         queue, start = self._core.queue, 0
         for end, command in enumerate([*commands, None]):
             if command is None or type(command) is Unrolling:
-                if end - start < FIRST_CHUNK:
+                if end - start < LONG_CALL:
                     queue.flush(commands[start:end])
                 else:
                     Chunks(commands[start:end]).submit(queue)
