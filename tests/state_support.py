@@ -1,5 +1,7 @@
 """Running a model with state beside ONNX Runtime, which is given the past."""
 
+from unittest import mock
+
 import numpy as np
 
 import wgpack
@@ -35,9 +37,8 @@ def padded_feed(length, tokens, batch=2):
 
 def session_of(gpu, model, folder, **options):
     bundle = bake_model(model, folder, **{"state": STATE} | options)
-    session = wgpack.Session(bundle, runtime=gpu)
-    session._compilers = []  # For speed.
-    return session
+    with mock.patch.object(wgpack.Session, "_start_compiling"):  # For speed.
+        return wgpack.Session(bundle, runtime=gpu)
 
 
 def follow(session, model, state, past, steps, feed_of=padded_feed, atol=3e-5):

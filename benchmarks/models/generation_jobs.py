@@ -112,8 +112,8 @@ class Ours:
     def __init__(self, job: Job, gpu: wgpack.Runtime) -> None:
         self._job, self._tokens, self._sound = job, job.tokens(), job.sound()
         self.decoder = wgpack.Session(job.folder / "decoder.wgpack", runtime=gpu)
-        # Or threads would compile the shaders of prompts while the sides are timed.
-        self.decoder._compilers = []
+        for thread in self.decoder._compilers:  # Or it would slow ORT's side too.
+            thread.join()
         if job.sizes.has_encoder:
             self._encoder = wgpack.Session(job.folder / "encoder.wgpack", runtime=gpu)
 

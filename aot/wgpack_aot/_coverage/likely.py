@@ -22,7 +22,9 @@ from wgpack._spec.layout import ITEMSIZE
 from wgpack._spec.limits import BASELINE_LIMITS, DeviceFacts
 from wgpack._spec.records import KernelRecord
 
-_CALLS = 64
+# A model may refuse most sizes, so more calls are drawn than are needed.
+_CALLS, _DRAWN = 64, 256
+_COMMON = 0.1  # A share of the calls.
 _LARGEST_SIZE = 2048
 _MOST_ELEMENTS = 1 << 24  # Of one input.
 _USUAL_FEATURES = frozenset(["shader-f16", "subgroups"])
@@ -38,17 +40,27 @@ _LIMITS = BASELINE_LIMITS | {
 
 
 def likely_shaders(bundle: Bundle, name: str) -> list[str]:
-    """Return keys, the most used first. With no size that suits, return them all."""
+    """Return keys in the order to compile them. With no size that suits, return all.
+
+    Common ones come first, and of those the longest, which a first call waits for.
+    """
     most = _largest_size(bundle, name)
     calls, used = list(_calls(bundle._kernel(name), most)), Counter[str]()
     for rules in _devices(bundle):
-        selector = Selector(rules)
-        guess = functools.partial(_size, random.Random(0), most, 1)
+        selector, taken = Selector(rules), []
+        guess = functools.partial(_read_back, random.Random(0), most)
         for arguments in calls:
             with contextlib.suppress(Error):
                 for keys in _rounds(selector, bundle, name, arguments, guess):
                     used.update(sorted(keys))
-    return [key for key, _ in used.most_common()] or bundle.keys()
+                taken.append(arguments)
+            if len(taken) == _CALLS:
+                break
+        calls = taken or calls
+    keys = [key for key, _ in used.most_common()]
+    common = [key for key in keys if used[key] >= _COMMON * used[keys[0]]]
+    common.sort(key=lambda key: -len(bundle.source(key)))
+    return common + keys[len(common) :] or bundle.keys()
 
 
 def _largest_size(bundle: Bundle, name: str) -> int:
@@ -103,8 +115,7 @@ def _devices(bundle: Bundle) -> Iterator[Rules]:
 
 def _calls(kernel: KernelRecord, most: int) -> Iterator[dict[str, Operand]]:
     draws = random.Random(0)
-    for _ in range(_CALLS):
-        # Sizes with no name are taken to agree if they are on the same axis.
+    for turn in range(_DRAWN):
         drawn: dict[int | str, int] = {}
         arguments, capacity = {}, 0
         if "step" in kernel["model"]:  # Most calls of a decoder add one token.
@@ -113,18 +124,26 @@ def _calls(kernel: KernelRecord, most: int) -> Iterator[dict[str, Operand]]:
             capacity = max(step, 1 << draws.randrange(6, 13))
         pairs = zip(kernel["inputs"], kernel["model"]["inputs"], strict=True)
         for slot, (entry, tensor) in enumerate(pairs):
-            shape = tuple(
-                size
-                if isinstance(size, int)
-                else drawn.setdefault(size or axis, _size(draws, most, axis))
-                for axis, size in enumerate(tensor["shape"])
-            )
-            if (axis := tensor.get("grows")) is not None:
-                shape = (*shape[:axis], capacity, *shape[axis + 1 :])
+            # Sizes with no name are taken to agree if they are on the same axis, or in
+            # every other call if as many free ones come before them.
+            sizes, free = list[Any](tensor["shape"]), itertools.count()
+            for axis, size in enumerate(sizes):
+                if not isinstance(size, int):
+                    place = next(free) if turn % 2 else axis
+                    new = _size(draws, most, place)
+                    sizes[axis] = drawn.setdefault(size or place, new)
+            shape = tuple(sizes)
+            if (grows := tensor.get("grows")) is not None:
+                shape = (*shape[:grows], capacity, *shape[grows + 1 :])
             type = entry["type"]
             arguments[entry["name"]] = Operand(slot, type, ITEMSIZE[type], shape)
         if all(math.prod(a.shape) <= _MOST_ELEMENTS for a in arguments.values()):
             yield arguments
+
+
+def _read_back(draws: random.Random, most: int) -> int:
+    """It may be a size, or the test of a branch."""
+    return _size(draws, most, 1) if draws.random() < 0.7 else 0
 
 
 def _size(draws: random.Random, most: int, axis: int) -> int:

@@ -173,19 +173,18 @@ def _real_numbers(array: NDArray[Any]) -> NDArray[Any]:
 def _convert_numbers(
     array: NDArray[Any], dtype: np.dtype[Any], where: str
 ) -> NDArray[Any]:
-    name = type_name(dtype.newbyteorder("<"))
-    if name in INT_RANGE and array.size and not np.can_cast(array.dtype, dtype):
-        low, high = INT_RANGE[name]
-        for value in (array.min().item(), array.max().item()):
-            if not low <= value <= high:
-                raise Error(
-                    f"the value {value}{where} does not fit {name} ({low} to {high})"
-                )
-        if array.dtype.kind == "f":
-            for value in array[array != np.trunc(array)][:1]:
-                raise Error(
-                    f"the value {value!s}{where} is not a whole number, which {name} "
-                    "needs: round it first, as with np.rint"
-                )
-    with np.errstate(over="ignore"):
-        return np.asarray(array, dtype, order="C")
+    with np.errstate(over="ignore", invalid="ignore"):
+        made = np.asarray(array, dtype, order="C")
+    is_safe = dtype.kind not in "iu" or np.can_cast(array.dtype, dtype)
+    if is_safe or not np.count_nonzero(changed := made != array):
+        return made
+    low, high = INT_RANGE[name := type_name(dtype.newbyteorder("<"))]
+    for value in (array.min().item(), array.max().item()):
+        if not low <= value <= high:
+            raise Error(
+                f"the value {value}{where} does not fit {name} ({low} to {high})"
+            )
+    raise Error(
+        f"the value {array[changed][0]!s}{where} is not a whole number, which {name} "
+        "needs: round it first, as with np.rint"
+    )

@@ -21,6 +21,7 @@ from .kernel import Kernel
 from .naming import suggest
 from .runtime import Runtime
 from .state import State
+from .tensor import read_together
 
 if TYPE_CHECKING:
     from .._bundle.reader import BundleSource
@@ -91,9 +92,10 @@ class Session:
         self._model = model = self._kernel._record["model"]
         self._inputs = Inputs(self._runtime, self._kernel._record)
         self._outputs = [tensor["name"] for tensor in model["outputs"]]
-        self._compilers: list[threading.Thread] | None = None
         has_state = any("state" in tensor for tensor in model["inputs"])
         self._empty_state = None if has_state else self.new_state()
+        self._compilers: list[threading.Thread] = []
+        self._start_compiling()
 
     @property
     def runtime(self) -> Runtime:
@@ -153,11 +155,7 @@ class Session:
             with self._own(state)._running(input_feed) as tensors:
                 made = self._kernel(*tensors, **self._fresh_seed())
                 made = made if isinstance(made, tuple) else (made,)
-                reads = [made[i].numpy_async() for i in wanted[:-1]]
-                last = made[wanted[-1]].numpy()
-                found = [*(read.result() for read in reads), last]
-            if self._compilers is None:  # Not before, or the first result would wait.
-                self._start_compiling()
+                found = read_together([made[i] for i in wanted])
         types = (self._model["outputs"][i]["dtype"] for i in wanted)
         return [a.astype(t, copy=False) for a, t in zip(found, types, strict=True)]
 
@@ -174,8 +172,8 @@ class Session:
         return times
 
     def _start_compiling(self) -> None:
-        """Compile, in the background, the shaders that other sizes will need."""
-        keys, self._compilers = iter(self._model["shaders"]), []
+        """Compile, in the background, the shaders that usual sizes need."""
+        keys = iter(self._model["shaders"])
 
         def work() -> None:
             # A call that needs the shader will say what is wrong.

@@ -27,10 +27,10 @@ TypeLike = str | np.dtype[Any] | type[np.generic]
 def dimensions(shape: Any, *, lowest: int = 0) -> tuple[int, ...]:
     try:
         items = shape if hasattr(shape, "__iter__") else (shape,)
-        dims = tuple(operator.index(item) for item in items)
+        dims = tuple(map(operator.index, items))
     except TypeError:
         dims = None
-    if dims is None or len(dims) > MAX_TENSOR_RANK or any(dim < lowest for dim in dims):
+    if dims is None or len(dims) > MAX_TENSOR_RANK or min(dims, default=0) < lowest:
         raise Error(
             f"a shape is up to {MAX_TENSOR_RANK} whole numbers, but got {shape!r}"
         )
@@ -105,9 +105,7 @@ class Tensor(OnDevice, Operators):
 
     def numpy(self, *, out: Any = None) -> NDArray[Any]:
         """Wait for earlier work, and copy the data to a new array or to `out`."""
-        lease, into, finish = self._plan_read(out)
-        self._engine.host.read(lease, into)
-        return finish()
+        return read_together([self], out)[0]
 
     def numpy_async(self, *, out: Any = None) -> Readback:
         """Start what `numpy` does, without waiting. Later work does not affect it."""
@@ -234,10 +232,17 @@ class Tensor(OnDevice, Operators):
         raise Error("a tensor has no truth value: read it with item() or numpy()")
 
 
+def read_together(tensors: list[Tensor], out: Any = None) -> list[NDArray[Any]]:
+    """Read tensors of one runtime, with one submit and one wait."""
+    reads = [tensor._plan_read(out) for tensor in tensors]
+    tensors[0]._engine.host.read(*[read[:2] for read in reads])
+    return [finish() for _, _, finish in reads]
+
+
 def checked_signature(engine: Engine, shape: Any, dtype: np.dtype[Any]) -> Signature:
     name, shape = type_name(dtype), dimensions(shape)
-    what = f"a tensor of {name} {list(shape)}"
-    engine.facts.check_size(what, math.prod(shape) * dtype.itemsize)
+    if (nbytes := math.prod(shape) * dtype.itemsize) > engine.facts.largest_tensor:
+        engine.facts.check_size(f"a tensor of {name} {list(shape)}", nbytes)
     return name, shape
 
 

@@ -50,7 +50,7 @@ class Texture(OnDevice):
         )
         for slab, lease in zip(blits.host_slabs(type), pieces, strict=True):
             padded = np.empty((slab.rows, pitch_of(type)), np.uint8)
-            engine.host.read(lease, bytes_of(padded))
+            engine.host.read((lease, bytes_of(padded)))
             rows[: slab.rows], rows = padded[:, : type.row_bytes], rows[slab.rows :]
         return array
 

@@ -1,6 +1,8 @@
 """Compiling baked shaders: the only place where WGSL reaches the device."""
 
 import contextlib
+import threading
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,10 +23,13 @@ class Pipelines:
         self._backend = backend
         self._compiled: Cache[Recipe, Pipeline] = Cache(2048)
         self._layouts: Cache[tuple[Kind, ...], tuple[Any, Any]] = Cache(256)
+        self._begun = weakref.WeakValueDictionary[Recipe, Any]()
         self.find = self._compiled.get
 
     def get(self, recipe: Recipe) -> Pipeline:
-        return self.find(recipe) or self._compile(recipe)
+        # If another thread is compiling it, waiting for that is quicker.
+        with self._begun.setdefault(recipe, threading.RLock()):
+            return self.find(recipe) or self._compile(recipe)
 
     def warm(self, recipes: Iterable[Recipe], threads: int) -> None:
         missing = [r for r in dict.fromkeys(recipes) if not self.find(r)]

@@ -15,6 +15,9 @@ from .calls import Calls
 from .core import Core
 from .log import Watch
 
+# What to read, and the host's memory to fill.
+_Wanted = tuple[Lease, memoryview]
+
 
 class Host:
     def __init__(self, core: Core, calls: Calls) -> None:
@@ -51,15 +54,17 @@ class Host:
             if block.exposed:
                 self._queue.flush()
 
-    def read(self, lease: Lease, into: memoryview) -> None:
-        """Copy out what a block holds now. Other threads go on while this waits."""
+    def read(self, *wanted: _Wanted) -> None:
+        """Copy out what blocks hold now. Other threads go on while this waits."""
+        held = []
         with self._lock:
-            self._core.usable(lease, "the tensor", None).require("COPY_SRC", "read")
-            if len(into) > READ_CHUNK:
-                # Another thread could write to the tensor between two chunks.
-                lease = self._calls.copy(lease, None, len(into))
-        watch = self._log.watch()
-        for ranges in _in_chunks(lease.block, into, watch):
+            for lease, into in wanted:
+                self._core.usable(lease, "the tensor", None).require("COPY_SRC", "read")
+                if len(into) > READ_CHUNK:
+                    # Another thread could write to the tensor between two chunks.
+                    lease = self._calls.copy(lease, None, len(into))
+                held.append((lease, into))
+        for ranges in _in_chunks(held, watch := self._log.watch()):
             with self._lock:
                 started = self._queue.start_read(ranges)
             self._queue.finish_read(started)
@@ -69,7 +74,7 @@ class Host:
         """Begin to copy out what a block holds now, for `advance` to finish."""
         with self._lock:
             self._core.usable(lease, "the tensor", None).require("COPY_SRC", "read")
-            chunks = _in_chunks(lease.block, into, watch := self._log.watch())
+            chunks = _in_chunks([(lease, into)], watch := self._log.watch())
             return list(map(self._queue.start_read, chunks)), watch
 
     def advance(self, pending: list[Read]) -> bool:
@@ -127,11 +132,16 @@ class Host:
         return block.buffer
 
 
-def _in_chunks(block: Block, into: memoryview, watch: Watch) -> list[list[ReadRange]]:
+def _in_chunks(wanted: list[_Wanted], watch: Watch) -> list[list[ReadRange]]:
     """Return the ranges of each submit of a read. The last has the log's head too."""
-    chunks = [
-        [(Block(block.buffer, 0, block.offset + at), into[at : at + READ_CHUNK])]
-        for at in range(0, len(into), READ_CHUNK)
-    ]
-    last = [*(chunks.pop() if chunks else ()), *watch.ranges]
-    return [*chunks, last] if last else chunks
+    chunks: list[list[ReadRange]] = [[]]
+    room = READ_CHUNK
+    for lease, into in wanted:
+        for at in range(0, len(into), READ_CHUNK):
+            block, piece = lease.block, into[at : at + READ_CHUNK]
+            if (room := room - len(piece)) < 0:
+                chunks.append([])
+                room = READ_CHUNK - len(piece)
+            chunks[-1].append((Block(block.buffer, 0, block.offset + at), piece))
+    chunks[-1] += watch.ranges
+    return chunks if chunks[0] else []

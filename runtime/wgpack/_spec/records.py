@@ -250,7 +250,7 @@ class ModelRecord(TypedDict):
     constants: dict[str, list[int | float | bool]]  # The inputs that were fixed, flat.
     meta: dict[str, Any]
     options: dict[str, Any]  # The keys of its manifest that it was baked with.
-    shaders: list[str]  # Those that usual sizes need, the most used first.
+    shaders: list[str]  # Those that usual sizes need, in the order to compile them.
     step: NotRequired[int | str]  # What a call adds to the state's length, or its name.
 
 

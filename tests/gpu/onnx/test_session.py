@@ -1,6 +1,7 @@
 """`wgpack.Session`, against ONNX Runtime's `InferenceSession`."""
 
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -11,6 +12,7 @@ import pytest
 import wgpack
 from onnx_models import bake_model, model_of, reference_of
 from promises import RELEASE_2
+from runtime_support import watching
 
 MODEL = model_of(
     "int64[batch,3] ids, float[batch,n] x",
@@ -191,3 +193,43 @@ def test_constants_results_and_shapes(gpu, tmp_path):
     assert_same(session.run(None, feed | {"gain": 0.1}), wanted)
     with pytest.raises(wgpack.Error, match=r"'gain' was baked as \[0.1"):
         session.run(None, feed | {"gain": 3})
+
+
+def test_all_outputs_come_back_in_one_read(session):
+    with watching(session.runtime._engine.core.queue, "start_read") as calls:
+        found = session.run(None, feed_of())
+    assert len(found) > 1 and len(calls["start_read"]) == 1
+
+
+def test_a_call_waits_for_a_shader_that_is_being_compiled(bundle):
+    with wgpack.Runtime() as gpu:
+        create, sources = gpu.device.create_compute_pipeline, []
+
+        def slowly(**arguments):
+            sources.append((arguments["label"], *arguments["compute"]["constants"]))
+            time.sleep(0.1)
+            return create(**arguments)
+
+        with mock.patch.object(gpu.device, "create_compute_pipeline", slowly):
+            session = wgpack.Session(bundle, runtime=gpu)
+            time.sleep(0.02)
+            session.run(None, feed_of())
+            for thread in session._compilers:
+                thread.join()
+    assert sources and len(sources) == len(set(sources))
+
+
+def test_sizes_with_no_names_may_agree_across_axes(tmp_path):
+    lines = """
+        first = [0]
+        h = Squeeze(state, first)
+        both = Concat<axis = 1>(x, h)
+        y = MatMul(both, w)"""
+    model = model_of("float[?,64] x, float[1,?,64] state", lines, w=(128, 48))
+    with wgpack.Runtime() as gpu:
+        session = wgpack.Session(bake_model(model, tmp_path), runtime=gpu)
+        for rows in (3, 50, 1000):
+            x = np.ones((rows, 64), "f4")
+            session.run(None, {"x": x, "state": x[None]})
+        used, likely = gpu.used_keys(session._library), session._model["shaders"]
+        assert {*used} <= {*likely} < {*session._library._bundle.keys()}
