@@ -1,7 +1,9 @@
 """The option `state`. ONNX Runtime, given the past in each call, is the oracle."""
 
 import numpy as np
+import onnx
 import pytest
+from numpy.random import default_rng
 
 import wgpack
 import wgpack_aot
@@ -121,6 +123,39 @@ def test_a_token_copies_nothing_and_skips_what_its_window_hides(session):
     assert sum("attend_new" in key for key in keys) == 1
     assert sum("matmul" in key for key in keys) == 2  # k's has an epilogue of its own.
     assert not [key for key in keys if "append" in key]
+
+
+def masked_by_an_input(folder, gpu, f16):
+    model = decoder("masked = Add(scores, bias)")
+    bias = onnx.helper.make_tensor_value_info("bias", 1, ["b", 1, "s", "t"])
+    model.graph.input.append(bias)
+    return model, session_of(gpu, model, folder, f16=f16)
+
+
+@pytest.mark.parametrize("f16", [False, f16_case(True)])
+def test_a_mask_is_read_wherever_its_band_is_not_level(gpu, tmp_path, f16):
+    """Masks are windows about the diagonal, and some have one flaw."""
+    (model, session), random = masked_by_an_input(tmp_path, gpu, f16), default_rng(0)
+
+    def feed_of(length, tokens):
+        behind = np.arange(length, length + tokens)[:, None] - np.arange(
+            length + tokens
+        )
+        ends = random.choice([-99, -2, 0, 0, 1], 2), random.choice([3, 6, 99], 2)
+        seen = [
+            (behind >= near) & (behind < far) for near, far in zip(*ends, strict=True)
+        ]
+        bias = np.where(seen, 0, -3e38).astype("f4")[:, None]
+        for row in bias:
+            flaw = random.choice([0, -3e38, 3])
+            row.flat[random.integers(row.size)] = flaw
+        return padded_feed(length, tokens) | {"bias": bias}
+
+    state = session.new_state(capacity=48, batch=2)
+    for _ in range(12):
+        state.reset()
+        steps, atol = [3, 1, 1, 2, 1, 20, 1, 1], 0.06 if f16 else 3e-5
+        follow(session, model, state, past_of(0), steps, feed_of, atol)
 
 
 def test_one_capture_serves_every_length(gpu, session):

@@ -3,7 +3,8 @@
 Its kernel is told how many keys are live, and the *band* of them, beside the diagonal,
 outside which the masks hide every key. The GPU finds that band in the masks themselves,
 once for all layers. So a causal mask or a sliding window saves the work that it hides,
-however an exporter spelled it.
+however an exporter spelled it. Where the masks are 0 all over the band, as they are
+with no padding, the kernel is told so, and does not read them.
 """
 
 import math
@@ -34,17 +35,19 @@ def banded(counts: Counts, call: Call) -> dict[str, Any]:
         changed |= dict.fromkeys(("past", "window", "key_layout", "value_layout"))
         changed |= {"cached": False, "causal": 0}
     key: Any = *map(counts.identity, (keep, added)), fill
-    levels = None
+    levels, is_added = None, fill is None or fill <= _HIDING
     if keep or added:
         levels = counts.once(key, lambda: _levels(counts, keep, added, fill))
-        if fill is None or fill <= _HIDING:  # Adding it is then as good as replacing.
+        if is_added:  # Adding it is then as good as replacing.
             changed |= {"keep": None, "fill": None, "added": levels}
 
     def rows() -> Any:
         own: Any = given and op("cast", counts.tracer.tensor(given), to="i32")
         # Beside the kernel's own limits, the keys that a mask shows may all be unseen.
         is_limited = is_cached or given or args.get("causal") != 0
-        first, end = _edges(counts, None if is_limited else levels, tokens, keys)
+        first, end, is_level = _band(
+            counts, None if is_limited else levels, tokens, keys
+        )
         count = counts.tensor(keys)
         if is_cached:
             before = counts.tensor(past) if given is None else own
@@ -54,9 +57,12 @@ def banded(counts: Counts, call: Call) -> dict[str, Any]:
         elif given:
             count = op("minimum", op("maximum", own, 0), count)
         count = op("where", counts.spare() < 0, 0, count)
-        plane = counts.places((3, 1), 0)
-        planes = op("where", plane == 0, count, op("where", plane == 1, first, end))
-        return op("cast", op("steps/expand", planes, shape=(3, batch)), to="u32")
+        plane = counts.places((4, 1), 0)
+        # A score that is replaced by 0 has a level of 0 too.
+        planes = op("cast", is_level, to="i32") if is_added else counts.tensor(0)
+        for number, value in enumerate((count, first, end)):
+            planes = op("where", plane == number, value, planes)
+        return op("cast", op("steps/expand", planes, shape=(4, batch)), to="u32")
 
     whole = *key, counts.identity(given), batch, tokens, keys, past, window
     whole += is_cached, args.get("causal")
@@ -75,22 +81,31 @@ def _levels(
     return made
 
 
-def _edges(
+def _band(
     counts: Counts, levels: TracedTensor | None, tokens: Size, keys: Size
 ) -> list[Any]:
+    """Return a batch row's edges, and whether its levels are 0 all between them."""
     op, sizes = counts.op, None if levels is None else levels.sizes
     shape = ((1,) * 4 + sizes)[-4:] if isinstance(sizes, tuple) else ()
     if levels is None or shape[2:] != (tokens, keys):
-        return [counts.tensor(-_FAR), counts.tensor(_FAR)]
-    shown = op("logical_not", levels.reshape(shape) <= _HIDING)
-    shown = op("logical_and", shown, counts.live(shape, [3]))
+        return [counts.tensor(-_FAR), counts.tensor(_FAR), counts.tensor(0)]
+    levels, live = levels.reshape(shape), counts.live(shape, [3])
+    shown = op("logical_and", op("logical_not", levels <= _HIDING), live)
     places = counts.places(shape, 3)
     first = op("steps/least", op("where", shown, places, _FAR), axis=3)
     end = op("steps/greatest", op("where", shown, places + 1, 0), axis=3)
+    zeros = op(
+        "sum", op("cast", op("logical_and", levels == 0, live), to="i32"), axis=3
+    )
     # A query to which every key is hidden alike may weigh them all.
     is_blind, token = end <= 0, counts.places(shape[:3], 2)
     first, end = op("where", is_blind, 0, first), op("where", is_blind, _FAR, end)
-    return [
-        op("steps/least", first - token, axis=(1, 2)),
-        op("steps/greatest", end - token, axis=(1, 2)),
-    ]
+    # A query's own edges must be the band's, unless the keys themselves stop there.
+    inner_first = op("where", first == 0, -_FAR, first - token)
+    inner_end = op("where", end == counts.tensor(keys), _FAR, end - token)
+    inner_end = op("where", zeros == end - first, inner_end, -_FAR)
+    first = op("steps/least", first - token, axis=(1, 2))
+    end = op("steps/greatest", end - token, axis=(1, 2))
+    starts_alike = op("steps/greatest", inner_first, axis=(1, 2)) <= first
+    ends_alike = end <= op("steps/least", inner_end, axis=(1, 2))
+    return [first, end, op("logical_and", starts_alike, ends_alike)]
