@@ -75,7 +75,9 @@ class State:
         tensor = self._inputs.tensors[name]
         if isinstance(value, Tensor):
             stored = DTYPES[self._inputs.entries[name]["type"]]
-            narrows = value.dtype == np.float32 and stored == np.float16
+            if narrows := value.dtype == np.float32 and stored == np.float16:
+                sizes = value._call_stock("abs", value.reshape(-1))
+                narrows = not value._call_stock("sum", sizes >= 65520).item()
             if (narrows or value.dtype == stored) and "grows" not in tensor:
                 like = np.broadcast_to(np.zeros((), tensor["dtype"]), value.shape)
                 fitting(like, tensor, self._sizes)

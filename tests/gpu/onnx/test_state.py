@@ -220,12 +220,17 @@ def test_a_given_tensor_becomes_f16_on_the_gpu(gpu, tmp_path, monkeypatch):
     model = model_of("float[2,8] x, float[8,4] keys", "y = MatMul(x, keys)")
     session = session_of(gpu, model, tmp_path, state={"keys": ""}, f16=True)
     x, keys = normal(2, 8), normal(8, 4)
-    with monkeypatch.context() as patched:
-        patched.delattr(wgpack.Tensor, "numpy")
+    sizes, read = [], wgpack.Tensor.numpy
+    with monkeypatch.context() as spy:
+        spy.setattr(wgpack.Tensor, "numpy", lambda t: sizes.append(t.size) or read(t))
         state = session.new_state(given={"keys": gpu.tensor(keys)})
+    assert sizes == [1]
     assert state.tensors["keys"].dtype == "f2"
     (y,) = session.run(None, {"x": x}, state=state)
     np.testing.assert_allclose(y, x @ keys, 0, 0.02)
+    keys[3, 1] = -65520
+    with pytest.raises(wgpack.Error, match="the input 'keys' does not fit f16"):
+        session.new_state(given={"keys": gpu.tensor(keys)})
 
 
 def test_a_run_that_faults_adds_nothing(gpu, tmp_path):
