@@ -70,6 +70,7 @@ class Case(NamedTuple):
     function: Callable[..., Any]
     inputs: list[Array]
     stock_args: dict[str, Any] | None = None  # A stock kernel's peer is PyTorch.
+    has_peer: bool = True
 
 
 def cases(shrink: int) -> Iterator[Case]:
@@ -88,7 +89,8 @@ def cases(shrink: int) -> Iterator[Case]:
     for rows in 1, 256, n // 16:
         x = normal(rows, max(n // rows, 2))
         label = f"two percentiles of {rows:,} x {x.shape[1]:,}"
-        yield Case(label, "percentiles", percentiles, [x])
+        # On one row so long, CuPy 14.2 reads out of bounds, which ends its context.
+        yield Case(label, "percentiles", percentiles, [x], has_peer=rows > 1)
     of_27, of_25 = (functools.partial(median_filter, size) for size in (3, 5))
     yield Case("median of 3³ in 256³", "median_27", of_27, [normal(side, side, side)])
     yield Case("median of 5² in a 4K image of bytes", "median_25", of_25, [pixels])
@@ -143,7 +145,7 @@ def measure(bench: Bench, case: Case) -> Row:
     step, out = bench.capture(kernel, case.inputs, case.stock_args or {})
     sides: dict[str, Side]
     sides = {"wgpack": (lambda: bench.repeat(step.replay, gpu.wait), out.numpy)}
-    if not bench.args.no_peer:
+    if case.has_peer and not bench.args.no_peer:
         sides["peer"] = peer_side(case, bench)
     runs = {name: run for name, (run, _) in sides.items()}
     per = CALLS * bench.args.replays

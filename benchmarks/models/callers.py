@@ -2,18 +2,20 @@
 
 import math
 import os
-import threading
+import pickle
+import subprocess
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import wgpack
 from benchmarks.common import harness
 from benchmarks.common.driver import SHADER_CACHES
+from benchmarks.models import first_result
 from benchmarks.models.published import PUBLISHED, Array, Shape
 
 ORT = "ORT"
@@ -69,17 +71,23 @@ class Side:
         options = f", {self.layout}, {self.pending} pending" if self.layout else ""
         return self.name + options
 
+    def opening(self, job: Job) -> tuple[Path, Mapping[str, Any]]:
+        """Return the arguments of `open_session`."""
+        if self.name != ORT:
+            return job.bundle, harness.BACKENDS[self.name]
+        options = {"preferredLayout": self.layout}
+        return job.onnx, options | {"maxNumPendingDispatches": str(self.pending)}
 
-def _open(job: Job, side: Side) -> Any:
-    """Return a session of either kind."""
-    if side.name != ORT:
-        gpu = wgpack.Runtime(**harness.BACKENDS[side.name])
-        return wgpack.Session(job.bundle, runtime=gpu)
-    from benchmarks.common.ort_peer import plain_session
 
-    options = {"preferredLayout": side.layout}
-    options["maxNumPendingDispatches"] = str(side.pending)
-    return plain_session(job.onnx, options)
+class Start(NamedTuple):
+    """Seconds to the first result, and of that call.
+
+    A stall is a later call, from a second after it, that waits for a compilation.
+    """
+
+    seconds: float
+    call: float
+    stalls: int | None
 
 
 # What `warm_up` opened, for the later tasks of this process.
@@ -88,7 +96,7 @@ _session: Any = None
 
 def warm_up(job: Job, side: Side) -> None:
     global _session
-    _session = _open(job, side)
+    _session = first_result.open_session(*side.opening(job))
     for shape in job.warm_up:
         _session.run(None, job.inputs(shape))
 
@@ -120,30 +128,13 @@ def time_dispatches(job: Job) -> tuple[int, float]:
     return len(steps), sum(step.seconds for step in steps)
 
 
-def time_start(job: Job, side: Side, cache: str) -> tuple[float, float, int | None]:
-    """Return when the first result came, the seconds of that call, and our stalls.
-
-    A stall is a later call, from a second after it, that waits for a compilation. The
-    driver reads the name of its cache as it loads, so this needs a new process.
-    """
-    os.environ.update(dict.fromkeys(SHADER_CACHES, cache))
-    inputs, session = job.inputs(job.middle), _open(job, side)
-    opened = time.monotonic()  # All processes share this clock.
-    outputs = session.run(None, inputs)
-    first = time.monotonic()
-    job.check(job.middle, outputs)
-    if side.name == ORT:
-        return first, first - opened, None
-    time.sleep(max(first + 1 - time.monotonic(), 0))
-    device, stalled = session.runtime.device, set[Shape]()
-    create = device.create_compute_pipeline
-
-    def noting(**arguments: Any) -> Any:
-        if threading.current_thread().name != "wgpack-compile":
-            stalled.add(shape)
-        return create(**arguments)
-
-    device.create_compute_pipeline, shape = noting, job.middle
-    for shape in job.stream:
-        session.run(None, job.inputs(shape))
-    return first, first - opened, len(stalled)
+def time_start(job: Job, side: Side, cache: Path, *, counts_stalls: bool) -> Start:
+    """The driver reads the name of its cache as it loads, so each is a new process."""
+    task, module = cache / "task", first_result.__name__
+    first_call = *side.opening(job), job.inputs(job.middle), counts_stalls
+    task.write_bytes(pickle.dumps(first_call) + pickle.dumps(job))
+    env = os.environ | dict.fromkeys(SHADER_CACHES, str(cache))
+    begun = time.monotonic()
+    subprocess.run([sys.executable, "-m", module, task], check=True, env=env)
+    opened, first, stalls = pickle.loads(task.with_suffix(".found").read_bytes())
+    return Start(first - begun, first - opened, stalls)

@@ -30,7 +30,8 @@ from benchmarks.models.published import PUBLISHED
 TIMED = [name for name, model in PUBLISHED.items() if model.shapes]
 # How many times ORT's speed we are to have: over all models, and on each.
 MEAN_RATIO, LEAST_RATIO = 2.5, 1.5
-MOST_MS = {"voice": 8}
+HIGHER_RATIOS = {"detector": 2, "recognizer": 2}
+MOST_MS, MOST_FIRST_CALL = {"voice": 8}, {"detector": 0.8}
 # Without a rest, a side would find the card's clock as the side before it left it.
 _REST_SECONDS = 2
 
@@ -141,7 +142,8 @@ def _time_streams(
     for backend, ours in medians.items():
         work = f"{job.name} with new shapes on {backend}"
         if theirs:
-            results.target(f"{work}, times ORT's speed", ratios[backend], LEAST_RATIO)
+            least = HIGHER_RATIOS.get(job.name, LEAST_RATIO)
+            results.target(f"{work}, times ORT's speed", ratios[backend], least)
         if job.name in MOST_MS:
             results.target(f"{work}, ms", ours, MOST_MS[job.name], at_most=True)
     return ratios
@@ -155,18 +157,20 @@ def _time_starts(job: Job, sides: Sequence[Side], results: Results) -> None:
         case = results.case(f"{job.name} on {side}, a start")
         with case, tempfile.TemporaryDirectory() as cache:
             for state in ("empty", "filled"):
-                with _processes() as process:
-                    begun = time.monotonic()
-                    task = process.submit(callers.time_start, job, side, cache)
-                    first, call, stalls = task.result()
-                row |= {f"{state} cache": first - begun, f"_{state}, the call": call}
-                row[f"stalls, {state}"] = stalls
+                counts = state == "empty" and side.name != ORT
+                start = callers.time_start(job, side, Path(cache), counts_stalls=counts)
+                row[f"{state} cache"] = start.seconds
+                if state == "empty":
+                    row |= {"its first call": start.call, "stalls": start.stalls}
             results.add("From the start of a process to its first result, in s", row)
             rows[side.name] = row
     theirs = rows.pop(ORT, None)
     for backend, row in rows.items():
         work = f"{job.name} on {backend}"
-        results.target(f"{work}, stalls", row["stalls, empty"], 0, at_most=True)
+        results.target(f"{work}, stalls", row["stalls"], 0, at_most=True)
+        if most := MOST_FIRST_CALL.get(job.name):
+            call, cause = row["its first call"], "with an empty driver cache"
+            results.target(f"{work}, first call {cause}, s", call, most, at_most=True)
         for column in ("empty cache", "filled cache") if theirs else ():
             share = row[column] / (theirs or row)[column]
             results.target(
@@ -210,7 +214,7 @@ def main() -> int:
     add("--backends", nargs="+", choices=[*BACKENDS, ORT], default=usual)
     add("--length", type=int, help="the most shapes in a stream")
     add("--models", type=Path, metavar="FOLDER", help="where the .onnx files are kept")
-    add("--starts", nargs="*", metavar="NAME", default=["detector"], help="time starts")
+    add("--starts", nargs="*", metavar="NAME", default=TIMED, help="time starts")
     args = options.parse_args()
     if unknown := {*args.names, *args.starts} - set(TIMED):
         options.error(f"no model is called {min(unknown)}")

@@ -57,10 +57,10 @@ def likely_shaders(bundle: Bundle, name: str) -> list[str]:
             if len(taken) == _CALLS:
                 break
         calls = taken or calls
-    keys = [key for key, _ in used.most_common()]
-    common = [key for key in keys if used[key] >= _COMMON * used[keys[0]]]
+    ranked = [key for key, _ in used.most_common()]
+    common = [key for key in ranked if used[key] >= _COMMON * used[ranked[0]]]
     common.sort(key=lambda key: -len(bundle.source(key)))
-    return common + keys[len(common) :] or bundle.keys()
+    return common + ranked[len(common) :] or bundle.keys()
 
 
 def _largest_size(bundle: Bundle, name: str) -> int:
