@@ -1,10 +1,15 @@
 """A tiny random checkpoint for the tests of examples/llm."""
 
+import functools
 import json
 
 import ml_dtypes
 import numpy as np
 import safetensors.numpy
+from model import bake
+
+# Each build runs the traces again, which takes seconds.
+baked = functools.cache(bake)
 
 WORDS = [f"w{number}" for number in range(101)]
 SETTINGS = {

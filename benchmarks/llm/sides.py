@@ -62,7 +62,8 @@ class Sides:
         from model import bake
 
         with self._case(name):
-            bake(self._folder / "llm.wgpack")
+            if not (bundle := self._folder / "llm.wgpack").exists():
+                bake(bundle)
             cache = tempfile.mkdtemp(dir=self._folder)
             self._keep(self._work(name, "", "wgpack", OURS[name], cache))
 

@@ -67,7 +67,7 @@ class Checkpoint:
             raise ModelError(f"{path} does not hold a JSON object")
         return settings
 
-    def tokenizer(self) -> tokenizers.CompiledTokenizer:
+    def tokenizer(self) -> "tokenizers.CompiledTokenizer":
         path = self.path("tokenizer.json")
         try:
             return tokenizers.Tokenizer.from_file(str(path)).compile()

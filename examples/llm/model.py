@@ -1,6 +1,5 @@
-"""The model on the GPU: a traced call a layer for prompts, a captured step a token."""
+"""The model on the GPU: a traced call a layer, and a captured step a token."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ import wgpack
 from wgpack import Tensor
 
 Packed = tuple[Tensor, Tensor]  # a matrix's codes and scales
+Block = dict[str, Tensor]  # a layer's own tensors, as templates/decoder.py names them
 
 
 def bake(output: Path | None = None) -> Path:
@@ -34,21 +34,6 @@ def check_room(count: int, length: int, capacity: int) -> None:
             f"the prompt has {count} tokens, but the cache has room for only "
             f"{capacity - length}"
         )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Block:
-    """One layer's tensors."""
-
-    attention_norm: Tensor
-    qkv: Packed
-    out: Packed
-    mlp_norm: Tensor
-    gate_up: Packed
-    down: Packed
-    caches: tuple[Tensor, Tensor]
-    qkv_bias: Tensor | None
-    head_gains: Tensor | None
 
 
 class Model:
@@ -75,13 +60,14 @@ class Model:
         self.length = 0  # how many tokens the cache holds, once the GPU catches up
         self._gpu, self._ops, self._own = gpu, gpu.load(), gpu.load(bundle)
         self._dtype, self._bits = dtype, weights.embedding.bits
-        self._accuracy_level = accuracy_level
+        # The levels from 1 to 3 change nothing, and are not baked.
+        self._accuracy_level = 0 if 0 < accuracy_level < 4 else accuracy_level
 
         self._embedding = self._matrix(weights.embedding)
         tied = weights.head is weights.embedding
         self._head = self._embedding if tied else self._matrix(weights.head)
         self._norm = self._floats(weights.norm)
-        self._tables = [self._floats(t) for t in config.rotary_tables(capacity)]
+        self._rotations = self._floats(np.stack(config.rotary_tables(capacity), -1))
         self._blocks = [self._block(layer) for layer in weights.layers]
 
         self.logits = gpu.zeros((config.vocabulary,), "f32")
@@ -95,7 +81,11 @@ class Model:
     def step(self) -> wgpack.Capture:
         """One token's work, captured when it is first needed."""
         with self._gpu.capture() as step:
-            self._decode()
+            # The token and the length, which is also its position, are read on the GPU.
+            x = self._embedded(self.token)
+            for block in self._blocks:
+                x = self._layer(x, self._length, block, past=self._length)
+            self._choose(x, fed=1)
         return step
 
     def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
@@ -144,65 +134,42 @@ class Model:
         self._length.write(np.zeros(1, np.uint32))
 
     def _prefill(self, tokens: Tensor, blocks: Sequence[Block]) -> None:
-        config, ops, count = self.config, self._ops, tokens.size
-        x = ops.gather_nbits(*self._embedding, tokens, bits=self._bits)
+        x, past, count = self._embedded(tokens), self.length, tokens.size
+        positions = self._gpu.tensor(np.arange(past, past + count), "u32")
         due = 1
         for done, block in enumerate(blocks):
             if done == due:
                 # The GPU starts early, and each batch keeps it busy during the next.
                 self._gpu.flush()
                 due += 1 + due // 2
-            x = self._own.prefill_layer(
-                x,
-                *self._tables,
-                self._length,
-                block.attention_norm,
-                *block.qkv,
-                *block.out,
-                block.mlp_norm,
-                *block.gate_up,
-                *block.down,
-                *block.caches,
-                block.qkv_bias,
-                block.head_gains,
-                heads=config.heads,
-                past=self.length,
-                epsilon=config.epsilon,
-                bits=self._bits,
-                accuracy_level=self._accuracy_level,
-            )
-        self._choose(ops.slice(x, starts=(count - 1,), ends=(count,)), fed=count)
+            x = self._layer(x, positions, block, past, self._accuracy_level)
+        self._choose(self._ops.slice(x, starts=(count - 1,), ends=(count,)), fed=count)
 
-    def _decode(self) -> None:
-        """One token's work. Every input and the length are read on the GPU."""
-        own, epsilon = self._own, self.config.epsilon
-        x = self._ops.gather_nbits(*self._embedding, self.token, bits=self._bits)
-        for block in self._blocks:
-            q, k, v = self._heads(x, block)
-            mixed = self._ops.attention(q, k, v, *block.caches, past=self._length)
-            own.project_add(mixed, *block.out, x)
-            gated = own.project_swiglu(
-                x, *block.gate_up, block.mlp_norm, epsilon=epsilon
-            )
-            own.project_add(gated, *block.down, x)
-        self._choose(x, fed=1)
+    def _embedded(self, tokens: Tensor) -> Tensor:
+        return self._ops.gather_nbits(*self._embedding, tokens, bits=self._bits)
 
-    def _heads(self, x: Tensor, block: Block) -> Any:
-        """Return one token's q, k and v. A bias or norms take one more dispatch."""
-        own, heads, epsilon = self._own, self.config.heads, self.config.epsilon
-        projection = x, *block.qkv, block.attention_norm
-        place, extras = (
-            (*self._tables, self._length),
-            (block.qkv_bias, block.head_gains),
+    def _layer(
+        self,
+        x: Tensor,
+        positions: Tensor,
+        block: Block,
+        past: int | Tensor,
+        accuracy_level: int = 0,
+    ) -> Any:
+        return self._own.layer(
+            x,
+            positions,
+            self._rotations,
+            **block,
+            heads=self.config.heads,
+            past=past,
+            epsilon=self.config.epsilon,
+            accuracy_level=accuracy_level,
         )
-        if all(extra is None for extra in extras):
-            return own.project_heads(*projection, *place, heads=heads, epsilon=epsilon)
-        joint = own.project_normed(*projection, epsilon=epsilon).reshape(1, -1)
-        return own.split_heads(joint, *place, *extras, heads=heads, epsilon=epsilon)
 
     def _choose(self, x: Tensor, *, fed: int) -> None:
-        self._own.project_normed(
-            x, *self._head, self._norm, epsilon=self.config.epsilon, out=self.logits
+        self._own.scores(
+            x, self._norm, *self._head, epsilon=self.config.epsilon, out=self.logits
         )
         self._sample(self.logits, self._length, fed, self.token)
         self._own.advance(self.token, self._length, self._history, fed=fed)
@@ -214,28 +181,30 @@ class Model:
         return self._gpu.tensor(matrix.codes), self._floats(matrix.scales)
 
     def _block(self, layer: Layer) -> Block:
-        config = self.config
+        config, rows = self.config, _paired_rows(self.config)
         cache = (1, config.kv_heads, self.capacity, config.head_size)
-        rows, bias, gains = _paired_rows(config), layer.qkv_bias, layer.head_gains
-        within = rows[: config.head_size]
-        return Block(
-            attention_norm=self._floats(layer.attention_norm),
-            qkv=self._matrix(Matrix(layer.qkv.codes[rows], layer.qkv.scales[rows])),
-            qkv_bias=None if bias is None else self._floats(bias[rows]),
-            head_gains=None if gains is None else self._floats(gains[:, within]),
-            out=self._matrix(layer.out),
-            mlp_norm=self._floats(layer.mlp_norm),
-            gate_up=self._matrix(_interleave(layer.gate, layer.up)),
-            down=self._matrix(layer.down),
-            caches=(
-                self._gpu.empty(cache, self._dtype),
-                self._gpu.empty(cache, self._dtype),
-            ),
-        )
+        block = {
+            name: self._gpu.empty(cache, self._dtype) for name in ("keys", "values")
+        }
+        block["attention_norm"] = self._floats(layer.attention_norm)
+        block["mlp_norm"] = self._floats(layer.mlp_norm)
+        for name, matrix in [
+            ("qkv", Matrix(layer.qkv.codes[rows], layer.qkv.scales[rows])),
+            ("merge", layer.out),
+            ("gate_up", _interleave(layer.gate, layer.up)),
+            ("down", layer.down),
+        ]:
+            block[name], block[f"{name}_scales"] = self._matrix(matrix)
+        if layer.qkv_bias is not None:
+            block["qkv_bias"] = self._floats(layer.qkv_bias[rows])
+        if layer.head_gains is not None:
+            gains = layer.head_gains.repeat([config.heads, config.kv_heads], 0)
+            block["head_gains"] = self._floats(gains[:, rows[: config.head_size]])
+        return block
 
 
 def _paired_rows(config: Config) -> Array:
-    """Order qkv's rows so that those which rotate together go to one thread.
+    """Order qkv's rows so that those which rotate together are neighbours.
 
     Queries and keys are reordered alike, which leaves their dot products unchanged.
     """

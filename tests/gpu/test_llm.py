@@ -1,18 +1,20 @@
 """examples/llm on a tiny random model, against its NumPy reference."""
 
+from dataclasses import replace
+
 import chat
 import numpy as np
 import pytest
 import reference
 from checkpoint import Checkpoint
-from model import Model, bake
+from model import Model
 from sampling import Sampling
 from verify import TOLERANCE, compare
 from weights import ModelError
 
 import wgpack
 from backends import backend
-from llm_support import STRETCH, WORDS, candidates, write_checkpoint
+from llm_support import STRETCH, WORDS, baked, candidates, write_checkpoint
 from runtime_support import watching
 
 CAPACITY = 131
@@ -31,7 +33,12 @@ def weights(folder):
 
 @pytest.fixture(scope="module")
 def bundle():
-    return bake()
+    return baked()
+
+
+@pytest.fixture
+def baked_once(monkeypatch):
+    monkeypatch.setattr(chat, "bake", baked)
 
 
 @pytest.fixture
@@ -77,6 +84,29 @@ def test_other_architectures(gpu, bundle, weights, tmp_path, changes, dtype):
     assert np.abs(plain - changed).max() > 0.1
 
 
+@pytest.mark.parametrize(("name", "each"), [("Llama", 6), ("Qwen2", 6), ("Qwen3", 7)])
+def test_the_dispatches_of_a_token(gpu, bundle, tmp_path, name, each):
+    folder = write_checkpoint(tmp_path, architectures=[f"{name}ForCausalLM"])
+    model = Model(gpu, bundle, Checkpoint(folder).weights(4), capacity=CAPACITY)
+    keys = [step.key for step in model.step.profile() if "@plan" not in step.key]
+    # The embedding comes first. Then the scores, their argmax and `advance` follow.
+    assert len(keys) == 2 * each + 4
+
+
+def test_qwen3_norms_heads_whose_squares_pass_f16(gpu, bundle, tmp_path):
+    folder = write_checkpoint(tmp_path, architectures=["Qwen3ForCausalLM"])
+    own = Checkpoint(folder).weights(4)
+    for layer in own.layers:
+        layer.qkv.scales[: 8 * 32] *= 1024  # Those of q and of k.
+    model = Model(gpu, bundle, own, capacity=CAPACITY, dtype="f16")
+    assert compare(model, own, TEXT[:30], 3).error < TOLERANCE["f16"]
+
+
+def test_a_prefill_in_int8(gpu, bundle, weights):
+    model = Model(gpu, bundle, weights, capacity=CAPACITY, accuracy_level=4)
+    assert TOLERANCE["f32"] < compare(model, weights, TEXT[:30], 3).error < 0.05
+
+
 def test_many_tokens_with_no_readback(model, weights, monkeypatch):
     tokens = [*TEXT[:20], model.prefill(TEXT[:20])]
     reads, read = [], wgpack.Tensor.numpy
@@ -99,7 +129,7 @@ def test_a_sampled_reply(gpu, ops, bundle, weights):
     assert reply != scores.argmax(-1).tolist()
 
 
-def test_chat_samples_by_its_seed(folder, capsys):
+def test_chat_samples_by_its_seed(folder, capsys, baked_once):
     def reply(*options):
         common = ["--model", folder, "--backend", backend(), "--bits", "4"]
         status = chat.main([*common, "--context", "12", *options, "w8 w9"])
@@ -180,18 +210,21 @@ def test_refusals_leave_the_model_usable(model, weights):
     assert model.decode() == [wanted]
 
 
-def test_a_projection_refuses_tensors_of_the_wrong_size(gpu, bundle):
-    own, zeros = gpu.load(bundle), gpu.zeros
-    x, b = zeros(64), zeros((56, 2, 16), "u8")
-    with pytest.raises(wgpack.Error, match="scales has 2 values, but b has 112 blocks"):
-        own.project_add(x, b, zeros(2), zeros(56))
-    with pytest.raises(wgpack.Error, match=r"residual is \[56\], but"):
-        own.project_add(x, b, zeros(112), zeros(5))
-    with pytest.raises(wgpack.Error, match=r"norm is \[64\], but"):
-        own.project_normed(x, b, zeros(112), zeros(8), epsilon=1e-5)
+def test_weights_of_the_wrong_size_are_refused(gpu, bundle, weights):
+    first = weights.layers[0]
+    for changes, message in [
+        ({"down": replace(first.down, scales=first.down.scales[1:])}, "of down_scales"),
+        ({"out": first.down}, "dimension 1 of merge must be"),
+        ({"mlp_norm": first.mlp_norm[:8]}, "of mlp_norm must be hidden = 64"),
+    ]:
+        wrong = replace(weights, layers=[replace(first, **changes)])
+        with pytest.raises(wgpack.Error, match=message):
+            Model(gpu, bundle, wrong, capacity=4).prefill([1])
 
 
-def test_chat_reads_a_folder_and_stops_at_a_full_cache(folder, weights, capsys):
+def test_chat_reads_a_folder_and_stops_at_a_full_cache(
+    folder, weights, capsys, baked_once
+):
     options = ["--backend", backend(), "--bits", "4", "--context", "9"]
     assert chat.main(["--model", folder, *options, "w8 w9"]) == 0
     out, err = capsys.readouterr()

@@ -2,8 +2,10 @@
 
 import chat
 from checkpoint import DEFAULT, Checkpoint
-from model import Model, bake
+from model import Model
 from verify import TOLERANCE, compare
+
+from llm_support import baked
 
 
 def test_at_8_bits_the_capital_of_france_is_paris(capsys):
@@ -16,7 +18,7 @@ def test_at_4_bits_logits_and_tokens_agree_with_numpy(gpu):
     checkpoint = Checkpoint(DEFAULT)
     weights = checkpoint.weights(4)
     prompt = checkpoint.tokenizer().encode("Once upon a time there was").ids
-    model = Model(gpu, bake(), weights, capacity=16)
+    model = Model(gpu, baked(), weights, capacity=16)
     result = compare(model, weights, list(prompt), 4)
     assert result.tokens == result.expected
     assert result.error < TOLERANCE["f32"]

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from model import bake
 from sampling import Sampler, Sampling
 from weights import ModelError
 
-from llm_support import candidates
+from llm_support import baked, candidates
 
 WAYS = [
     Sampling(temperature=1),
@@ -18,7 +17,7 @@ WAYS = [
 
 @pytest.fixture(scope="module")
 def own(gpu):
-    return gpu.load(bake())
+    return gpu.load(baked())
 
 
 @pytest.fixture
