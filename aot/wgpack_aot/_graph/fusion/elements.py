@@ -24,6 +24,7 @@ from .vectors import Tests, in_vectors, without_flags
 
 # A thread takes about so many elements, so that their loads are in flight together.
 _IN_VECTORS, _SINGLY = 8, 4
+_LIGHT = 64  # With room for fewer, an element's arithmetic hides its loads anyway.
 _ROWS = 4  # Or so many rows of a tile.
 _ABREAST = 4  # Along a transposed tensor's rows, so many threads follow each other.
 
@@ -58,6 +59,7 @@ def _tile(nest: Nest, width: int, tests: Tests) -> tuple[Nest, int]:
         return abreast(tile, one.args[0], _ABREAST) if is_long else tile, 1
     each = width * len(nest.stores) // len({store.tensor for store in nest.stores})
     items = _SINGLY if each == 1 else max(_IN_VECTORS // each, 1)
+    items = 1 if width > 1 and room(nest) < _LIGHT else items
     return tiled(nest, {}, width, tests), min(items, most)
 
 
