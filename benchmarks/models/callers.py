@@ -128,7 +128,9 @@ def time_dispatches(job: Job) -> tuple[int, float]:
     return len(steps), sum(step.seconds for step in steps)
 
 
-def time_start(job: Job, side: Side, cache: Path, *, counts_stalls: bool) -> Start:
+def time_start(
+    job: Job, side: Side, cache: Path, *, counts_stalls: bool = False
+) -> Start:
     """The driver reads the name of its cache as it loads, so each is a new process."""
     task, module = cache / "task", first_result.__name__
     first_call = *side.opening(job), job.inputs(job.middle), counts_stalls

@@ -8,6 +8,7 @@ shapes. Outputs are checked against ORT's CPU provider at three shapes of the st
 
 import argparse
 import contextlib
+import functools
 import multiprocessing
 import statistics
 import sys
@@ -34,6 +35,7 @@ HIGHER_RATIOS = {"detector": 2, "recognizer": 2}
 MOST_MS, MOST_FIRST_CALL = {"voice": 8}, {"detector": 0.8}
 # Without a rest, a side would find the card's clock as the side before it left it.
 _REST_SECONDS = 2
+_LATER_STARTS = 3
 
 
 @dataclass(frozen=True)
@@ -150,18 +152,17 @@ def _time_streams(
 
 
 def _time_starts(job: Job, sides: Sequence[Side], results: Results) -> None:
-    """Each side starts twice: with an empty driver cache, and with what that left."""
+    """Each side starts with an empty driver cache, and then with what that left."""
     rows: dict[str, Row] = {}
     for side in sides:
         row: Row = {"model": PUBLISHED[job.name].title, "side": str(side)}
         case = results.case(f"{job.name} on {side}, a start")
         with case, tempfile.TemporaryDirectory() as cache:
-            for state in ("empty", "filled"):
-                counts = state == "empty" and side.name != ORT
-                start = callers.time_start(job, side, Path(cache), counts_stalls=counts)
-                row[f"{state} cache"] = start.seconds
-                if state == "empty":
-                    row |= {"its first call": start.call, "stalls": start.stalls}
+            start = functools.partial(callers.time_start, job, side, Path(cache))
+            first = start(counts_stalls=side.name != ORT)
+            later = statistics.median(start().seconds for _ in range(_LATER_STARTS))
+            row |= {"empty cache": first.seconds, "its first call": first.call}
+            row |= {"stalls": first.stalls, "filled cache": later}
             results.add("From the start of a process to its first result, in s", row)
             rows[side.name] = row
     theirs = rows.pop(ORT, None)

@@ -1,6 +1,7 @@
 """Ordering: batches of commands, uploads, readbacks and waiting."""
 
 import itertools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,7 +36,8 @@ LONG_CALL = 64
 # The GPU starts on a short first chunk. Each next one is twice as long, since the host
 # submits about twice as fast as the GPU works.
 _FIRST_CHUNK, _CHUNK = 16, 256
-_CHUNKS_AHEAD = 7
+# So many chunks are encoded ahead, of each of so many calls.
+_CHUNKS_AHEAD, _CALLS_AHEAD = 7, 8
 
 
 class Queue:
@@ -55,6 +57,8 @@ class Queue:
         # The data of the batch's small writes, and the buffer that they copy it from.
         self._batched = bytearray()
         self._relay: Any = None
+        # The latest long calls, and whether each is to be encoded ahead.
+        self._latest = weakref.WeakKeyDictionary["Chunks", bool]()
 
     def add(self, commands: Sequence[Command]) -> None:
         self._pending += commands
@@ -104,6 +108,20 @@ class Queue:
         self._in_flight += count + _SUBMIT_WEIGHT
         if self._in_flight > _MAX_IN_FLIGHT:
             self.wait()
+
+    def expect(self, chunks: "Chunks") -> None:
+        """Note what was just submitted. What comes twice is likely to come again."""
+        self._latest[chunks] = self._latest.pop(chunks, None) is not None
+        for older in [*self._latest][:-_CALLS_AHEAD]:
+            older.ready.clear()
+            del self._latest[older]
+
+    def encode_ahead(self) -> None:
+        """Do half of the next runs' encoding, in time that would go to waiting."""
+        for chunks, is_due in list(self._latest.items()) if self._latest else ():
+            if is_due:
+                self._latest[chunks] = False
+                chunks.encode_ahead(self)
 
     def drain(self) -> None:
         self.flush()
@@ -232,7 +250,6 @@ class Chunks:
                 queue.wait()
 
     def encode_ahead(self, queue: Queue) -> None:
-        """Do half of the next run's encoding, while the GPU is busy with this one."""
         if not self._makes_groups:
             self.ready = [queue.record(c) for c in self._chunks[:_CHUNKS_AHEAD]]
 

@@ -137,7 +137,7 @@ class Replay:
         with self._core.lock:
             chunks = self._refresh()
             chunks.submit(self._core.queue)
-            chunks.encode_ahead(self._core.queue)
+            self._core.queue.expect(chunks)
 
     def encode(self, encoder: Any) -> None:
         with self._core.lock:

@@ -67,6 +67,7 @@ class Host:
         for ranges in _in_chunks(held, watch := self._log.watch()):
             with self._lock:
                 started = self._queue.start_read(ranges)
+                self._queue.encode_ahead()
             self._queue.finish_read(started)
         self._log.report(watch)
 
@@ -75,7 +76,9 @@ class Host:
         with self._lock:
             self._core.usable(lease, "the tensor", None).require("COPY_SRC", "read")
             chunks = _in_chunks([(lease, into)], watch := self._log.watch())
-            return list(map(self._queue.start_read, chunks)), watch
+            reads = list(map(self._queue.start_read, chunks))
+            self._queue.encode_ahead()
+            return reads, watch
 
     def advance(self, pending: list[Read]) -> bool:
         """Finish and remove the reads whose data has come. Say if that is all."""
@@ -102,6 +105,7 @@ class Host:
             watch = self._log.watch()
             started = self._queue.start_read(watch.ranges) if watch.ranges else None
             self._queue.flush()
+            self._queue.encode_ahead()
         if started:
             self._queue.finish_read(started)
         else:

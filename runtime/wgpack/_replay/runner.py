@@ -1,7 +1,6 @@
 """Running a call at once: taking its memory, binding it and submitting it."""
 
 import time
-import weakref
 from collections import deque
 from typing import Any
 
@@ -16,7 +15,6 @@ from .loops import Unrolling, unrolled
 from .placement import Placement, Scratch, placement_of
 from .sharing import check_apart, check_usages
 
-_MOST_AHEAD = 8
 # How many pieces of a loop with `until` the host runs ahead of the GPU's status.
 _PIECES_AHEAD = 2
 _POLL_SECONDS = 5e-5
@@ -27,8 +25,6 @@ class Runner:
 
     def __init__(self, core: Core, binder: Binder, most_scratch: int | None) -> None:
         self._core, self._binder, self._most_scratch = core, binder, most_scratch
-        # The latest long calls, whose next run is encoded ahead, as a capture's is.
-        self._ahead = weakref.WeakKeyDictionary[Chunks, None]()
 
     def run(
         self, call: Call, leases: list[Lease], blocks: list[Block], is_exposed: bool
@@ -62,7 +58,7 @@ class Runner:
         if type(work) is Chunks:
             work.submit(core.queue)
             if is_seen and not is_exposed:
-                self._encode_ahead(work)
+                core.queue.expect(work)
         elif is_exposed or (plan.loops and Unrolling in map(type, work)):
             # Left in a batch, they could meet a buffer that the host has destroyed.
             self._stream(work)
@@ -84,15 +80,6 @@ class Runner:
             check_apart(call, blocks)
         if may_lack_usages:
             check_usages(call, blocks[: len(leases)])
-
-    def _encode_ahead(self, chunks: Chunks) -> None:
-        if chunks in self._ahead:
-            chunks.encode_ahead(self._core.queue)
-            return
-        for older in [*self._ahead][: 1 - _MOST_AHEAD]:
-            older.ready.clear()
-            del self._ahead[older]
-        self._ahead[chunks] = None
 
     def _commands(
         self, call: Call, placement: Placement, taken: Any, scratch: Scratch

@@ -1,5 +1,6 @@
 """Calls of many steps: what they share, within a call and between calls."""
 
+import functools
 import weakref
 
 import numpy as np
@@ -186,3 +187,20 @@ def test_every_way_to_run_past_the_budget_of_bind_groups(gpu, bake, monkeypatch)
             steps[1].encode(encoder)
         own.device.queue.submit([encoder.finish()])
         same(x, [7 * total] * 2)
+
+
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_the_next_run_is_encoded_once_a_read_is_under_way(fresh, bundle, is_captured):
+    kernel, x, out = fresh.load(bundle).chain, fresh.zeros(5), fresh.zeros(5)
+    run = functools.partial(kernel, x, a=1.0, b=2.0, out=out)
+    if is_captured:
+        with fresh.capture() as step:
+            run()
+        run = step.replay
+    queue = fresh._engine.core.queue
+    for turn in range(6):
+        x.write(floats(5) + turn)
+        with watching(queue, "record") as calls:
+            run()
+        assert turn < 3 or not calls["record"]
+        same(out, floats(5) + turn + 105)
