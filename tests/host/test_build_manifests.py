@@ -137,6 +137,16 @@ def test_extends_merges_tables_and_replaces_the_rest(project):
     assert "let v = 13;" in bundle.source("k[T=i32]")
 
 
+def test_a_constant_drops_a_program_of_the_file_that_is_extended(project):
+    interface = SCALE.split("\n", 2)[2] + "constants.SIDES = 2\n"
+    program = '[[programs]]\ntemplate = "k.j2"\nthreads = "y.size"\naxes.T = ["f32"]\n'
+    flat = 'name = "flat"\nexclude = ["SIDES == 3"]\n'
+    project.manifest(f'{interface}{program}{flat}{program}name = "any"')
+    project.manifest('extends = "k.toml"\nconstants.SIDES = 3', "j")
+    wanted = {"j.any[T=f32]", "k.flat[T=f32]", "k.any[T=f32]"}
+    assert set(project.bundle().keys()) == wanted
+
+
 def test_an_error_names_the_file_that_was_extended_once(project):
     project.manifest(SCALE.replace("x.shape", "xs.shape"), "family/base")
     for name in "kj":

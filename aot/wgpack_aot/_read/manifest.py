@@ -5,13 +5,15 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from wgpack import Error
+from wgpack._spec.expressions import Scope
 from wgpack._spec.keys import STOCK_PREFIX
 
 from .._support.errors import BuildError, suggest
 from .._support.folders import Listing
 from . import declare, reserved, toml
 from .fusion import read_fusion
-from .model import KernelDecl, TraceDecl
+from .model import KernelDecl, Program, TraceDecl
 from .names import Formula, Names, one_or_many
 from .plain import reflect_programs
 from .program import SHADER_KEYS, read_program, refuse_unmade
@@ -116,7 +118,22 @@ def _kernel(name: str, file: Path, root: Node, templates: Templates) -> KernelDe
         kernel.programs.append(
             read_program(kernel, title.text(), table, templates, entry)
         )
+    if kept := [program for program in kernel.programs if not _is_left_out(program)]:
+        kernel.programs = kept
     return kernel
+
+
+def _is_left_out(program: Program) -> bool:
+    """A manifest that extends another drops a program so, by changing a constant."""
+    names = program.names
+    fixed = (test for test in program.exclude if not names.uses(test.expr))
+    for test in fixed:
+        try:
+            if Scope({}, names.lets).evaluate(test.expr, "its value"):
+                return True
+        except Error as error:
+            raise test.node.error(str(error)) from None
+    return False
 
 
 def traced_kernel(

@@ -47,6 +47,19 @@ CONVS += [
     ((1, 3, 8, 24), (16, 3, 8, 8), {"strides": (8, 8), "pads": (0, 8, 0, 0)}),
     ((1, 3, 8, 24), (16, 3, 8, 8), {"strides": (8, 8), "pads": (0, 1, 0, 0)}),
 ]
+# Up to four channels in the result, whose pixels 2, 4 or 8 threads share.
+CONVS += [
+    ((2, 12, 9, 17), (1, 12, 3, 3), SAME),
+    ((1, 16, 11, 30), (2, 16, 2, 3), {"strides": (2, 1), "dilations": (1, 3)}),
+    ((3, 52, 5, 7), (3, 52, 3, 3), {"pads": (2, 0, 1, 3)}),
+    ((1, 4, 18, 19), (4, 4, 1, 1), {}),
+]
+# Windows of 3 x 3, over several patches and blocks of columns, none of them whole.
+SQUARES = [
+    ((2, 32, 19, 21), (72, 32, 3, 3), SAME),
+    ((3, 16, 9, 35), (8, 16, 3, 3), {"pads": (0, 2, 3, 0)}),
+    ((1, 48, 3, 3), (24, 48, 3, 3), {}),
+]
 # Few pixels with a long K, which is then split.
 LONG = [
     ((1, 240, 4, 5), (72, 240, 3, 3), SAME),
@@ -73,6 +86,10 @@ TRANSPOSES = [
         {"strides": (2, 2), "groups": 6, "pads": (3, 0, 1, 2)},
     ),
     ((1, 4, 1, 1), (4, 4, 2, 2), {"strides": (5, 5)}),
+    # Up to four channels in the result.
+    ((2, 24, 9, 17), (24, 1, 2, 2), {"strides": (2, 2)}),
+    ((1, 16, 7, 6), (16, 2, 4, 3), {"strides": (2, 3), "dilations": (3, 1), **SAME}),
+    ((1, 64, 5, 9), (64, 3, 4, 4), {"strides": (2, 2), **SAME}),
     ((2, 6, 11), (6, 2, 5), {"strides": (3,), "pads": (1, 2), "output_padding": (2,)}),
 ]
 CUBE = {"pads": (1,) * 6}
@@ -152,7 +169,8 @@ def random_shapes(count, transposed):
 
 
 def test_conv(gpu):
-    cases = cases_of(CONVS + LONG) + cases_of(random_shapes(8, False), ["f4"])
+    cases = cases_of(CONVS + SQUARES + LONG)
+    cases += cases_of(random_shapes(8, False), ["f4"])
     # An infinity must reach only the pixels whose taps fall on it.
     for x, w, more in CONVS[0], CONVS[4], CONVS[9]:
         x = np.ones(x, "f4")
@@ -163,14 +181,17 @@ def test_conv(gpu):
     cases.append({"x": np.full((1, 64, 3), 1000, "f2"), "w": w})
     folded = [
         ((1, c, 32, 32), (m, c, 1, 3), {})
-        for c, m in [(12, 20), (12, 3), (3, 12), (9, 9)]
+        for c, m in [(12, 20), (12, 6), (16, 3), (3, 12), (9, 9)]
     ]
     folded += [((1, 4, 32, 32), (m, 1, 1, 3), {"groups": 4}) for m in (4, 8)]
     everywhere = cases_of(folded + LONG, ["f4"])
     if usable_keys(gpu, "conv_last.units"):
-        everywhere += cases_of([CONVS[1], CONVS[4], LONG[0]], ["f2"])
+        everywhere += cases_of([CONVS[1], CONVS[4], SQUARES[0], LONG[0]], ["f2"])
         # Channels in fours but not in eights are split without the matrix units.
         cases += cases_of([((1, 244, 4, 5), (68, 244, 3, 3), SAME)], ["f2"])
+    if usable_keys(gpu, "conv_last.units_narrow"):
+        large = [((1, 16, 198, 198), (8, 16, taps, 3), {}) for taps in (1, 3)]
+        everywhere += cases_of(large, ["f2"])
     reached = check("conv", oracle("Conv"), cases, everywhere=everywhere)
     assert reached >= usable_keys(gpu, "conv_last", "conv_parts")
 
@@ -178,10 +199,13 @@ def test_conv(gpu):
 def test_conv_transpose(gpu):
     cases = cases_of(TRANSPOSES, transposed=True)
     cases += cases_of(random_shapes(12, True), ["f4"], transposed=True)
-    folded = [((1, c, 16, 16), (c, c, 2, 2), {"strides": (2, 2)}) for c in (3, 16)]
+    folded = [
+        ((1, c, 16, 16), (c, m, 2, 2), {"strides": (2, 2)})
+        for c, m in [(3, 3), (16, 3), (16, 16)]
+    ]
     everywhere = cases_of(folded, ["f4"], transposed=True)
     if usable_keys(gpu, "conv_transpose_last.units"):
-        everywhere += cases_of(folded[1:], ["f2"], transposed=True)
+        everywhere += cases_of(folded[2:], ["f2"], transposed=True)
     reference = oracle("ConvTranspose")
     reached = check("conv_transpose", reference, cases, everywhere=everywhere)
     assert reached >= usable_keys(gpu, "conv_transpose_last")
