@@ -118,10 +118,11 @@ def growth(job: Job, ours: Ours, capacity: int, results: Results) -> None:
         submitted.append(time.perf_counter())
         return wait(*arguments)
 
-    for length in 0, capacity // 16, capacity // 4, capacity - _TOKENS_A_LENGTH - 2:
+    for length in 0, capacity // 16, capacity // 4, capacity - 2 * _TOKENS_A_LENGTH:
         past = harness.noise((1, heads, length, size), "f4")
         state = session.new_state(capacity, given=dict.fromkeys(names, past))
-        session.run(None, ours.feed(3, state.length), state=state)
+        for _ in range(6):  # From then on, each run encodes just the next one.
+            session.run(None, ours.feed(3, state.length), state=state)
         with spy("record") as record, spy("write") as write:
             session.run(None, ours.feed(3, state.length), state=state)
         commands = [c for call in record.call_args_list for c in call.args[1]]
