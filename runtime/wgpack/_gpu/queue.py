@@ -229,10 +229,12 @@ class Chunks:
     WebGPU's command buffers can be submitted only once, so each run must encode anew.
     """
 
-    def __init__(self, commands: Sequence[Command]) -> None:
+    def __init__(self, commands: Sequence[Command], runs_once: bool = False) -> None:
+        # With nothing encoded ahead the GPU keeps up, so the last chunk must be short.
+        most = min(max(len(commands) // 8, 32), _CHUNK) if runs_once else _CHUNK
         self._chunks, start = list[Sequence[Command]](), 0
         while (left := len(commands) - start) > 0:
-            size = min(start + _FIRST_CHUNK, _CHUNK)
+            size = min(start + _FIRST_CHUNK, most)
             size = size if left > size + _FIRST_CHUNK else left
             self._chunks.append(commands[start : (start := start + size)])
         # Open encoders that hold the first chunks of the next run.

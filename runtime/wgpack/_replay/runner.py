@@ -47,7 +47,7 @@ class Runner:
             self.check(call, leases, blocks, None)
             work = self._commands(call, placement, blocks, pool.take_scratch)
             if len(work) >= LONG_CALL and Unrolling not in map(type, work):
-                work = Chunks(work)
+                work = Chunks(work, runs_once=not is_seen)
             # Many shapes never come again, and a long call's commands are many.
             if is_seen or type(work) is not Chunks:
                 if plan.scratch or plan.loops:
