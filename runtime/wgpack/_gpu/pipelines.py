@@ -2,11 +2,11 @@
 
 import contextlib
 import threading
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
 from .._cache import Cache
+from .._errors import Error
 from .._ops import Recipe
 from .._spec.textures import Kind
 from .backend import Backend
@@ -23,13 +23,18 @@ class Pipelines:
         self._backend = backend
         self._compiled: Cache[Recipe, Pipeline] = Cache(2048)
         self._layouts: Cache[tuple[Kind, ...], tuple[Any, Any]] = Cache(256)
-        self._begun = weakref.WeakValueDictionary[Recipe, Any]()
+        # A lock for each recipe that a thread is compiling.
+        self._begun: dict[Recipe, Any] = {}
+        self._is_closed = False
         self.find = self._compiled.get
 
     def get(self, recipe: Recipe) -> Pipeline:
         # If another thread is compiling it, waiting for that is quicker.
         with self._begun.setdefault(recipe, threading.RLock()):
-            return self.find(recipe) or self._compile(recipe)
+            try:
+                return self.find(recipe) or self._compile(recipe)
+            finally:
+                self._begun.pop(recipe, None)
 
     def warm(self, recipes: Iterable[Recipe], threads: int) -> None:
         missing = [r for r in dict.fromkeys(recipes) if not self.find(r)]
@@ -48,11 +53,18 @@ class Pipelines:
         for recipe in missing:
             self.get(recipe)
 
-    def clear(self) -> None:
+    def close(self) -> None:
+        """Wait for other threads, since Dawn crashes if the device goes under one."""
+        self._is_closed = True
+        for lock in self._begun.copy().values():
+            with lock:
+                pass
         self._compiled.clear()
         self._layouts.clear()
 
     def _compile(self, recipe: Recipe) -> Pipeline:
+        if self._is_closed:
+            raise Error("the runtime is closed")
         with Doing(f"compiling {recipe.key}"):
             made = self._backend.attempt("Validation", lambda: self._make(recipe))
         return self._compiled.put(recipe, made)

@@ -67,4 +67,4 @@ class Engine:
                 core.queue.close()
                 for job in (self.planned, self.binder, self.calls):
                     job.clear()
-                core.pipelines.clear()
+                core.pipelines.close()

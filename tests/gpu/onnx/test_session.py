@@ -1,6 +1,7 @@
 """`wgpack.Session`, against ONNX Runtime's `InferenceSession`."""
 
 import re
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -217,6 +218,28 @@ def test_a_call_waits_for_a_shader_that_is_being_compiled(bundle):
             for thread in session._compilers:
                 thread.join()
     assert sources and len(sources) == len(set(sources))
+
+
+def test_closing_waits_for_the_shaders_that_are_being_compiled(bundle):
+    """Dawn crashes if the host then destroys the device under one."""
+    gpu, begun, ended = wgpack.Runtime(), threading.Event(), []
+    create, pipelines = gpu.device.create_compute_pipeline, gpu._engine.core.pipelines
+
+    def slowly(**arguments):
+        begun.set()
+        time.sleep(0.2)
+        made = create(**arguments)
+        ended.append(arguments["label"])
+        return made
+
+    with mock.patch.object(gpu.device, "create_compute_pipeline", slowly):
+        session = wgpack.Session(bundle, runtime=gpu)
+        assert begun.wait(10)
+        gpu.close()
+        at_close = list(ended)
+        for thread in session._compilers:
+            thread.join()
+    assert ended == at_close != [] and not pipelines._compiled
 
 
 def test_sizes_with_no_names_may_agree_across_axes(tmp_path):
