@@ -21,7 +21,8 @@ from .toml import Node
 _NAME_TABLES = ("inputs", "params", "uniforms", "axes", "constants", "let", "structs")
 _MULTIPLE = re.compile(r"([1-9][0-9]*) *\* *([A-Za-z_]\w*)")
 
-# For each free size, the inputs and dimensions that have it. Required ones lead.
+# For each free size, the inputs and dimensions that have it or a multiple of it.
+# Required ones lead, and among those, the ones that have the size itself.
 _Homes = dict[str, list[tuple[str, int, Node]]]
 
 
@@ -32,7 +33,6 @@ def lower_shapes(root: Node) -> tuple[dict[str, Node], list[str]]:
     shapes: dict[str, Node] = {}
     checks: list[Node] = []
     homes: _Homes = {}
-    multiples: _Homes = {}
     inputs = root.get("inputs", {}).table()
     for name, node in sorted(inputs.items(), key=lambda item: item[1].flag("optional")):
         if (shape := node.table().pop("shape", None)) is None:
@@ -42,8 +42,11 @@ def lower_shapes(root: Node) -> tuple[dict[str, Node], list[str]]:
             if str(item.value).isidentifier() and item.value not in taken:
                 homes.setdefault(item.value, []).append((name, axis, item))
             elif (found := _multiple(item)) and found[2] not in taken:
-                multiples.setdefault(found[2], []).append((name, axis, item))
-    homes |= {size: places for size, places in multiples.items() if size not in homes}
+                homes.setdefault(found[2], []).append((name, axis, item))
+    for places in homes.values():
+        places.sort(
+            key=lambda p: (inputs[p[0]].flag("optional"), bool(_multiple(p[2])))
+        )
     # Every rank is tested before any size, since a size may come from another input.
     for demands in (_ranks(shapes), _dimensions(shapes, homes)):
         for name, node, test, message in demands:
@@ -103,10 +106,11 @@ def _dimensions(
             size = item.value
             wanted = f"{size} = {{{size}}}" if isinstance(size, str) else size
             if size in homes:
-                first, along, _ = homes[size][0]
+                first, along, home = homes[size][0]
                 if (first, along) == (name, axis):
                     continue
-                wanted += f", as in dimension {along} of {first}"
+                if not _multiple(home):
+                    wanted += f", as in dimension {along} of {first}"
             elif (found := _multiple(item)) and (name, axis) in firsts:
                 wanted = f"a multiple of {found[1]}"
             message = (

@@ -45,6 +45,10 @@ SOURCE = """
     def gated(ops, x, w):
         both = ops.matmul(x, w)
         return ops.relu(columns(ops, both, 0, step=2)) * columns(ops, both, 1, step=2)
+
+    def paired(ops, x, gain):
+        sums = ops.sum(x.reshape(-1, 2))
+        return sums if gain is None else sums * gain
 """
 ROWS = """
     inputs.x = { type = "f32", shape = ["b", TOKENS, 48] }
@@ -66,6 +70,10 @@ MANIFESTS = {
     "gated": """
         inputs.x = { type = "f32", shape = [1, "4 * k"] }
         inputs.w = { type = "f32", shape = ["4 * k", "8 * n"] }
+    """,
+    "paired": """
+        inputs.x = { type = "f32", shape = ["2 * n"] }
+        inputs.gain = { type = "f32", shape = ["n"], optional = true }
     """,
 }
 
@@ -138,3 +146,11 @@ def test_a_gate_of_alternate_columns_is_an_epilogue(gpu, mine, depth, width):
 def test_a_size_that_is_not_its_declared_multiple(gpu, mine, x, w, message):
     with pytest.raises(wgpack.Error, match=message):
         mine.gated(gpu.zeros(x), gpu.zeros(w))
+
+
+def test_a_multiple_gives_the_size_of_an_input_that_may_be_absent(gpu, mine):
+    x = gpu.tensor([1.0, 2.0, 3.0, 4.0])
+    assert mine.paired(x).numpy().tolist() == [3, 7]
+    assert mine.paired(x, gpu.tensor([2.0, 3.0])).numpy().tolist() == [6, 21]
+    with pytest.raises(wgpack.Error, match="dimension 0 of gain must be n = 2, but"):
+        mine.paired(x, gpu.zeros(3))
