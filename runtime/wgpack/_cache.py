@@ -1,6 +1,6 @@
 """The bounded caches behind everything that the runtime remembers.
 
-Both are dicts that are bounded by weight, so a hit costs no more than a dict's.
+Both are bounded by weight. A hit notes nothing, so it costs no more than a dict's.
 """
 
 import contextlib
@@ -41,7 +41,8 @@ class BoundWork(dict[Hashable, Any]):
 
     def __init__(self, capacity: int) -> None:
         self._capacity = self._room = capacity
-        # A buffer's id gives places among the keys, so it keeps no other buffer alive.
+        # For each buffer's id, the places in `_keys` of the work that uses it. A key
+        # holds all of its buffers, so it is kept in one place, where it can be erased.
         self._users = defaultdict[int, list[int]](list)
         self._keys: list[Hashable] = []
 

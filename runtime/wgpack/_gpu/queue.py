@@ -117,7 +117,7 @@ class Queue:
             del self._latest[older]
 
     def encode_ahead(self) -> None:
-        """Do half of the next runs' encoding, in time that would go to waiting."""
+        """Record the expected runs' first chunks, in time that would go to waiting."""
         for chunks, is_due in list(self._latest.items()) if self._latest else ():
             if is_due:
                 self._latest[chunks] = False

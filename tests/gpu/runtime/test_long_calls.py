@@ -100,7 +100,7 @@ def test_many_long_calls_in_turn_encode_nothing_in_vain(fresh, bundle):
     tensors = [fresh.zeros(size) for size in range(1, 13)]
     with watching(queue, "record", "submit") as calls:
         for x in tensors * 4:
-            kernel(x, a=1.0, b=0.0, out=x)
+            kernel(x, a=1.0, b=0.0, out=x).numpy()
     assert len(calls["record"]) == len(calls["submit"])
     for x in tensors:
         same(x, np.full(x.shape, 4 * 35))

@@ -58,7 +58,7 @@ def banded(counts: Counts, call: Call) -> dict[str, Any]:
             count = op("minimum", op("maximum", own, 0), count)
         count = op("where", counts.spare() < 0, 0, count)
         plane = counts.places((4, 1), 0)
-        # A score that is replaced by 0 has a level of 0 too.
+        # Where `keep` fills in a score of 0, a level of 0 does not mean no mask.
         planes = op("cast", is_level, to="i32") if is_added else counts.tensor(0)
         for number, value in enumerate((count, first, end)):
             planes = op("where", plane == number, value, planes)
