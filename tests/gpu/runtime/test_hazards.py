@@ -213,8 +213,9 @@ def test_objects_that_the_collector_frees(lab_bundle):
         )
     batched = lab.affine(gpu.tensor(floats(64)), gain=5.0)
     engine = gpu._engine
-    for cache in (engine.planned, engine.binder, engine.core.pipelines):
+    for cache in (engine.planned, engine.binder, engine.core.pipelines._compiled):
         cache.clear()
+    engine.core.pipelines._layouts.clear()
     del lab
     engine.core.pool.collect(keep=0)
     gc.collect()
