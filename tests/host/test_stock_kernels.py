@@ -93,3 +93,35 @@ def test_an_encoder_layer_takes_few_dispatches(stock, type_, units):
         total += sum(count("matmul", a=(batch, tokens, w[0]), b=w) for w in weights)
         total += 2 * count("layer_norm", x=(batch, tokens, 384), scale=(384,))
         assert total <= (7 if (batch, tokens) == (1, 128) else 9), (batch, tokens)
+
+
+def keys_on_matrix_units(stock, name, shapes, **args):
+    limits = BASELINE_LIMITS | {"max-compute-workgroup-storage-size": 48 << 10}
+    features = frozenset(["shader-f16", "subgroups", *UNITS])
+    for i, (arg, shape) in enumerate(shapes.items()):
+        type_ = "u8" if (name, arg) == ("matmul_nbits", "b") else "f16"
+        args[arg] = Operand(i, type_, 1 if type_ == "u8" else 2, shape)
+    plan = selector_for(stock, DeviceFacts(features, limits)).plan(name, args).plan
+    return " ".join(op.key for op in plan.ops)
+
+
+@pytest.mark.parametrize(("bits", "block"), [(2, 16), (2, 128), (4, 16), (4, 32)])
+def test_every_quantized_product_of_many_rows_takes_matrix_units(stock, bits, block):
+    for m, k, n in itertools.product([5, 100, 2000], [99, 336, 8192], [7, 1024]):
+        blocks = -(-k // block)
+        shapes = {"a": (m, k), "b": (n, blocks, block * bits // 8)}
+        shapes["scales"] = n, blocks
+        options = {"bits": bits, "block_size": block}
+        keys = keys_on_matrix_units(stock, "matmul_nbits", shapes, **options)
+        assert ".matrix_units[" in keys, (m, k, n)
+
+
+@pytest.mark.parametrize(
+    ("size", "width", "masked_width"),
+    [(64, 64, 64), (72, 96, 128), (104, 128, 128), (160, 192, 256), (200, 256, 256)],
+)
+def test_matrix_units_pad_a_head_little(stock, size, width, masked_width):
+    heads = dict.fromkeys("qkv", (1, 1000, 8, size))
+    assert f"D={width}," in keys_on_matrix_units(stock, "sdpa", heads)
+    masked = heads | {"mask": (1000, 1000)}
+    assert f"D={masked_width}," in keys_on_matrix_units(stock, "sdpa", masked)

@@ -288,6 +288,6 @@ def test_entries_of_an_earlier_release_for_attention_and_a_fused_product(project
     assert not table_warnings(project)
     baked = wgpack.Bundle.open(project.output)._tuning(CARD)
     chosen = {key: entries[0]["program"] for key, entries in baked.items()}
-    now = "stock:attend_tiles.units[ADDED=f32,ADDS=false,D=64,KEEPS=false,T=f16]"
+    now = "stock:attend_tiles.units[ADDED=f32,ADDS=false,D=64,KEEPS=false,T=f16,V=4]"
     assert chosen[now] == "tiled"
     assert [p for key, p in chosen.items() if key.startswith("fused_")] == ["thin"]

@@ -58,7 +58,7 @@ def test_every_variant(gpu, dtype):
     ]
     cases += [
         on_gpu(case(23, 6, 2, size, 20, batch=2, dtype=dtype))
-        for size in (24, 64, 128, 256, 5, 67, 130)
+        for size in (24, 64, 72, 100, 128, 160, 256, 5, 67, 130)
     ]
     cases += [on_gpu(case(2, 2, 2, 8, 40, batch=2, dtype=dtype))]
     reached = check(cases, devices=["normal"])

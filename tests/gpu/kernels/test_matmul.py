@@ -86,6 +86,8 @@ def test_a_long_k_is_split(gpu, dtype):
     cases = [eighths(shapes, dtype) for shapes in LONG_PAIRS]
     cases += map(transposed_with_bias, cases.copy())
     everywhere = [cases[i] for i in (0, 1, 3)] if dtype == "f4" else []
+    # So many ragged sums that a thread adds up several.
+    cases.append(transposed_with_bias(eighths([(525, 3), (3, 1001)], dtype)))
     reached = check("matmul", product, cases, everywhere=everywhere, complete=False)
     tiles = usable_keys(gpu, "matmul_parts.units", dtype=dtype) or ["matmul_parts"]
     steps = *tiles, "matmul_thin_parts", "matmul_pad", "matmul_total"

@@ -24,7 +24,7 @@ CHECKS = {
         [nbits.product(np.random.default_rng(0), (70,), 96, 72, dtype="f2")],
     ),
     "attention": (attention.attention, [attention.case(70, 4, 2, 64, 9, dtype="f2")]),
-    "sdpa": (sdpa.sdpa, [sdpa.case(70, 83, 2, 2, 32, "f2")]),
+    "sdpa": (sdpa.sdpa, [sdpa.case(70, 83, 2, 2, 36, "f2")]),
     "conv": (
         exact(conv.oracle("Conv")),
         conv.cases_of([((2, 16, 9, 7), (40, 16, 3, 3), WINDOW)], ["f2"]),

@@ -78,6 +78,14 @@ def test_a_long_k_is_split(gpu, bits, dtype):
     }
 
 
+@pytest.mark.parametrize(("rows", "tile"), [(30, 32), (75, 40), (90, 48), (125, 64)])
+@pytest.mark.parametrize("n", [40, 5700])
+def test_tiles_are_as_tall_as_suits_the_rows(rows, tile, n):
+    case = product(np.random.default_rng(rows), (rows,), 1024, n, extras=True)
+    keys = check([exact_weights(case)], every_variant=False)
+    assert f"nbits_parts.tiled[BITS=4,T=f32,TILE={tile}]" in keys
+
+
 @pytest.mark.parametrize("dtype", TYPE_CASES)
 @pytest.mark.parametrize("bits", [4, 8])
 def test_few_rows_of_many_weights(bits, dtype):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import wgpack
+from backends import only_on
 from gpu.kernels.cases import published, usable_keys
 from platforms import f16_case
 from wgpack.testing import check_kernel
@@ -67,6 +68,19 @@ def test_head_sizes_and_tile_borders(dtype):
         for causal in (False, True)
     ]
     check(cases, every_variant=False)
+
+
+@only_on("dawn")
+def test_matrix_units_at_each_head_size_with_scores_that_rise(gpu):
+    """A head may end inside an octet, and two subgroups may share a large one."""
+    if not (keys := usable_keys(gpu, "attend_tiles.units")):
+        pytest.skip("the adapter has no matrix units")
+    sizes = [44, 56] + [72, 100, 104, 136, 200] * any(".units[" in key for key in keys)
+    for size in sizes:
+        given = case(50, 270, 2, 1, size, "f2", batch=1)
+        given["k"] *= np.linspace(0, 6, 270, dtype="f2")[:, None, None]
+        reached = check([given], every_variant=False)
+        assert reached & keys, size
 
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
