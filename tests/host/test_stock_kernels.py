@@ -30,7 +30,7 @@ def test_the_page_is_current(stock):
 
 
 def test_the_bundle_is_small(stock):
-    assert len(set(map(stock.source, stock.keys()))) <= 980
+    assert len(set(map(stock.source, stock.keys()))) <= 1000
     assert len((files("wgpack") / "kernels.wgpack").read_bytes()) < 1_000_000
 
 

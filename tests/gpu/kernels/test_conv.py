@@ -6,7 +6,16 @@ import pytest
 from onnx import TensorProto, helper
 
 import wgpack
-from gpu.kernels.cases import FLOATS, INF, check, exact, noise, usable_keys
+from gpu.kernels.cases import (
+    FLOATS,
+    INF,
+    NAN,
+    check,
+    exact,
+    noise,
+    usable_keys,
+    with_steps,
+)
 from platforms import f16_case
 from wgpack.testing import check_kernel
 
@@ -59,6 +68,7 @@ SQUARES = [
     ((2, 32, 19, 21), (72, 32, 3, 3), SAME),
     ((3, 16, 9, 35), (8, 16, 3, 3), {"pads": (0, 2, 3, 0)}),
     ((1, 48, 3, 3), (24, 48, 3, 3), {}),
+    ((1, 48, 10, 5), (36, 48, 3, 3), SAME),
 ]
 # Few pixels with a long K, which is then split.
 LONG = [
@@ -172,7 +182,7 @@ def test_conv(gpu):
     cases = cases_of(CONVS + SQUARES + LONG)
     cases += cases_of(random_shapes(8, False), ["f4"])
     # An infinity must reach only the pixels whose taps fall on it.
-    for x, w, more in CONVS[0], CONVS[4], CONVS[9]:
+    for x, w, more in CONVS[0], CONVS[4], CONVS[9], SQUARES[1]:
         x = np.ones(x, "f4")
         x[0, 0, 0, 0] = x[-1, -1, -1, -1] = INF
         cases.append({"x": x, "w": np.ones(w, "f4"), **more})
@@ -189,11 +199,38 @@ def test_conv(gpu):
         everywhere += cases_of([CONVS[1], CONVS[4], SQUARES[0], LONG[0]], ["f2"])
         # Channels in fours but not in eights are split without the matrix units.
         cases += cases_of([((1, 244, 4, 5), (68, 244, 3, 3), SAME)], ["f2"])
-    if usable_keys(gpu, "conv_last.units_narrow"):
-        large = [((1, 16, 198, 198), (8, 16, taps, 3), {}) for taps in (1, 3)]
-        everywhere += cases_of(large, ["f2"])
     reached = check("conv", oracle("Conv"), cases, everywhere=everywhere)
-    assert reached >= usable_keys(gpu, "conv_last", "conv_parts")
+    steps = "conv_last", "conv_parts", "conv_winograd", "winograd_weights"
+    assert reached >= usable_keys(gpu, *steps)
+
+
+def test_programs_for_large_images_on_restricted_devices(gpu):
+    """Channels are last, since the tiny device cannot transpose so much."""
+
+    def reference(x, w, **more):
+        x, w = x.transpose(0, 3, 1, 2), w.transpose(3, 2, 0, 1)
+        return oracle("Conv")(x, w, **more).transpose(0, 2, 3, 1)
+
+    shapes, wanted = [((1, 170, 170, 32), (3, 3, 32, 28), "f4")], {"conv_winograd"}
+    if usable_keys(gpu, "conv_last.units_narrow"):
+        shapes += [((1, 198, 198, 16), (taps, 3, 16, 8), "f2") for taps in (1, 3)]
+        wanted |= {"conv_last.units_narrow", "conv_last.units_patch"}
+    cases = [{"x": eighths(x, t, 1), "w": eighths(w, t, 2)} for x, w, t in shapes]
+    options = {"bundle": with_steps("conv_last"), "devices": ["tiny", "baseline"]}
+    options |= {"complete": False, "every_variant": False}
+    keys = check_kernel("conv_last", exact(reference), cases, **options)
+    assert {key.split("[")[0] for key in keys} >= wanted
+
+
+def test_winograd_keeps_digits_and_what_is_not_finite_in_place():
+    """Unlike eighths, these numbers round, and the weights have both signs."""
+    x, w = noise((2, 64, 11, 14), "f4", 1) / 2, noise((36, 64, 3, 3), "f4", 2) / 48
+    spoiled = x.copy()
+    spoiled[0, 5, 3, 4], spoiled[0, 62, 9, 13], spoiled[1, 0, 0, 7] = INF, -INF, NAN
+    cases = [{"x": x, "w": w, "bias": noise((36,), "f4", 3)}]
+    cases += [{"x": spoiled, "w": w, "pads": (1, 2, 0, 1)}]
+    reached = check("conv", oracle("Conv"), cases, complete=False)
+    assert any(key.startswith("conv_winograd") for key in reached)
 
 
 def test_conv_transpose(gpu):
@@ -230,10 +267,12 @@ def test_transposed_volumes(gpu):
     ],
     ids=["conv", "conv_transpose"],
 )
-def test_volumes_on_restricted_devices(name, operator, shapes):
+def test_volumes_on_restricted_devices(gpu, name, operator, shapes):
     """A larger batch makes the tiny device fold its grids."""
     shapes = [((24, *x[1:]), w, more) for x, w, more in shapes]
     cases = cases_of(shapes, ["f4"], transposed=name != "conv")
+    if usable_keys(gpu, "conv_volume.units"):
+        cases += cases_of([((2, 8, 3, 4, 4), (8, 8, 2, 2, 2), {})], ["f2"])
     devices = ["tiny", "baseline"]
     check_kernel(name, exact(oracle(operator)), cases, devices=devices, complete=False)
 
@@ -275,6 +314,7 @@ def blocks(gpu, bake):
     """Residual blocks, on copies of the channels-last kernels that a trace may call."""
     stock = ["manifests/families/conv_last.toml", "templates/macros/product.wgsl.j2"]
     stock += ["manifests/steps/conv_parts.toml", "manifests/steps/matmul_total.toml"]
+    stock += ["manifests/steps/*winograd*"]
     stock += ["templates/conv/*", "templates/matmul/*", "templates/parts/*"]
     paths = [path for pattern in stock for path in ROOT.glob(pattern)]
     files = {path.relative_to(ROOT): path.read_text() for path in paths}

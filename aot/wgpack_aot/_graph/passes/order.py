@@ -18,6 +18,7 @@ from .picking import pick_rows_first
 from .sharing import share_weights
 from .shrinking import shrink_weights
 from .splitting import split_weights
+from .winograd import transform_weights
 
 # A pass changes the graph in place. It finds stock kernels in the catalog, and may also
 # call kernels of its own making: lowering adds whatever is called to the project.
@@ -42,6 +43,8 @@ PASSES: list[Pass] = [
     drop_dead,
     split_weights,
     shrink_weights,
+    drop_dead,
+    transform_weights,
     drop_dead,
     norm_into_products,
     drop_dead,
