@@ -69,7 +69,7 @@ def test_the_wide_tile_serves_four_and_eight_bits(gpu, bits, dtype):
 @pytest.mark.parametrize("bits", [2, 4, 8])
 def test_a_long_k_is_split(gpu, bits, dtype):
     rng = np.random.default_rng(10)
-    shapes = [((70,), 541, 35, 32), ((20,), 1056, 72, 64)]
+    shapes = [((70,), 541, 35, 32), ((20,), 1056, 72, 64), ((20,), 576, 72, 16)]
     cases = [product(rng, *s[:3], bits, s[3], dtype, True) for s in shapes]
     prefixes = "nbits_parts", "matmul_nbits.matrix_units"
     wanted = usable_keys(gpu, *prefixes, dtype=dtype)
