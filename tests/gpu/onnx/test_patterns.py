@@ -170,6 +170,13 @@ def test_a_convolution_with_two_readers_runs_once(run):
     assert sum(n for name, n in shaders.items() if "conv" in name) == 2
 
 
+def test_a_convolution_before_a_prelu_runs_once(run):
+    lines = ["made = Conv(x, w)", "y = PRelu(made, slope)"]
+    weights = {"w": (8, 4, 3, 3), "slope": (8, 1, 1)}
+    shaders = run(model_of("float[2, 4, 9, 12] x", lines, **weights))
+    assert sum(n for name, n in shaders.items() if "conv" in name) == 1
+
+
 HEADS = """
     by_head = [0, 0, 2, 8]
     {name}_product = MatMul(x, w{name})
