@@ -64,6 +64,19 @@ def test_every_kernel_has_a_program_for_the_baseline_device(stock, type_, featur
     assert planned == set(stock.kernels())
 
 
+@pytest.mark.parametrize("channels", [768, 832, 2048])
+def test_a_convolution_of_many_channels_fits_the_loops_of_old_mesa(stock, channels):
+    def keys(memory, **more):
+        limits = BASELINE_LIMITS | {"max-compute-workgroup-storage-size": memory}
+        selector = selector_for(stock, DeviceFacts(frozenset(), limits, **more))
+        args = {"x": Operand(0, "f32", 4, (1, channels, 66, 66))}
+        args["w"] = Operand(1, "f32", 4, (256, channels, 3, 3))
+        return " ".join(op.key for op in selector.plan("conv", args).plan.ops)
+
+    assert ("winograd" in keys(32 << 10, most_iterations=60_000)) == (channels == 768)
+    assert "winograd" in keys(48 << 10)
+
+
 UNITS = [
     "chromium-experimental-subgroup-matrix",
     "subgroup-matrix-f16-f32-16x16x16",

@@ -70,6 +70,15 @@ def test_weights_that_must_stay_as_they_are(gpu, tmp_path, more, options):
     assert stored_shapes(path) == [(3, 3, 32, 28)]
 
 
+def test_weights_stay_as_they_are_where_some_devices_take_tiles(gpu, tmp_path):
+    """Old Mesa would refuse the loops of Winograd's shader over so many channels."""
+    weights = {"w": (32, 832, 3, 3)}
+    model = model_of("float[1, 832, 170, 170] x", "y = Conv(x, w)", **weights)
+    path = bake_model(model, tmp_path)
+    assert stored_shapes(path) == [(3, 3, 832, 32)]
+    assert gpu.load(path).model.explain(gpu.empty((1, 832, 170, 170))).keys
+
+
 def test_an_epilogue_that_may_not_line_up_with_vectors(gpu, tmp_path):
     model = model_of("float[2, 119, 127, 32] x, float[c] rest", BLOCK, **WEIGHTS)
     kernel = gpu.load(bake_model(model, tmp_path)).model

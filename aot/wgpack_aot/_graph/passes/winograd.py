@@ -26,8 +26,6 @@ _DOWN, _ACROSS = (
 )
 # Transformed weights are 8/3 as large, which must stay small beside the layer's input.
 _LEAST_INPUT_PER_WEIGHT = 16
-# With more, old Mesa refuses the shader's loops, and needs the weights as they were.
-_MOST_CHANNELS = 768
 
 
 def transform_weights(graph: Graph, catalog: Catalog) -> None:
@@ -80,8 +78,7 @@ def _suits(call: Call) -> bool:
     except FAULTS:
         return False
     x, w = (call.args[name].shape for name in "xw")
-    is_large = math.prod(x) >= _LEAST_INPUT_PER_WEIGHT * math.prod(w)
-    return bool(is_large and w[2] <= _MOST_CHANNELS)
+    return bool(math.prod(x) >= _LEAST_INPUT_PER_WEIGHT * math.prod(w))
 
 
 def _transformed(w: NDArray[Any]) -> NDArray[Any]:
