@@ -262,8 +262,37 @@ def test_an_entry_outlives_an_axis_that_the_call_decides(tunable):
     assert {key: entries[0]["axes"] for key, entries in baked.items()} == {
         f"k.wide[ODD={odd},SPIN=3000,T=f32]": {"SPIN": 0} for odd in ("false", "true")
     }
+
+
+def test_an_entry_outlives_a_new_free_axis_and_a_lost_one(tunable):
+    table(tunable, entry(default=SLOW.replace("[", "[LOST=1,")))
     tunable.manifest("axes.FREE = [1, 2]\n" + MANIFEST)
-    assert "this entry is left out" in table_warnings(tunable)[0]
+    assert not table_warnings(tunable)
+    baked = wgpack.Bundle.open(tunable.output)._tuning(CARD)
+    assert {key: [e["axes"] for e in entries] for key, entries in baked.items()} == {
+        f"k.wide[FREE={n},SPIN=3000,T=f32]": [{"FREE": n, "SPIN": 0}] for n in (1, 2)
+    }
+
+
+def test_entries_of_an_earlier_release_for_stock_kernels_that_grew(project):
+    inputs = 'inputs.a = { type = "f32" }\ninputs.b = { type = "u8" }\n'
+    inputs += 'inputs.s = { type = "f32" }\n'
+    project.manifest(f'trace = "f.py:f"\n{inputs}', "f")
+    body = "ops.sort(ops.matmul_nbits(a, b, s))"
+    project.template(f"f = lambda ops, a, b, s: {body}", "f.py")
+    table(
+        project,
+        entry("sort(f32[9, 99])", "sort[T=f32]", "sort[T=f32]"),
+        entry(
+            "matmul_nbits(f32[2, 64], u8[8, 2, 16], f32[8, 2])",
+            "matmul_nbits.few_rows[BITS=4,T=f32,TILE=32]",
+            "matmul_nbits.decode[BITS=4,T=f32,ZERO_POINTS=false]",
+        ),
+    )
+    assert not table_warnings(project)
+    baked = wgpack.Bundle.open(project.output)._tuning(CARD)
+    assert baked and all("matmul_nbits.decode" in key for key in baked)
+    assert {e["program"] for own in baked.values() for e in own} == {"few_rows"}
 
 
 def test_entries_of_an_earlier_release_for_attention_and_a_fused_product(project):

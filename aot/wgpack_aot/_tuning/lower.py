@@ -141,7 +141,7 @@ def _choices(
     found, problems = [], []
     for kernel in heirs:
         try:
-            pairs = candidates_meant(finding, kernel, candidates[kernel.name])
+            pairs = candidates_meant(finding, candidates[kernel.name])
             found += [(*p, _entry(finding.call, kernel, *p)) for p in pairs]
         except BuildError as error:
             problems.append(error)

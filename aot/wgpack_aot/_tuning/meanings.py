@@ -26,11 +26,10 @@ def kernels_meant(name: str, kernels: dict[str, KernelDecl]) -> list[KernelDecl]
 
 
 def candidates_meant(
-    finding: Finding, kernel: KernelDecl, candidates: list[Candidate]
+    finding: Finding, candidates: list[Candidate]
 ) -> list[tuple[Candidate, Candidate]]:
     """Pair each of a kernel's candidates that is the default with its replacement."""
-    keys, is_copy = (finding.default, finding.use), kernel.host is not None
-    defaults, uses = (_named(key, candidates, is_copy) for key in keys)
+    defaults, uses = (_named(key, candidates) for key in (finding.default, finding.use))
     pairs = [
         (default, use)
         for default, more in defaults
@@ -43,23 +42,18 @@ def candidates_meant(
     return pairs
 
 
-def _named(
-    key: str, candidates: list[Candidate], is_copy: bool
-) -> list[tuple[Candidate, Axes]]:
-    """Return the candidates that a key names, each with the axes that it leaves out.
+def _named(key: str, candidates: list[Candidate]) -> list[tuple[Candidate, Axes]]:
+    """Return the candidates that a key names, each with what the key leaves open.
 
-    It may leave out an axis that has a `from`, since the call decides that one. A
-    copy may lack some of its host's axes.
+    A key does not know of axes that were added since, and may have some that are gone.
+    If its kernel had only one program then, it leaves the program open too.
     """
     _, program, written = split_key(key)
     found = []
-    for candidate in (c for c in candidates if c.program.name == program):
-        derived = {axis.name for axis in candidate.program.axes if axis.source}
-        more = {n: v for n, v in candidate.axes.items() if n in derived - {*written}}
-        rest = {n: spell(v) for n, v in candidate.axes.items() if n not in more}
-        wanted = {
-            n: v for n, v in written.items() if n in candidate.axes or not is_copy
-        }
-        if rest == wanted:
+    for candidate in (c for c in candidates if program in ("", c.program.name)):
+        axes = candidate.axes
+        if all(spell(axes[name]) == written[name] for name in written if name in axes):
+            more = {name: axes[name] for name in axes if name not in written}
+            more |= {} if program else {"the program": candidate.program.name}
             found.append((candidate, more))
     return found
