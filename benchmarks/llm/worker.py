@@ -4,6 +4,7 @@ and its time to the first token are its own too."""
 import json
 import pickle
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,6 +66,9 @@ def work(job: Job, side: str, settings: dict[str, Any]) -> dict[str, Any]:
         *prompt, forced = prompt_of(MODELS[job.model], context)
         decoder.prefill(prompt)
         first = first or time.time()
+        for thread in threading.enumerate():  # A session compiles as it starts.
+            if thread.name == "wgpack-compile":
+                thread.join()
         found: dict[str, Any] = {"prefill": [], "decoding": []}
         for _ in range(4):
             decoder.decode()
