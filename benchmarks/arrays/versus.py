@@ -143,10 +143,14 @@ def run(args: argparse.Namespace) -> int:
     for peer, mean, lowest in ("CuPy", 3, 0.5), ("JAX", 1, 0):
         if ratios := [row[peer] / row["wgpack"] for row in rows if peer in row]:
             results.target(
-                f"times {peer}'s speed", harness.geometric_mean(ratios), mean
+                f"NumPy code, times {peer}'s speed",
+                harness.geometric_mean(ratios),
+                mean,
             )
             if lowest:
-                results.target(f"times {peer}'s speed, lowest", min(ratios), lowest)
+                results.target(
+                    f"NumPy code, times {peer}'s speed, lowest", min(ratios), lowest
+                )
     return results.finish()
 
 

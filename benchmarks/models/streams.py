@@ -151,7 +151,7 @@ def _time_streams(
     return ratios
 
 
-def _time_starts(job: Job, sides: Sequence[Side], results: Results) -> None:
+def _time_starts(job: Job, sides: Sequence[Side], results: Results) -> dict[str, Row]:
     """Each side starts with an empty driver cache, and then with what that left."""
     rows: dict[str, Row] = {}
     for side in sides:
@@ -165,18 +165,24 @@ def _time_starts(job: Job, sides: Sequence[Side], results: Results) -> None:
             row |= {"stalls": first.stalls, "filled cache": later}
             results.add("From the start of a process to its first result, in s", row)
             rows[side.name] = row
-    theirs = rows.pop(ORT, None)
-    for backend, row in rows.items():
-        work = f"{job.name} on {backend}"
-        results.target(f"{work}, stalls", row["stalls"], 0, at_most=True)
-        if most := MOST_FIRST_CALL.get(job.name):
-            call, cause = row["its first call"], "with an empty driver cache"
-            results.target(f"{work}, first call {cause}, s", call, most, at_most=True)
-        for column in ("empty cache", "filled cache") if theirs else ():
-            share = row[column] / (theirs or row)[column]
-            results.target(
-                f"{work}, start over ORT's, {column}", share, 1, at_most=True
-            )
+    return rows
+
+
+def _start_targets(starts: Mapping[str, Mapping[str, Row]], results: Results) -> None:
+    """`starts` has each side's row, for each model."""
+    target = functools.partial(results.target, at_most=True)
+    for backend in BACKENDS:
+        own = {name: rows for name, rows in starts.items() if backend in rows}
+        if own:
+            stalls = sum(rows[backend]["stalls"] for rows in own.values())
+            target(f"stalls in {len(own)} models on {backend}", stalls, 0)
+        for name in own.keys() & MOST_FIRST_CALL:
+            work = f"{name}'s first call on {backend}, with an empty driver cache, s"
+            target(work, own[name][backend]["its first call"], MOST_FIRST_CALL[name])
+        compared = [rows for rows in own.values() if ORT in rows]
+        for column in ("empty cache", "filled cache") if compared else ():
+            share = max(rows[backend][column] / rows[ORT][column] for rows in compared)
+            target(f"the latest start on {backend} over ORT's, {column}", share, 1)
 
 
 def _start(
@@ -229,6 +235,7 @@ def main() -> int:
     with contextlib.ExitStack() as stack:
         started = _start(jobs, sides, stack)
         ratios: dict[str, list[float]] = {}
+        starts: dict[str, dict[str, Row]] = {}
         for job in jobs:
             ours = [caller for caller in started[job.name] if caller.side.name != ORT]
             peers = [caller for caller in started[job.name] if caller not in ours]
@@ -236,7 +243,9 @@ def main() -> int:
             for backend, ratio in _time_streams(job, chosen, results).items():
                 ratios.setdefault(backend, []).append(ratio)
             if job.name in args.starts:
-                _time_starts(job, [caller.side for caller in chosen], results)
+                timed = [caller.side for caller in chosen]
+                starts[job.name] = _time_starts(job, timed, results)
+    _start_targets(starts, results)
     for backend, own in ratios.items():
         work = f"the mean of {len(own)} models on {backend}, times ORT's speed"
         results.target(work, geometric_mean(own), MEAN_RATIO)
