@@ -159,6 +159,12 @@ def test_folded_grids_and_devices_without_features():
     check(cases, devices=["tiny", "baseline"], every_variant=False)
 
 
+@pytest.mark.parametrize("device", ["tiny", "baseline"])
+def test_vectors_within_the_default_workgroup_memory(device):
+    case = product(np.random.default_rng(5), (200,), 96, 132, extras=True)
+    assert "matmul_nbits.shallow[BITS=4,T=f32]" in check([case], devices=[device])
+
+
 @pytest.mark.parametrize(
     ("m", "k", "n"), [(0, 32, 4), (3, 32, 0), (1, 0, 5), (70, 0, 5)]
 )
