@@ -161,8 +161,10 @@ def test_folded_grids_and_devices_without_features():
 
 @pytest.mark.parametrize("device", ["tiny", "baseline"])
 def test_vectors_within_the_default_workgroup_memory(device):
-    case = product(np.random.default_rng(5), (200,), 96, 132, extras=True)
-    assert "matmul_nbits.shallow[BITS=4,T=f32]" in check([case], devices=[device])
+    rng = np.random.default_rng(5)
+    for m, n in (2, 520), (70, 28):
+        keys = check([product(rng, (m,), 96, n, extras=True)], devices=[device])
+        assert "matmul_nbits.shallow[BITS=4,T=f32]" in keys
 
 
 @pytest.mark.parametrize(
