@@ -1,12 +1,32 @@
-"""The GPU's driver, as seen from outside the process that is measured."""
+"""The GPU's driver as a benchmark meets it: its cache, its compiling, its memory."""
 
 import contextlib
+import os
 import shutil
 import subprocess
+import sys
+import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 # The variables that name the folder of the driver's shader cache.
-SHADER_CACHES = "__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR"
+_SHADER_CACHES = "__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR"
+
+
+def run_with_cache(
+    module: str, task: str | Path, cache: str | Path, timeout: float | None = None
+) -> None:
+    """The driver reads the name of its cache as it loads, so this is a new process."""
+    env = os.environ | dict.fromkeys(_SHADER_CACHES, str(cache))
+    command = [sys.executable, "-m", module, str(task)]
+    subprocess.run(command, check=True, env=env, timeout=timeout)
+
+
+def finish_compiling() -> None:
+    """Wait for what sessions compile as they open, which would slow every side."""
+    for thread in threading.enumerate():
+        if thread.name == "wgpack-compile":
+            thread.join()
 
 
 @contextlib.contextmanager

@@ -4,7 +4,6 @@ Their matrices lie on the steps of 4 bits, so the example's rounding changes not
 both sides run the same model. Nothing is timed, so any adapter will do.
 """
 
-import argparse
 import sys
 import tempfile
 from pathlib import Path
@@ -16,7 +15,7 @@ import transformers
 
 import wgpack
 from benchmarks.common import harness
-from benchmarks.common.results import Results, Row
+from benchmarks.common.results import Results, Row, parser
 from benchmarks.llm.random_weights import BLOCK
 
 PROMPT, REPLY = 70, 20
@@ -83,9 +82,8 @@ def check(gpu: wgpack.Runtime, bundle: Path, family: str, folder: str) -> Row:
 def main() -> int:
     from model import bake
 
-    options = argparse.ArgumentParser(description=__doc__)
+    options = parser(__doc__)
     options.add_argument("--backend", choices=list(harness.BACKENDS), default="wgpu")
-    options.add_argument("--out", type=Path, default=Path("build/benchmarks"))
     args = options.parse_args()
     gpu, bundle = wgpack.Runtime(**harness.BACKENDS[args.backend]), bake()
     results = Results(args.out / "checkpoints.json", harness.machine(gpu))

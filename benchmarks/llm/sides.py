@@ -2,11 +2,8 @@
 
 import contextlib
 import json
-import os
 import pickle
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -14,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common.driver import SHADER_CACHES, memory_samples
+from benchmarks.common.driver import memory_samples, run_with_cache
 from benchmarks.common.harness import BACKENDS
 from benchmarks.common.results import Results
 from benchmarks.llm import llama_cpp
@@ -129,11 +126,9 @@ class Sides:
         self, name: str, setting: str, side: str, settings: dict[str, Any], cache: str
     ) -> Run:
         task = json.dumps([vars(self._job), side, settings])
-        command = [sys.executable, "-m", "benchmarks.llm.worker", task]
-        env = os.environ | dict.fromkeys(SHADER_CACHES, cache)
         with memory_samples() as used:
             started = time.time()
-            subprocess.run(command, check=True, env=env, timeout=self._timeout)
+            run_with_cache("benchmarks.llm.worker", task, cache, self._timeout)
         found = pickle.loads((self._folder / "found.pickle").read_bytes())
         peak = max(used) - used[0] if used else None
         first = found["first"] - started

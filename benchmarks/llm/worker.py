@@ -4,13 +4,13 @@ and its time to the first token are its own too."""
 import json
 import pickle
 import sys
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from benchmarks.common.driver import finish_compiling
 from benchmarks.llm.random_weights import MODELS, Array, prompt_of
 
 
@@ -66,9 +66,7 @@ def work(job: Job, side: str, settings: dict[str, Any]) -> dict[str, Any]:
         *prompt, forced = prompt_of(MODELS[job.model], context)
         decoder.prefill(prompt)
         first = first or time.time()
-        for thread in threading.enumerate():  # A session compiles as it starts.
-            if thread.name == "wgpack-compile":
-                thread.join()
+        finish_compiling()
         found: dict[str, Any] = {"prefill": [], "decoding": []}
         for _ in range(4):
             decoder.decode()

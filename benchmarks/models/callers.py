@@ -1,10 +1,7 @@
 """One side of streams.py with one model: it lives in a process of its own."""
 
 import math
-import os
 import pickle
-import subprocess
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.common import harness
-from benchmarks.common.driver import SHADER_CACHES
+from benchmarks.common.driver import run_with_cache
 from benchmarks.models import first_result
 from benchmarks.models.published import PUBLISHED, Array, Shape
 
@@ -131,12 +128,10 @@ def time_dispatches(job: Job) -> tuple[int, float]:
 def time_start(
     job: Job, side: Side, cache: Path, *, counts_stalls: bool = False
 ) -> Start:
-    """The driver reads the name of its cache as it loads, so each is a new process."""
-    task, module = cache / "task", first_result.__name__
+    task = cache / "task"
     first_call = *side.opening(job), job.inputs(job.middle), counts_stalls
     task.write_bytes(pickle.dumps(first_call) + pickle.dumps(job))
-    env = os.environ | dict.fromkeys(SHADER_CACHES, str(cache))
     begun = time.monotonic()
-    subprocess.run([sys.executable, "-m", module, task], check=True, env=env)
+    run_with_cache(first_result.__name__, task, cache)
     opened, first, stalls = pickle.loads(task.with_suffix(".found").read_bytes())
     return Start(first - begun, first - opened, stalls)

@@ -11,6 +11,7 @@ import numpy as np
 
 import wgpack
 import wgpack_aot
+from benchmarks.common.driver import finish_compiling
 from benchmarks.common.harness import noise
 from benchmarks.models.cases import Array
 from benchmarks.models.decoders import Decoder, decoder_feed
@@ -112,10 +113,9 @@ class Ours:
     def __init__(self, job: Job, gpu: wgpack.Runtime) -> None:
         self._job, self._tokens, self._sound = job, job.tokens(), job.sound()
         self.decoder = wgpack.Session(job.folder / "decoder.wgpack", runtime=gpu)
-        for thread in self.decoder._compilers:  # Or it would slow ORT's side too.
-            thread.join()
         if job.sizes.has_encoder:
             self._encoder = wgpack.Session(job.folder / "encoder.wgpack", runtime=gpu)
+        finish_compiling()
 
     def start(self) -> wgpack.State:
         state: wgpack.State = (

@@ -3,8 +3,6 @@
 import os
 import pickle
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -14,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common.driver import SHADER_CACHES, memory_samples
+from benchmarks.common.driver import memory_samples, run_with_cache
 from benchmarks.common.harness import BACKENDS, Timing, relative_error
 from benchmarks.common.results import Results, Row, spread
 from benchmarks.models.cases import Files
@@ -40,10 +38,8 @@ class Application:
 
     def run(self) -> dict[str, Any]:
         module = "benchmarks.models.application"
-        env = os.environ | dict.fromkeys(SHADER_CACHES, str(self._folder))
-        command = [sys.executable, "-m", module, str(self._task)]
         start = time.monotonic()  # All processes share this clock.
-        subprocess.run(command, check=True, env=env, timeout=self._timeout)
+        run_with_cache(module, self._task, self._folder, self._timeout)
         found: dict[str, Any] = pickle.loads((self._folder / "task.found").read_bytes())
         for shape, output in found["outputs"].items():
             expected = np.load(self.files.expected(*shape))

@@ -14,6 +14,11 @@ from .feeds import Inputs, Sizes, fitting
 from .tensor import Tensor
 
 
+def _fits_f16(value: Tensor) -> bool:
+    sizes = value._call_stock("abs", value.reshape(-1))
+    return not value._call_stock("sum", sizes >= 65520).item()
+
+
 class State:
     """One conversation, or one stream. `Session.new_state` makes it."""
 
@@ -75,10 +80,10 @@ class State:
         tensor = self._inputs.tensors[name]
         if isinstance(value, Tensor):
             stored = DTYPES[self._inputs.entries[name]["type"]]
-            if narrows := value.dtype == np.float32 and stored == np.float16:
-                sizes = value._call_stock("abs", value.reshape(-1))
-                narrows = not value._call_stock("sum", sizes >= 65520).item()
-            if (narrows or value.dtype == stored) and "grows" not in tensor:
+            narrows = value.dtype == np.float32 and stored == np.float16
+            if "grows" not in tensor and (
+                _fits_f16(value) if narrows else value.dtype == stored
+            ):
                 like = np.broadcast_to(np.zeros((), tensor["dtype"]), value.shape)
                 fitting(like, tensor, self._sizes)
                 return value._call_stock("cast", value) if narrows else value.copy()

@@ -29,6 +29,8 @@ class Pipelines:
         self.find = self._compiled.get
 
     def get(self, recipe: Recipe) -> Pipeline:
+        if found := self.find(recipe):
+            return found
         # If another thread is compiling it, waiting for that is quicker.
         with self._begun.setdefault(recipe, threading.RLock()):
             try:
