@@ -40,6 +40,8 @@ class Builder(ArrayBuilder):
         # What a model's layers share: attention's masks, lengths and angles.
         self._shared: dict[Any, Any] = {}
         self._remade: dict[ModelValue, ModelValue] = {}
+        # What the operator that is being applied has given to others, by `op`.
+        self._given: set[ModelValue] = set()
         # The free values that are elements of tensors, where 0 and -1 may be meant.
         self.elements: set[Any] = set()
         # For each value on the GPU that comes of sizes alone, the operator on floats
@@ -117,6 +119,11 @@ class Builder(ArrayBuilder):
             else HostValue.of(x, INT64 if isinstance(x, tuple) else like)
             for x in inputs
         ]
+        # The graph counts the calling node as one reader. Each further use is another.
+        for x in filter(None, values):
+            if x in self._given:
+                x.readers = max(x.readers, 1) + 1
+            self._given.add(x)
         count = attributes.pop("outputs", 1)
         origin = Origin(name, tuple(values), attributes)
         results = self._folded(origin, count) or self.apply(origin, count)
@@ -130,12 +137,15 @@ class Builder(ArrayBuilder):
 
     def apply(self, origin: Origin, count: int) -> list[ModelValue]:
         """Return a node's results. An input that decides a shape is read back."""
+        outer, self._given = self._given, set()
         try:
             return self._applied(origin, count)
         except DependsOnData as error:
             x = error.value
             if not (error.may_be_free and x in origin.inputs and can_be_read(x)):
                 raise
+        finally:
+            self._given = outer
         inputs = (self.known(x) if y is x else y for y in origin.inputs)
         return self.apply(replace(origin, inputs=tuple(inputs)), count)
 

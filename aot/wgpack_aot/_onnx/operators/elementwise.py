@@ -206,8 +206,6 @@ def is_infinite(
 # ONNX defines the next two only from opset 16.
 @operator("PRelu")
 def sloped(g: Builder, x: ModelValue, slope: ModelValue) -> Any:
-    # x is read beside the Mul, so its layer must not take the slope into its weights.
-    x.readers += 1
     return g.op("Where", g.op("Less", x, 0), g.op("Mul", x, slope), x)
 
 
