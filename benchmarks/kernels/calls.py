@@ -34,6 +34,7 @@ _MOST_REPEATS = 200
 _TOLERANCES = {"float32": 1e-4, "float16": 5e-3}
 # Peers may add in f16, so only nonsense is refused.
 PEER_TOLERANCE = 0.1
+_spin_up = functools.cache(spin_up)
 
 
 @dataclass(frozen=True)
@@ -209,7 +210,7 @@ def measure(
     sides, profiles = {PYTORCH: _pytorch(call, tensors, seconds), **(peers or {})}, {}
     for name, gpu in gpus.items():
         sides[name], profiles[name] = _ours(gpu, call, seconds)
-    spin_up(next(iter(gpus.values())))()
+    _spin_up(next(iter(gpus.values())))()
     times = time_sides(
         {name: side[0] for name, side in sides.items()},
         per={name: side[1] for name, side in sides.items()},

@@ -145,9 +145,12 @@ def _wide(x: Any) -> Any:
 def transpose(draw: Draw) -> Call:
     x = draw.floats(2, 3, 4)
     perm = draw.pick(list(itertools.permutations(range(x.ndim)))[1:])
-    return Call(
-        "transpose", [x], lambda x: x.permute(perm).contiguous(), {"perm": perm}
-    )
+
+    def peer(x: Any) -> Any:
+        # Like ours, it fills a new tensor. `contiguous` may return x, with no work.
+        return x.permute(perm).clone(memory_format=torch.contiguous_format)
+
+    return Call("transpose", [x], peer, {"perm": perm})
 
 
 def movement(draw: Draw) -> Call:
