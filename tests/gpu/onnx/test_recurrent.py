@@ -36,7 +36,11 @@ def with_lengths(model, *lengths):
 
 @pytest.mark.parametrize(
     ("units", "direction", "device"),
-    [(137, "reverse", "normal"), (300, "forward", "baseline")],
+    [
+        (137, "reverse", "normal"),
+        (300, "forward", "baseline"),
+        (101, "bidirectional", "baseline"),  # Its weights stay in registers.
+    ],
 )
 def test_a_layer_is_one_dispatch(tmp_path, units, direction, device):
     gpu, model = runtime_for(device, backend()), layers(units, direction)
