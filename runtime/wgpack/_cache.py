@@ -41,29 +41,32 @@ class BoundWork(dict[Hashable, Any]):
 
     def __init__(self, capacity: int) -> None:
         self._capacity = self._room = capacity
-        # For each buffer's id, the places in `_keys` of the work that uses it. A key
-        # holds all of its buffers, so it is kept in one place, where it can be erased.
-        self._users = defaultdict[int, list[int]](list)
-        self._keys: list[Hashable] = []
+        # Keys with their blocks. Few are ever forgotten, so they are indexed only then.
+        self._recent: list[tuple[Hashable, Iterable[Any]]] = []
+        # For each buffer's id, the keys of the work that uses it. A key holds all of
+        # its buffers, so their lists share one box for it, which can be emptied.
+        self._users = defaultdict[int, list[list[Hashable]]](list)
 
     def put(self, key: Hashable, work: Any, weight: int, blocks: Iterable[Any]) -> None:
         if self._room < weight:
             self.clear()
         self._room -= weight
-        place = len(self._keys)
-        self._keys.append(key)
-        for block in blocks:
-            self._users[id(block.buffer)].append(place)
+        self._recent.append((key, blocks))
         self[key] = work  # Last, so that Ctrl-C leaves none that `forget` would miss.
 
     def forget(self, buffer: object) -> None:
-        for place in self._users.get(id(buffer), ()):
-            self.pop(self._keys[place], None)
-            self._keys[place] = None
+        while self._recent:
+            *box, blocks = self._recent[-1]
+            for block in blocks:
+                self._users[id(block.buffer)].append(box)
+            self._recent.pop()
+        for box in self._users.get(id(buffer), ()):
+            self.pop(box[0], None)
+            box[0] = None
         self._users.pop(id(buffer), None)
 
     def clear(self) -> None:
         super().clear()
         self._users.clear()
-        self._keys.clear()
+        self._recent.clear()
         self._room = self._capacity

@@ -25,8 +25,11 @@ class Inputs:
         """Return the inputs that a feed has. One that was fixed must have its value."""
         if not isinstance(feed, Mapping):
             raise Error(f"a feed maps names to arrays, but got {type(feed).__name__}")
-        fixed = self.model["constants"]
-        for name in (name for name in feed if name not in self.tensors):
+        fixed, names = self.model["constants"], []
+        for name in feed:
+            if name in self.tensors:
+                names.append(name)
+                continue
             if name not in fixed:
                 hint = suggest(str(name), list(self.tensors))
                 raise Error(f"the model has no input {name!r}; {hint}")
@@ -38,7 +41,7 @@ class Inputs:
                     f"the input {name!r} was baked as {fixed[name]}, but got "
                     f"{feed[name]!r}"
                 )
-        return [name for name in self.tensors if name in feed]
+        return names
 
     def checked(
         self, feed: Mapping[str, Any], held: Collection[str], sizes: Sizes
@@ -47,7 +50,8 @@ class Inputs:
         names = self.names_in(feed)
         if twice := [name for name in names if name in held]:
             raise Error(f"the state holds {twice[0]!r}, so the feed may not have it")
-        if missing := [n for n in self.tensors if n not in feed and n not in held]:
+        if len(names) + len(held) < len(self.tensors):
+            missing = [n for n in self.tensors if n not in feed and n not in held]
             raise Error(f"the feed lacks {', '.join(map(repr, missing))}")
         return {name: fitting(feed[name], self.tensors[name], sizes) for name in names}
 
@@ -59,11 +63,11 @@ def fitting(value: Any, tensor: ModelTensor, sizes: Sizes) -> NDArray[Any]:
     except (TypeError, ValueError) as error:
         raise Error(f"the input {name!r} is not an array: {error}") from None
     # Python's numbers have no width, so only their kind must fit.
-    is_plain = type(value) in (list, tuple, int, float)
-    kinds = "bif" if np.dtype(dtype).kind == "f" else "bi" * (dtype != "bool")
-    is_kind = array.dtype.kind in kinds or not array.size
-    if array.dtype != dtype and not (is_plain and is_kind):
-        raise Error(f"the input {name!r} must be {dtype}, but is {array.dtype}")
+    if array.dtype != dtype:
+        kinds = "bif" if np.dtype(dtype).kind == "f" else "bi" * (dtype != "bool")
+        is_kind = array.dtype.kind in kinds or not array.size
+        if not (is_kind and type(value) in (list, tuple, int, float)):
+            raise Error(f"the input {name!r} must be {dtype}, but is {array.dtype}")
     fits, why = array.ndim == len(shape), ""
     for size, found in zip(shape, array.shape, strict=False):
         if isinstance(size, str):

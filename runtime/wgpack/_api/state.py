@@ -157,7 +157,7 @@ class State:
                 )
         tensors = self._held | {n: self._uploaded(n, a) for n, a in arrays.items()}
         try:
-            yield [tensors[name] for name in inputs.tensors]
+            yield [*map(tensors.__getitem__, inputs.tensors)]
             self._length = length + step
         except BaseException:
             with contextlib.suppress(Error):

@@ -16,8 +16,8 @@ class Block:
     """
 
     __slots__ = (
-        *("__weakref__", "buffer", "exposed"),
-        *("offset", "rank", "reusable", "size", "texture"),
+        *("__weakref__", "buffer", "exposed", "keeper"),
+        *("offset", "range", "rank", "reusable", "size", "texture"),
     )
     rank: int  # Of a pool's free blocks that fit, the lowest is taken.
 
@@ -29,6 +29,10 @@ class Block:
         self.exposed = False
         # False once the host has the buffer, or commands that use it.
         self.reusable = True
+        # While it is a whole buffer that only a pool has, that pool's mark.
+        self.keeper: object = None
+        # What a shader is bound to.
+        self.range = buffer, offset, self.size + -self.size % 4
 
     @property
     def whole(self) -> Block:
@@ -66,9 +70,8 @@ class Part(Block):
     __slots__ = ("fills_words", "whole")
 
     def __init__(self, whole: Block, start: int, size: int, is_last: bool) -> None:
-        self.whole, self.buffer = whole, whole.buffer  # type: ignore[misc]
-        self.offset, self.size = whole.offset + start, size
-        self.exposed, self.texture = whole.exposed, None
+        super().__init__(whole.buffer, size, whole.offset + start)
+        self.whole, self.exposed = whole, whole.exposed  # type: ignore[misc]
         # Whether no word of it is shared with another part of the tensor.
         self.fills_words = start % 4 == 0 and (is_last or size % 4 == 0)
 

@@ -107,7 +107,9 @@ class Pool:
     ) -> None:
         self._backend, self._queue, self._capacity = backend, queue, capacity
         self._largest = backend.facts.limits["max-buffer-size"] // 4 * 4
+        self._largest_binding = backend.facts.largest_tensor
         self._bound = weakref.ref(bound)
+        self.mark = object()  # Unlike the pool itself, it makes no cycle with a block.
         # Blocks by name, which no lease holds, and which never come back to be reused.
         self.scratch: dict[Hashable, Block] = {}
         self.outgrown = 0  # How many of those have been replaced.
@@ -151,6 +153,8 @@ class Pool:
                     nbytes = _with_room(nbytes)
             buffer = self.create_buffer(min(nbytes, self._largest), flags.TENSOR)
             block = Block(buffer, nbytes)
+            block.keeper = self.mark
+            block.range = buffer, 0, min(nbytes, self._largest_binding)
         block.rank = block.size * _RANKS_A_SIZE + next(self._serials)
         self._owned.add(block)
         return Lease(self, block)
@@ -257,7 +261,7 @@ class Pool:
         return block
 
     def expose(self, block: Block) -> None:
-        block.exposed, block.reusable = True, False
+        block.exposed, block.reusable, block.keeper = True, False, None
         self.exposures += 1
 
     def close(self) -> None:

@@ -129,7 +129,7 @@ class RawBackend(Backend):
         self._api = api = sys.modules[type(device).__module__]
         self._lib, self._ffi = api.lib, api.ffi
         # For a number of bindings: a descriptor, the array that it points to, and that
-        # array's entries. Filling them in again is far quicker than making them.
+        # array's numbered entries. Filling them in is far quicker than making them.
         self._requests: dict[int, tuple[Any, Any, list[Any]]] = {}
 
     def bind_group(self, layout: Any, resources: Sequence[Any]) -> Any:
@@ -139,7 +139,7 @@ class RawBackend(Backend):
         spare = self._requests.pop(count, None) or self._new_request(count)
         request, _, entries = spare
         try:
-            for i, entry in enumerate(entries):
+            for i, entry in entries:
                 buffer, entry.offset, entry.size = resources[i]
                 entry.buffer = buffer._internal
         except (TypeError, ValueError):  # It is a texture or a sampler.
@@ -157,7 +157,7 @@ class RawBackend(Backend):
         new = self._ffi.new
         array = new("WGPUBindGroupEntry[]", [{"binding": i} for i in range(count)])
         fields = {"entryCount": count, "entries": array}
-        return new("WGPUBindGroupDescriptor *", fields), array, list(array)
+        return new("WGPUBindGroupDescriptor *", fields), array, [*enumerate(array)]
 
     def new_encoder(self) -> Encoder:
         return Encoder(self._api, self.device)

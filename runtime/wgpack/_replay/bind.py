@@ -15,6 +15,7 @@ from .._gpu.bind_budget import within_budget
 from .._gpu.failures import device_error
 from .._gpu.flags import COPY_DST, COPY_SRC, STORAGE, UNIFORM
 from .._ops import Clear, Dispatch, Launch, Stage
+from .._spec.fold import round_up
 from .core import Core
 
 # What a bind group counts for in the cache, in operations.
@@ -31,7 +32,6 @@ class Binder:
         self._core, self._backend = core, core.backend
         usual = core.backend.direct_bound
         self._direct_bound = {"auto": usual, "always": -1, "never": math.inf}[indirect]
-        self._largest = core.backend.facts.largest_tensor
         self._page: Any = None
         self._page_used = self._page_size = 0
 
@@ -111,26 +111,25 @@ class Binder:
     def _make(self, op: Dispatch, among: list[Any]) -> tuple[Any, Any, Any]:
         """Return a pipeline, and a bind group or else what makes one."""
         core, backend, launch = self._core, self._backend, op.value
-        stage, memory, sizes = op.stage, op.memory, launch.pinned and launch.pinned[0]
+        stage, memory = op.stage, op.memory
+        sizes: Any = launch.pinned and launch.pinned[0]
         for pair in stage.in_place:
             if memory[pair.source].buffer is memory[pair.target].buffer:
                 stage = _stage_of(op)
         bind = backend.bind_group
         ranges: list[Any] = []
         for kind, at, size in stage.sources:
-            if kind == "tensor":
-                block = memory[at]
-                size = sizes[at] if sizes else block.size
-                size = size + -size % 4 if size < self._largest else self._largest
-                ranges.append((block.buffer, block.offset, size))
+            if kind == "tensor" and not sizes:
+                ranges.append(memory[at].range)
             elif kind == "block":
                 ranges.append((launch.page, at, size))
+            elif kind in ("tensor", "grid"):
+                size = size or round_up(sizes[at], 4)
+                ranges.append((memory[at].buffer, memory[at].offset, size))
             elif kind == "stand-in":
                 ranges.append((core.pool.stand_in(at, size), 0, size))
             elif kind == "number":
                 ranges.append((launch.page, launch.start + at, size))
-            elif kind == "grid":
-                ranges.append((memory[at].buffer, memory[at].offset, size))
             elif kind == "log":
                 ranges.append(core.log.binding())
             else:

@@ -42,21 +42,21 @@ class Calls:
         self, call: Call, leases: list[Lease], recorder: Recorder | None
     ) -> list[Lease]:
         """Run or record a call, and return a lease for each new tensor."""
-        # Every call comes through here, and loops are quicker than comprehensions.
-        blocks, is_exposed, has_parts = [], False, False
+        # Most calls have only our own whole buffers, each once, and need no check.
+        blocks, is_plain, mark = [], True, self._core.pool.mark
         for lease in leases:
             blocks.append(block := lease.block)
-            if type(block) is Part:
-                has_parts = True
-            if block.exposed:
-                is_exposed = True
+            if block.keeper is not mark:
+                is_plain = False
         with self._core.lock:
-            if has_parts and (staged := self.staged(call, blocks)):
+            if not is_plain and (staged := self.staged(call, blocks)):
                 return self._issue_staged(call, leases, staged, recorder)
-            if call.plan.written and (inputs := copied_first(call.plan, blocks)):
-                call = with_copies(call, inputs, blocks)
+            if call.plan.written and not (is_plain and len({*blocks}) == len(blocks)):
+                is_plain = False
+                if inputs := copied_first(call.plan, blocks):
+                    call = with_copies(call, inputs, blocks)
             if recorder is None:
-                return self._runner.run(call, leases, blocks, is_exposed)
+                return self._runner.run(call, leases, blocks, is_plain)
             self._runner.check(call, leases, blocks, recorder)
             return recorder.add(call, leases)
 
@@ -96,6 +96,8 @@ class Calls:
 
     def staged(self, call: Call, blocks: Sequence[Block]) -> list[int]:
         """Return the arguments to stage."""
+        if Part not in map(type, blocks):
+            return []
         plan, alignment = call.plan, 4
         if not all(type(op) is Copy and type(op.value) is int for op in plan.ops):
             limits = self._core.backend.facts.limits

@@ -1,5 +1,6 @@
 """Running a call at once: taking its memory, binding it and submitting it."""
 
+import operator
 import time
 from collections import deque
 from typing import Any
@@ -18,6 +19,7 @@ from .sharing import check_apart, check_usages
 # How many pieces of a loop with `until` the host runs ahead of the GPU's status.
 _PIECES_AHEAD = 2
 _POLL_SECONDS = 5e-5
+_IS_EXPOSED = operator.attrgetter("exposed")
 
 
 class Runner:
@@ -27,9 +29,9 @@ class Runner:
         self._core, self._binder, self._most_scratch = core, binder, most_scratch
 
     def run(
-        self, call: Call, leases: list[Lease], blocks: list[Block], is_exposed: bool
+        self, call: Call, leases: list[Lease], blocks: list[Block], is_plain: bool
     ) -> list[Lease]:
-        """Return a lease for each new tensor. An exposed block is the host's too."""
+        """Return a lease for each new tensor. Plain arguments need no check."""
         core, pool, plan = self._core, self._core.pool, call.plan
         if core.poison:
             return self._run_poisoned(call, leases, blocks)
@@ -38,13 +40,15 @@ class Runner:
             call.placed = placement, tuple(map(size_class, placement.own(call.sizes)))
         placement, sizes = call.placed
         taken, outgrown = [], pool.outgrown
+        is_exposed = not is_plain and any(map(_IS_EXPOSED, blocks))
         for size in sizes:
             taken.append(lease := pool.take(size))
             blocks.append(lease.block)
         # Only arguments that passed every check are ever cached.
         work: Any = core.bound.get(key := (call, *blocks))
         if work is None:
-            self.check(call, leases, blocks, None)
+            if not is_plain:
+                self.check(call, leases, blocks, None)
             work = self._commands(call, placement, blocks, pool.take_scratch)
             if len(work) >= LONG_CALL and Unrolling not in map(type, work):
                 work = Chunks(work, runs_once=not is_seen)

@@ -60,7 +60,7 @@ class Data:
     def launch(self, tape: Tape, grid: Grid, pinned: Any, views: Any) -> int:
         """Return the register of a launch with this data."""
         maker = _maker("".join(self._codes), tuple(self._labels))
-        return tape.make(maker, (grid, pinned, views, *self._values))
+        return tape.make(maker, (*grid, pinned, views, *self._values))
 
     def _add(self, code: str, label: _Label, values: Any) -> None:
         self._codes.append(code)
@@ -79,11 +79,11 @@ def _maker(codes: str, labels: tuple[_Label, ...]) -> Callable[[Any], Launch]:
 
 def _launch(form: struct.Struct, labels: tuple[_Label, ...], parts: Any) -> Launch:
     try:
-        data = form.pack(*parts[3:])
+        data = form.pack(*parts[5:])
     except (OverflowError, struct.error):
         # Some value needs converting, or an error that names it.
-        data = form.pack(*map(_converted, labels, parts[3:]))
-    return Launch(parts[0], data, parts[1], parts[2])
+        data = form.pack(*map(_converted, labels, parts[5:]))
+    return Launch(parts[:3], data, parts[3], parts[4])
 
 
 def _converted(label: _Label, value: Any) -> Any:

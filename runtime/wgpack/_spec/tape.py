@@ -17,6 +17,7 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import mul
 from typing import Any
 
 from .trail import Trail, getter
@@ -83,7 +84,7 @@ class Tape:
     def product(self, a: int, b: int) -> Moving:
         """Only factors that share an input can square a number again and again."""
         may_square = self._sources[a] & self._sources[b]
-        return Moving(self, self._run(_product if may_square else operator.mul, a, b))
+        return Moving(self, self._run(bounded_int if may_square else mul, a, b))
 
     def make(self, function: Callable[[Any], Any], value: Any) -> int:
         """Return the register of `function(value)`, made once if nothing moves."""
@@ -98,7 +99,7 @@ class Tape:
             base: int = value.base
             if value.scale == 1:
                 return base
-            return self._run(operator.mul, base, self.register(value.scale))
+            return self._run(mul, base, self.register(value.scale))
         if kind is tuple and _tape_of(value):
             items = tuple(map(self.register, value))
             if len(items) == 1:
@@ -222,7 +223,7 @@ class Moving:
         return not self == 0  # noqa: SIM201
 
     __radd__, __rmul__ = __add__, __mul__
-    _add, _multiply = _plain(operator.add), _plain(operator.mul)
+    _add, _multiply = _plain(operator.add), _plain(mul)
     _divide, __rfloordiv__ = _plain(operator.floordiv), _plain(operator.floordiv, True)
     _remainder, __rmod__ = _plain(operator.mod), _plain(operator.mod, True)
     __sub__, __rsub__ = _plain(operator.sub), _plain(operator.sub, True)
@@ -232,7 +233,7 @@ class Moving:
 
     def _scaled(self, scale: int) -> Any:
         if abs(scale) >> 64:
-            return self.tape.apply(_product, Moving(self.tape, self.base), scale)
+            return self.tape.apply(bounded_int, Moving(self.tape, self.base), scale)
         return Moving(self.tape, self.base, scale) if scale else 0
 
     def _is_below(self, limit: int) -> bool:
@@ -279,18 +280,14 @@ def are_ints(items: Iterable[Any]) -> bool:
     return all(item.__class__ is int for item in items)
 
 
-def bounded_int(value: int) -> int:
-    if abs(value) > MAX_INT:
+def bounded_int(value: int, factor: int = 1) -> int:
+    if abs(value := value * factor) > MAX_INT:
         raise ValueError("an integer grew past 2**128")
     return value
 
 
 def _alone(item: Any, _: Any) -> tuple[Any]:
     return (item,)
-
-
-def _product(a: int, b: int) -> int:
-    return bounded_int(a * b)
 
 
 def _spread(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
