@@ -112,7 +112,7 @@ def pack(
             )
         digest = container.checksum(data)
         name = f"{digest.hex()} {zlib.ZLIB_RUNTIME_VERSION}"
-        deflated[name] = known.get(name) or zlib.compress(data, 9)
+        deflated[name] = known.get(name) or _deflated(data)
         return deflated[name], [len(data), digest]
 
     header = msgpack.Packer().pack_array_header
@@ -169,3 +169,9 @@ def _outline(shader: Rendered) -> records.Outline:
         "limits": limits(shader),
         "bindings": shader["bindings"],
     }
+
+
+def _deflated(data: bytes) -> bytes:
+    """Weights hardly shrink, and would take a start 10 ms a megabyte to inflate."""
+    small = zlib.compress(data, 9)
+    return small if len(small) < 0.8 * len(data) else zlib.compress(data, 0)
