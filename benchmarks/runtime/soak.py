@@ -3,11 +3,11 @@
     python -m benchmarks.runtime.soak [--rounds 100000]
 
 Each workload first runs until the caches are full, and is then sampled ten times. A
-gauge is flat if its peak over the last five samples exceeds that over the first five
+gauge is flat if its least in the last five samples exceeds that in the first five
 by no more than its allowance. The exit status is 1 if one is not. Needs Linux.
 
-A stream of new shapes empties a cache whenever it has filled a page of uniforms. So
-each sample is taken when the caches are full again, where its rounds allow that.
+A stream of new shapes fills the cache of bound work, and empties it about every 2,000
+rounds. So a sample is taken just then if it can be, and a run needs 4,000 or more.
 """
 
 import argparse
@@ -29,6 +29,7 @@ import wgpack_aot
 KERNELS = Path(__file__).resolve().parents[2] / "examples" / "first-kernels"
 SAMPLES = 10
 WARM_UP = 10_000  # rounds: more than any cache has entries
+_JUST_EMPTIED = 8  # entries
 # Room for the pool to meet a rare size. It is fixed, so longer runs find smaller leaks.
 ALLOWANCES = {
     "resident KiB": 4096,
@@ -114,10 +115,6 @@ def _is_handle(value: object) -> bool:
     return type(value).__name__ == "__CDataGCP"
 
 
-def _cache_entries(gpu: wgpack.Runtime) -> int:
-    return len(gpu._engine.planned) + len(gpu._engine.core.bound)
-
-
 def sample(gpu: wgpack.Runtime) -> Sample:
     """Read the gauges. This does not wait, since queued work is memory too."""
     gc.collect()
@@ -131,37 +128,32 @@ def sample(gpu: wgpack.Runtime) -> Sample:
         "GPU buffers": buffers,
         "bind groups": groups + sum(map(_is_handle, gc.get_objects())),
         "other wgpu objects": objects["total"]["count"] - buffers - groups,
-        "cache entries": _cache_entries(gpu),
+        "cache entries": len(gpu._engine.planned) + len(gpu._engine.core.bound),
     }
 
 
 def soak(
     gpu: wgpack.Runtime, work: Iterator[None], rounds: int, weight: int
 ) -> list[Sample]:
-    def turns(length: int) -> Iterator[int]:
+    def run(length: int) -> Sample:
+        taken = None
         for _ in range(-(-length // weight)):
             next(work)
-            yield _cache_entries(gpu)
-
-    full = max(turns(WARM_UP), default=0) - ALLOWANCES["cache entries"] // 2
-    sample(gpu)  # The first has allocations of its own.
-    samples = []
-    for _ in range(SAMPLES):
-        taken = None
-        for entries in turns(rounds // SAMPLES):
-            if taken is None and entries >= full:
+            if taken is None and len(gpu._engine.core.bound) < _JUST_EMPTIED:
                 taken = sample(gpu)
-        samples.append(taken or sample(gpu))
-    return samples
+        return taken or sample(gpu)
+
+    run(WARM_UP)  # The first sample has allocations of its own, too.
+    return [run(rounds // SAMPLES) for _ in range(SAMPLES)]
 
 
 def report(samples: list[Sample]) -> bool:
     """Print a table of the gauges, and return whether all are flat."""
-    print("| gauge | peak, first half | peak, second half | growth | allowed | |")
+    print("| gauge | least, first half | least, second half | growth | allowed | |")
     print("|---|---|---|---|---|---|")
     halves, verdicts = (samples[: SAMPLES // 2], samples[SAMPLES // 2 :]), []
     for gauge, allowance in ALLOWANCES.items():
-        early, late = (max(each[gauge] for each in half) for half in halves)
+        early, late = (min(each[gauge] for each in half) for half in halves)
         verdicts.append(late - early <= allowance)
         print(
             f"| {gauge} | {early:,} | {late:,} | {late - early:+,} | {allowance:,} "
