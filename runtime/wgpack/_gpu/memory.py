@@ -41,6 +41,7 @@ _MAX_DROPPED_BYTES = 256 << 20
 _WORTH_DROPPING = 4 << 10
 # A block's rank is its size times this, plus the number of blocks made before it.
 _RANKS_A_SIZE = 1 << 40
+_SMALL_RANKS = (ALIGNMENT + 1) * _RANKS_A_SIZE
 
 
 class Lease:
@@ -83,17 +84,15 @@ class PartLease(Lease):
         """Nothing goes back to the pool until the whole tensor's lease dies."""
 
 
-def size_class(size: Size) -> Size:
+def _size_class(size: int) -> int:
     """Round bytes up by at most a sixteenth, so that near sizes share buffers."""
-    if not isinstance(size, int):
-        return size
     step = ALIGNMENT if size < 32 * ALIGNMENT else 1 << size.bit_length() - 5
     return size + -size % step or step
 
 
-def _with_room(size: int) -> Any:
+def _with_room(size: int) -> int:
     """Return a size class with room to grow, by an eighth."""
-    return size_class(size + size // 8)
+    return _size_class(size + size // 8)
 
 
 class Pool:
@@ -128,10 +127,10 @@ class Pool:
         self.exposures = 0
 
     def take(self, size: Size) -> Lease:
-        """Lease a block for a `size_class`, with whatever it last held."""
+        """Lease a block of at least this size, with whatever it last held."""
         texture, nbytes = (None, size) if isinstance(size, int) else (size, size.nbytes)
         ranks, least = self._ranks.get(texture, ()), nbytes * _RANKS_A_SIZE
-        at, most = bisect.bisect_left(ranks, least), 2 * least + _RANKS_A_SIZE
+        at, most = bisect.bisect_left(ranks, least), 2 * least + _SMALL_RANKS
         best = ranks[at] if at < len(ranks) and ranks[at] < most else most
         if returned := self.returned:
             # In a chain of calls, the one block that has come back is the one to take.
@@ -146,6 +145,7 @@ class Pool:
         if texture:
             block = Block(self._create_texture(texture), texture)
         else:
+            nbytes = _size_class(nbytes)
             if nbytes > _WORTH_DROPPING and at and ranks[at - 1] >= least // 2:
                 self._drop(smaller := self._remove(ranks[at - 1]))
                 # So close a size is one that grows, as a decoder's cache does.
@@ -235,7 +235,7 @@ class Pool:
             self._drop(self.scratch.pop(name), SCRATCH)
             # What has grown once will again, and its users are then bound anew.
             size = _with_room(size) if isinstance(size, int) else size
-        lease = self.take(size_class(size))
+        lease = self.take(size)
         block, lease.block = lease.block, Block(None, 0)
         return self.scratch.setdefault(name, block)
 

@@ -162,7 +162,9 @@ class Queue:
         self._batched += _padded(data)
         self.add([Copy((source, block), len(data))])
 
-    def write_unordered(self, buffer: Any, offset: int, data: bytes) -> None:
+    def write_unordered(
+        self, buffer: Any, offset: int, data: bytes | bytearray
+    ) -> None:
         """Write to a range that no command has used. Neighbours share one upload."""
         if self._deferred:
             last, start, gathered = self._deferred

@@ -121,6 +121,13 @@ class Encoder(Handle):
         return Handle(api, handle, api.lib.wgpuCommandBufferRelease)
 
 
+def _request(ffi: Any, count: int) -> tuple[Any, Any, list[Any]]:
+    """Return a bind group's descriptor, its array, and that's numbered items."""
+    array = ffi.new("WGPUBindGroupEntry[]", [{"binding": i} for i in range(count)])
+    fields = {"entryCount": count, "entries": array}
+    return ffi.new("WGPUBindGroupDescriptor *", fields), array, [*enumerate(array)]
+
+
 class RawBackend(Backend):
     """The fast paths, for the versions whose insides have been tested."""
 
@@ -128,16 +135,13 @@ class RawBackend(Backend):
         super().__init__(device)
         self._api = api = sys.modules[type(device).__module__]
         self._lib, self._ffi = api.lib, api.ffi
-        # For a number of bindings: a descriptor, the array that it points to, and that
-        # array's numbered entries. Filling them in is far quicker than making them.
-        self._requests: dict[int, tuple[Any, Any, list[Any]]] = {}
+        # Filling a descriptor in again, under the engine's lock, is far quicker than
+        # making one.
+        self._request_for = functools.cache(functools.partial(_request, api.ffi))
 
     def bind_group(self, layout: Any, resources: Sequence[Any]) -> Any:
         """Return only a handle, which is released when it is dropped."""
-        count = len(resources)
-        # Taken out while in use, so that no other thread can fill it in.
-        spare = self._requests.pop(count, None) or self._new_request(count)
-        request, _, entries = spare
+        request, _, entries = self._request_for(len(resources))
         try:
             for i, entry in entries:
                 buffer, entry.offset, entry.size = resources[i]
@@ -150,14 +154,7 @@ class RawBackend(Backend):
             # `libf` has the same functions as `lib`, and raises their errors.
             create = self._api.libf.wgpuDeviceCreateBindGroup
             group = create(self.device._internal, request)
-        self._requests[count] = spare
         return self._ffi.gc(group, self._lib.wgpuBindGroupRelease)
-
-    def _new_request(self, count: int) -> tuple[Any, Any, list[Any]]:
-        new = self._ffi.new
-        array = new("WGPUBindGroupEntry[]", [{"binding": i} for i in range(count)])
-        fields = {"entryCount": count, "entries": array}
-        return new("WGPUBindGroupDescriptor *", fields), array, [*enumerate(array)]
 
     def new_encoder(self) -> Encoder:
         return Encoder(self._api, self.device)

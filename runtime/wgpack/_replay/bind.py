@@ -41,12 +41,13 @@ class Binder:
         With `groups`, they share bind groups only with each other.
         """
         known = self._core.bound if groups is None else groups
-        commands, new = [], {}
+        commands, new, data = [], {}, bytearray()
         for op in ops:
-            if type(op) is Dispatch and op.value.page is None:
-                new[op.value] = op.value.data
+            if type(op) is Dispatch and op.value.page is None and op.value not in new:
+                new[op.value] = len(data)
+                data += op.value.data
         if new:
-            self._store(new)
+            self._store(new, data)
         for op in ops:
             if type(op) is not Dispatch:
                 if type(op) is Clear and op.memory[0].texture:
@@ -57,8 +58,7 @@ class Binder:
             launch, stage = op.value, op.stage
             if not launch.grid[0] and not launch.is_adjustable:
                 continue
-            pinned = launch if launch.is_adjustable else launch.pinned
-            key = stage, launch.page, op.memory, pinned
+            key = stage, launch.page, op.memory, launch.pinned
             if (bound := known.get(key)) is None:
                 bound = self._make(op, ops)
                 if groups is None:
@@ -88,13 +88,12 @@ class Binder:
             (_stage_of(op, start_of).recipe for op in busy), threads
         )
 
-    def _store(self, launches: dict[Launch, bytes]) -> None:
-        """Upload launches' data at once, side by side.
+    def _store(self, places: dict[Launch, int], data: bytearray) -> None:
+        """Upload the data of launches, which have these places in it.
 
         Calls share pages, which are only added to, so nothing that queued work reads is
         written over. A page is freed when nothing refers to it.
         """
-        data = b"".join(launches.values())
         if self._page_used + len(data) > self._page_size:
             self.clear()  # What was bound holds the old pages, and few calls need it.
             size = max(_LEAST_PAGE, min(_PAGE_CALLS * len(data), _MOST_PAGE), len(data))
@@ -104,9 +103,8 @@ class Binder:
         page, start = self._page, self._page_used
         self._page_used += len(data)
         self._core.queue.write_unordered(page, start, data)
-        for launch in launches:
-            launch.start, launch.page = start, page
-            start += len(launch.data)
+        for launch in places:
+            launch.start, launch.page = start + places[launch], page
 
     def _make(self, op: Dispatch, among: list[Any]) -> tuple[Any, Any, Any]:
         """Return a pipeline, and a bind group or else what makes one."""

@@ -9,7 +9,7 @@ from .._errors import Error
 from .._gpu import forks
 from .._gpu.adapter import backend_for
 from .._gpu.blocks import Block
-from .._gpu.memory import Lease, Pool, size_class
+from .._gpu.memory import Lease, Pool
 from .._gpu.pipelines import Pipelines
 from .._gpu.queue import Queue
 from .._ops import Clear, Size
@@ -64,7 +64,7 @@ class Core:
         """Return a source of scratch that is new every time, and kept in `leases`."""
 
         def take(name: Hashable, size: Size) -> Block:
-            leases.append(self.take(size_class(size)))
+            leases.append(self.take(size))
             return leases[-1].block
 
         return take

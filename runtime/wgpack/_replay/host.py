@@ -7,7 +7,7 @@ from .._bundle.reader import Bundle
 from .._gpu.backend import Read
 from .._gpu.blocks import Block
 from .._gpu.flags import COPY_DST, COPY_SRC, STORAGE
-from .._gpu.memory import Lease, PartLease, size_class
+from .._gpu.memory import Lease, PartLease
 from .._gpu.queue import READ_CHUNK, ReadRange
 from .._ops import Clear
 from .._spec.fold import round_up
@@ -28,7 +28,7 @@ class Host:
 
     def upload(self, data: memoryview) -> Lease:
         with self._lock:
-            lease = self._core.take(size_class(len(data)))
+            lease = self._core.take(len(data))
             self._queue.write(lease.block, data)
         return lease
 

@@ -26,7 +26,9 @@ def with_own_launches(call: Call) -> Call:
     values = list(flat.values)
     for place, value in enumerate(values):
         if type(value) is Launch:
-            values[place] = replace(value, is_adjustable=True, page=None)
+            # Its numbers will change, so no other launch may find its bind group.
+            pinned = value.pinned and (value.pinned[0], object())
+            values[place] = replace(value, is_adjustable=True, page=None, pinned=pinned)
     return Call(flat.plan, flat.sizes, values, call.shapes)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._gpu.backend import Read
 from .._gpu.blocks import Block
-from .._gpu.memory import SCRATCH, Lease, size_class
+from .._gpu.memory import SCRATCH, Lease
 from .._gpu.queue import LONG_CALL, Chunks
 from .._select.plan import Call
 from .bind import Binder
@@ -35,17 +35,16 @@ class Runner:
         core, pool, plan = self._core, self._core.pool, call.plan
         if core.poison:
             return self._run_poisoned(call, leases, blocks)
-        if not (is_seen := call.placed is not None):
-            placement = placement_of(call, "packed")
-            call.placed = placement, tuple(map(size_class, placement.own(call.sizes)))
-        placement, sizes = call.placed
+        is_seen = call.placement is not None
+        placement = call.placement = call.placement or placement_of(call, "packed")
         taken, outgrown = [], pool.outgrown
         is_exposed = not is_plain and any(map(_IS_EXPOSED, blocks))
-        for size in sizes:
+        for size in placement.own(call.sizes):
             taken.append(lease := pool.take(size))
             blocks.append(lease.block)
         # Only arguments that passed every check are ever cached.
-        work: Any = core.bound.get(key := (call, *blocks))
+        key = call, *blocks
+        work: Any = core.bound.get(key) if is_seen else None
         if work is None:
             if not is_plain:
                 self.check(call, leases, blocks, None)

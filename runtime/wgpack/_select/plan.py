@@ -89,8 +89,7 @@ class Call:
     shapes: Sequence[tuple[int, ...]] = ()
     # What it counts for in a cache.
     weight: int = UPKEEP
-    # Once it has run: its placement, and the sizes that it takes from the pool.
-    placed: Any = field(default=None, repr=False)
+    placement: Any = field(default=None, repr=False)  # Once it has run.
     # The same call on copies of some inputs, by their slots.
     on_copies: dict[tuple[int, ...], Call] | None = field(default=None, repr=False)
 

@@ -8,7 +8,6 @@ choices are joined into a plan, unless they have been before.
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -174,14 +173,18 @@ class Selector:
         self, name: str, signatures: Iterable[Signature], args: Callable[[], Any]
     ) -> Call:
         """As `plan`, but only a new kind of call, or a refused one, asks for `args`."""
-        kinds, numbers = zip(*signatures)  # noqa: B905
-        planner = known = self._planners.get(key := (kinds, *map(len, numbers)))
+        kinds: list[Any] = []
+        numbers: list[Any] = []
+        for kind, own in signatures:
+            kinds += kind, len(own)
+            numbers += own
+        planner = known = self._planners.get(key := tuple(kinds))
         if planner is None:
             tape = Tape()
             moving = mapped(args(), lambda v: tape.input(v) if type(v) in MOVES else v)
             planner = Planner(self._rules, tape, step_of(Invocation(name), moving))
         try:
-            call = planner.plan([*itertools.chain(*numbers)])
+            call = planner.plan(numbers)
             if known is None:
                 self._planners.put(key, planner)
             return call

@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from .rules import Rules
 _MOST_DYNAMIC = 4
 # The name and type of a number, or None for bytes that are packed already.
 _Label = tuple[str, str] | None
+_compiled = functools.lru_cache(1024)(struct.Struct)
 
 
 class Data:
@@ -59,8 +60,8 @@ class Data:
 
     def launch(self, tape: Tape, grid: Grid, pinned: Any, views: Any) -> int:
         """Return the register of a launch with this data."""
-        maker = _maker("".join(self._codes), tuple(self._labels))
-        return tape.make(maker, (*grid, pinned, views, *self._values))
+        how = _compiled("".join(self._codes)), tuple(self._labels)
+        return tape.make(_launch, how, (*grid, pinned, views, *self._values))
 
     def _add(self, code: str, label: _Label, values: Any) -> None:
         self._codes.append(code)
@@ -72,12 +73,8 @@ class Data:
         self._end = offset
 
 
-@functools.lru_cache(1024)
-def _maker(codes: str, labels: tuple[_Label, ...]) -> Callable[[Any], Launch]:
-    return functools.partial(_launch, struct.Struct(codes), labels)
-
-
-def _launch(form: struct.Struct, labels: tuple[_Label, ...], parts: Any) -> Launch:
+def _launch(how: tuple[struct.Struct, tuple[_Label, ...]], parts: Any) -> Launch:
+    form, labels = how
     try:
         data = form.pack(*parts[5:])
     except (OverflowError, struct.error):

@@ -86,11 +86,13 @@ class Tape:
         may_square = self._sources[a] & self._sources[b]
         return Moving(self, self._run(bounded_int if may_square else mul, a, b))
 
-    def make(self, function: Callable[[Any], Any], value: Any) -> int:
-        """Return the register of `function(value)`, made once if nothing moves."""
+    def make(
+        self, function: Callable[[Any, Any], Any], how: Hashable, value: Any
+    ) -> int:
+        """Return the register of `function(how, value)`, made once if nothing moves."""
         if _tape_of([value]):
-            return self.apply(operator.call, function, value).base
-        return self._keep((function, repr(value)), function(value))
+            return self._run(function, self._keep(how, how), self.register(value))
+        return self._keep((function, how, repr(value)), function(how, value))
 
     def register(self, value: Any) -> int:
         """Return a register that holds a value, whatever part of it moves."""
