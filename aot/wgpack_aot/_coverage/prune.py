@@ -92,6 +92,11 @@ class _Keeper:
                     break
         # A usage file does not say which steps led here, so every caller is assumed.
         for caller in self.kernels.values():
+            # What it cannot join at once, a variadic kernel joins in pairs.
+            if any(tensor.many == kernel.name for tensor in caller.inputs):
+                for each in self.candidates[caller.name]:
+                    if matches(each.axes, shared):
+                        self.keep(caller, each)
             for program in caller.programs:
                 for step in program.steps:
                     if step.call == kernel.name:

@@ -50,6 +50,7 @@ class TensorDecl:
     node: Node
     texture: TextureDecl | None = None
     variadic: bool = False
+    many: str = ""  # If variadic: a kernel that joins more than two inputs at once.
     array: BakedArray | None = None  # Set for scratch that is a constant.
     label: str = ""  # What messages call scratch whose name is generated.
     hooks: dict[int, HookCode] = field(default_factory=dict)
@@ -64,6 +65,8 @@ class TensorDecl:
         }
         if self.variadic:
             record["variadic"] = True
+        if self.many:
+            record["many"] = self.many
         if self.texture:
             record["texture"] = self.texture.dimension
         return record

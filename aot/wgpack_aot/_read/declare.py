@@ -148,6 +148,7 @@ def _tensor(name: str, node: Node, names: Names, axes: list[Axis]) -> TensorDecl
     _check_type(node.need("type"), type, [*ELEMENTS, *structs, ANY_STRUCT], axes)
     access = node.get("access", "read" if given else "read_write")
     start = node.get("start", "cleared")
+    variadic = node.get("variadic", False).expect(bool, str)
     tensor = TensorDecl(
         name,
         wgsl_name=node.get("wgsl_name", name).text(),
@@ -158,7 +159,8 @@ def _tensor(name: str, node: Node, names: Names, axes: list[Axis]) -> TensorDecl
         shape=None if given else names.parse(node.need("shape"), "a shape").expr,
         start=start.choice(("cleared", "zeroed", "overwritten"), "a start"),
         node=node,
-        variadic=node.flag("variadic"),
+        variadic=bool(variadic),
+        many=variadic if isinstance(variadic, str) else "",
     )
     if tensor.atomic and tensor.access == "read":
         raise node.need("atomic").error('atomics need access = "read_write"')
@@ -197,6 +199,29 @@ def check_variadic(kernel: KernelDecl) -> None:
             raise node.error("needs inputs that are only read")
         if MORE in kernel.names.kinds:
             raise node.error(f"takes the name {MORE} for the further inputs")
+
+
+def check_many(kernel: KernelDecl, kernels: dict[str, KernelDecl]) -> None:
+    """The kernel that `variadic` names must take the same calls, of more inputs."""
+
+    def others(each: KernelDecl) -> list[str]:
+        given = [uniform.name for uniform in each.uniforms if not uniform.derived]
+        given += (param["name"] for param in each.params)
+        return sorted(given + [tensor.name for tensor in each.outputs])
+
+    for tensor in (tensor for tensor in kernel.inputs if tensor.many):
+        node = tensor.node.need("variadic")
+        if not (many := kernels.get(tensor.many)):
+            hint = choices(tensor.many, list(kernels))
+            raise node.error(f"{tensor.many!r} is not a kernel of the project{hint}")
+        further = many.inputs[2:]
+        if not further or not all(t.optional for t in further):
+            raise node.error(f"{many.name} needs optional inputs past its second")
+        if any(t.access != "read" for t in many.inputs):
+            raise node.error(f"{many.name} needs inputs that are only read")
+        if others(many) != others(kernel):
+            names = ", ".join(others(kernel))
+            raise node.error(f"beside its inputs, {many.name} must take just {names}")
 
 
 def read_uniforms(

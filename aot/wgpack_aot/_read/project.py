@@ -11,6 +11,7 @@ from wgpack._spec.keys import STOCK_PREFIX
 
 from .._support.errors import BuildError, suggest
 from .._support.folders import list_files
+from .declare import check_many
 from .manifest import ModelReader, is_manifest, read_kernel
 from .model import KernelDecl
 from .sequence import Step
@@ -169,6 +170,8 @@ class Catalog:
                         raise step.node.error(why)
                     check_step(step, kernel, program, kernels[step.call])
             check_outputs(kernel)
+            if kernel.public:  # A step gives no further inputs.
+                check_many(kernel, kernels)
         mark_skippable(kernels)
         # By content, since a copy in another folder must bake to the same bytes.
         is_stock = self._own.by_path.keys() == self._stock.by_path.keys()

@@ -10,6 +10,7 @@ from typing import Any
 
 from .._errors import Error
 from .._spec.expressions import Scope
+from .._spec.fold import ceil_div
 from .._spec.keys import shader_key
 from .._spec.records import AxisRecord, ProgramRecord
 from .arguments import Interface, derived_axes
@@ -160,32 +161,40 @@ def add_pairs(
 ) -> None:
     """Add the steps of a call with more inputs than a variadic kernel's two.
 
-    Such a kernel is associative, so each half of the inputs is joined, and then the two
-    results. Every dispatch binds what a call of two inputs does, and no element passes
-    through more than log2(inputs) of them, rounded up.
+    Such a kernel is associative, so runs of the inputs are joined, and then their
+    results: by the kernel of `many` inputs that it may name, or otherwise in pairs.
     """
     kernel, name = rules.bundle._kernel(task.name), task.name
-    left, right = (entry["name"] for entry in kernel["inputs"])
+    left, right = kernel["inputs"]
     output, shared = kernel["outputs"][0]["name"], args.copy()
-    names = [left, right, *(n for n in further_names(len(args)) if n in args)]
-    inputs, given = [shared.pop(n) for n in names], shared.pop(output, None)
+    names = left["name"], right["name"], *further_names(len(args))
+    inputs = [shared.pop(n) for n in names if n in args]
     if None in inputs:
         raise Error(f"{name}: input {inputs.index(None) + 1} is None")
+    by, given = Invocation(name, task.until), shared.pop(output, None)
+    if "many" in right and not task.start:
+        by = by._replace(name=right["many"])
+        choice.otherwise = Step(task._replace(start=1), args, (*range(choice.given),))
+    slots = [entry["name"] for entry in rules.bundle._kernel(by.name)["inputs"]]
 
     def join(start: int, end: int, into: Any = None) -> Any:
-        if end - start == 1:
+        if (count := end - start) == 1:
             return inputs[start]
-        middle = (start + end + 1) // 2
-        pair = shared | {left: join(start, middle), right: join(middle, end)}
-        sides = f"{left} is {_span(start, middle)} and {right} is {_span(middle, end)}"
-        # If the pair is at fault, this step says so before the choice's own error can.
-        choice.ops.append(step := step_of(task, pair | {output: into}))
+        # Runs are long until just enough inputs are left for the other slots.
+        used = min(count, len(slots))
+        long = max(used, ceil_div(count, used))
+        cuts = [min(start + i * long, end - used + i) for i in range(used + 1)]
+        runs = dict(zip(slots, itertools.pairwise(cuts), strict=False))
+        call = shared | {slot: join(*run) for slot, run in runs.items()}
+        sides = " and ".join(f"{slot} is {_span(*run)}" for slot, run in runs.items())
+        # If the call is at fault, this step says so before the choice's own error can.
+        choice.ops.append(step := step_of(by, call | {output: into}))
         step.origin = f" (here {sides})"
         if into is None:
-            if not Candidates(rules, task, pair, choice).add_outputs():
+            if not Candidates(rules, by, call, choice).add_outputs():
                 raise Error(f"{name}: no variant fits this call")
             into = choice.outputs[output]
-            choice.ops[-1] = step_of(task, pair | {output: into}, (), step.origin)
+            choice.ops[-1] = step_of(by, call | {output: into}, (), step.origin)
         return into
 
     choice.outputs[output] = join(0, len(inputs), given)

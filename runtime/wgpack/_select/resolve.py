@@ -80,14 +80,16 @@ class Resolver:
                         self.resolve(op, depth + is_kernel)
                     elif type(op) is Repeat and account:
                         self.try_loop(op)
-            except Miss as miss:
-                if not is_kernel:
+                if choice.error:
+                    raise choice.error
+            except (Miss, Error) as miss:
+                if trying and not is_kernel:
+                    continue  # A variadic call goes on to pairs, and their errors.
+                if not is_kernel or isinstance(miss, Error):
                     raise
                 text = "its step " + str(miss).replace("\n", "\n    ")
                 rejections.append(Rejection(choice.key, Misfit(text, step=miss)))
                 continue
-            if choice.error:
-                raise choice.error
             if choice.key or not is_kernel:
                 if account:
                     account.rejected.extend(rejections)

@@ -112,6 +112,7 @@ class InputRecord(TypedDict):
     access: Literal["read", "read_write"]
     optional: bool
     variadic: NotRequired[bool]  # Whether more may follow it, to be joined in pairs.
+    many: NotRequired[str]  # A kernel that joins more than two of them at once.
     texture: NotRequired[Dimension]  # Its type is then a format or a sample type.
 
 

@@ -8,8 +8,9 @@ import pytest
 import wgpack
 import wgpack_aot
 from backends import backend
-from gpu.kernels.cases import noise
+from gpu.kernels.cases import noise, with_steps
 from wgpack._testing.trial import runtime_for
+from wgpack.testing import check_kernel
 
 LARGER = """
     inputs.p = {{ type = "i32" }}
@@ -17,6 +18,10 @@ LARGER = """
     outputs.y = {{ type = "i32", shape = "broadcast(p.shape, q.shape)" }}
     steps = [{{ call = "maximum", args = {{ a = "p", b = "q", out = "y" }} }}]
 """
+
+
+def has_16_buffers(gpu):
+    return gpu.device.limits["max-storage-buffers-per-shader-stage"] >= 16
 
 
 @pytest.mark.parametrize("dtype", ["f4", "u1"])
@@ -27,6 +32,43 @@ def test_concat_on_a_device_with_8_storage_buffers(gpu, count, dtype):
     arrays = [noise((3, (i + 2) % 5, 3), dtype, i) for i in range(count)]
     joined = small.load().concat(*map(small.tensor, arrays), axis=1)
     np.testing.assert_array_equal(joined.numpy(), np.concatenate(arrays, 1))
+
+
+def test_concat_many(gpu):
+    def case(dtype, inner, lengths):
+        arrays = (noise((3, n, inner), dtype, i) for i, n in enumerate(lengths))
+        return {f"x{i}": x for i, x in enumerate(arrays, 1)} | {"axis": -2}
+
+    def joined(axis, **arrays):
+        return np.concatenate(list(arrays.values()), axis)
+
+    cases = [case("f4", 4, [0, 3, 1]), case("f2", 3, range(15)), case("u1", 2, [2, 6])]
+    cases.append(case("i4", 33, range(20, 35)))
+    if not has_16_buffers(gpu):
+        pytest.skip("the device allows a shader fewer than 16 storage buffers")
+    options = {"bundle": with_steps("concat_many"), "devices": ["normal", "tiny"]}
+    check_kernel(
+        "concat_many", joined, cases, rtol=0, atol=0, complete=False, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("count", "dtype", "dispatches"),
+    [(3, "f4", 1), (15, "c8", 1), (32, "f2", 3), (230, "i4", 30), (4, "u1", 3)],
+)
+def test_concat_joins_many_at_once(gpu, ops, count, dtype, dispatches):
+    arrays = [noise((3, i % 3 + 1, 3), dtype, i) for i in range(count)]
+    tensors = [gpu.tensor(array) for array in arrays]
+    joined = ops.concat(*tensors, axis=1).numpy()
+    np.testing.assert_array_equal(joined, np.concatenate(arrays, 1))
+    if has_16_buffers(gpu):
+        assert len(ops.concat.explain(*tensors, axis=1).keys) == dispatches
+
+
+def test_a_late_input_of_the_wrong_shape_is_named(gpu, ops):
+    tensors = [gpu.zeros((2, 3))] * 19 + [gpu.zeros((2, 4))]
+    with pytest.raises(wgpack.Error, match=r"^concat: .* and b is input 20\)"):
+        ops.concat(*tensors)
 
 
 def test_concat_of_one_tensor_many_times_into_an_output(gpu, ops):
@@ -55,12 +97,37 @@ def test_a_users_kernel(gpu, bake):
     assert larger(*inputs).numpy().tolist() == [7, 9, 3]
 
 
+def test_a_usage_file_keeps_the_pairs_for_other_devices(tmp_path):
+    shader = """
+        template = "larger.wgsl.j2"
+        threads = "1"
+        inputs.p = { type = "i32" }
+        outputs.y = { type = "i32", shape = "p.shape" }
+    """
+    files = {
+        "manifests/larger.toml": shader
+        + 'inputs.q = { type = "i32", variadic = "top" }',
+        "manifests/top.toml": shader
+        + 'inputs.q.type = "i32"\ninputs.r = { type = "i32", optional = true }',
+        "templates/larger.wgsl.j2": "{% call main() %}y[0] = p[0];{% endcall %}",
+    }
+    for name, text in (files | {"usage.txt": "top[]"}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    output, usage = tmp_path / "kept.wgpack", tmp_path / "usage.txt"
+    wgpack_aot.build(tmp_path, output, keep_usage=usage)
+    bundle = wgpack.Bundle.open(output)
+    assert sorted(bundle.keys()) == ["larger[]", "top[]"]
+
+
 @pytest.mark.parametrize(
     ("manifest", "message"),
     [
         (LARGER.format("u32"), "needs both inputs and the output to have one type"),
         (LARGER.format("i32") + 'inputs.r = { type = "i32" }', "second of two inputs"),
         (LARGER.format("i32") + "let.more = 1", "takes the name more"),
+        (LARGER.format("i32").replace("true", '"lager"'), "not a kernel .*'larger'"),
+        (LARGER.format("i32").replace("true", '"larger"'), "needs optional inputs"),
     ],
 )
 def test_a_kernel_that_cannot_be_variadic(bake, manifest, message):
