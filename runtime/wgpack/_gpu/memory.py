@@ -39,6 +39,8 @@ _MAX_FREE_BLOCKS = 1024
 _MAX_DROPPED_BYTES = 256 << 20
 # A smaller block costs less to keep than to drop.
 _WORTH_DROPPING = 4 << 10
+# Scratch that is outgrown doubles, by up to this much.
+_SCRATCH_ROOM = 2 << 20
 # A block's rank is its size times this, plus the number of blocks made before it.
 _RANKS_A_SIZE = 1 << 40
 _SMALL_RANKS = (ALIGNMENT + 1) * _RANKS_A_SIZE
@@ -234,7 +236,8 @@ class Pool:
             self.outgrown += 1
             self._drop(self.scratch.pop(name), SCRATCH)
             # What has grown once will again, and its users are then bound anew.
-            size = _with_room(size) if isinstance(size, int) else size
+            if isinstance(size, int):
+                size = max(_with_room(size), size + min(size, _SCRATCH_ROOM))
         lease = self.take(size)
         block, lease.block = lease.block, Block(None, 0)
         return self.scratch.setdefault(name, block)

@@ -33,8 +33,8 @@ _READING = Doing("reading")
 ReadRange = tuple[Block, memoryview]
 # From this many commands, a call is submitted in chunks.
 LONG_CALL = 64
-# The GPU starts on a short first chunk. Each next one is twice as long, since the host
-# submits about twice as fast as the GPU works.
+# The GPU starts on a short first chunk. Each next one is three times as long, since the
+# host submits about that much faster than the GPU works.
 _FIRST_CHUNK, _CHUNK = 16, 256
 # So many chunks are encoded ahead, of each of so many calls.
 _CHUNKS_AHEAD, _CALLS_AHEAD = 7, 8
@@ -236,7 +236,7 @@ class Chunks:
         most = min(max(len(commands) // 8, 32), _CHUNK) if runs_once else _CHUNK
         self._chunks, start = list[Sequence[Command]](), 0
         while (left := len(commands) - start) > 0:
-            size = min(start + _FIRST_CHUNK, most)
+            size = min(2 * start + _FIRST_CHUNK, most)
             size = size if left > size + _FIRST_CHUNK else left
             self._chunks.append(commands[start : (start := start + size)])
         # Open encoders that hold the first chunks of the next run.
