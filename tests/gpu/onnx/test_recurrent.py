@@ -39,7 +39,9 @@ def with_lengths(model, *lengths):
     [
         (137, "reverse", "normal"),
         (300, "forward", "baseline"),
-        (101, "bidirectional", "baseline"),  # Its weights stay in registers.
+        # Their weights stay in registers.
+        (101, "bidirectional", "baseline"),
+        (70, "forward", "normal"),
     ],
 )
 def test_a_layer_is_one_dispatch(tmp_path, units, direction, device):
