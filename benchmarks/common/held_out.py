@@ -23,5 +23,3 @@ ROWS = [72, 333, 1500]
 PRODUCTS = [(1500, 1280, 5120), (729, 4304, 1152), (3000, 2816, 3328)]
 # (tokens, heads, key heads, head size) of causal attention.
 ATTENTION = [(700, 28, 4, 128), (1500, 20, 20, 64), (3000, 16, 8, 96)]
-# Whole models, and their batches.
-NETWORKS = {"vit": (1, 16), "whisper": (1, 4), "mobilenet": (1, 32)}

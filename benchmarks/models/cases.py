@@ -3,99 +3,136 @@
 Every process imports this, so it imports neither PyTorch nor onnx.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.common.held_out import NETWORKS
-
 Array = NDArray[Any]
 
 BATCH, LENGTH = "batch_size", "sequence_length"
 PRECISIONS = "f32", "f16"
-# The form of a graph that ORT's transformer optimizer has not seen.
-PLAIN = "as exported"
-VOCABULARY, POSITIONS = 30522, 512
+# The forms of a graph for ORT, which peer_graphs.py describes.
+PLAIN, FUSED, PACKED = "as exported", "fused", "packed"
+# Every text model has at least these tokens. The first few are special in some.
+_TOKENS = 10, 1000
 
 
 @dataclass(frozen=True)
 class Model:
-    """`extent` is the tokens of a text, the side of an image or the frames of a sound.
+    """A network of timm's or of transformers', and the shape of one of its inputs.
 
-    Only a transformer has layers, a width and heads.
+    `network` is a name of timm's, or a class of transformers', and `config` goes to
+    `create_model` or to that class's configuration. An input of integers is a text,
+    and comes with a mask. `small` replaces `shape` and some of `config` for --small.
     """
 
     name: str
     title: str
     batches: tuple[int, ...]
-    extent: int
-    layers: int = 0
-    width: int = 0
-    heads: int = 0
-    small: bool = False
-
-    @property
-    def is_text(self) -> bool:
-        return self.name == "minilm"
-
-    @property
-    def forms(self) -> list[str]:
-        return [PLAIN, "Attention", "MultiHeadAttention"] if self.layers else [PLAIN]
+    network: str
+    shape: tuple[int, ...]
+    config: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    small: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    is_text: bool = False
+    # Whether kernels were tuned on it. The headline figures are from the others.
+    tuned: bool = False
+    is_small: bool = False
 
     @property
     def lengths(self) -> tuple[list[int], list[int]]:
         """A stream's lengths to warm up on, and others to time. Only a text has any."""
         if not self.is_text:
             return [], []
-        longest, warm, timed = (40, 2, 4) if self.small else (256, 24, 64)
+        longest, warm, timed = (40, 2, 4) if self.is_small else (256, 24, 64)
         drawn = np.random.default_rng(0).permutation(np.arange(8, longest)).tolist()
-        drawn.remove(self.extent)
+        drawn = [length for length in drawn if length != self.shape[0]]
         return drawn[:warm], drawn[warm : warm + timed]
 
     def shrunk(self) -> "Model":
-        sizes = (2, 64, 2) if self.layers else (0, 0, 0)
-        return Model(self.name, self.title, (1, 2), 32, *sizes, small=True)
+        config = {**self.config, **self.small}
+        shape = config.pop("shape", self.shape)
+        return replace(self, batches=(1, 2), shape=shape, config=config, is_small=True)
 
     def label(self, batch: int) -> str:
-        size = f"{batch} x {self.extent}" if self.is_text else f"batch {batch}"
+        size = f"{batch} x {self.shape[0]}" if self.is_text else f"batch {batch}"
         return f"{self.title}, {size}"
 
     def sizes(self, batch: int) -> dict[str, int]:
         """Return the value of each free dimension."""
-        return {BATCH: batch, LENGTH: self.extent} if self.is_text else {BATCH: batch}
+        return {BATCH: batch, LENGTH: self.shape[0]} if self.is_text else {BATCH: batch}
 
     def inputs(self, batch: int, length: int = 0) -> dict[str, Array]:
         """Seeded inputs in the graph's order, with int32 for the graph's int64."""
-        if length:
-            return replace(self, extent=length).inputs(batch)
-        rng, n = np.random.default_rng(batch), self.extent
+        rng = np.random.default_rng(batch)
+        shape = (batch, length) if length else (batch, *self.shape)
         if self.is_text:
-            mask = np.ones((batch, n), "i4")
+            mask = np.ones(shape, "i4")
             mask[::2, -3:] = 0  # A side that ignores the mask is wrong, but no faster.
-            return {
-                "input_ids": rng.integers(0, VOCABULARY, (batch, n), "i4"),
-                "attention_mask": mask,
-                "token_type_ids": rng.integers(0, 2, (batch, n), "i4"),
-            }
-        shape = (batch, 80, n) if self.name == "whisper" else (batch, 3, n, n)
+            ids = rng.integers(*_TOKENS, shape, "i4")
+            return {"input_ids": ids, "attention_mask": mask}
         # Each channel has a level of its own, or pooling would make all inputs alike.
         levels = rng.standard_normal((*shape[:2], *[1] * len(shape[2:])), "f4")
         return {"x": rng.standard_normal(shape, "f4") + levels / 2}
 
 
+_IMAGE, _SMALL_IMAGE = (3, 224, 224), (3, 32, 32)
 MODELS = {
     model.name: model
     for model in [
-        Model("minilm", "MiniLM-L6", (1, 32), 128, 6, 384, 12),
-        Model("resnet", "ResNet-50", (1, 32), 224),
-        Model("vit", "ViT-B/16", NETWORKS["vit"], 224, 12, 768, 12),
         Model(
-            "whisper", "Whisper-base's encoder", NETWORKS["whisper"], 3000, 6, 512, 8
+            "minilm",
+            "MiniLM-L6",
+            (1, 32),
+            "BertModel",
+            (128,),
+            {"num_hidden_layers": 6, "hidden_size": 384, "intermediate_size": 1536},
+            {"shape": (32,), "num_hidden_layers": 2, "hidden_size": 96},
+            is_text=True,
+            tuned=True,
         ),
-        Model("mobilenet", "MobileNetV3-large", NETWORKS["mobilenet"], 224),
+        Model(
+            "resnet",
+            "ResNet-50",
+            (1, 32),
+            "resnet50",
+            _IMAGE,
+            small={"shape": _SMALL_IMAGE, "layers": (2, 1, 1, 1), "channels": [16] * 4},
+            tuned=True,
+        ),
+        Model(
+            "vit",
+            "ViT-B/16",
+            (1, 16),
+            "vit_base_patch16_224",
+            _IMAGE,
+            small={"shape": _SMALL_IMAGE, "img_size": 32, "depth": 2, "embed_dim": 96},
+            tuned=True,
+        ),
+        Model(
+            "whisper",
+            "Whisper-base's encoder",
+            (1, 4),
+            "WhisperModel",
+            (80, 3000),
+            {"d_model": 512, "encoder_layers": 6, "encoder_attention_heads": 8}
+            | {"encoder_ffn_dim": 2048, "decoder_layers": 0},
+            {"shape": (80, 32), "max_source_positions": 16}
+            | {"d_model": 64, "encoder_layers": 2, "encoder_ffn_dim": 128},
+            tuned=True,
+        ),
+        Model(
+            "mobilenet",
+            "MobileNetV3-large",
+            (1, 32),
+            "mobilenetv3_large_100",
+            _IMAGE,
+            small={"shape": _SMALL_IMAGE},
+            tuned=True,
+        ),
     ]
 }
 
@@ -120,6 +157,11 @@ class Files:
 
     def peer_graph(self, form: str, precision: str) -> Path:
         return self.folder / f"{form}.{precision}.onnx"
+
+    def forms(self) -> list[str]:
+        """Those that were made, in the order of how much they fuse."""
+        forms = PLAIN, FUSED, PACKED
+        return [form for form in forms if self.peer_graph(form, "f16").exists()]
 
     def expected(self, batch: int, length: int = 0) -> Path:
         return self.folder / f"expected.{batch}.{length}.npy"

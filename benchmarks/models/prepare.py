@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
@@ -27,10 +27,10 @@ def _export(files: Files) -> None:
         (files.folder / _DONE).touch()
 
 
-def _optimize(files: Files, form: str) -> None:
+def _for_ort(files: Files, *, fuses: bool) -> None:
     from benchmarks.models import peer_graphs
 
-    peer_graphs.write(files, form)
+    (peer_graphs.write_fused if fuses else peer_graphs.write_plain)(files)
 
 
 def _expect(files: Files) -> None:
@@ -66,7 +66,14 @@ def _mib(paths: Sequence[Path]) -> float:
     return sum(path.stat().st_size for path in paths) / 2**20
 
 
-def prepare(models: Sequence[Files], results: Results, *, peers: bool) -> None:
+def prepare(
+    models: Sequence[Files],
+    results: Results,
+    exported: Callable[[Files], None],
+    *,
+    peers: bool,
+) -> None:
+    """`exported` is called for each model as soon as its export is there."""
     tasks: dict[Files, dict[str, Future[Any]]] = {files: {} for files in models}
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         exports = {pool.submit(_export, files): files for files in models}
@@ -75,11 +82,13 @@ def prepare(models: Sequence[Files], results: Results, *, peers: bool) -> None:
             own = tasks[files]
             with results.case(f"{files.model.title}, export"):
                 export.result()
+                exported(files)
                 for precision in PRECISIONS:
                     own[f"baking {precision}"] = pool.submit(_bake, files, precision)
                 own["ORT's CPU provider"] = pool.submit(_expect, files)
-                for form in files.model.forms if peers else ():
-                    own[f"ORT's graph {form}"] = pool.submit(_optimize, files, form)
+                if peers:
+                    own["ORT's plain graph"] = pool.submit(_for_ort, files, fuses=False)
+                    own["ORT's fused graphs"] = pool.submit(_for_ort, files, fuses=True)
     for files, own in tasks.items():
         for name, task in own.items():
             with results.case(f"{files.model.title}, {name}"):

@@ -19,7 +19,7 @@ import wgpack
 import wgpack_aot
 from benchmarks.common.harness import BACKENDS, relative_error
 from benchmarks.models.cases import BATCH, MODELS
-from benchmarks.models.networks import export
+from benchmarks.models.networks import FirstResult, export
 
 CHECKPOINTS = {"resnet": "timm/resnet50.a1_in1k", "whisper": "openai/whisper-tiny"}
 # The largest error, as a share of the largest value.
@@ -29,12 +29,13 @@ TOLERANCES = {"f32": 1e-4, "f16": 5e-2}
 def _download(name: str) -> Any:
     if name == "resnet":
         return timm.create_model(f"hf-hub:{CHECKPOINTS[name]}", pretrained=True)
-    return transformers.WhisperModel.from_pretrained(CHECKPOINTS[name]).encoder.float()
+    whole = transformers.WhisperModel.from_pretrained(CHECKPOINTS[name])
+    return FirstResult(whole.encoder.float())
 
 
 def agrees(gpu: wgpack.Runtime, name: str, precision: str, folder: Path) -> bool:
     source, bundle = folder / f"{name}.onnx", folder / f"{name}.wgpack"
-    export(_download(name), MODELS[name].inputs(1), [BATCH], source)
+    export(_download(name), MODELS[name].inputs(2), [BATCH], source)
     wgpack_aot.build(source, bundle, f16=precision == "f16")
     kernel, session = gpu.load(bundle)[name], onnxruntime.InferenceSession(source)
     errors = []

@@ -4,8 +4,9 @@ A peer's library is imported when its side is opened, since that takes seconds.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,20 +46,21 @@ class Captured:
 
 def processes(files: Files, side: str) -> Iterator[list[Trial]]:
     """Yield the trials of a side on a model, in the groups that share a process."""
-    model = files.model
-    layouts = ["NHWC", "NCHW"]
+    model, forms = files.model, files.forms()
+    is_image = len(model.shape) == 3
+    layouts = ["NHWC"] if model.is_text else ["NHWC", "NCHW"]
     if side == PYTORCH:
         yield [
             Trial(side, precision, batch, layout=layout)
             for precision in PRECISIONS
             for batch in model.batches
-            for layout in ([""] if model.layers else layouts)
+            for layout in (layouts if is_image else [""])
         ]
         return
     if side == COMPILED:
         # Each takes long to compile. Freezing lays convolutions out as NHWC anyway.
         for batch in model.batches:
-            yield [Trial(side, "f16", batch, layout="" if model.layers else "NHWC")]
+            yield [Trial(side, "f16", batch, layout="NHWC" * is_image)]
         return
     for precision in PRECISIONS:
         if side != ORT:
@@ -67,12 +69,12 @@ def processes(files: Files, side: str) -> Iterator[list[Trial]]:
         from benchmarks.common.ort_peer import PENDING
 
         # The limit belongs to the device, of which a process has one.
-        for pending in PENDING[:1] if model.small else PENDING:
+        for pending in PENDING[:1] if model.is_small else PENDING:
             yield [
                 Trial(side, precision, batch, form, layout, pending)
                 for batch in model.batches
-                for form in model.forms
-                for layout in (layouts[:1] if model.layers else layouts)
+                for form in forms
+                for layout in (layouts if form == forms[-1] else layouts[:1])
             ]
 
 
@@ -96,6 +98,25 @@ class Ours:
         return Captured(step.replay, self._gpu.wait, output.numpy, profile)
 
 
+def _with_mask_known(path: Path, inputs: Mapping[str, Array]) -> bytes:
+    """Return a text's graph in which only the look-up of tokens reads an input.
+
+    ORT would make masks and positions on the CPU, and could then capture nothing.
+    This way it makes them once, as it opens the graph.
+    """
+    import onnx
+
+    model = onnx.load(path)
+    for name, array in inputs.items():
+        known = onnx.numpy_helper.from_array(array.astype("i8"), f"known_{name}")
+        model.graph.initializer.append(known)
+        for node in model.graph.node:
+            if name != "input_ids" or node.op_type not in ("Reshape", "Gather"):
+                node.input[:] = [known.name if x == name else x for x in node.input]
+    del model.graph.input[1:]
+    return bytes(model.SerializeToString())
+
+
 class Theirs:
     def __init__(self, files: Files, first: Trial) -> None:
         self._files = files
@@ -105,22 +126,22 @@ class Theirs:
         from benchmarks.common.ort_peer import Peer
 
         files, model = self._files, self._files.model
+        path = files.peer_graph(trial.form, trial.precision)
+        inputs = model.inputs(trial.batch)
         peer = Peer(
-            files.peer_graph(trial.form, trial.precision),
+            _with_mask_known(path, inputs) if model.is_text else path,
             pending=trial.pending,
             layout=trial.layout,
             sizes=model.sizes(trial.batch),
         )
-        inputs = model.inputs(trial.batch)
-        for name, array in inputs.items():
-            peer.bind_input(name, np.ones_like(array))
+        name, array = next(iter(inputs.items()))
+        peer.bind_input(name, np.ones_like(array))
         shape = np.load(files.expected(trial.batch), mmap_mode="r").shape
         peer.bind_output("y", shape, "f4")
         # It captures in one of its first runs, so only a replay sees the true inputs.
         for _ in range(3):
             peer.run()
-        for name, array in inputs.items():
-            peer.write(name, array)
+        peer.write(name, array)
         # Reading any buffer waits for all earlier work, and the output may be large.
         peer.allocate("fence", (4,), "f4")
         return Captured(peer.run, lambda: peer.read("fence"), lambda: peer.read("y"))

@@ -1,10 +1,9 @@
 """Check and time every side's captured runs of some models."""
 
-import contextlib
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from benchmarks.common.harness import BACKENDS, Timing
@@ -57,32 +56,37 @@ def require(trial: Trial, error: float) -> None:
         raise AssertionError(f"relative error {error:.3g} is over {limit:g}")
 
 
-@contextlib.contextmanager
-def _workers(
-    models: Sequence[Files], sides: Sequence[str], results: Results, timeout: float
-) -> Iterator[list[Worker]]:
-    workers = [
-        Worker(files, trials)
-        for side in sides
-        for files in models
-        for trials in processes(files, side)
-    ]
-    try:
-        ready, start = [], time.perf_counter()
-        for worker in workers:
-            first = worker.trials[0]
-            label = (
-                f"{worker.files.model.title}, {first.precision}, opening {first.side}"
-            )
-            with results.case(label):
-                worker.answer(start + timeout - time.perf_counter())
-                ready.append(worker)
-        print(f"  ready after {time.perf_counter() - start:.1f} s", flush=True)
-        yield ready
-    finally:
-        for worker in workers:
+class Crew:
+    """The workers that are alive. Nothing is timed while one of them still compiles."""
+
+    def __init__(self, results: Results, timeout: float) -> None:
+        self._results, self._timeout = results, timeout
+        self._starting: list[Worker] = []
+        self._ready: list[Worker] = []
+
+    def start(self, files: Files, sides: Iterable[str]) -> None:
+        groups = (trials for side in sides for trials in processes(files, side))
+        self._starting += [Worker(files, trials) for trials in groups if trials]
+
+    def ready(self, files: Files) -> list[Worker]:
+        """Wait for all workers, and return those of one model."""
+        deadline = time.perf_counter() + self._timeout
+        while self._starting:
+            worker = self._starting.pop()
+            title, first = worker.files.model.title, worker.trials[0]
+            with self._results.case(
+                f"{title}, {first.precision}, opening {first.side}"
+            ):
+                worker.answer(deadline - time.perf_counter())
+                self._ready.append(worker)
+        return [worker for worker in self._ready if worker.files == files]
+
+    def dismiss(self, files: Files) -> None:
+        leaving = self.ready(files)
+        self._ready = [worker for worker in self._ready if worker not in leaving]
+        for worker in leaving:
             worker.kill()
-        for worker in workers:
+        for worker in leaving:
             worker.join()
 
 
@@ -116,19 +120,16 @@ def _time(case: Case, results: Results, spin_up: Callable[[], None]) -> None:
 
 
 def measure(
-    models: Sequence[Files],
-    sides: Sequence[str],
-    results: Results,
-    spin_up: Callable[[], None],
-    timeout: float,
+    files: Files, crew: Crew, results: Results, spin_up: Callable[[], None]
 ) -> Iterator[Case]:
-    with _workers(models, sides, results, timeout) as workers:
-        for files in models:
-            own = [worker for worker in workers if worker.files == files]
-            for precision in PRECISIONS:
-                for batch in files.model.batches:
-                    case = Case(files.model, batch, precision)
-                    spin_up()
-                    _choose(case, own, results)
-                    _time(case, results, spin_up)
-                    yield case
+    try:
+        workers = crew.ready(files)
+        for precision in PRECISIONS:
+            for batch in files.model.batches:
+                case = Case(files.model, batch, precision)
+                spin_up()
+                _choose(case, workers, results)
+                _time(case, results, spin_up)
+                yield case
+    finally:
+        crew.dismiss(files)

@@ -18,7 +18,6 @@ from typing import Any
 import wgpack
 from benchmarks.common import harness
 from benchmarks.common.ceilings import spin_up
-from benchmarks.common.held_out import NETWORKS
 from benchmarks.common.results import Results, Row, parser, shaders, spread
 from benchmarks.models import starts, timing
 from benchmarks.models.cases import MODELS, Files
@@ -27,12 +26,14 @@ from benchmarks.models.sides import COMPILED, ORT, PYTORCH
 from benchmarks.models.timing import Case
 
 SIDES = "wgpu", "Dawn", ORT, PYTORCH, COMPILED
-# For each precision, its backend and the mean ratio to ORT that it must reach.
-TARGETS = {"f32": ("wgpu", 1.7), "f16": ("Dawn", 2.5)}
-AGAINST_COMPILED = 0.7
+BACKEND = {"f32": "wgpu", "f16": "Dawn"}
+# A precision, a peer, and the mean and the lowest ratio to it that must be reached.
+TARGETS = [("f32", ORT, 2.4, 1.8), ("f16", ORT, 2.5, 1), ("f16", COMPILED, 0.7, None)]
 _SHOWN_SHADERS = 4
+# The models whose start, memory and stream of lengths are measured too.
+_APPLICATIONS = "minilm", "resnet"
 # A model keeps about this many cores busy while its sides compile.
-_CORES_A_MODEL = 8
+_CORES_A_MODEL = 4
 
 
 def _slowest(case: Case, side: str) -> dict[str, float]:
@@ -45,17 +46,18 @@ def _slowest(case: Case, side: str) -> dict[str, float]:
 
 
 def tabulate(case: Case, results: Results) -> None:
-    best, side = case.best, TARGETS[case.precision][0]
-    tuned = case.model.name not in NETWORKS
+    best, side = case.best, BACKEND[case.precision]
     row: Row = {"model": case.model.label(case.batch), "precision": case.precision}
     row |= {s: spread(best[s].timing, 1e-3) if s in best else None for s in SIDES}
     print(f"  {case}:", *(f"{s} {row[s]['median']:.3f}" for s in best), flush=True)
     if {side, ORT} <= best.keys():
         row |= {"against ORT": case.ratio(side, ORT)}
         row |= {"ORT's setting": best[ORT].trial.setting}
+    if {side, COMPILED} <= best.keys():
+        row |= {f"against {COMPILED}": case.ratio(side, COMPILED)}
     row["_errors"] = {s: entry.error for s, entry in best.items()}
     row["_profiles"] = {s: entry.profile for s, entry in best.items() if entry.profile}
-    results.add(f"{'Tuned' if tuned else 'Held-out'} models, in ms", row)
+    results.add(f"{'Tuned' if case.model.tuned else 'Held-out'} models, in ms", row)
     if side in best:
         row = {"case": f"{case} on {side}"}
         row["dispatches"] = sum(map(len, best[side].profile.values()))
@@ -65,36 +67,26 @@ def tabulate(case: Case, results: Results) -> None:
 
 
 def _compared(cases: Sequence[Case], precision: str, peer: str) -> list[Case]:
-    sides = {TARGETS[precision][0], peer}
+    sides = {BACKEND[precision], peer}
     return [c for c in cases if c.precision == precision and sides <= c.best.keys()]
 
 
 def targets(cases: Sequence[Case], results: Results) -> None:
-    for precision, (side, least) in TARGETS.items():
-        found = _compared(cases, precision, ORT)
-        if ratios := [case.ratio(side, ORT) for case in found]:
-            work = f"{len(found)} cases of whole models in {precision} on {side}"
-            mean = harness.geometric_mean(ratios)
-            results.target(f"{work}, mean against {ORT}", mean, least)
-            worst = found[ratios.index(min(ratios))]
-            results.target(
-                f"{work}, lowest against {ORT}",
-                min(ratios),
-                1,
-                profile=_slowest(worst, side),
-            )
-
-
-def compiled_target(cases: Sequence[Case], results: Results) -> None:
-    side = TARGETS["f16"][0]
-    if found := _compared(cases, "f16", COMPILED):
-        work = f"{len(found)} cases of whole models in f16 on {side}"
-        mean = harness.geometric_mean(case.ratio(side, COMPILED) for case in found)
-        results.target(f"{work}, mean against {COMPILED}", mean, AGAINST_COMPILED)
+    for precision, peer, mean, lowest in TARGETS:
+        side, found = BACKEND[precision], _compared(cases, precision, peer)
+        if not (ratios := [case.ratio(side, peer) for case in found]):
+            continue
+        work = f"{len(found)} cases of whole models in {precision} on {side}"
+        measured = harness.geometric_mean(ratios)
+        results.target(f"{work}, mean against {peer}", measured, mean)
+        if lowest:
+            profile = _slowest(found[ratios.index(min(ratios))], side)
+            label = f"{work}, lowest against {peer}"
+            results.target(label, min(ratios), lowest, profile=profile)
 
 
 def headlines(cases: Sequence[Case], results: Results) -> None:
-    for precision, (side, _) in TARGETS.items():
+    for precision, side in BACKEND.items():
         for peer in (ORT, PYTORCH, COMPILED):
             if found := _compared(cases, precision, peer):
                 ratios = [case.ratio(side, peer) for case in found]
@@ -104,8 +96,10 @@ def headlines(cases: Sequence[Case], results: Results) -> None:
 class Bench:
     def __init__(self, args: Any, folder: Path) -> None:
         self._args, self._start = args, time.perf_counter()
-        self._gpu = wgpack.Runtime()
-        self.results = Results(args.out / "models.json", harness.machine(self._gpu))
+        gpu = wgpack.Runtime()
+        self._spin = spin_up(gpu)
+        self.results = Results(args.out / "models.json", harness.machine(gpu))
+        self._crew = timing.Crew(self.results, args.timeout)
         models = (MODELS[name] for name in args.models)
         self.files = {
             m.name: Files(m.shrunk(), folder / f"small-{m.name}")
@@ -118,22 +112,29 @@ class Bench:
         print(f"{time.perf_counter() - self._start:.0f} s: {work} done", flush=True)
 
     def prepare(self) -> None:
-        prepare(list(self.files.values()), self.results, peers=ORT in self._args.sides)
+        """torch.compile takes longest, so it starts on each model once that is made."""
+        sides = self._args.sides
+        early = [side for side in sides if side == COMPILED]
+        prepare(
+            list(self.files.values()),
+            self.results,
+            lambda files: self._crew.start(files, early),
+            peers=ORT in sides,
+        )
         self._done("exporting and baking")
 
-    def captured(self, names: Sequence[str]) -> list[Case]:
-        args, cases = self._args, []
+    def captured(self) -> list[Case]:
+        models, cases = list(self.files.values()), []
+        sides = [side for side in self._args.sides if side != COMPILED]
         at_once = max(1, (os.cpu_count() or 1) // _CORES_A_MODEL)
-        for start in range(0, len(names), at_once):
-            group = names[start : start + at_once]
-            models = [self.files[name] for name in group]
-            with self.results.case(" and ".join(group)):
-                for case in timing.measure(
-                    models, args.sides, self.results, spin_up(self._gpu), args.timeout
-                ):
+        for i, files in enumerate(models):
+            for each in () if i % at_once else models[i : i + at_once]:
+                self._crew.start(each, sides)
+            with self.results.case(files.model.title):
+                for case in timing.measure(files, self._crew, self.results, self._spin):
                     tabulate(case, self.results)
                     cases.append(case)
-            self._done(" and ".join(group))
+            self._done(files.model.title)
         return cases
 
     def applications(self, cases: Sequence[Case]) -> None:
@@ -144,7 +145,7 @@ class Bench:
             )
             for case in cases
             if case.batch == min(case.model.batches)
-            for side in (TARGETS[case.precision][0], ORT)
+            for side in (BACKEND[case.precision], ORT)
             if side in case.best
         ]
         starts.measure(applications, self.results)
@@ -165,13 +166,11 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args, args.folder or Path(folder))
         bench.prepare()
-        cases = bench.captured([name for name in args.models if name not in NETWORKS])
+        cases = bench.captured()
         targets(cases, bench.results)
-        held_out = bench.captured([name for name in args.models if name in NETWORKS])
-        headlines(held_out, bench.results)
-        compiled_target(cases + held_out, bench.results)
+        headlines([case for case in cases if not case.model.tuned], bench.results)
         if not args.captured_only:
-            bench.applications(cases)
+            bench.applications([c for c in cases if c.model.name in _APPLICATIONS])
     return bench.results.finish()
 
 
