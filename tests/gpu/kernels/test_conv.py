@@ -200,7 +200,8 @@ def test_conv(gpu):
         # Channels in fours but not in eights are split without the matrix units.
         cases += cases_of([((1, 244, 4, 5), (68, 244, 3, 3), SAME)], ["f2"])
     reached = check("conv", oracle("Conv"), cases, everywhere=everywhere)
-    steps = "conv_last", "conv_parts", "conv_winograd", "winograd_weights"
+    steps = "conv_last", "conv_parts", "conv_planes", "conv_winograd"
+    steps += ("winograd_weights",)
     assert reached >= usable_keys(gpu, *steps)
 
 
@@ -300,9 +301,9 @@ def test_whole_tensors_in_fours_whose_channels_are_not(gpu, transposed):
 
 def test_indices_past_a_million(gpu, ops):
     """Smaller ones are divided as floats."""
-    x = eighths((360_000, 1, 3, 1), "f4", 1)
-    got = ops.conv(gpu.tensor(x), gpu.full((1, 1, 1, 1), 3.0))
-    np.testing.assert_array_equal(got, 3 * x)
+    x = eighths((360_000, 2, 3, 1), "f4", 1)
+    got = ops.conv(gpu.tensor(x), gpu.full((1, 2, 1, 1), 3.0))
+    np.testing.assert_array_equal(got, 3 * x.sum(1, keepdims=True))
     x, w = (np.sign(noise((1, 3, 360_003), "f4", seed)) for seed in (1, 2))
     got = ops.conv(gpu.tensor(x), gpu.tensor(w[..., 2:]))
     wanted = sum(map(np.correlate, x[0], w[0, :, 2:]))
