@@ -8,6 +8,8 @@ gives each bound element or takes it.
 from .._expand.jobs import ViewSpec, vec
 
 PROLOGUE, EPILOGUE = "prologue", "epilogue"  # How those functions' names end.
+# Likewise for the function that makes an epilogue's loads, and for its result's type.
+FETCH, FETCHED = "fetch", "Fetched"
 
 
 def read(
@@ -22,13 +24,34 @@ def read(
     return f"{vec(scalar, spec['vector']) if scalar else spec['element']}({element})"
 
 
+def fetched_type(spec: ViewSpec) -> str:
+    """Where there is nothing to fetch, a zero stands for it."""
+    if "hook" not in spec:
+        return "u32"
+    name = _function(spec).removesuffix(EPILOGUE) + FETCHED
+    return name if name in spec["hook"][-1] else "u32"
+
+
+def fetch(spec: ViewSpec, index: object, functions: dict[str, str]) -> str:
+    if fetched_type(spec) == "u32":
+        return "0u"
+    return f"{_defined(spec, functions).removesuffix(EPILOGUE)}{FETCH}(u32({index}))"
+
+
 def write(
-    spec: ViewSpec, index: object, value: object, functions: dict[str, str]
+    spec: ViewSpec,
+    index: object,
+    value: object,
+    fetched: object,
+    functions: dict[str, str],
 ) -> str:
     if "hook" not in spec:
         return f"{spec['wgsl_name']}[{index}] = {spec['element']}({value});"
     takes = vec("f32" if spec["scalar"] == "f16" else spec["scalar"], spec["vector"])
-    return f"{_defined(spec, functions)}(u32({index}), {takes}({value}));"
+    arguments = f"u32({index}), {takes}({value})"
+    if fetched_type(spec) != "u32":
+        arguments += f", {fetched or fetch(spec, index, functions)}"
+    return f"{_defined(spec, functions)}({arguments});"
 
 
 def lacking(spec: ViewSpec, words: set[str]) -> str | None:

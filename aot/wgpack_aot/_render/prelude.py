@@ -277,6 +277,7 @@ class ViewHelper:
             self.element = spec["element"]
             self.scalar = spec["scalar"]
             self.vector = spec["vector"]
+            self.fetched = hooks.fetched_type(spec)
 
     def __str__(self) -> str:
         return self._name
@@ -298,8 +299,11 @@ class ViewHelper:
     def read(self, index: int | str, scalar: str | None = None) -> str:
         return hooks.read(self._spec, index, scalar, self._functions)
 
-    def write(self, index: int | str, value: object) -> str:
-        return hooks.write(self._spec, index, value, self._functions)
+    def write(self, index: int | str, value: object, fetched: str = "") -> str:
+        return hooks.write(self._spec, index, value, fetched, self._functions)
+
+    def fetch(self, index: int | str) -> str:
+        return hooks.fetch(self._spec, index, self._functions)
 
     def dim(self, i: int | str) -> str:
         return self._field("shape").at(i)

@@ -315,6 +315,7 @@ def blocks(gpu, bake):
     """Residual blocks, on copies of the channels-last kernels that a trace may call."""
     stock = ["manifests/families/conv_last.toml", "templates/macros/product.wgsl.j2"]
     stock += ["manifests/steps/conv_parts.toml", "manifests/steps/matmul_total.toml"]
+    stock += ["manifests/families/cores.toml"]
     stock += ["manifests/steps/*winograd*"]
     stock += ["templates/conv/*", "templates/matmul/*", "templates/parts/*"]
     paths = [path for pattern in stock for path in ROOT.glob(pattern)]

@@ -386,7 +386,7 @@ STOCK = {
     "add": (adds, "add.flat add.rows add.strided"),
     "sum": (lines, "sum_parts"),
     "softmax": (lines, "softmax.whole softmax_stats"),
-    "matmul": (products, "matmul.thin matmul.tiled"),
+    "matmul": (products, "matmul.thin matmul.oblong"),
     "slice": (slices, "slice.strided"),
     "concat": (joins, "concat.whole"),
     "attention": (attentions, "attention_split attention_append"),

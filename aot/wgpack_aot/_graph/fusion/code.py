@@ -112,6 +112,14 @@ class Code:
             self._names[one] = self._defined(one)
         return self._names[one]
 
+    def give(self, one: Term, text: str) -> None:
+        """Take a term's value from this text, instead of working it out."""
+        self._names[one] = self._let(text)
+
+    def element(self, tensor: Tensor, index: Index) -> str:
+        self._bind(tensor)
+        return f"{tensor.name}[{self.index(index)}]"
+
     def size(self, size: Size) -> str:
         if isinstance(size, int) and abs(size) <= self._literal:
             return f"{size % 2**32}u"

@@ -4,6 +4,9 @@ A prologue gives the element that its host asks for. An epilogue is given an ele
 its host's result, follows it forwards through the calls that read it, and stores what
 they make of it. Either is written for each width of vector that a host may have. In a
 vector, an epilogue also has the element's neighbours, and so can combine columns.
+
+What an epilogue can load before it has its element, such as a residual, is *fetched* by
+a function of its own. A host may call that early, and for many elements at once.
 """
 
 from __future__ import annotations
@@ -12,11 +15,12 @@ import functools
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from wgpack._spec.layout import NARROW
 from wgpack._spec.records import Expr
 
 from ..._expand.jobs import vec
 from ..._read.arguments import HookCode
-from ..._render.hooks import EPILOGUE, PROLOGUE
+from ..._render.hooks import EPILOGUE, FETCH, FETCHED, PROLOGUE
 from ..model import Value
 from ..symbols.symbolic import size_of
 from .code import Code
@@ -207,14 +211,14 @@ def hook_of(
         if moves and width == WIDTHS[-1] and not _has_neighbours(tile, is_prologue):
             return None
         # Equal layers of other sizes share a hook, unless it divides much.
-        code = Code(signature, 2**32 if moves else 1)
+        codes = [Code(signature, 2**32 if moves else 1) for _ in range(2)]
         tile = in_vectors(tile, tests, counts_on_sizes=width > 1)
-        head = (_prologue if is_prologue else _epilogue)(
-            tile, code, vec(wide(type), width), prefix
+        functions = (_prologue if is_prologue else _epilogue)(
+            tile, codes, vec(wide(type), width), f"wp_{prefix}"
         )
-        body = "".join(f"  {line}\n" for line in code.statements.splitlines())
-        texts = (*code.declarations, f"fn {head} {{\n{body}}}")
-        variants[width] = Variant(texts, code.widths, open_tests(tests, signature))
+        texts = (*dict.fromkeys(d for c in codes for d in c.declarations), *functions)
+        widths = codes[0].widths | codes[1].widths
+        variants[width] = Variant(texts, widths, open_tests(tests, signature))
     bindings = len(signature.interface.tensors) + nest.may_fault
     return Hook(signature, variants, bindings) if WIDTHS[-1] in variants else None
 
@@ -246,15 +250,43 @@ def _has_neighbours(tile: Nest, is_prologue: bool) -> bool:
     return all(len(at) == 1 or any(i + 1 in at for i in at) for at in places.values())
 
 
-def _prologue(nest: Nest, code: Code, type: str, prefix: str) -> str:
+def _function(head: str, code: Code) -> str:
+    body = "".join(f"  {line}\n" for line in code.statements.splitlines())
+    return f"fn {head} {{\n{body}}}"
+
+
+def _prologue(nest: Nest, codes: list[Code], type: str, prefix: str) -> list[str]:
+    code = codes[0]
     code.add(f"return {type}({', '.join(code.name(s.value) for s in nest.stores)});")
-    return f"wp_{prefix}{PROLOGUE}(index: u32) -> {type}"
+    return [_function(f"{prefix}{PROLOGUE}(index: u32) -> {type}", code)]
 
 
-def _epilogue(nest: Nest, code: Code, type: str, prefix: str) -> str:
+def _epilogue(nest: Nest, codes: list[Code], type: str, prefix: str) -> list[str]:
+    (code, fetching), texts = codes, []
+    parameters = f"index: u32, carried: {type}"
     places = {(store.tensor, store.guard) for store in nest.stores}
-    if nest.updated or len(places) == len({tensor for tensor, _ in places}):
-        code.store(nest.stores)
-    else:  # The parts of a join: a thread skips all the work of those that it lacks.
+    if not nest.updated and len(places) > len({tensor for tensor, _ in places}):
+        # The parts of a join: a thread skips all the work of those that it lacks.
         code.store_apart(nest.stores)
-    return f"wp_{prefix}{EPILOGUE}(index: u32, carried: {type})"
+    elif loads := [*filter(_can_fetch, nest.loads())]:
+        # They stay in their stored type, since converting one would wait for it.
+        struct, tensors = prefix + FETCHED, [load.args[0] for load in loads]
+        members = (f"v{i}: {vec(t.type, t.width)}" for i, t in enumerate(tensors))
+        stored = [fetching.element(*load.args[:2]) for load in loads]
+        fetching.add(f"return {struct}({', '.join(stored)});")
+        texts.append(f"struct {struct} {{ {', '.join(members)} }}")
+        texts.append(_function(f"{prefix}{FETCH}(index: u32) -> {struct}", fetching))
+        parameters += f", fetched: {struct}"
+        for i, load in enumerate(loads):
+            code.give(load, f"{load.type}(fetched.v{i})")
+        code.store(nest.stores)
+    else:
+        code.store(nest.stores)
+    return [*texts, _function(f"{prefix}{EPILOGUE}({parameters})", code)]
+
+
+def _can_fetch(load: Term) -> bool:
+    """Say whether a load always happens, at a place that the index alone decides."""
+    tensor, index, guard = load.args
+    is_computed = any(t.op in ("load", "call", "given") for t in walk(index.parts))
+    return not (guard or is_computed or tensor.type in NARROW)

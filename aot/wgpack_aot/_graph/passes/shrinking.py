@@ -21,6 +21,7 @@ _FEWEST = 4097  # Elements.
 _BITS, _BLOCK = {"int8": 8, "int4": 4}, 32
 # The kernels that take weights: the argument, and its axis of outputs.
 _LAYERS = {"matmul": ("b", -1), "gather": ("x", 0), "recur": ("r", 2)}
+_LAYERS["conv_window"] = "w", -1
 _LAYERS |= {
     f"conv{way}_{layout}": ("w", -1)
     for way in ("", "_transpose")

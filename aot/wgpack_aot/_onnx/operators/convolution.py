@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from ..._array.orders import channels_last
+from ..._array.values import same
 from ..builder import Builder
 from ..registry import operator
 from ..values import GpuValue, ModelValue, Shape, form
@@ -54,6 +55,15 @@ def conv(
     return _convolved(g, "conv", x, w, bias, edges, options)
 
 
+def _has_known_window(w: Shape, strides: Ints, dilations: Ints, groups: int) -> bool:
+    """Say whether manifests/steps/conv_window.toml has a shader for a convolution."""
+    return (
+        any(same(tuple(w), (groups, 1, side, side)) for side in (3, 5, 7))
+        and tuple(strides) in ((1, 1), (2, 2))
+        and tuple(dilations) == (1, 1)
+    )
+
+
 def _convolved(
     g: Builder,
     kernel: str,
@@ -71,6 +81,8 @@ def _convolved(
         options = {k: (across[k], *v) if k in across else v for k, v in options.items()}
     type = g.precision.type_of_layer(x, w, bias)
     layout = "volume" if x.rank == 5 else "last"
+    if kernel == "conv" and _has_known_window(w.shape, **options):
+        layout = "window"
     made = g.ops[f"steps/{kernel}_{layout}"](
         g.tensor(x, channels_last(x.rank), type),
         g.tensor(w, (*range(2, w.rank), 1, 0), type),
