@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import wgpack
-from gpu.kernels import test_macros, test_rows
+from gpu.kernels import test_macros, test_rows, test_sdpa
 from gpu.kernels.cases import check, noise
 from runtime_support import swiftshader
 
@@ -42,6 +42,8 @@ def run_subgroup_programs(bundle):
     for norm in (test_rows.rms_norm, test_rows.layer_norm):
         cases = test_rows.norm_cases(shapes, "f4", bias=norm is test_rows.layer_norm)
         reached |= check(norm.__name__, norm, cases, complete=False)
+    heads = [test_sdpa.case(70, 300, 2, 1, size, causal=True) for size in (20, 64)]
+    reached |= test_sdpa.check(heads, every_variant=False)
 
     stock = wgpack.Bundle.open()
     variants = zip(stock.keys(), map(stock._variant, stock.keys()), strict=True)
