@@ -149,7 +149,7 @@ class Files:
         return self.folder / "model.onnx"
 
     @property
-    def module(self) -> Path:
+    def weights(self) -> Path:
         return self.folder / "model.pt"
 
     def bundle(self, precision: str) -> Path:

@@ -90,13 +90,19 @@ def export(
         )
 
 
+def load(files: Files) -> Any:
+    network = _made(files.model)
+    network.load_state_dict(torch.load(files.weights))
+    return network.eval().requires_grad_(False)
+
+
 def write(files: Files) -> None:
-    """Save a model as a PyTorch module and as ONNX."""
+    """Save a model's weights for PyTorch, and all of it as ONNX."""
     model = files.model
     torch.manual_seed(0)
     torch.set_num_threads(2)  # The other models are exported at the same time.
     with torch.no_grad():
         network = _made(model).eval()
         _as_if_trained(network, model)
-    torch.save(network.eval().requires_grad_(False), files.module)
+    torch.save(network.state_dict(), files.weights)
     export(network, model.inputs(2), list(model.sizes(2)), files.onnx)

@@ -158,14 +158,13 @@ class PyTorch:
         import torch
 
         from benchmarks.kernels.calls import DEVICE, cuda_graph
-        from benchmarks.models.networks import tensors
+        from benchmarks.models.networks import load, tensors
 
         dtype = torch.float16 if trial.precision == "f16" else torch.float32
         layout = (
             {"memory_format": torch.channels_last} if trial.layout == "NHWC" else {}
         )
-        network = torch.load(self._files.module, weights_only=False)
-        network = network.to(DEVICE, dtype).to(DEVICE, **layout)
+        network = load(self._files).to(DEVICE, dtype).to(DEVICE, **layout)
         inputs = [
             t.to(DEVICE, dtype, **layout) if t.is_floating_point() else t.to(DEVICE)
             for t in tensors(self._files.model.inputs(trial.batch))
