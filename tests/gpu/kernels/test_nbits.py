@@ -164,7 +164,7 @@ def test_vectors_within_the_default_workgroup_memory(device):
     rng = np.random.default_rng(5)
     for m, n in (2, 520), (70, 28):
         keys = check([product(rng, (m,), 96, n, extras=True)], devices=[device])
-        assert "matmul_nbits.shallow[BITS=4,T=f32]" in keys
+        assert "matmul_nbits.tiled[BITS=4,DEPTH=16,T=f32,TILE=64,V=4]" in keys
 
 
 @pytest.mark.parametrize(
