@@ -123,6 +123,8 @@ def test_a_token_copies_nothing_and_skips_what_its_window_hides(session):
     assert sum("attend_new" in key for key in keys) == 1
     assert sum("matmul" in key for key in keys) == 2  # k's has an epilogue of its own.
     assert not [key for key in keys if "append" in key]
+    # One dispatch works the mask out and finds its band.
+    assert sum(".one_line" in key or ".loop" in key for key in keys) == 1
 
 
 def masked_by_an_input(folder, gpu, f16):

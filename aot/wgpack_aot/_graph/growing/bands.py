@@ -13,11 +13,10 @@ from typing import Any
 from ..interface import params_of
 from ..model import Call, Value
 from ..symbols.free_values import wrap
-from ..symbols.sizes import Size
-from ..tracing.tensors import TracedTensor
 from .counts import Counts
 
 # Beside a key that is shown, one whose score is lowered by this much has no weight.
+# templates/attention/band_line.wgsl.j2 has the same number.
 _HIDING = -1e30
 _FAR = 2**30
 
@@ -38,17 +37,19 @@ def banded(counts: Counts, call: Call) -> dict[str, Any]:
     levels, is_added = None, fill is None or fill <= _HIDING
     if keep or added:
         levels = counts.once(key, lambda: _levels(counts, keep, added, fill))
-        if is_added:  # Adding it is then as good as replacing.
-            changed |= {"keep": None, "fill": None, "added": levels}
 
-    def rows() -> Any:
+    def live(count: Any) -> Any:
+        return op("where", counts.spare() < 0, 0, count)
+
+    def searched() -> Any:
+        assert levels is not None
+        # Where `keep` fills in a score of 0, a level of 0 does not mean no mask.
+        given = levels.reshape(shape), live(counts.tensor(keys))
+        return op("steps/find_band", *given, zero_is_none=is_added)
+
+    def limited() -> Any:
         own: Any = given and op("cast", counts.tracer.tensor(given), to="i32")
-        # Beside the kernel's own limits, the keys that a mask shows may all be unseen.
-        is_limited = is_cached or given or args.get("causal") != 0
-        first, end, is_level = _band(
-            counts, None if is_limited else levels, tokens, keys
-        )
-        count = counts.tensor(keys)
+        count, first, end = map(counts.tensor, (keys, -_FAR, _FAR))
         if is_cached:
             before = counts.tensor(past) if given is None else own
             end = op("minimum", end, before + 1)
@@ -56,17 +57,27 @@ def banded(counts: Counts, call: Call) -> dict[str, Any]:
                 first = op("maximum", first, before + 1 - wrap(window, {}))
         elif given:
             count = op("minimum", op("maximum", own, 0), count)
-        count = op("where", counts.spare() < 0, 0, count)
-        plane = counts.places((4, 1), 0)
-        # Where `keep` fills in a score of 0, a level of 0 does not mean no mask.
-        planes = op("cast", is_level, to="i32") if is_added else counts.tensor(0)
-        for number, value in enumerate((count, first, end)):
+        plane, planes = counts.places((4, 1), 0), counts.tensor(0)
+        for number, value in enumerate((live(count), first, end)):
             planes = op("where", plane == number, value, planes)
-        return op("cast", op("steps/expand", planes, shape=(4, batch)), to="u32")
+        return op("cast", planes, to="u32")
 
-    whole = *key, counts.identity(given), batch, tokens, keys, past, window
-    whole += is_cached, args.get("causal")
-    return changed | {"rows": counts.once(whole, rows)}
+    sizes = None if levels is None else levels.sizes
+    shape = ((1,) * 4 + sizes)[-4:] if isinstance(sizes, tuple) else ()
+    # Beside the kernel's own limits, the keys that a mask shows may all be unseen.
+    if is_cached or given or args.get("causal") != 0 or shape[2:] != (tokens, keys):
+        whole: Any = "limited", counts.identity(given), keys, past, window, is_cached
+        rows = counts.once(whole, limited)
+    else:
+        whole = "searched", key
+        levels, rows = counts.once(whole, searched)
+    if is_added and levels is not None:  # Adding it is then as good as replacing.
+        changed |= {"keep": None, "fill": None, "added": levels}
+    if rows.sizes != (4, batch):
+        rows = counts.once(
+            (whole, batch), lambda: op("steps/expand", rows, shape=(4, batch))
+        )
+    return changed | {"rows": rows}
 
 
 def _levels(
@@ -79,33 +90,3 @@ def _levels(
         kept = op("where", tensor(keep), 0.0, -math.inf if fill is None else fill)
         made = kept if made is None else made + kept
     return made
-
-
-def _band(
-    counts: Counts, levels: TracedTensor | None, tokens: Size, keys: Size
-) -> list[Any]:
-    """Return a batch row's edges, and whether its levels are 0 all between them."""
-    op, sizes = counts.op, None if levels is None else levels.sizes
-    shape = ((1,) * 4 + sizes)[-4:] if isinstance(sizes, tuple) else ()
-    if levels is None or shape[2:] != (tokens, keys):
-        return [counts.tensor(-_FAR), counts.tensor(_FAR), counts.tensor(0)]
-    levels, live = levels.reshape(shape), counts.live(shape, [3])
-    shown = op("logical_and", op("logical_not", levels <= _HIDING), live)
-    places = counts.places(shape, 3)
-    first = op("steps/least", op("where", shown, places, _FAR), axis=3)
-    end = op("steps/greatest", op("where", shown, places + 1, 0), axis=3)
-    zeros = op(
-        "sum", op("cast", op("logical_and", levels == 0, live), to="i32"), axis=3
-    )
-    # A query to which every key is hidden alike may weigh them all.
-    is_blind, token = end <= 0, counts.places(shape[:3], 2)
-    first, end = op("where", is_blind, 0, first), op("where", is_blind, _FAR, end)
-    # A query's own edges must be the band's, unless the keys themselves stop there.
-    inner_first = op("where", first == 0, -_FAR, first - token)
-    inner_end = op("where", end == counts.tensor(keys), _FAR, end - token)
-    inner_end = op("where", zeros == end - first, inner_end, -_FAR)
-    first = op("steps/least", first - token, axis=(1, 2))
-    end = op("steps/greatest", end - token, axis=(1, 2))
-    starts_alike = op("steps/greatest", inner_first, axis=(1, 2)) <= first
-    ends_alike = end <= op("steps/least", inner_end, axis=(1, 2))
-    return [first, end, op("logical_and", starts_alike, ends_alike)]
