@@ -53,8 +53,8 @@ def check(cases, **options):
 def test_every_variant(gpu, dtype):
     cases = [
         on_gpu(case(1, heads, kv, size, past, batch=2, dtype=dtype))
-        for size, past in [(64, 70), (128, 37), (256, 300)]
-        for heads, kv in [(2, 2), (6, 2), (7, 1)]
+        for size, long in [(64, 140), (128, 70), (256, 300)]
+        for heads, kv, past in [(2, 2, long), (6, 2, long), (301, 1, 9)]
     ]
     cases += [
         on_gpu(case(23, 6, 2, size, 20, batch=2, dtype=dtype))
@@ -119,7 +119,7 @@ def test_a_past_that_is_not_one_for_each_row(gpu, ops, past, shown):
 def test_lengths_across_tile_borders():
     cases = [
         case(1, 3, 1, 8, past, spare=spare)
-        for past in (0, 1, 31, 32, 33, 63, 64, 511, 512)
+        for past in (0, 1, 3, 4, 31, 32, 33, 63, 64, 127, 128, 511, 512)
         for spare in (0, 40)
     ]
     cases += [

@@ -56,6 +56,12 @@ def test_one_query_and_many_keys(gpu, dtype):
         for heads in (2, 6)
         for mask in (None, np.linspace(-2, 2, count, dtype=dtype))
     ]
+    # With so many heads, a workgroup serves four.
+    cases += [
+        case(1, 20, 602, 2, size, dtype, mask=mask)
+        for size in (8, 68, 132)
+        for mask in (None, np.linspace(-2, 2, 20, dtype=dtype))
+    ]
     reached = check(cases, every_variant=False)
     assert reached >= usable_keys(gpu, "attend_few[", dtype=dtype)
 
