@@ -84,7 +84,7 @@ def test_other_architectures(gpu, bundle, weights, tmp_path, changes, dtype):
     assert np.abs(plain - changed).max() > 0.1
 
 
-@pytest.mark.parametrize(("name", "each"), [("Llama", 6), ("Qwen2", 6), ("Qwen3", 7)])
+@pytest.mark.parametrize(("name", "each"), [("Llama", 5), ("Qwen2", 5), ("Qwen3", 6)])
 def test_the_dispatches_of_a_token(gpu, bundle, tmp_path, name, each):
     folder = write_checkpoint(tmp_path, architectures=[f"{name}ForCausalLM"])
     model = Model(gpu, bundle, Checkpoint(folder).weights(4), capacity=CAPACITY)

@@ -1,5 +1,7 @@
 """The option `state`. ONNX Runtime, given the past in each call, is the oracle."""
 
+import functools
+
 import numpy as np
 import onnx
 import pytest
@@ -31,7 +33,7 @@ def heads(name, count):
         {name} = Transpose<perm = [0, 2, 1, 3]>({name}_split)"""
 
 
-def decoder(masking):
+def decoder(masking, ending="y = MatMul(weights, all_v)", **more):
     """Four heads share two, and a token sees the last five that are not padding."""
     lines = f"""{SIZES}{heads("q", 4)}{heads("k", 2)}{heads("v", 2)}
         place = Cast<to = 1>(tokens)
@@ -64,10 +66,10 @@ def decoder(masking):
         nothing = 0.0
         {masking}
         weights = Softmax(masked)
-        y = MatMul(weights, all_v)"""
+        {ending}"""
     inputs = f"float[b,s,16] x, int64[b,t] mask, {CACHE}"
     lines = filter(str.strip, lines.splitlines())
-    return model_of(inputs, lines, wq=(16, 32), wk=(16, 16), wv=(16, 16))
+    return model_of(inputs, lines, wq=(16, 32), wk=(16, 16), wv=(16, 16), **more)
 
 
 ADDED = """low = -3.4e38
@@ -125,6 +127,26 @@ def test_a_token_copies_nothing_and_skips_what_its_window_hides(session):
     assert not [key for key in keys if "append" in key]
     # One dispatch works the mask out and finds its band.
     assert sum(".one_line" in key or ".loop" in key for key in keys) == 1
+
+
+@pytest.mark.parametrize("block", [32, 16])
+def test_a_quantized_product_merges_the_shares_of_a_token(gpu, tmp_path, block):
+    ending = f"""mixed = MatMul(weights, all_v)
+        by_token = Transpose<perm = [0, 2, 1, 3]>(mixed)
+        flat = [0, 0, 32]
+        a = Reshape(by_token, flat)
+        y = com.microsoft.MatMulNBits<K = 32, N = 19, block_size = {block}>(a, w, s)"""
+    codes = default_rng(0).integers(0, 256, (19, 32 // block, block // 2), "u1")
+    model = decoder(ADDED, ending, w=codes, s=normal(19 * 32 // block) / 8)
+    model.graph.output[-1].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    session = session_of(gpu, model, tmp_path)
+    # A batch of three has too many rows for that, and blocks of 16 are too short.
+    for batch in 2, 3:
+        feed_of = functools.partial(padded_feed, batch=batch)
+        state = session.new_state(capacity=140, batch=batch)
+        follow(session, model, state, past_of(0, batch), [1, 1, 127, 1, 1], feed_of)
+        keys = [step.key for step in session.profile(feed_of(131, 1), state)]
+        assert any("combine" in key for key in keys) == (batch == 3 or block == 16)
 
 
 def masked_by_an_input(folder, gpu, f16):

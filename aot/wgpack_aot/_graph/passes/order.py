@@ -11,6 +11,7 @@ from .fold import fold_constants
 from .head_norms import join_head_norms
 from .joining import join_products
 from .layouts import lay_out_attention
+from .merging import merge_shares_in_products
 from .normed import norm_into_products
 from .packing import pack_results
 from .pairing import pair_columns
@@ -48,5 +49,6 @@ PASSES: list[Pass] = [
     drop_dead,
     norm_into_products,
     drop_dead,
+    merge_shares_in_products,
     fuse,
 ]
