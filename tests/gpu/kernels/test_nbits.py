@@ -78,7 +78,9 @@ def test_a_long_k_is_split(gpu, bits, dtype):
     }
 
 
-@pytest.mark.parametrize(("rows", "tile"), [(30, 32), (75, 40), (90, 48), (125, 64)])
+@pytest.mark.parametrize(
+    ("rows", "tile"), [(30, 32), (75, 40), (90, 48), (100, 56), (125, 64)]
+)
 @pytest.mark.parametrize("n", [40, 5700])
 def test_tiles_are_as_tall_as_suits_the_rows(rows, tile, n):
     case = product(np.random.default_rng(rows), (rows,), 1024, n, extras=True)
@@ -98,7 +100,7 @@ def test_few_rows_of_many_weights(bits, dtype):
 def test_more_threads_share_a_long_row(gpu, dtype):
     case = product(np.random.default_rng(1), (2,), 3104, 10, dtype=dtype)
     wanted = usable_keys(gpu, "matmul_nbits.decode", dtype=dtype)
-    assert check([case]) >= {key for key in wanted if "SPLITS=6" in key} != set()
+    assert check([case]) >= {key for key in wanted if "SPLITS=8" in key} != set()
 
 
 def int8_exact(rng, lead, k, n, bits, block_size, dtype, extras):

@@ -135,9 +135,9 @@ def test_a_quantized_product_merges_the_shares_of_a_token(gpu, tmp_path, block):
         by_token = Transpose<perm = [0, 2, 1, 3]>(mixed)
         flat = [0, 0, 32]
         a = Reshape(by_token, flat)
-        y = com.microsoft.MatMulNBits<K = 32, N = 19, block_size = {block}>(a, w, s)"""
+        y = com.microsoft.MatMulNBits<K = 32, N = 19, block_size = {block}>(a, w, z)"""
     codes = default_rng(0).integers(0, 256, (19, 32 // block, block // 2), "u1")
-    model = decoder(ADDED, ending, w=codes, s=normal(19 * 32 // block) / 8)
+    model = decoder(ADDED, ending, w=codes, z=normal(19 * 32 // block) / 8)
     model.graph.output[-1].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
     session = session_of(gpu, model, tmp_path)
     # A batch of three has too many rows for that, and blocks of 16 are too short.
