@@ -222,6 +222,20 @@ def test_a_norm_before_quantized_weights(run, m, k, count, dtype):
     assert len(keys) == count
 
 
+@pytest.mark.parametrize("k", [32, 1056])
+def test_a_norm_before_many_quantized_weights(run, k):
+    """Threads take more rows. With one block, most that store have no weights."""
+    weights = nbits_reference.weights(
+        np.random.default_rng(0), 3075, k, 4, 32, "f4", True
+    )
+    x, gain = noise(2, k) + 1, noise(k)
+    packed = (weights[name] for name in ("b", "scales", "zero_points"))
+    got, (key,) = run("centred", x, gain, *packed)
+    rows = normed(x, 1e-5, True) * gain + gain
+    assert_close(got, nbits_reference.matmul_nbits(rows, **weights) * x[0, 0])
+    assert "ROWS=4" in key
+
+
 @pytest.mark.parametrize("k", [64, 2080])
 @pytest.mark.parametrize("sizes", [(1, 1e36), (1e20, 0)])
 def test_quantized_weights_take_the_norm_of_huge_rows(run, k, sizes):

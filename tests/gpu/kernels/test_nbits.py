@@ -98,9 +98,10 @@ def test_few_rows_of_many_weights(bits, dtype):
 
 @pytest.mark.parametrize("dtype", TYPE_CASES)
 def test_more_threads_share_a_long_row(gpu, dtype):
-    case = product(np.random.default_rng(1), (2,), 3104, 10, dtype=dtype)
+    rng = np.random.default_rng(1)
+    cases = [product(rng, (m,), k, 10, dtype=dtype) for m, k in [(2, 3104), (1, 8224)]]
     wanted = usable_keys(gpu, "matmul_nbits.decode", dtype=dtype)
-    assert check([case]) >= {key for key in wanted if "SPLITS=8" in key} != set()
+    assert check(cases) >= {key for key in wanted if "SPLITS=4" not in key} != set()
 
 
 def int8_exact(rng, lead, k, n, bits, block_size, dtype, extras):

@@ -70,7 +70,8 @@ def banded(counts: Counts, call: Call) -> dict[str, Any]:
         rows = counts.once(whole, limited)
     else:
         whole = "searched", key
-        levels, rows = counts.once(whole, searched)
+        found: Any = counts.once(whole, searched)
+        levels, rows = found
     if is_added and levels is not None:  # Adding it is then as good as replacing.
         changed |= {"keep": None, "fill": None, "added": levels}
     if rows.sizes != (4, batch):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +24,6 @@ _KERNELS = {
 _ROUNDING = "to_f32", "/", "sqrt"
 _LOGIC = {"and": "logical_and", "or": "logical_or", "not": "logical_not"}
 _TYPES = {"int": "i32", "float": "f32", "bool": "u32"}
-_Made = TypeVar("_Made")
 
 
 class Counts:
@@ -33,7 +32,7 @@ class Counts:
     def __init__(self, tracer: Tracer, size: Sym, held: TracedTensor) -> None:
         self.tracer, self.op = tracer, tracer.call_stock
         self.size, self.held = size, held
-        self._made: dict[Any, Any] = {}
+        self._made: dict[Any, TracedTensor] = {}
         self._rests: dict[Sym, bool] = {}
         self._sources = {
             n.result: n.source for n in tracer.nodes if isinstance(n, Reshape)
@@ -46,12 +45,11 @@ class Counts:
             source = self._sources[source]
         return value and (source, value.shape)
 
-    def once(self, key: Any, make: Callable[[], _Made]) -> _Made:
-        """Make what a model's layers share."""
+    def once(self, key: Any, make: Callable[[], TracedTensor]) -> TracedTensor:
+        """Make a tensor, or the tensors of a call, that a model's layers share."""
         if key not in self._made:
             self._made[key] = make()
-        made: _Made = self._made[key]
-        return made
+        return self._made[key]
 
     def rests(self, value: Any) -> bool:
         """Say whether a host value, or any in a tuple, rests on the count."""
