@@ -141,6 +141,13 @@ def test_head_sizes():
     check(cases, devices=["normal"], every_variant=False)
 
 
+@needs("shader-f16")
+def test_a_token_of_f16_whose_heads_are_not_whole_loads():
+    cases = [case(1, 4, 2, size, 34, dtype="f2") for size in (20, 72)]
+    keys = check(cases, devices=["normal"], every_variant=False)
+    assert {key.partition("[")[0] for key in keys} >= {"attend_few", "attention_split"}
+
+
 def test_scale():
     scales = [0.0, -0.7, 1]
     cases = [case(1, 3, 1, 8, 40, scale=scale) for scale in scales]
