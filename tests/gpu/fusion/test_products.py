@@ -224,7 +224,7 @@ def test_a_norm_before_quantized_weights(run, m, k, count, dtype):
 
 @pytest.mark.parametrize("k", [32, 1056])
 def test_a_norm_before_many_quantized_weights(run, k):
-    """Threads take more rows. With one block, most that store have no weights."""
+    """Each thread takes more rows."""
     weights = nbits_reference.weights(
         np.random.default_rng(0), 3075, k, 4, 32, "f4", True
     )

@@ -99,7 +99,8 @@ def test_few_rows_of_many_weights(bits, dtype):
 @pytest.mark.parametrize("dtype", TYPE_CASES)
 def test_more_threads_share_a_long_row(gpu, dtype):
     rng = np.random.default_rng(1)
-    cases = [product(rng, (m,), k, 10, dtype=dtype) for m, k in [(2, 3104), (1, 8224)]]
+    sizes = [(2, 3104), *[(1, 8224)] * (dtype == "f2")]  # Only f16 has a wider team.
+    cases = [product(rng, (m,), k, 10, dtype=dtype) for m, k in sizes]
     wanted = usable_keys(gpu, "matmul_nbits.decode[", dtype=dtype)
     assert check(cases) >= {key for key in wanted if "SPLITS=4" not in key} != set()
 
