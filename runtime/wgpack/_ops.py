@@ -175,7 +175,7 @@ class Dispatch(Op):
 
 
 class Copy(Op):
-    """A copy of a `Size` from the first of its memory to the second, or of a `Move`."""
+    """A copy of a `Size` from the first of its memory to the second, or of a `Slab`."""
 
     __slots__ = ()
     key = "(copy)"

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 from .._errors import Error
 from .._gpu.backend import is_texture
 from .._gpu.blocks import Block
-from .._gpu.commands import pitch_of
 from .._gpu.memory import Lease
 from .._replay import blits
 from .._replay.engine import Engine
@@ -49,7 +48,7 @@ class Texture(OnDevice):
             blits.prepare_readback, (type,), [self._lease], at_once=True
         )
         for slab, lease in zip(blits.host_slabs(type), pieces, strict=True):
-            padded = np.empty((slab.rows, pitch_of(type)), np.uint8)
+            padded = np.empty((slab.rows, slab.pitch), np.uint8)
             engine.host.read((lease, bytes_of(padded)))
             rows[: slab.rows], rows = padded[:, : type.row_bytes], rows[slab.rows :]
         return array
@@ -185,9 +184,10 @@ def _store(
         leases = [source._lease, *given]
         return engine.calls.transfer(blits.prepare_blit, how, leases)
     rows = texels.reshape(-1).view(np.uint8).reshape(-1, type.row_bytes)
-    leases, padding = [], pitch_of(type) - type.row_bytes
+    leases = []
     for slab in blits.host_slabs(type):
         piece, rows = rows[: slab.rows], rows[slab.rows :]
+        padding = slab.pitch - type.row_bytes
         padded = np.pad(piece, [(0, 0), (0, padding)]) if padding else piece
         leases.append(engine.host.upload(bytes_of(padded)))
     # Like a tensor's, this upload happens once even inside a capture.

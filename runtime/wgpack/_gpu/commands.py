@@ -42,21 +42,29 @@ def encode_transfer(encoder: Any, command: Any) -> None:
     """Encode a copy or a clear."""
     source, target, size = command.memory[0], command.memory[-1], command.value
     if type(command) is Clear and target.texture:
-        encode_fill(encoder, command.filler, target, target.texture)
+        for slab in slabs(target.texture, FILLER_BYTES):
+            encode_slab(encoder, command.filler, target, slab)
     elif type(command) is Clear:
         encoder.clear_buffer(target.buffer, target.offset, round_up(size, 4))
     elif type(size) is int:
         ends = source.buffer, source.offset, target.buffer, target.offset
         encoder.copy_buffer_to_buffer(*ends, round_up(size, 4))
     else:
-        encode_move(encoder, source, target, size)
+        slab = size if type(size) is Slab else Slab(size.size)  # or all of a texture
+        encode_slab(encoder, source, target, slab)
 
 
 class Slab(NamedTuple):
-    """Whole rows that follow each other: part of one layer, or several whole ones."""
+    """A copy's texels, and their place in the buffer at its other end.
 
-    origin: tuple[int, int, int]
+    They are whole rows that follow each other: part of one layer, or several whole
+    ones. In the buffer they start at `offset`, and lie `pitch` bytes apart.
+    """
+
     size: tuple[int, int, int]
+    origin: tuple[int, int, int] = 0, 0, 0
+    offset: int = 0
+    pitch: int = 0
 
     @property
     def rows(self) -> int:
@@ -67,35 +75,24 @@ def pitch_of(type: TextureType) -> int:
     return round_up(type.row_bytes, ROW_ALIGNMENT)
 
 
-def slabs(type: TextureType, most_rows: int) -> Iterator[Slab]:
-    width, height, depth = type.size
+def slabs(type: TextureType, most_bytes: int) -> Iterator[Slab]:
+    """Cut a texture into pieces that each fit a buffer, with their rows padded."""
+    (width, height, depth), pitch = type.size, pitch_of(type)
+    most_rows = most_bytes // pitch
     rows, layers = min(height, most_rows), max(most_rows // height, 1)
     for z in range(0, depth, layers):
         for y in range(0, height, rows):
             size = width, min(rows, height - y), min(layers, depth - z)
-            yield Slab((0, y, z), size)
+            yield Slab(size, (0, y, z), pitch=pitch)
 
 
-class Move(NamedTuple):
-    """A copy's texels, and their place in the buffer at its other end."""
-
-    slab: Slab
-    offset: int = 0
-    pitch: int = 0
-
-
-def encode_move(
-    encoder: Any, source: Block, target: Block, move: Move | TextureType
-) -> None:
-    """Encode a copy with a texture at one end or both. A type stands for all of one."""
-    slab, offset, pitch = (
-        move if isinstance(move, Move) else Move(Slab((0, 0, 0), move.size))
-    )
-    rows = {"bytes_per_row": pitch, "rows_per_image": slab.size[1]}
+def encode_slab(encoder: Any, source: Block, target: Block, slab: Slab) -> None:
+    """Encode a copy with a texture at one end or both."""
+    rows = {"bytes_per_row": slab.pitch, "rows_per_image": slab.size[1]}
     ends = [
         {"texture": end.buffer, "origin": slab.origin}
         if end.texture
-        else {"buffer": end.buffer, "offset": end.offset + offset, **rows}
+        else {"buffer": end.buffer, "offset": end.offset + slab.offset, **rows}
         for end in (source, target)
     ]
     if source.texture and target.texture:
@@ -104,9 +101,3 @@ def encode_move(
         encoder.copy_texture_to_buffer(*ends, slab.size)
     else:
         encoder.copy_buffer_to_texture(*ends, slab.size)
-
-
-def encode_fill(encoder: Any, filler: Block, target: Block, type: TextureType) -> None:
-    pitch = pitch_of(type)
-    for slab in slabs(type, FILLER_BYTES // pitch):
-        encode_move(encoder, filler, target, Move(slab, 0, pitch))

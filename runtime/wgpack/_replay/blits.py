@@ -9,7 +9,7 @@ then copied whole. That needs no shader, and 2n + 1 copies, not one for each row
 import math
 from collections.abc import Iterator
 
-from .._gpu.commands import ROW_ALIGNMENT, Move, Slab, pitch_of, slabs
+from .._gpu.commands import ROW_ALIGNMENT, Slab, pitch_of, slabs
 from .._gpu.queue import TRANSFER_CHUNK
 from .._ops import Copy
 from .._select.plan import Call, Recording, Space
@@ -22,16 +22,16 @@ _MAX_SHUTTLE_ROWS = 2048
 
 def host_slabs(type: TextureType) -> list[Slab]:
     """Return the pieces in which a texture travels to or from the host."""
-    return list(slabs(type, TRANSFER_CHUNK // pitch_of(type)))
+    return list(slabs(type, TRANSFER_CHUNK))
 
 
 def prepare_upload(type: TextureType, target_given: bool) -> Call:
     """Its arguments are a padded buffer for each of `host_slabs`, then any target."""
-    pieces, pitch, recording = host_slabs(type), pitch_of(type), Recording()
-    sources = [recording.add(slab.rows * pitch, None) for slab in pieces]
+    pieces, recording = host_slabs(type), Recording()
+    sources = [recording.add(slab.rows * slab.pitch, None) for slab in pieces]
     target = recording.add(type, None if target_given else Space())
     for slot, slab in zip(sources, pieces, strict=True):
-        recording.ops.append(Copy((slot, target), Move(slab, 0, pitch)))
+        recording.ops.append(Copy((slot, target), slab))
     names = ["the data"] * len(pieces)
     if target_given:
         return recording.call("write", [*names, "the texture"], [])
@@ -40,10 +40,10 @@ def prepare_upload(type: TextureType, target_given: bool) -> Call:
 
 def prepare_readback(type: TextureType) -> Call:
     """Its results are a padded buffer for each of `host_slabs`."""
-    recording, pitch = Recording([None], [type]), pitch_of(type)
+    recording = Recording([None], [type])
     for slab in host_slabs(type):
-        slot = recording.add(slab.rows * pitch)
-        recording.ops.append(Copy((0, slot), Move(slab, 0, pitch)))
+        slot = recording.add(slab.rows * slab.pitch)
+        recording.ops.append(Copy((0, slot), slab))
     return recording.call("numpy", ["the texture"], range(1, len(recording.sizes)))
 
 
@@ -67,36 +67,33 @@ def _add_rows(recording: Recording, type: TextureType, to_texture: bool) -> None
     row, pitch = type.row_bytes, pitch_of(type)
     sets = ROW_ALIGNMENT // math.gcd(row, ROW_ALIGNMENT)
 
-    def link(buffer: int, texture: int, inward: bool, slab: Slab, *rows: int) -> Copy:
-        """Copy into the texture, or out of it. `rows` is their offset and pitch."""
-        slots = (buffer, texture) if inward else (texture, buffer)
-        return Copy(slots, Move(slab, *rows))
+    def link(buffer: int, texture: int, inward: bool, slab: Slab) -> Copy:
+        """Copy into the texture, or out of it."""
+        return Copy((buffer, texture) if inward else (texture, buffer), slab)
 
     if sets == 1:
-        whole = Slab((0, 0, 0), type.size)
-        recording.ops.append(link(tensor, texture, to_texture, whole, 0, row))
+        whole = Slab(type.size, pitch=row)
+        recording.ops.append(link(tensor, texture, to_texture, whole))
         return
-    pieces = list(
-        slabs(type, min(_MAX_PADDED_BYTES // pitch, _MAX_SHUTTLE_ROWS * sets))
-    )
+    pieces = list(slabs(type, min(_MAX_PADDED_BYTES, _MAX_SHUTTLE_ROWS * sets * pitch)))
     padded = recording.add(pieces[0].rows * pitch)
     size = type.size[0], ceil_div(pieces[0].rows, sets), 1
     shuttle = recording.add(TextureType(type.format, "2d", size))
 
     def regroup(start: int, rows: int) -> Iterator[Copy]:
         for first in range(min(sets, rows)):
-            part = Slab((0, 0, 0), (size[0], ceil_div(rows - first, sets), 1))
-            dense = part, start + first * row, sets * row
-            spaced = part, first * pitch, sets * pitch
+            part = size[0], ceil_div(rows - first, sets), 1
+            dense = Slab(part, offset=start + first * row, pitch=sets * row)
+            spaced = Slab(part, offset=first * pitch, pitch=sets * pitch)
             pair = [
-                link(tensor, shuttle, to_texture, *dense),
-                link(padded, shuttle, not to_texture, *spaced),
+                link(tensor, shuttle, to_texture, dense),
+                link(padded, shuttle, not to_texture, spaced),
             ]
             yield from pair if to_texture else reversed(pair)
 
     start = 0
     for slab in pieces:
-        whole_slab = link(padded, texture, to_texture, slab, 0, pitch)
+        whole_slab = link(padded, texture, to_texture, slab)
         steps = list(regroup(start, slab.rows))
         recording.ops += [*steps, whole_slab] if to_texture else [whole_slab, *steps]
         start += slab.rows * row
