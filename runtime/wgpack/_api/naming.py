@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._errors import Error
-from .._select.arguments import argument_names
 from .._select.values import further_names
 from .._spec.expressions import Operand
-from .._spec.records import GIVEN_NONE, MORE, KernelRecord, is_variadic
+from .._spec.records import GIVEN_NONE, MORE, KernelRecord, arguments_of, is_variadic
 from .._spec.spelling import nearest
 from .dtypes import as_dtype, type_name
 from .scalar import Scalar, plain_value
@@ -56,24 +55,14 @@ class Namer:
         self, kernel: str, record: KernelRecord, earlier: Collection[str] = ()
     ) -> None:
         """`earlier` has the names that reads add to the caller's arguments."""
-        self._kernel, self._known = kernel, argument_names(record)
-        self._earlier = earlier
+        self._kernel, self._record, self._earlier = kernel, record, earlier
         self._inputs = [entry["name"] for entry in record["inputs"]]
-        self._tensors = self._inputs + [entry["name"] for entry in record["outputs"]]
-        entries = (*record["inputs"], *record["outputs"])
-        self._textures = {entry["name"] for entry in entries if "texture" in entry}
-        self._defaults = {
-            p["name"]: p["default"]
-            for p in record["params"]
-            if p["default"] is not None
-        }
-        self._taking_none = {p["name"] for p in record["params"] if "takes_none" in p}
-        self._is_variadic = is_variadic(record)
+        self._entries = {entry["name"]: entry for entry in arguments_of(record)}
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Return the arguments by name, with operands for tensors."""
         kernel, inputs = self._kernel, self._inputs
-        if len(args) > len(inputs) and self._is_variadic:
+        if len(args) > len(inputs) and is_variadic(self._record):
             inputs = inputs + further_names(len(args))
         elif len(args) > len(inputs):
             raise Error(
@@ -84,16 +73,18 @@ class Namer:
         for name, value in kwargs.items():
             if name in named:
                 raise Error(f"{kernel}: {name} was given twice")
-            if name not in self._known and name not in self._earlier:
-                hint = suggest(name, self._known)
+            entry = self._entries.get(name, {})
+            if not entry and name not in self._earlier:
+                hint = suggest(name, list(self._entries))
                 raise Error(f"{kernel}: there is no argument {name}; {hint}")
             # To a NumPy user axis=None means every axis, not the default one.
-            if value is None and name in self._taking_none:
+            is_none_for_param = value is None and entry in self._record["params"]
+            if is_none_for_param and "takes_none" in entry:
                 value = GIVEN_NONE
-            elif value is None and name in self._defaults:
+            elif is_none_for_param and entry["default"] is not None:
                 raise Error(
                     f"{kernel}: {name} cannot be None; leave it out "
-                    f"for its default of {self._defaults[name]!r}"
+                    f"for its default of {entry['default']!r}"
                 )
             named[name] = value
         slot = 0
@@ -107,13 +98,14 @@ class Namer:
         return named
 
     def _plain(self, name: str, value: Any) -> Any:
-        if name in self._textures and value is not None:
+        entry = self._entries.get(name, {})
+        if "texture" in entry and value is not None:
             how = "wrap_texture" if hasattr(value, "create_view") else "texture"
             raise Error(
                 f"{self._kernel}: {name} must be a Texture, but got "
                 f"{type(value).__name__}: make one with gpu.{how}(...)"
             )
-        is_tensor = name in self._tensors or name not in self._known
+        is_tensor = "default" not in entry  # Each param and uniform has that key.
         if is_tensor and isinstance(value, np.ndarray | list | tuple):
             raise Error(
                 f"{self._kernel}: {name} must be a Tensor, but got "

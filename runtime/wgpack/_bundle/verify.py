@@ -36,6 +36,7 @@ from .._spec.records import (
     ProgramRecord,
     VariantRecord,
     ViewRecord,
+    arguments_of,
     is_variadic,
     uniform_blocks,
 )
@@ -225,16 +226,15 @@ def _loops_nest(steps: list[Any], depth: int) -> bool:
 
 
 def _kernel(kernel: KernelRecord) -> bool:
-    groups = kernel["inputs"], kernel["params"], kernel["uniforms"], kernel["outputs"]
-    arguments = [entry for group in groups for entry in group]
+    arguments = arguments_of(kernel)
+    counts = len(kernel["inputs"]), len(kernel["outputs"])
     structs, model = kernel["structs"].values(), kernel.get("model") or kernel
     return (
         bool(kernel["programs"])
-        and len(model["inputs"]) == len(kernel["inputs"])
-        and len(model["outputs"]) == len(kernel["outputs"])
+        and (len(model["inputs"]), len(model["outputs"])) == counts
         and all(_is_argument(entry["name"]) for entry in arguments)
         and _distinct(arguments + [{"name": MORE}] * is_variadic(kernel))
-        and (not is_variadic(kernel) or [len(groups[0]), len(groups[3])] == [2, 1])
+        and (not is_variadic(kernel) or counts == (2, 1))
         and all(struct["fields"] for struct in structs)
         and all(
             f["name"].isidentifier() for struct in structs for f in struct["fields"]

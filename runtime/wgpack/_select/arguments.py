@@ -22,11 +22,6 @@ from .choice import Choice, Tensors
 from .values import Count, is_texture
 
 
-def argument_names(kernel: KernelRecord) -> list[str]:
-    groups = kernel["inputs"], kernel["params"], kernel["uniforms"], kernel["outputs"]
-    return [entry["name"] for group in groups for entry in group]
-
-
 def derived_axes(axes: list[AxisRecord]) -> dict[str, Expr]:
     return {axis["name"]: axis["from"] for axis in axes if axis["from"] is not None}
 

@@ -337,6 +337,11 @@ MORE: Final = "more"
 PLANNER_SUFFIX: Final = "@plan"
 
 
+def arguments_of(kernel: KernelRecord) -> list[Any]:
+    groups = kernel["inputs"], kernel["params"], kernel["uniforms"], kernel["outputs"]
+    return [entry for group in groups for entry in group]
+
+
 def is_variadic(kernel: KernelRecord) -> bool:
     return any(entry.get("variadic") for entry in kernel["inputs"])
 
