@@ -14,7 +14,7 @@ from .._spec.layout import (
     struct_type,
 )
 from .._spec.limits import DeviceFacts
-from .._spec.params import number_type, param_value
+from .._spec.params import param_value
 from .._spec.records import AxisRecord, Check, Expr, InputRecord, KernelRecord
 from .._spec.tape import call, extreme
 from .._spec.textures import FORMATS, SAMPLE_TYPES, checked_type
@@ -169,7 +169,8 @@ class Interface:
         ]
         inputs = [e["name"] for e in self._kernel["inputs"] if e["type"] == axis]
         floats = any(isinstance(self._args.get(name), float) for name in inputs)
-        return number_type(baked, floats)
+        wanted = ("f32", "f16") if floats else ("i32", "u32", "f32", "f16")
+        return next((type for type in wanted if type in baked), wanted[0])
 
 
 def _check_texture(entry: InputRecord, value: Any) -> bool:

@@ -1,6 +1,5 @@
 """Host arguments, as a call and a trace both check them."""
 
-from collections.abc import Collection
 from typing import Any
 
 from .._errors import Error
@@ -46,9 +45,3 @@ def param_value(param: ParamRecord, value: Any) -> Any:
         wanted = _PARAM_KINDS.get(kind, words)
         raise Error(f"{name} must be {wanted}, but got {value!r}")
     return bool(value) if kind == "bool" else value
-
-
-def number_type(baked: Collection[Any], has_floats: bool) -> str:
-    """Choose among an axis's types where only numbers were given for it."""
-    wanted = ("f32", "f16") if has_floats else ("i32", "u32", "f32", "f16")
-    return next((type for type in wanted if type in baked), wanted[0])
