@@ -6,10 +6,20 @@ from dataclasses import dataclass
 from typing import Any, get_args, get_origin, is_typeddict
 
 from wgpack._spec.layout import CORE_TYPES, element_types
-from wgpack._spec.limits import LATER_LIMITS
 from wgpack._spec.records import CORE, Expr, KernelRecord, Tuning, VariantRecord
 
 from .._read.tree import form_of, walk
+
+# The limits that a bundle needs a capability to name.
+_LATER_LIMITS = (
+    "max-compute-workgroup-size-y",
+    "max-compute-workgroup-size-z",
+    "max-sampled-textures-per-shader-stage",
+    "max-samplers-per-shader-stage",
+    "max-storage-textures-per-shader-stage",
+    "max-texture-dimension-2d",
+    "max-texture-dimension-3d",
+)
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,7 @@ def required(contents: Contents) -> list[str]:
 
 def _reads_later_limit(kernel: KernelRecord) -> bool:
     parts = (part for e in _expressions(kernel, KernelRecord) for part, _ in walk(e))
-    return any(["limit", name] == part for part in parts for name in LATER_LIMITS)
+    return any(["limit", name] == part for part in parts for name in _LATER_LIMITS)
 
 
 def _loops(kernel: KernelRecord) -> list[Any]:

@@ -7,29 +7,25 @@ from dataclasses import dataclass, field, replace
 from .._errors import Error
 from .records import Needs
 
-# The defaults of the limits that a bundle needs a capability to name.
-LATER_LIMITS = {
-    "max-compute-workgroup-size-y": 256,
-    "max-compute-workgroup-size-z": 64,
-    "max-sampled-textures-per-shader-stage": 16,
-    "max-samplers-per-shader-stage": 16,
-    "max-storage-textures-per-shader-stage": 4,
-    "max-texture-dimension-2d": 8192,
-    "max-texture-dimension-3d": 2048,
-}
 # WebGPU's defaults: what every conforming device offers.
 BASELINE_LIMITS = {
     "max-buffer-size": 256 << 20,
     "max-compute-invocations-per-workgroup": 256,
     "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroup-size-y": 256,
+    "max-compute-workgroup-size-z": 64,
     "max-compute-workgroup-storage-size": 16384,
     "max-compute-workgroups-per-dimension": 65535,
+    "max-sampled-textures-per-shader-stage": 16,
+    "max-samplers-per-shader-stage": 16,
     "max-storage-buffer-binding-size": 128 << 20,
     "max-storage-buffers-per-shader-stage": 8,
+    "max-storage-textures-per-shader-stage": 4,
+    "max-texture-dimension-2d": 8192,
+    "max-texture-dimension-3d": 2048,
     "max-uniform-buffer-binding-size": 65536,
     "min-storage-buffer-offset-alignment": 256,
     "min-uniform-buffer-offset-alignment": 256,
-    **LATER_LIMITS,
 }
 STORAGE_BINDINGS = "max-storage-buffers-per-shader-stage"
 _SIZE_LIMITS = "max-storage-buffer-binding-size", "max-buffer-size"
