@@ -39,15 +39,6 @@ class Watch(NamedTuple):
     ranges: list[ReadRange]
     known: int
 
-    @property
-    def head(self) -> tuple[int, ...]:
-        return _HEAD.unpack(self.ranges[0][1]) if self.ranges else (0, 0, 0, 0)
-
-    @property
-    def has_news(self) -> bool:
-        is_taken, printed, faults, _ = self.head
-        return bool(is_taken or printed or faults > self.known)
-
 
 class Log:
     def __init__(self, pool: Pool, queue: Queue, lock: Any) -> None:
@@ -97,9 +88,11 @@ class Log:
 
     def report(self, watch: Watch) -> None:
         """After a read, print what was logged before it, and raise the first fault."""
-        if not (self._block and watch.has_news):
+        if not (self._block and watch.ranges):
             return
-        faults = watch.head[2]
+        is_taken, printed, faults, _ = _HEAD.unpack(watch.ranges[0][1])
+        if not (is_taken or printed or faults > watch.known):
+            return
         if watch.known < faults <= self._raised:
             # Another read has raised it, and the log may hold a later one by now.
             told = (text for count, text in list(self._told) if count > watch.known)
