@@ -103,9 +103,6 @@ class Backend:
 
     def bind_group(self, layout: Any, resources: Sequence[Resource]) -> Any:
         """Return a group for `encode_pass`."""
-        return self._public_group(layout, resources)
-
-    def _public_group(self, layout: Any, resources: Sequence[Resource]) -> Any:
         entries = [
             {"binding": i, "resource": self._resource(resource)}
             for i, resource in enumerate(resources)

@@ -109,7 +109,8 @@ class Dawn(Backend):
             self._try_group(kind, (texture, kind))
 
     def _try_group(self, kind: Kind, resource: Resource) -> None:
-        group = self._public_group(self.group_layout([kind]), [resource])
+        # The public encoder takes no bare handle, which `RawDawn` would make.
+        group = Backend.bind_group(self, self.group_layout([kind]), [resource])
         # Dawn notices what is destroyed only at submit, and then drops the batch.
         encoder = self.device.create_command_encoder()
         compute_pass = encoder.begin_compute_pass()

@@ -147,7 +147,7 @@ class RawBackend(Backend):
                 buffer, entry.offset, entry.size = resources[i]
                 entry.buffer = buffer._internal
         except (TypeError, ValueError):  # It is a texture or a sampler.
-            wrapped = self._public_group(layout, resources)
+            wrapped = super().bind_group(layout, resources)
             self._lib.wgpuBindGroupAddRef(group := wrapped._internal)
         else:
             request.layout = layout._internal
