@@ -3,17 +3,10 @@
 from typing import Any
 
 from .._errors import Error
-from .._spec.expressions import Operand, Scope
+from .._spec.expressions import Scope
 from .._spec.fold import U32_MAX, ceil_div, fold, round_up, unfolded
 from .._spec.forms import unpack
-from .._spec.records import (
-    GRID_BLOCK,
-    SIZING,
-    Expr,
-    Layout,
-    ProgramRecord,
-    Sizing,
-)
+from .._spec.records import GRID_BLOCK, SIZING, Expr, Layout, ProgramRecord
 from .._spec.tape import call
 from .bounds import Range, upper_bound
 from .choice import Choice
@@ -62,9 +55,11 @@ def add_dispatch(
             call(upper_bound, expr, ranges, name)
         works = [call(upper_bound, expr, ranges, what) for expr in exprs]
         values |= {"limit": limit, "unit": unit}
-        planned = _add_planner(
-            rules, sizing, values, counts, ranges, grid_block, choice
-        )
+        for name in counts:
+            values[f"{name}.low"], values[f"{name}.high"] = ranges[name]
+        planned = choice.allocate("u32", 4, (round_up(grid_block["size"], 256) // 4,))
+        read = [c.operand if isinstance(c, Count) else None for c in counts.values()]
+        _add_planner(rules, sizing["key"], values, [*read, planned], choice)
     else:
         works = [scope.count(expr, what) for expr in exprs]
     if sides:
@@ -127,21 +122,10 @@ def _ranges(given: dict[str, Any], counts: dict[str, Any]) -> dict[str, Range]:
 
 
 def _add_planner(
-    rules: Rules,
-    sizing: Sizing,
-    values: dict[str, Any],
-    counts: dict[str, Any],
-    ranges: dict[str, Range],
-    grid_block: Layout,
-    choice: Choice,
-) -> Operand:
-    """Add the shader that sizes a dispatch, and return the block that it writes."""
-    for name in counts:
-        values[f"{name}.low"], values[f"{name}.high"] = ranges[name]
-    block = choice.allocate("u32", 4, (round_up(grid_block["size"], 256) // 4,))
-    operands = [c.operand if isinstance(c, Count) else None for c in counts.values()]
-    bound = Bindings(rules, sizing["key"], [*operands, block])
-    layout = rules.bundle._variant(sizing["key"])["uniforms"]
+    rules: Rules, key: str, values: dict[str, Any], tensors: list[Any], choice: Choice
+) -> None:
+    """Add the shader that sizes a dispatch. It writes the last of its `tensors`."""
+    bound = Bindings(rules, key, tensors)
+    layout = rules.bundle._variant(key)["uniforms"]
     bound.add_block(layout, [values[field["name"]] for field in layout["fields"]])
     bound.add_to(choice, (1, 1, 1), None, is_planner=True)
-    return block
