@@ -121,21 +121,21 @@ class Interface:
         numbers = []
         for entry in self._kernel["inputs"]:
             name, value = entry["name"], self._args.get(entry["name"])
-            if "texture" in entry or is_texture(value):
+            if value is None:
+                if "texture" in entry or not entry["optional"]:
+                    raise Error(f"the input {name} is missing")
+                self._values[name] = None
+            elif "texture" in entry or is_texture(value):
                 if _check_texture(entry, value):
-                    self._match_type(name, entry["type"], self._args[name])
+                    self._match_type(name, entry["type"], value)
             elif isinstance(value, Operand):
                 self._match_type(name, entry["type"], value)
                 if value.slot < 0 and entry["access"] != "read":
                     raise Error(f"{name} is written to, so it cannot be a number")
             elif isinstance(value, int | float) and entry["access"] == "read":
                 numbers.append((name, entry["type"]))
-            elif value is not None:
-                raise Error(f"{name} must be a Tensor, but got {value!r}")
-            elif entry["optional"]:
-                self._values[name] = None
             else:
-                raise Error(f"the input {name} is missing")
+                raise Error(f"{name} must be a Tensor, but got {value!r}")
         for name, declared in numbers:
             if self._is_open(declared):
                 type = self._number_type(declared)
@@ -178,8 +178,6 @@ def _check_texture(entry: InputRecord, value: Any) -> bool:
     name, declared = entry["name"], entry["type"]
     if "texture" not in entry:
         raise Error(f"{name} must be a Tensor, but got {value}: copy it with tensor()")
-    if value is None:
-        raise Error(f"the input {name} is missing")
     if not is_texture(value):
         raise Error(
             f"{name} must be a Texture, but got {value!r}: make one with "
