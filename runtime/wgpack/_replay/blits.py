@@ -7,7 +7,6 @@ then copied whole. That needs no shader, and 2n + 1 copies, not one for each row
 """
 
 import math
-from collections.abc import Iterator
 
 from .._gpu.commands import ROW_ALIGNMENT, Slab, pitch_of, slabs
 from .._gpu.queue import TRANSFER_CHUNK
@@ -55,45 +54,35 @@ def prepare_blit(
     recording = Recording([None, None if target_given else Space()], sizes)
     if source == target:
         recording.ops.append(Copy((0, 1), type))
+    elif target == "texture":
+        recording.ops += _into_texture(recording, type, 0, 1)
     else:
-        _add_rows(recording, type, to_texture=target == "texture")
+        copies = reversed(_into_texture(recording, type, 1, 0))
+        recording.ops += [Copy(copy.memory[::-1], copy.value) for copy in copies]
     ends = ["source", "target"] if source == target else [source, target]
     names = [f"the {end}" for end in ends[: 1 + target_given]]
     return recording.call("copy", names, [] if target_given else [1])
 
 
-def _add_rows(recording: Recording, type: TextureType, to_texture: bool) -> None:
-    tensor, texture = (0, 1) if to_texture else (1, 0)
+def _into_texture(
+    recording: Recording, type: TextureType, tensor: int, texture: int
+) -> list[Copy]:
+    """Return the copies between two slots. Run backwards, they fill the tensor."""
     row, pitch = type.row_bytes, pitch_of(type)
     sets = ROW_ALIGNMENT // math.gcd(row, ROW_ALIGNMENT)
-
-    def link(buffer: int, texture: int, inward: bool, slab: Slab) -> Copy:
-        """Copy into the texture, or out of it."""
-        return Copy((buffer, texture) if inward else (texture, buffer), slab)
-
     if sets == 1:
-        whole = Slab(type.size, pitch=row)
-        recording.ops.append(link(tensor, texture, to_texture, whole))
-        return
+        return [Copy((tensor, texture), Slab(type.size, pitch=row))]
     pieces = list(slabs(type, min(_MAX_PADDED_BYTES, _MAX_SHUTTLE_ROWS * sets * pitch)))
     padded = recording.add(pieces[0].rows * pitch)
     size = type.size[0], ceil_div(pieces[0].rows, sets), 1
     shuttle = recording.add(TextureType(type.format, "2d", size))
-
-    def regroup(start: int, rows: int) -> Iterator[Copy]:
-        for first in range(min(sets, rows)):
-            part = size[0], ceil_div(rows - first, sets), 1
+    copies, start = list[Copy](), 0
+    for slab in pieces:
+        for first in range(min(sets, slab.rows)):
+            part = size[0], ceil_div(slab.rows - first, sets), 1
             dense = Slab(part, offset=start + first * row, pitch=sets * row)
             spaced = Slab(part, offset=first * pitch, pitch=sets * pitch)
-            pair = [
-                link(tensor, shuttle, to_texture, dense),
-                link(padded, shuttle, not to_texture, spaced),
-            ]
-            yield from pair if to_texture else reversed(pair)
-
-    start = 0
-    for slab in pieces:
-        whole_slab = link(padded, texture, to_texture, slab)
-        steps = list(regroup(start, slab.rows))
-        recording.ops += [*steps, whole_slab] if to_texture else [whole_slab, *steps]
+            copies += Copy((tensor, shuttle), dense), Copy((shuttle, padded), spaced)
+        copies.append(Copy((padded, texture), slab))
         start += slab.rows * row
+    return copies
