@@ -77,10 +77,6 @@ class Backend:
         device, api = (self.info.get(key, "") for key in ("device", "backend_type"))
         return f"{device} / {api} / {self.name}".strip()
 
-    def is_inherited(self) -> bool:
-        """Whether the device is known to have come through a fork."""
-        return False
-
     def check(self) -> None:
         """Raise a failure that the last submit or upload kept quiet about."""
 

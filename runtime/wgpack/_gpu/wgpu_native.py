@@ -13,6 +13,7 @@ from typing import Any
 from .._errors import Error
 from .backend import Backend, Read
 from .flags import MAP_READ
+from .forks import FORKED
 from .raw import RawBackend, interruption
 
 _THREADS = "max-compute-invocations-per-workgroup"
@@ -72,11 +73,9 @@ class RawWgpu(Wgpu, RawBackend):
         super().__init__(device)
         # Spinning would take a core from a software adapter.
         self._spins = not self.is_software
-
-    def is_inherited(self) -> bool:
         # The poll thread does not survive a fork.
-        poller = self.device._poller
-        return poller is not None and not poller.is_alive()
+        if device._poller is not None and not device._poller.is_alive():
+            raise Error(FORKED)
 
     def wait(self) -> None:
         if not (self._spins and self._spin_until_idle()):

@@ -27,8 +27,6 @@ class Core:
 
     def __init__(self, device: Any, pool_bytes: int, poison: bool) -> None:
         self.backend = backend = backend_for(device)
-        if backend.is_inherited():
-            raise Error(forks.FORKED)
         # It orders all use of what is here, and of the plans that calls keep.
         self.lock = threading.RLock()
         self.is_closed, self.poison = False, poison
