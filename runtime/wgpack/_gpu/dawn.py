@@ -34,13 +34,8 @@ _STAGE_BYTES = 8 << 20
 _CHECKED_DIRECT_BOUND = 1 << 20
 
 
-class _Outcome(threading.local):
-    """What a callback leaves for the thread that waits, in which it runs."""
-
-    message = ""
-
-
-_outcome = _Outcome()
+# Its `message` is what a callback leaves for the thread that waits, in which it runs.
+_outcome = threading.local()
 # The future loss of each device that a runtime has used, by its number.
 _losses: dict[int, Any] = {}
 # A device does not say how it was made.
