@@ -52,13 +52,8 @@ class Capture:
         Earlier calls are submitted first. The encoder's work sees scalars as they are
         now, and tensors as they are when the host submits it.
         """
-        finished, device = self._finished("encode"), self._engine.device
-        if not hasattr(encoder, "begin_compute_pass"):
-            raise Error(
-                f"encode needs a GPUCommandEncoder, but got {type(encoder).__name__}"
-            )
-        if getattr(encoder, "_device", device) is not device:
-            raise Error("the encoder belongs to another device")
+        finished, demand = self._finished("encode"), "encode needs a GPUCommandEncoder"
+        self._engine.require_own(encoder, "begin_compute_pass", "encoder", demand)
         finished.encode(encoder)
 
     def profile(self) -> list[StepTime]:

@@ -244,10 +244,8 @@ class Runtime:
         return library
 
     def _check_range(self, buffer: Any, offset: int, nbytes: int) -> None:
-        if not hasattr(buffer, "map_state"):
-            raise Error(f"wrap needs a GPUBuffer, but got {type(buffer).__name__}")
-        if getattr(buffer, "_device", self.device) is not self.device:
-            raise Error("the buffer belongs to another device")
+        demand = "wrap needs a GPUBuffer"
+        self._engine.require_own(buffer, "map_state", "buffer", demand)
         if not buffer.usage & STORAGE:
             raise Error("a wrapped buffer needs the usage STORAGE")
         alignment = self._engine.facts.limits["min-storage-buffer-offset-alignment"]

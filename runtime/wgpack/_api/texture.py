@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._errors import Error
-from .._gpu.backend import is_texture
 from .._gpu.blocks import Block
 from .._gpu.memory import Lease
 from .._replay import blits
@@ -124,11 +123,8 @@ def new_texture(engine: Engine, data: ArrayLike | Tensor, format: str) -> Textur
 
 
 def wrap_texture(engine: Engine, texture: Any) -> Texture:
-    if not is_texture(texture):
-        kind = type(texture).__name__
-        raise Error(f"wrap_texture needs a GPUTexture, but got {kind}")
-    if getattr(texture, "_device", engine.device) is not engine.device:
-        raise Error("the texture belongs to another device")
+    demand = "wrap_texture needs a GPUTexture"
+    engine.require_own(texture, "create_view", "texture", demand)
     _check_format(format := texture.format)
     width, height, depth = texture.size
     if texture.dimension == "1d" or (texture.dimension == "2d" and depth > 1):

@@ -26,10 +26,6 @@ Fault = Literal["Validation", "OutOfMemory"]
 T = TypeVar("T")
 
 
-def is_texture(resource: Any) -> bool:
-    return hasattr(resource, "create_view")
-
-
 @dataclasses.dataclass(eq=False)
 class Read:
     """Submitted copies to `size` bytes of `staging`, whose data the host wants."""
@@ -171,7 +167,7 @@ class Backend:
         `what` names it if it is a texture.
         """
         kind, use = "texture", self._try_texture
-        if not is_texture(buffer):
+        if not hasattr(buffer, "create_view"):
             kind, use, what = "buffer", self._try_binding, "a tensor's buffer"
             if buffer.map_state != "unmapped":
                 raise Error(f"{what} is mapped: unmap it first")

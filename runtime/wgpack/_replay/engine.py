@@ -49,6 +49,13 @@ class Engine:
         enroll = functools.partial(self.core.log.enroll, bundle, self.facts)
         return Rules(bundle, self.facts, array, enroll, self.core.poison, lookup)
 
+    def require_own(self, thing: Any, mark: str, noun: str, demand: str) -> None:
+        """Refuse a host's object if it lacks the attribute `mark`, or is foreign."""
+        if not hasattr(thing, mark):
+            raise Error(f"{demand}, but got {type(thing).__name__}")
+        if getattr(thing, "_device", self.device) is not self.device:
+            raise Error(f"the {noun} belongs to another device")
+
     def close(self, reports: bool = True) -> None:
         core = self.core
         if core.is_closed:
