@@ -161,7 +161,7 @@ class Kernel:
         slots = copied_first(call.plan, blocks)
         starts = {i: block.start for i, block in enumerate(blocks) if i not in slots}
         copied = [call.plan.names[slot] for slot in sorted({*slots, *staged})]
-        return explain(call, flattened(call), account, starts, copied)
+        return explain(flattened(call), account, starts, copied)
 
     def _rounds(self, args: Any, kwargs: Any) -> list[tuple[Kernel, dict[str, Any]]]:
         """Run all of a call but its last round. Return each one's kernel and kwargs."""

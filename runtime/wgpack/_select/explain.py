@@ -73,18 +73,14 @@ class Explanation:
 
 
 def explain(
-    call: Call,
-    flat: Call,
-    account: Account,
-    starts: Mapping[int, Hashable],
-    copied: Sequence[str],
+    call: Call, account: Account, starts: Mapping[int, Hashable], copied: Sequence[str]
 ) -> Explanation:
-    """`flat` is the call with its loops written out.
+    """`call` has its loops written out.
 
     `starts` is equal for the slots of arguments that start at the same byte.
     """
     dispatches = []
-    for op, launch in zip(flat.plan.ops, flat.values, strict=True):
+    for op, launch in zip(call.plan.ops, call.values, strict=True):
         if isinstance(op, _ops.Dispatch) and not op.stage.is_planner:
             stage = op.stage
             at = [starts.get(slot, slot) for slot in op.memory]
