@@ -13,7 +13,7 @@ from .._gpu.memory import Lease
 from .._replay import blits
 from .._replay.engine import Engine
 from .._spec.spelling import nearest
-from .._spec.textures import FORMATS, TextureType, check_limit, texture_type
+from .._spec.textures import FORMATS, TextureType, checked_type, texture_type
 from .dtypes import DTYPES
 from .host_data import as_array, bytes_of, convert
 from .on_device import OnDevice
@@ -116,8 +116,7 @@ class Texture(OnDevice):
 def new_texture(engine: Engine, data: ArrayLike | Tensor, format: str) -> Texture:
     _check_format(format)
     texels = _texels(data, format)
-    type = texture_type(format, texels.shape, "the data")
-    check_limit(type, engine.facts.limits, "the data")
+    type = checked_type("the data", None, format, texels.shape, engine.facts.limits)
     lease = _store(engine, texels, type, [])[0]
     return Texture(engine, lease, (format, texels.shape), texels.dtype)
 

@@ -114,29 +114,25 @@ def texture_type(format: str, shape: tuple[int, ...], what: str = "") -> Texture
     return TextureType(format, f"{len(sides)}d", (width, height, depth))
 
 
-def check_limit(type: TextureType, limits: Mapping[str, int], what: str) -> None:
-    name = f"max-texture-dimension-{type.dimension}"
-    if max(type.size) > limits[name]:
-        raise Error(
-            f"{what} has the shape {list(type.shape)}, but the device's {name} "
-            f"is {limits[name]}"
-        )
-
-
 def checked_type(
     name: str,
-    dimension: str,
+    dimension: str | None,
     format: str,
     shape: tuple[int, ...],
     limits: Mapping[str, int],
 ) -> TextureType:
     type = texture_type(format, shape, name)
-    if type.dimension != dimension:
+    if dimension and type.dimension != dimension:
         raise Error(
             f"{name} must be a {dimension} texture, but the shape {list(shape)} is "
             f"that of a {type.dimension} one"
         )
-    check_limit(type, limits, name)
+    limit = f"max-texture-dimension-{type.dimension}"
+    if max(type.size) > limits[limit]:
+        raise Error(
+            f"{name} has the shape {list(type.shape)}, but the device's {limit} "
+            f"is {limits[limit]}"
+        )
     return type
 
 
