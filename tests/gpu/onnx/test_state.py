@@ -129,12 +129,18 @@ def test_a_token_copies_nothing_and_skips_what_its_window_hides(session):
     assert sum(".one_line" in key or ".loop" in key for key in keys) == 1
 
 
-@pytest.mark.parametrize("block", [32, 16])
-def test_a_quantized_product_merges_the_shares_of_a_token(gpu, tmp_path, block):
+PICKED = """final = [-1]
+    beyond = [999]
+    a = Slice(rows, final, beyond, second)"""
+
+
+@pytest.mark.parametrize(("block", "picks"), [(32, False), (32, True), (16, False)])
+def test_a_quantized_product_merges_the_shares_of_a_token(gpu, tmp_path, block, picks):
     ending = f"""mixed = MatMul(weights, all_v)
         by_token = Transpose<perm = [0, 2, 1, 3]>(mixed)
         flat = [0, 0, 32]
-        a = Reshape(by_token, flat)
+        rows = Reshape(by_token, flat)
+        {PICKED if picks else "a = Identity(rows)"}
         y = com.microsoft.MatMulNBits<K = 32, N = 19, block_size = {block}>(a, w, z)"""
     codes = default_rng(0).integers(0, 256, (19, 32 // block, block // 2), "u1")
     model = decoder(ADDED, ending, w=codes, z=normal(19 * 32 // block) / 8)

@@ -5,6 +5,8 @@ takes as long as a small product. Sizes may be free, so each call decides: atten
 either leaves its shares, or an empty tensor and its result.
 """
 
+from typing import Any
+
 from ..._read.project import Catalog
 from ..interface import infer
 from ..model import Call, Graph, Value
@@ -31,16 +33,29 @@ def merge_shares_in_products(graph: Graph, catalog: Catalog) -> None:
 
 def _product_of(out: Value, block: Block) -> Call | None:
     """Return the one reader, if each of its rows is all of a token's heads."""
-    product, *others = block.readers(out) or [None]
-    if others or not isinstance(product, Call) or stock_name(product) != "matmul_nbits":
+    if not isinstance(out.shape, tuple) or bounds(out.shape[1])[0] > 1:
+        return None
+    (batch, tokens), row = out.shape[:2], size_of(out.shape[2:])
+    product = _only_reader(out, block)
+    # A pick of tokens, as in the last layer, leaves one token's row as it is.
+    if product and stock_name(product) == "slice":
+        shapes: Any = [x.shape for x in (product.args["x"], product.results["out"])]
+        if shapes[0] != (batch, tokens, row) or shapes[1][::2] != (batch, row):
+            return None
+        if any(step != 1 for step in product.args.get("steps") or ()):
+            return None
+        product = _only_reader(out := product.results["out"], block)
+    if not product or stock_name(product) != "matmul_nbits":
         return None
     a = product.args["a"]
-    if [x for x in product.reads() if block.source(x) is out] != [a]:
-        return None
-    if not isinstance(out.shape, tuple) or not isinstance(a.shape, tuple):
-        return None
-    is_by_token = a.shape[-1:] == (size_of(out.shape[2:]),)
-    return product if is_by_token and bounds(out.shape[1])[0] <= 1 else None
+    is_left = [x for x in product.reads() if block.source(x) is out] == [a]
+    has_rows = is_left and isinstance(a.shape, tuple) and a.shape[-1:] == (row,)
+    return product if has_rows else None
+
+
+def _only_reader(value: Value, block: Block) -> Call | None:
+    reader, *others = block.readers(value) or [None]
+    return reader if isinstance(reader, Call) and not others else None
 
 
 def _rewrite(call: Call, product: Call, block: Block, catalog: Catalog) -> None:
