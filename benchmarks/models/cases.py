@@ -133,6 +133,32 @@ MODELS = {
             small={"shape": _SMALL_IMAGE},
             tuned=True,
         ),
+        Model(
+            "efficientnet",
+            "EfficientNet-B0",
+            (1, 32),
+            "efficientnet_b0",
+            _IMAGE,
+            small={"shape": _SMALL_IMAGE},
+        ),
+        Model(
+            "t5",
+            "T5-small's encoder",
+            (1, 16),
+            "T5EncoderModel",
+            (256,),
+            small={"shape": (32,), "num_layers": 2, "d_model": 64, "d_ff": 128},
+            is_text=True,
+        ),
+        Model(
+            "wav2vec",
+            "wav2vec 2.0 base",
+            (1, 4),
+            "Wav2Vec2Model",
+            (160_000,),
+            small={"shape": (4000,), "num_hidden_layers": 1, "conv_dim": (32,) * 7}
+            | {"hidden_size": 96, "intermediate_size": 128},
+        ),
     ]
 }
 
