@@ -13,6 +13,7 @@ from gpu.kernels.cases import (
     noise,
     random_shapes,
 )
+from platforms import needs
 
 NAMES = ["sum", "mean", "max", "min", "argmax", "argmin"]
 LAYOUTS = [
@@ -123,6 +124,7 @@ def test_two_stretches_of_axes_take_no_copy(gpu, ops, name):
     assert count((5, 6, 200, 7, 300), (0, 1, 3, 4)) == 2
 
 
+@needs("shader-f16")
 def test_halves_are_added_in_f32_between_the_turns(gpu, ops):
     x = np.full((2, 3, 4), 60000, "f2")
     x[1] = -59968

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from gpu.kernels.cases import FLOATS, INF, NAN, TYPES, check, noise, usable_keys
+from platforms import needs
 
 SHAPES = [(0,), (3, 0), (0, 5), (0, 3000), (1,), (300, 2), (2, 3, 9), (37, 100)]
 SHAPES += [(3, 1025), (2048,), (2, 2049), (3, 4096), (2, 10_001)]
@@ -64,6 +65,7 @@ def test_zeros_and_nans_keep_their_bits_and_order(gpu, ops, n):
     assert ops.sort(gpu.tensor(x)).numpy().tobytes() == expected.tobytes()
 
 
+@needs("shader-f16")
 def test_every_half_is_sorted_in_runs_of_several_tiles(gpu, ops):
     halves = np.arange(1 << 16, dtype="u2").view("f2")
     x = np.random.default_rng(0).choice(halves, (3, 1_400_001))

@@ -9,6 +9,7 @@ import wgpack
 import wgpack_aot
 from backends import backend
 from gpu.kernels.cases import noise, with_steps
+from platforms import f16_case
 from wgpack._testing.trial import runtime_for
 from wgpack.testing import check_kernel
 
@@ -54,7 +55,7 @@ def test_concat_many(gpu):
 
 @pytest.mark.parametrize(
     ("count", "dtype", "dispatches"),
-    [(3, "f4", 1), (15, "c8", 1), (32, "f2", 3), (230, "i4", 30), (4, "u1", 3)],
+    [(3, "f4", 1), (15, "c8", 1), f16_case(32, "f2", 3), (230, "i4", 30), (4, "u1", 3)],
 )
 def test_concat_joins_many_at_once(gpu, ops, count, dtype, dispatches):
     arrays = [noise((3, i % 3 + 1, 3), dtype, i) for i in range(count)]
