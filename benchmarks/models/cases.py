@@ -142,12 +142,13 @@ MODELS = {
             small={"shape": _SMALL_IMAGE},
         ),
         Model(
-            "t5",
-            "T5-small's encoder",
+            "roberta",
+            "DistilRoBERTa",
             (1, 16),
-            "T5EncoderModel",
+            "RobertaModel",
             (256,),
-            small={"shape": (32,), "num_layers": 2, "d_model": 64, "d_ff": 128},
+            {"num_hidden_layers": 6},
+            {"shape": (32,), "num_hidden_layers": 2, "hidden_size": 96},
             is_text=True,
         ),
         Model(
