@@ -3,11 +3,11 @@
     python -m benchmarks.runtime.soak [--rounds 100000]
 
 Each workload first runs until the caches are full, and is then sampled ten times. A
-gauge is flat if its least in the last five samples exceeds that in the first five
+gauge is flat if its peak over the last five samples exceeds that over the first five
 by no more than its allowance. The exit status is 1 if one is not. Needs Linux.
 
 A stream of new shapes fills the cache of bound work, and empties it about every 2,000
-rounds. So a sample is taken just then if it can be, and a run needs 4,000 or more.
+rounds. So that samples can be compared, each waits for the next time that it does.
 """
 
 import argparse
@@ -136,12 +136,13 @@ def soak(
     gpu: wgpack.Runtime, work: Iterator[None], rounds: int, weight: int
 ) -> list[Sample]:
     def run(length: int) -> Sample:
-        taken = None
         for _ in range(-(-length // weight)):
             next(work)
-            if taken is None and len(gpu._engine.core.bound) < _JUST_EMPTIED:
-                taken = sample(gpu)
-        return taken or sample(gpu)
+        for _ in range(WARM_UP // weight):
+            if len(gpu._engine.core.bound) < _JUST_EMPTIED:
+                break
+            next(work)
+        return sample(gpu)
 
     run(WARM_UP)  # The first sample has allocations of its own, too.
     return [run(rounds // SAMPLES) for _ in range(SAMPLES)]
@@ -149,11 +150,11 @@ def soak(
 
 def report(samples: list[Sample]) -> bool:
     """Print a table of the gauges, and return whether all are flat."""
-    print("| gauge | least, first half | least, second half | growth | allowed | |")
+    print("| gauge | peak, first half | peak, second half | growth | allowed | |")
     print("|---|---|---|---|---|---|")
     halves, verdicts = (samples[: SAMPLES // 2], samples[SAMPLES // 2 :]), []
     for gauge, allowance in ALLOWANCES.items():
-        early, late = (min(each[gauge] for each in half) for half in halves)
+        early, late = (max(each[gauge] for each in half) for half in halves)
         verdicts.append(late - early <= allowance)
         print(
             f"| {gauge} | {early:,} | {late:,} | {late - early:+,} | {allowance:,} "

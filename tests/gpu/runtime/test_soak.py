@@ -22,7 +22,7 @@ READS_PROC = posix_only("/proc, where the soak reads its resident memory")
 @READS_PROC
 def test_memory_is_flat():
     done = subprocess.run(
-        [sys.executable, "-m", soak.__name__, "--rounds", "4000"],
+        [sys.executable, "-m", soak.__name__, "--rounds", "1500"],
         cwd=ROOT,
         capture_output=True,
         text=True,
