@@ -148,7 +148,8 @@ def _tensor(name: str, node: Node, names: Names, axes: list[Axis]) -> TensorDecl
     _check_type(node.need("type"), type, [*ELEMENTS, *structs, ANY_STRUCT], axes)
     access = node.get("access", "read" if given else "read_write")
     start = node.get("start", "cleared")
-    variadic = node.get("variadic", False).expect(bool, str)
+    if (variadic := node.get("variadic", False).expect(bool, str)) == "":
+        raise node.need("variadic").error("must be true, false or a kernel's name")
     tensor = TensorDecl(
         name,
         wgsl_name=node.get("wgsl_name", name).text(),
@@ -204,10 +205,10 @@ def check_variadic(kernel: KernelDecl) -> None:
 def check_many(kernel: KernelDecl, kernels: dict[str, KernelDecl]) -> None:
     """The kernel that `variadic` names must take the same calls, of more inputs."""
 
-    def others(each: KernelDecl) -> list[str]:
-        given = [uniform.name for uniform in each.uniforms if not uniform.derived]
-        given += (param["name"] for param in each.params)
-        return sorted(given + [tensor.name for tensor in each.outputs])
+    def others(each: KernelDecl) -> dict[str, object]:
+        given: dict[str, object] = {t.name: t.type for t in each.outputs}
+        given |= {u.name: u.record() for u in each.uniforms if not u.derived}
+        return given | {param["name"]: param for param in each.params}
 
     for tensor in (tensor for tensor in kernel.inputs if tensor.many):
         node = tensor.node.need("variadic")
@@ -217,11 +218,17 @@ def check_many(kernel: KernelDecl, kernels: dict[str, KernelDecl]) -> None:
         further = many.inputs[2:]
         if not further or not all(t.optional for t in further):
             raise node.error(f"{many.name} needs optional inputs past its second")
-        if any(t.access != "read" for t in many.inputs):
-            raise node.error(f"{many.name} needs inputs that are only read")
+        if any((t.access, t.type) != ("read", tensor.type) for t in many.inputs):
+            kind = f"of the type {tensor.type} that are only read"
+            raise node.error(f"{many.name} needs inputs {kind}")
         if others(many) != others(kernel):
             names = ", ".join(others(kernel))
-            raise node.error(f"beside its inputs, {many.name} must take just {names}")
+            raise node.error(
+                f"beside its inputs, {many.name} must take just {names}, with the same "
+                "types and defaults"
+            )
+        if kernel.checks and not many.checks:
+            raise node.error(f"{many.name} must repeat the checks, for all its inputs")
 
 
 def read_uniforms(

@@ -156,7 +156,7 @@ class Candidates:
         return shader_key(self._task.name, program["name"], axes)
 
 
-def add_pairs(
+def add_joins(
     rules: Rules, task: Invocation, args: dict[str, Any], choice: Choice
 ) -> None:
     """Add the steps of a call with more inputs than a variadic kernel's two.

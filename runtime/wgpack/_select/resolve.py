@@ -14,7 +14,7 @@ from .._ops import Dispatch, Launch, Loop
 from .._spec.expressions import Operand
 from .._spec.tape import Moving, Tape
 from .._spec.trail import FAULTS, Trail
-from .candidates import THIRD, Candidates, add_pairs
+from .candidates import THIRD, Candidates, add_joins
 from .choice import Choice, Invocation, Repeat, Step
 from .plan import Plan, Space, share_planners
 from .rejections import Misfit, Miss, Rejection
@@ -83,12 +83,13 @@ class Resolver:
                 if choice.error:
                     raise choice.error
             except (Miss, Error) as miss:
-                if trying and not is_kernel:
-                    continue  # A variadic call goes on to pairs, and their errors.
-                if not is_kernel or isinstance(miss, Error):
+                # A variadic call goes on to pairs, and has their errors.
+                if not (type(miss) is Miss if is_kernel else trying):
                     raise
                 text = "its step " + str(miss).replace("\n", "\n    ")
-                rejections.append(Rejection(choice.key, Misfit(text, step=miss)))
+                rejections.append(
+                    Rejection(choice.key or name, Misfit(text, step=miss))
+                )
                 continue
             if choice.key or not is_kernel:
                 if account:
@@ -126,7 +127,7 @@ class Resolver:
             if not isinstance(task, Invocation):
                 (add_turn if task.is_turn else add_loop)(task, args, choice)
             elif THIRD in args:
-                add_pairs(self.rules, task, args, choice)
+                add_joins(self.rules, task, args, choice)
             else:
                 Candidates(self.rules, task, args, choice).choose()
         except Error as error:

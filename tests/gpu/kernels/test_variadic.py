@@ -98,21 +98,50 @@ def test_a_users_kernel(gpu, bake):
     assert larger(*inputs).numpy().tolist() == [7, 9, 3]
 
 
+SHADER = """
+    template = "larger.wgsl.j2"
+    threads = "1"
+    inputs.p = { type = "i32" }
+    outputs.y = { type = "i32", shape = "p.shape" }
+    uniforms.floor = { type = "i32", default = 0 }
+"""
+WITH_MANY = {
+    "manifests/larger.toml": SHADER + 'inputs.q = { type = "i32", variadic = "top" }',
+    "manifests/top.toml": SHADER
+    + 'inputs.q.type = "i32"\ninputs.r = { type = "i32", optional = true }',
+    "templates/larger.wgsl.j2": "{% call main() %}y[0] = p[0];{% endcall %}",
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("top", "default = 0", "default = 1", "the same types and defaults"),
+        ("top", 'y = { type = "i32"', 'y = { type = "u32"', "the same types"),
+        ("top", 'q.type = "i32"', 'q.type = "u32"', "inputs of the type i32"),
+        ("larger", '"top"', '""', "must be true, false or a kernel's name"),
+        (
+            "larger",
+            "threads",
+            'checks = [{ test = "p.size > 1", message = "short" }]\nthreads',
+            "must repeat the checks",
+        ),
+    ],
+)
+def test_a_kernel_of_many_that_differs(bake, name, old, new, message):
+    file = f"manifests/{name}.toml"
+    with pytest.raises(wgpack_aot.BuildError, match=f"q.variadic: .*{message}"):
+        bake(WITH_MANY | {file: WITH_MANY[file].replace(old, new)})
+
+
+def test_explain_says_why_a_call_is_joined_in_pairs():
+    gpu = runtime_for("baseline", backend())
+    (reason, *_) = gpu.load().concat.explain(*[gpu.zeros(4)] * 3).rejected
+    assert "concat_many" in reason and "max-storage-buffers" in reason
+
+
 def test_a_usage_file_keeps_the_pairs_for_other_devices(tmp_path):
-    shader = """
-        template = "larger.wgsl.j2"
-        threads = "1"
-        inputs.p = { type = "i32" }
-        outputs.y = { type = "i32", shape = "p.shape" }
-    """
-    files = {
-        "manifests/larger.toml": shader
-        + 'inputs.q = { type = "i32", variadic = "top" }',
-        "manifests/top.toml": shader
-        + 'inputs.q.type = "i32"\ninputs.r = { type = "i32", optional = true }',
-        "templates/larger.wgsl.j2": "{% call main() %}y[0] = p[0];{% endcall %}",
-    }
-    for name, text in (files | {"usage.txt": "top[]"}).items():
+    for name, text in (WITH_MANY | {"usage.txt": "top[]"}).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     output, usage = tmp_path / "kept.wgpack", tmp_path / "usage.txt"
