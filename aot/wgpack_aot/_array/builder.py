@@ -53,6 +53,9 @@ class ArrayBuilder:
         self.precision = PlainPrecision(self.ops)
         # For each slice, what it was cut from and how, by axis.
         self.slices: dict[Array, tuple[Array, Mapping[int, Cut]]] = {}
+        # By a transform's real part: its imaginary part, and the tensor that holds
+        # both. The next transform reads that tensor as it is.
+        self.spectra: dict[Array, tuple[Array, TracedTensor]] = {}
         self._arranged: dict[tuple[Any, ...], TracedTensor] = {}
         # What `reading` has worked out of an array, so that equal sizes are one.
         self.read_back: dict[tuple[Any, ...], Array] = {}

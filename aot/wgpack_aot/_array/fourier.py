@@ -5,7 +5,6 @@ two side by side, as a last axis of 2, and fusion makes that join and the slices
 undo it a part of the transform or of its neighbours.
 """
 
-import weakref
 from typing import Any
 
 from .._graph.tracing.tensors import TracedTensor
@@ -15,12 +14,6 @@ from .values import FLOAT, Array, GpuValue, Size, product
 
 Pair = tuple[Array, Array]  # Real and imaginary: both f32, and of one shape.
 Order = tuple[int, ...]
-
-# By a result's real part: its imaginary part, and the tensor that holds both. The next
-# transform reads that tensor as it is.
-_wholes: weakref.WeakKeyDictionary[Array, tuple[Array, TracedTensor]] = (
-    weakref.WeakKeyDictionary()
-)
 
 
 def fft(g: ArrayBuilder, z: Pair, axis: int, is_inverse: bool = False) -> Pair:
@@ -62,8 +55,8 @@ def _lines(x: Array, order: Order, axis: int, length: Size) -> tuple[Any, ...]:
 def _side_by_side(g: ArrayBuilder, z: Pair) -> tuple[TracedTensor, Order]:
     real, imaginary = z
     g.precision.note_reduction()
-    if isinstance(real, GpuValue) and _wholes.get(real, (None,))[0] is imaginary:
-        return _wholes[real][1], real.order
+    if isinstance(real, GpuValue) and g.spectra.get(real, (None,))[0] is imaginary:
+        return g.spectra[real][1], real.order
     order = lead_order(z, real.rank)
     parts = (g.tensor(part, order, "f32") for part in z)
     columns = (part.reshape((*part.shape, 1)) for part in parts)
@@ -78,5 +71,5 @@ def _apart(g: ArrayBuilder, whole: TracedTensor, order: Order) -> Pair:
         for part in (0, 1)
     )
     real, imaginary = (GpuValue(c.reshape(tuple(sizes)), FLOAT, order) for c in columns)
-    _wholes[real] = imaginary, whole
+    g.spectra[real] = imaginary, whole
     return real, imaginary

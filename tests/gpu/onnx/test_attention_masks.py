@@ -173,7 +173,10 @@ def test_a_build_does_not_keep_its_model_in_memory(tmp_path):
         scores = MatMul(q, k)
         masked = Add(scores, mask)
         shares = Softmax(masked)
-        y = MatMul(shares, q)"""
+        mixed = MatMul(shares, q)
+        last = [4]
+        lines = Unsqueeze(mixed, last)
+        y = DFT(lines)"""
     bake_model(model_of("float[1,2,n,8] q, float[1,1,1,n] mask", lines), tmp_path)
     gc.collect()
     assert not any(type(x) is Builder for x in gc.get_objects())
