@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.utils import parametrize
 
 from benchmarks.models.cases import Array, Files, Model
 
@@ -36,6 +37,9 @@ def _made(model: Model) -> Any:
 
     kind = getattr(transformers, model.network)
     network = kind(kind.config_class(**model.config))
+    # Eager PyTorch would work out such a weight, as wav2vec's, again in each run.
+    for part in filter(parametrize.is_parametrized, list(network.modules())):
+        parametrize.remove_parametrizations(part, "weight")
     return FirstResult(network.encoder if hasattr(network, "decoder") else network)
 
 

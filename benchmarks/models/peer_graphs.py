@@ -90,6 +90,8 @@ def write_plain(files: Files) -> None:
 def write_fused(files: Files) -> None:
     model, _ = optimize_for_ort(ir.load(files.onnx))
     nodes = [node for node in model.graph if node.op_type in _ATTENTIONS]
+    if any(node.op_type == "Softmax" for node in model.graph):
+        raise AssertionError("the optimizer left an attention unfused")
     if nodes:
         _save(model, files, FUSED)
     if sum(_pack(model.graph, n) for n in nodes if n.op_type == "MultiHeadAttention"):
