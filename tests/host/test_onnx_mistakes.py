@@ -352,3 +352,10 @@ def test_equal_causes_are_grouped_and_the_message_stays_short(refusal):
 def test_a_bad_option_is_refused_by_the_files_names(refusal, options, message):
     model = model_of(f"{ROWS}, int64 rate", "hidden = Neg(x)\ny = Abs(hidden)")
     assert message in refusal(model, **options)
+
+
+def test_negative_pads(refusal):
+    model = model_of(
+        "float[n, 8, 8, 8] x", "y = Conv<pads = [-1, -1, 0, 0]>(x, w)", w=(8, 8, 1, 1)
+    )
+    assert "pads cannot be negative, but are [-1, -1, 0, 0]" in refusal(model)

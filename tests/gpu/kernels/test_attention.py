@@ -56,6 +56,7 @@ def test_every_variant(gpu, dtype):
         for size, long in [(64, 140), (128, 70), (256, 300)]
         for heads, kv, past in [(2, 2, long), (6, 2, long), (301, 1, 9)]
     ]
+    cases.append(on_gpu(case(1, 301, 1, 64, 150, batch=2, dtype=dtype)))
     cases += [
         on_gpu(case(23, 6, 2, size, 20, batch=2, dtype=dtype))
         for size in (24, 64, 72, 100, 128, 160, 256, 5, 67, 130)

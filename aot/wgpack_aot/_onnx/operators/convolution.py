@@ -6,7 +6,7 @@ from ..._array.orders import channels_last
 from ..._array.values import same
 from ..builder import Builder
 from ..registry import operator
-from ..values import GpuValue, ModelValue, Shape, form
+from ..values import GpuValue, ModelValue, Shape, Unsupported, form
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Ints = tuple[int, ...]
@@ -21,6 +21,8 @@ def pads_of(
     dilations: Ints,
 ) -> Shape:
     """Return the padding before each axis, and then after each."""
+    if min(pads, default=0) < 0:
+        raise Unsupported(f"pads cannot be negative, but are {list(pads)}")
     if not auto_pad.startswith("SAME"):
         return (auto_pad == "NOTSET" and pads) or (0,) * (2 * len(sizes))
     totals = [
