@@ -217,6 +217,10 @@ def test_programs_for_large_images_on_restricted_devices(gpu):
         shapes += [((1, 198, 198, 16), (taps, 3, 16, 8), "f2") for taps in (1, 3)]
         wanted |= {"conv_last.units_narrow", "conv_last.units_patch"}
     cases = [{"x": eighths(x, t, 1), "w": eighths(w, t, 2)} for x, w, t in shapes]
+    for columns in 4, 8:
+        x, w = eighths((1, 80, 80, 4), "f4", 1), eighths((1, 3, 1, columns), "f4", 2)
+        cases.append({"x": x, "w": w, "groups": 4})
+    wanted |= {"conv_last.depthwise", "conv_last.direct"}
     options = {"bundle": with_steps("conv_last"), "devices": ["tiny", "baseline"]}
     options |= {"complete": False, "every_variant": False}
     keys = check_kernel("conv_last", exact(reference), cases, **options)

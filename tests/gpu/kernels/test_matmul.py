@@ -70,7 +70,7 @@ def test_matmul():
         cases.append({"a": a, "b": b})
     cases += map(transposed_with_bias, cases[: 2 * len(SHAPE_PAIRS)])
     folded = [[(3, 100), (100, 600)], [(200, 20), (20, 200)], [(900, 40), (40,)]]
-    folded += [[(40, 68), (68, 100)], [(10870, 4), (4, 36)]]
+    folded += [[(40, 68), (68, 100)], [(10870, 4), (4, 36)], [(300, 20), (20, 28)]]
     everywhere = [operands(shapes, "f4") for shapes in folded]
     everywhere += [operands([(70, 40), (40, 104)], "f2")]
     check("matmul", product, cases, everywhere=everywhere)

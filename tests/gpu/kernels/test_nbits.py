@@ -99,10 +99,12 @@ def test_few_rows_of_many_weights(bits, dtype):
 @pytest.mark.parametrize("dtype", TYPE_CASES)
 def test_more_threads_share_a_long_row(gpu, dtype):
     rng = np.random.default_rng(1)
-    sizes = [(2, 3104), *[(1, 8224)] * (dtype == "f2")]  # Only f16 has a wider team.
+    # Only f16 has a wider team, and one of fewer rows.
+    sizes = [(2, 3104), *[(1, 8224), (1, 96)] * (dtype == "f2")]
     cases = [product(rng, (m,), k, 10, dtype=dtype) for m, k in sizes]
     wanted = usable_keys(gpu, "matmul_nbits.decode[", dtype=dtype)
-    assert check(cases) >= {key for key in wanted if "SPLITS=4" not in key} != set()
+    rare = {key for key in wanted if "ROWS=4,SPLITS=4" not in key}
+    assert check(cases) >= rare != set()
 
 
 def int8_exact(rng, lead, k, n, bits, block_size, dtype, extras):
