@@ -38,3 +38,14 @@ def test_a_window_of_one_pixel_is_a_product(gpu, tmp_path):
     kernel, feeds = gpu.load(bake_model(model, tmp_path)).model, feeds_of(model)
     assert shaders_of(gpu, kernel, feeds) == {"fused_matmul_add": 1}
     assert_agrees(gpu, kernel, model, feeds)
+
+
+@pytest.mark.parametrize(("sides", "is_product"), [("9, 8", True), ("h, w", False)])
+def test_a_pointwise_layer_is_a_product_only_on_fixed_sides(
+    gpu, tmp_path, sides, is_product
+):
+    """A product's tile changes with its rows, and each change is a new plan."""
+    model = model_of(f"float[n, 8, {sides}] x", "y = Conv(x, k)", k=(40, 8, 1, 1))
+    kernel = gpu.load(bake_model(model, tmp_path)).model
+    keys = kernel.explain(gpu.zeros((2, 8, 9, 8))).keys
+    assert any("matmul" in key for key in keys) == is_product

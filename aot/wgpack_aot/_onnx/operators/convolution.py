@@ -85,6 +85,8 @@ def _convolved(
     layout = "volume" if x.rank == 5 else "last"
     if kernel == "conv" and _has_known_window(w.shape, **options):
         layout = "window"
+    elif kernel == "conv" and not all(isinstance(n, int) for n in x.shape[2:]):
+        options = options | {"sides_vary": True}
     made = g.ops[f"steps/{kernel}_{layout}"](
         g.tensor(x, channels_last(x.rank), type),
         g.tensor(w, (*range(2, w.rank), 1, 0), type),
